@@ -1,0 +1,23 @@
+gstage_add_library(writer
+  writer/arena.c writer/connection.c writer/daemon.c writer/dial.c writer/put.c writer/sender.c
+  writer/writer.c)
+
+gstage_add_library(reader
+  reader/catalog.c reader/fetch.c reader/group.c reader/lookup.c reader/place.c reader/plan.c
+  reader/reader.c reader/source.c reader/steps.c reader/variable.c reader/verdict.c)
+target_link_libraries(gstage_reader PRIVATE PkgConfig::ZMQ)
+
+if(GSTAGE_HAS_MPI)
+  gstage_add_library(mpi mpi/mpi.c)
+  target_link_libraries(gstage_mpi
+    PUBLIC gstage_writer gstage_reader $<BUILD_INTERFACE:MPI::MPI_C>)
+endif()
+
+add_executable(gstage cli/main.c cli/run.c cli/watch.c)
+target_link_libraries(gstage PRIVATE gstage_writer gstage_reader gstage_common)
+add_dependencies(gstage gstaged)
+install(TARGETS gstage)
+
+if(GSTAGE_HAS_PYTHON)
+  add_subdirectory(python)
+endif()

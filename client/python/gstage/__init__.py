@@ -1,0 +1,50 @@
+"""Stages arrays from running simulations to analysis and visualization programs."""
+
+from ._native import VERSION as __version__
+from .errors import (
+    BadState,
+    Conflict,
+    Corrupt,
+    DaemonLost,
+    EndOfStream,
+    Error,
+    GpuError,
+    Hole,
+    Invalid,
+    NotFound,
+    OutOfBounds,
+    Refused,
+    StepGone,
+    Timeout,
+    TooLarge,
+    WriterLost,
+)
+from .reader import Reader, Step
+from .variable import Region, Variable
+from .writer import Writer, WriterStep
+
+__all__ = [
+    "BadState",
+    "Conflict",
+    "Corrupt",
+    "DaemonLost",
+    "EndOfStream",
+    "Error",
+    "GpuError",
+    "Hole",
+    "Invalid",
+    "NotFound",
+    "OutOfBounds",
+    "Reader",
+    "Refused",
+    "Region",
+    "Step",
+    "StepGone",
+    "Timeout",
+    "TooLarge",
+    "Variable",
+    "Writer",
+    "WriterLost",
+    "WriterStep",
+    "__version__",
+]

@@ -1,0 +1,94 @@
+#include "native.h"
+
+static bool signal_raised(void *unused) {
+    (void)unused;
+    PyGILState_STATE held = PyGILState_Ensure();
+    bool raised = PyErr_Occurred() || PyErr_CheckSignals();
+    PyGILState_Release(held);
+    return raised;
+}
+
+const gstage_interrupt check_signals = {signal_raised, NULL};
+
+PyObject *raise_error(const gstage_error *error) {
+    PyObject *errors = PyErr_Occurred() ? NULL : PyImport_ImportModule("gstage.errors");
+    if (!errors)
+        return NULL;
+    Py_XDECREF(PyObject_CallMethod(errors, "raise_status", "iy", (int)error->status, error->text));
+    Py_DECREF(errors);
+    return NULL;
+}
+
+int parse_handle(PyObject *object, void *pointer) {
+    *(void **)pointer = PyLong_AsVoidPtr(object);
+    return !PyErr_Occurred();
+}
+
+int parse_tuple(PyObject *object, void *tuple) {
+    parsed_tuple *result = tuple;
+    *result = (parsed_tuple){.count = -1};
+    Py_ssize_t count = object == Py_None ? -1 : PyTuple_Size(object);
+    if (count > GSTAGE_MAX_DIMS) {
+        gstage_error error = {GSTAGE_INVALID, "an array has 8 dimensions at most"};
+        raise_error(&error);
+    }
+    for (Py_ssize_t i = 0; i < count && !PyErr_Occurred(); i++)
+        result->values[i] = (uint64_t)PyLong_AsLongLong(PyTuple_GetItem(object, i));
+    result->count = (int)count;
+    return !PyErr_Occurred();
+}
+
+int parse_array(PyObject *object, void *array) {
+    parsed_array *result = array;
+    gstage_array *a = &result->array;
+    parsed_tuple shape;
+    parsed_tuple strides;
+    if (!PyArg_ParseTuple(object, "O&iO&O&iO&", parse_handle, &a->data, &a->type, parse_tuple, &shape,
+                          parse_tuple, &strides, &a->memory, parse_handle, &a->stream))
+        return 0;
+    a->ndim = shape.count;
+    a->strides = strides.count < 0 ? NULL : result->strides;
+    memcpy(a->count, shape.values, sizeof a->count);
+    memcpy(result->strides, strides.values, sizeof result->strides);
+    return 1;
+}
+
+PyObject *build_tuple(int count, const uint64_t *values) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++)
+        PyTuple_SetItem(tuple, i, PyLong_FromLongLong((long long)values[i]));
+    return tuple;
+}
+
+/* The start of what a "dltensor" capsule points to. */
+typedef struct dlpack_tensor {
+    char *data;
+    int32_t device_type, device_id, ndim;
+    uint8_t code, bits;
+    uint16_t lanes;
+    const uint64_t *shape, *strides;
+    uint64_t byte_offset;
+} dlpack_tensor;
+
+/* Leaves the capsule unconsumed: the array lives for as long as that does. */
+static PyObject *describe_dlpack(PyObject *self, PyObject *capsule) {
+    (void)self;
+    const dlpack_tensor *t = PyCapsule_GetPointer(capsule, "dltensor");
+    if (!t)
+        return NULL;
+    return Py_BuildValue("NiiNN", PyLong_FromVoidPtr(t->data ? t->data + t->byte_offset : NULL),
+                         t->code, t->bits * t->lanes, build_tuple(t->ndim, t->shape),
+                         t->strides ? build_tuple(t->ndim, t->strides) : Py_NewRef(Py_None));
+}
+
+PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier) */
+    static PyMethodDef methods[] = {{"describe_dlpack", describe_dlpack, METH_O, NULL}, {0}};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "gstage._native", .m_size = -1,
+                                     .m_methods = methods};
+    PyObject *module = PyModule_Create(&definition);
+    if (module && (PyModule_AddFunctions(module, writer_methods) ||
+                   PyModule_AddFunctions(module, reader_methods) ||
+                   PyModule_AddStringConstant(module, "VERSION", GSTAGE_VERSION)))
+        Py_CLEAR(module);
+    return module;
+}

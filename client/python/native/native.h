@@ -1,0 +1,50 @@
+/* gstage._native: the C API, call for call. Handles are integers, which the Python layer owns. */
+#ifndef NATIVE_H
+#define NATIVE_H
+
+#define Py_LIMITED_API 0x030B0000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <gstage/reader.h>
+#include <gstage/writer.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Runs a gstage call without the GIL. It can use `&error`; its status is left in `status`. */
+#define WITHOUT_GIL(call)                                                                          \
+    gstage_error error;                                                                            \
+    PyThreadState *saved = PyEval_SaveThread();                                                    \
+    gstage_status status = (call);                                                                 \
+    PyEval_RestoreThread(saved)
+
+/* Runs Python's signal handlers. */
+extern const gstage_interrupt check_signals;
+
+/* Raises the exception for a failure, unless a signal handler has raised one. Returns NULL. */
+PyObject *raise_error(const gstage_error *error);
+
+static inline PyObject *none_or_raise(gstage_status status, const gstage_error *error) {
+    return status || PyErr_Occurred() ? raise_error(error) : Py_NewRef(Py_None);
+}
+
+typedef struct parsed_array {
+    gstage_array array;
+    int64_t strides[GSTAGE_MAX_DIMS];
+} parsed_array;
+
+typedef struct parsed_tuple {
+    int count; /* -1 for None */
+    uint64_t values[GSTAGE_MAX_DIMS];
+} parsed_tuple;
+
+/* Converters for "O&". An array is (address, type, shape, strides, memory, stream). */
+int parse_handle(PyObject *object, void *pointer);
+int parse_tuple(PyObject *object, void *tuple);
+int parse_array(PyObject *object, void *array);
+
+PyObject *build_tuple(int count, const uint64_t *values);
+
+extern PyMethodDef writer_methods[], reader_methods[];
+
+#endif

@@ -1,0 +1,215 @@
+#include "native.h"
+
+/* `context` is a function from this member's bytes to everyone's. */
+static gstage_status gather(void *context, const void *mine, size_t size, void **all, size_t *total,
+                            gstage_error *error) {
+    PyGILState_STATE held = PyGILState_Ensure();
+    PyObject *pending[3];
+    PyErr_Fetch(&pending[0], &pending[1], &pending[2]); /* the others are to hear of a Ctrl-C too */
+    PyObject *joined = PyObject_CallFunction(context, "y#", mine ? mine : "", (Py_ssize_t)size);
+    char *bytes;
+    Py_ssize_t length;
+    *all = joined && !PyBytes_AsStringAndSize(joined, &bytes, &length) ? malloc((size_t)length + 1) : NULL;
+    if (*all)
+        memcpy(*all, bytes, *total = (size_t)length);
+    Py_XDECREF(joined);
+    if (pending[0])
+        PyErr_Restore(pending[0], pending[1], pending[2]);
+    PyGILState_Release(held);
+    if (!*all && error)
+        *error = (gstage_error){GSTAGE_SYSTEM_ERROR, "the communicator failed"};
+    return *all ? GSTAGE_OK : GSTAGE_SYSTEM_ERROR;
+}
+
+static PyObject *reader_open(PyObject *self, PyObject *arguments) {
+    (void)self;
+    const char *stream;
+    int skip_ended;
+    gstage_group group = {.gather = gather};
+    gstage_reader_options options = {.group = &group, .interrupt = check_signals};
+    if (!PyArg_ParseTuple(arguments, "sydizKpiiiO", &stream, &options.directory, &options.timeout,
+                          &options.mode, &options.name, &options.every, &skip_ended, &options.threads,
+                          &group.rank, &group.size, &group.context))
+        return NULL;
+    options.skip_ended = skip_ended;
+    gstage_reader *reader = NULL;
+    WITHOUT_GIL(gstage_reader_open(stream, &options, &reader, &error));
+    return status ? raise_error(&error) : PyLong_FromVoidPtr(reader);
+}
+
+static PyObject *reader_close(PyObject *self, PyObject *handle) {
+    (void)self;
+    gstage_reader *reader;
+    if (!parse_handle(handle, &reader))
+        return NULL;
+    WITHOUT_GIL((gstage_reader_close(reader), error.status = GSTAGE_OK));
+    return none_or_raise(status, &error);
+}
+
+static PyObject *finish_step(PyObject *self, PyObject *handle) {
+    (void)self;
+    gstage_reader *reader;
+    if (!parse_handle(handle, &reader))
+        return NULL;
+    WITHOUT_GIL(gstage_finish_step(reader, &error));
+    return none_or_raise(status, &error);
+}
+
+/* Returns (status, text, step) for a step and for the two ends. A negative number is the next. */
+static PyObject *open_step(PyObject *self, PyObject *arguments) {
+    (void)self;
+    gstage_reader *reader;
+    long long number;
+    if (!PyArg_ParseTuple(arguments, "O&L", parse_handle, &reader, &number))
+        return NULL;
+    gstage_step s;
+    WITHOUT_GIL(number < 0 ? gstage_next_step(reader, &s, &error)
+                           : gstage_seek_step(reader, (uint64_t)number, &s, &error));
+    if (PyErr_Occurred() || (status && status != GSTAGE_END_OF_STREAM && status != GSTAGE_WRITER_LOST))
+        return raise_error(&error);
+    uint64_t fields[] = {s.run,     s.number,         s.missed,         s.missed_because,
+                         s.writers, s.variable_count, s.attribute_count};
+    return Py_BuildValue("iyN", (int)status, status ? error.text : "", build_tuple(7, fields));
+}
+
+static PyObject *build_value(gstage_type type, bool known, gstage_value value) {
+    if (!known)
+        return Py_NewRef(Py_None);
+    if (type <= GSTAGE_INT64)
+        return PyLong_FromLongLong(value.i);
+    return type <= GSTAGE_UINT64 ? PyLong_FromUnsignedLongLong(value.u) : PyFloat_FromDouble(value.f);
+}
+
+static PyObject *build_range(gstage_type type, const gstage_range *range) {
+    return Py_BuildValue("NNK", build_value(type, range->known, range->min),
+                         build_value(type, range->known, range->max), range->nan_count);
+}
+
+static PyObject *variable_names(PyObject *self, PyObject *handle) {
+    (void)self;
+    gstage_reader *reader;
+    PyObject *names = parse_handle(handle, &reader) ? PyList_New(0) : NULL;
+    for (size_t i = 0; names; i++) {
+        gstage_variable v = {0};
+        gstage_variable_at(reader, i, &v, NULL);
+        if (!v.name)
+            break;
+        PyObject *name = PyUnicode_FromString(v.name);
+        if (!name || PyList_Append(names, name))
+            Py_CLEAR(names);
+        Py_XDECREF(name);
+    }
+    return names;
+}
+
+static PyObject *find_variable(PyObject *self, PyObject *arguments) {
+    (void)self;
+    gstage_reader *reader;
+    const char *name;
+    gstage_variable v;
+    gstage_error error;
+    if (!PyArg_ParseTuple(arguments, "O&s", parse_handle, &reader, &name) ||
+        gstage_find_variable(reader, name, &v, &error))
+        return raise_error(&error);
+    return Py_BuildValue("iNNiiKK", (int)v.type, build_tuple(v.ndim, v.shape),
+                         build_range(v.type, &v.range), v.is_static, v.joined, v.bytes, v.stored_bytes);
+}
+
+/* The variable's blocks; or, given bounds, the tiles that meet them. */
+static PyObject *regions(PyObject *self, PyObject *arguments) {
+    (void)self;
+    gstage_reader *reader;
+    const char *name;
+    double low = 1;
+    double high = 0;
+    gstage_variable v;
+    gstage_error error;
+    if (!PyArg_ParseTuple(arguments, "O&s|dd", parse_handle, &reader, &name, &low, &high) ||
+        gstage_find_variable(reader, name, &v, &error))
+        return raise_error(&error);
+    bool tiles = PyTuple_Size(arguments) > 2;
+    size_t count = v.block_count;
+    if (tiles && gstage_find_tiles(reader, name, low, high, NULL, 0, &count, &error))
+        return raise_error(&error);
+    gstage_region *found = calloc(count + 1, sizeof *found);
+    PyObject *list = found ? PyList_New((Py_ssize_t)count) : PyErr_NoMemory();
+    if (list && tiles)
+        gstage_find_tiles(reader, name, low, high, found, count, &count, NULL);
+    for (size_t i = 0; list && i < count; i++) {
+        gstage_region *r = &found[i];
+        if (!tiles)
+            gstage_block_at(reader, name, i, r, NULL);
+        PyObject *item = Py_BuildValue("NNNi", build_tuple(v.ndim, r->start),
+                                       build_tuple(v.ndim, r->count), build_range(v.type, &r->range), r->rank);
+        if (!item || PyList_SetItem(list, (Py_ssize_t)i, item))
+            Py_CLEAR(list);
+    }
+    free(found);
+    return list;
+}
+
+static PyObject *attribute_at(PyObject *self, PyObject *arguments) {
+    (void)self;
+    gstage_reader *reader;
+    Py_ssize_t index;
+    gstage_attribute a;
+    gstage_error error;
+    if (!PyArg_ParseTuple(arguments, "O&n", parse_handle, &reader, &index) ||
+        gstage_attribute_at(reader, (size_t)index, &a, &error))
+        return raise_error(&error);
+    return Py_BuildValue("zsiy#", a.variable, a.name, (int)a.type, a.values,
+                         (Py_ssize_t)(a.count * gstage_type_size(a.type)));
+}
+
+/* A request is (name, start, stride, the fill value's bytes or None, array). */
+static bool parse_request(PyObject *item, gstage_request *request, parsed_array *array) {
+    parsed_tuple start;
+    parsed_tuple stride;
+    Py_ssize_t size;
+    if (!item || !PyArg_ParseTuple(item, "sO&O&z#O&", &request->name, parse_tuple, &start, parse_tuple,
+                                   &stride, &request->selection.fill, &size, parse_array, array))
+        return false;
+    memcpy(request->selection.start, start.values, sizeof start.values);
+    memcpy(request->selection.stride, stride.values, sizeof stride.values);
+    request->destination = array->array;
+    return true;
+}
+
+static PyObject *read_many(PyObject *self, PyObject *arguments) {
+    (void)self;
+    gstage_reader *reader;
+    PyObject *list;
+    if (!PyArg_ParseTuple(arguments, "O&O!", parse_handle, &reader, &PyList_Type, &list))
+        return NULL;
+    size_t count = (size_t)PyList_Size(list);
+    gstage_request *requests = calloc(count + 1, sizeof *requests);
+    parsed_array *arrays = calloc(count + 1, sizeof *arrays);
+    bool parsed = (requests && arrays) || PyErr_NoMemory();
+    for (size_t i = 0; requests && arrays && parsed && i < count; i++)
+        parsed = parse_request(PyList_GetItem(list, (Py_ssize_t)i), &requests[i], &arrays[i]);
+    WITHOUT_GIL(parsed ? gstage_read_many(reader, requests, count, &error) : GSTAGE_INVALID);
+    free(requests);
+    free(arrays);
+    return none_or_raise(status, &error);
+}
+
+static PyObject *traffic(PyObject *self, PyObject *handle) {
+    (void)self;
+    gstage_reader *reader;
+    if (!parse_handle(handle, &reader))
+        return NULL;
+    gstage_traffic so_far = gstage_reader_traffic(reader);
+    return build_tuple(2, (uint64_t[]){so_far.index_bytes, so_far.data_bytes});
+}
+
+PyMethodDef reader_methods[] = {{"reader_open", reader_open, METH_VARARGS, NULL},
+                                {"reader_close", reader_close, METH_O, NULL},
+                                {"finish_step", finish_step, METH_O, NULL},
+                                {"open_step", open_step, METH_VARARGS, NULL},
+                                {"variable_names", variable_names, METH_O, NULL},
+                                {"find_variable", find_variable, METH_VARARGS, NULL},
+                                {"regions", regions, METH_VARARGS, NULL},
+                                {"attribute_at", attribute_at, METH_VARARGS, NULL},
+                                {"read_many", read_many, METH_VARARGS, NULL},
+                                {"traffic", traffic, METH_O, NULL},
+                                {0}};

@@ -1,0 +1,74 @@
+/* A step's index, as the reader holds it: variables, their blocks and slabs, and attributes. */
+#ifndef READER_CATALOG_H
+#define READER_CATALOG_H
+
+#include "common/protocol.h"
+
+#include <gstage/reader.h>
+
+/* Points into the records that it came from, which the catalog's owner keeps. */
+typedef struct slab {
+    char *name;
+    uint32_t type, ndim, layout, rank;
+    bool is_static;
+    size_t source; /* the daemon, as the reader numbers them */
+    uint64_t part, block_id, first_tile;
+    uint64_t shape[GSTAGE_MAX_DIMS], tile[GSTAGE_MAX_DIMS];
+    box block;
+    box place; /* in the variable */
+    span rows;
+} slab;
+
+/* A node of a tree of bounding boxes. The first child follows its parent. */
+typedef struct bound {
+    box place;
+    const slab *leaf; /* or NULL */
+    size_t after;     /* the node that follows its subtree */
+} bound;
+
+typedef struct variable {
+    gstage_variable about;
+    slab *slabs;
+    size_t slab_count;
+    bool examined;
+    gstage_status status;
+    char *flaw; /* the text of a status other than GSTAGE_OK */
+    gstage_region *blocks;
+    VECTOR(bound) tree;
+} variable;
+
+typedef struct attribute {
+    gstage_attribute about; /* its strings and values are one allocation, at `values` */
+    uint32_t rank;
+} attribute;
+
+typedef struct catalog {
+    VECTOR(slab) slabs;
+    VECTOR(variable) variables;
+    VECTOR(attribute) attributes;
+} catalog;
+
+/* catalog.c. Adds the parts that follow an answer; catalog_seal then makes them searchable. */
+gstage_status catalog_add(catalog *c, size_t source, span parts, gstage_error *error);
+gstage_status catalog_seal(catalog *c, gstage_error *error);
+void catalog_clear(catalog *c);
+variable *catalog_find(const catalog *c, const char *name);
+const attribute *catalog_find_attribute(const catalog *c, const char *owner, const char *name);
+
+/* variable.c. Works out a variable when it is first used, and checks that its blocks agree. */
+gstage_status variable_examine(variable *v, gstage_error *error);
+void variable_free(variable *v);
+
+/* The next slab that meets the box, or NULL. `*cursor` starts at 0. */
+const slab *variable_next_slab(const variable *v, const box *place, size_t *cursor);
+
+tile_row slab_row(const slab *s, uint64_t number);
+
+/* Its box is in the variable. */
+gstage_region slab_tile(const slab *s, uint64_t number);
+
+static inline uint64_t slab_tile_count(const slab *s) {
+    return s->rows.size / sizeof(tile_row);
+}
+
+#endif

@@ -1,0 +1,122 @@
+/* A reader's state. */
+#ifndef READER_INTERNAL_H
+#define READER_INTERNAL_H
+
+#include "client/reader/catalog.h"
+#include "client/reader/verdict.h"
+#include "common/contact.h"
+#include "common/patience.h"
+#include "common/pool.h"
+
+#include <zmq.h>
+
+enum { MAX_LANES = 8, SILENT_SECONDS = 4 };
+
+/* A connection for tiles. */
+typedef struct lane {
+    void *socket;
+    size_t owed; /* of its credit */
+} lane;
+
+/* A daemon. In a group, one member asks it about steps, and any may fetch from it. */
+typedef struct source {
+    contact contact;
+    uint64_t id;
+    bool listed;      /* its contact file is there */
+    void *control;    /* NULL unless this member asks it */
+    double quiet_since;
+    int unanswered;   /* questions in a row, about a second apart */
+    bool heard;       /* ever */
+    bool answered;    /* the current question */
+    bool lost;        /* and reported as such */
+    uint64_t in_run;  /* the last of which it had ranks */
+    seek_answer answer;
+    zmq_msg_t message; /* the answer, which ends with the step's parts */
+    size_t parts_size;
+    lane lanes[MAX_LANES];
+} source;
+
+struct gstage_reader {
+    contact_directory directory;
+    patience patience;
+    gstage_group group;
+    int threads;
+    void *context;
+    pool *decoders;
+    int bell; /* rung by decoders */
+    VECTOR(source *) sources;
+    size_t last_found;
+    double waiting_since, next_scan;
+    char unreachable[100]; /* a node whose daemon listens only on that node */
+    gstage_error rejection;
+
+    seek_request question;
+    position next; /* the first step that gstage_next_step has yet to get */
+    uint64_t last_run; /* from which it has had a step or an end */
+    bool in_step, by_number;
+    gstage_step step;
+    catalog catalog;
+    buffer index; /* that the catalog points into */
+    VECTOR(source *) step_sources;
+    uint64_t tags;
+    gstage_traffic traffic;
+};
+
+static inline gstage_status reader_check(const gstage_reader *r, gstage_error *error) {
+    return r ? GSTAGE_OK : FAIL(error, GSTAGE_BAD_STATE, "the reader is closed, or was never opened");
+}
+
+static inline gstage_status reader_check_step(const gstage_reader *r, gstage_error *error) {
+    TRY(reader_check(r, error));
+    return r->in_step ? GSTAGE_OK
+                      : FAIL(error, GSTAGE_BAD_STATE, "no step is open; call gstage_next_step first");
+}
+
+static inline int reader_lanes(const gstage_reader *r) {
+    return (int)min_u64(divide_up((uint64_t)r->threads, 2), MAX_LANES);
+}
+
+/* A daemon that has taken its contact file away gets one more second for its last words. */
+static inline bool source_is_silent(const source *s) {
+    return s->unanswered >= (s->listed ? SILENT_SECONDS : 1);
+}
+
+/* source.c */
+gstage_status sources_scan(gstage_reader *r, gstage_error *error);
+gstage_status source_add(gstage_reader *r, const contact *daemon, source **result,
+                         gstage_error *error);
+void source_destroy(source *s);
+gstage_status source_connect(gstage_reader *r, const source *s, void **socket, gstage_error *error);
+void source_close_lanes(source *s);
+
+/* Puts a new question to every daemon that this member asks. */
+void sources_ask(gstage_reader *r, position target, uint32_t aim);
+
+/* PROTOCOL_FINISH or PROTOCOL_LEAVE. */
+void sources_tell(gstage_reader *r, uint32_t kind);
+
+/* Waits up to `milliseconds` for answers, and takes them. True if any came. */
+bool sources_listen(gstage_reader *r, int milliseconds);
+
+/* Takes over the buffer's bytes. */
+void socket_send(void *socket, buffer *message);
+
+/* group.c: the collectives, which a lone reader does by itself. */
+typedef VECTOR(report) report_list;
+
+/* Everyone's reports of their daemons. If any member's `status` is a failure, all get the first. */
+gstage_status group_survey(gstage_reader *r, gstage_status status, report_list *all,
+                           gstage_error *error);
+
+/* Builds the catalog from the daemons that have answered with this step. */
+gstage_status group_share_index(gstage_reader *r, position at, gstage_error *error);
+gstage_status group_meet(gstage_reader *r, gstage_error *error);
+
+/* steps.c */
+gstage_status reader_attach(gstage_reader *r, gstage_error *error);
+void reader_leave_step(gstage_reader *r);
+
+/* lookup.c */
+gstage_status reader_find(gstage_reader *r, const char *name, variable **result, gstage_error *error);
+
+#endif

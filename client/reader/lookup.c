@@ -1,0 +1,105 @@
+/* Questions that the open step's index answers. */
+#include "client/reader/internal.h"
+
+#include <math.h>
+
+static gstage_status check_result(const gstage_reader *r, const void *result, gstage_error *error) {
+    TRY(reader_check_step(r, error));
+    return result ? GSTAGE_OK : FAIL(error, GSTAGE_INVALID, "the place for the result is NULL");
+}
+
+static gstage_status check_index(const char *what, size_t index, size_t count, gstage_error *error) {
+    if (index < count)
+        return GSTAGE_OK;
+    return FAIL(error, GSTAGE_NOT_FOUND, "there is no %s %zu, since there are %zu", what, index, count);
+}
+
+gstage_status reader_find(gstage_reader *r, const char *name, variable **result, gstage_error *error) {
+    TRY(reader_check_step(r, error));
+    TRY(name_check("variable", name, error));
+    if ((*result = catalog_find(&r->catalog, name)))
+        return variable_examine(*result, error);
+    char known[400] = "none";
+    size_t length = 0;
+    for (size_t i = 0; i < r->catalog.variables.count && length < sizeof known; i++)
+        length += (size_t)snprintf(known + length, sizeof known - length, "%s%s", i ? ", " : "",
+                                   text_quote(r->catalog.variables.items[i].about.name).text);
+    return FAIL(error, GSTAGE_NOT_FOUND, "step %llu has no variable %s; it has %s%s",
+                (unsigned long long)r->step.number, text_quote(name).text, known,
+                length < sizeof known ? "" : "...");
+}
+
+gstage_status gstage_find_variable(gstage_reader *r, const char *name, gstage_variable *result,
+                                   gstage_error *error) {
+    variable *found;
+    TRY(check_result(r, result, error));
+    TRY(reader_find(r, name, &found, error));
+    *result = found->about;
+    return GSTAGE_OK;
+}
+
+gstage_status gstage_variable_at(gstage_reader *r, size_t index, gstage_variable *result,
+                                 gstage_error *error) {
+    TRY(check_result(r, result, error));
+    TRY(check_index("variable", index, r->catalog.variables.count, error));
+    variable *found = &r->catalog.variables.items[index];
+    *result = (gstage_variable){.name = found->about.name};
+    TRY(variable_examine(found, error));
+    *result = found->about;
+    return GSTAGE_OK;
+}
+
+gstage_status gstage_block_at(gstage_reader *r, const char *name, size_t index, gstage_region *block,
+                              gstage_error *error) {
+    variable *found;
+    TRY(check_result(r, block, error));
+    TRY(reader_find(r, name, &found, error));
+    TRY(check_index("block", index, found->about.block_count, error));
+    *block = found->blocks[index];
+    return GSTAGE_OK;
+}
+
+/* Rounding an integer to a double keeps its order, so no tile that matches is left out. */
+static bool range_meets(gstage_type type, const gstage_range *range, double low, double high) {
+    return isnan(low) || (range->known && gstage_value_as_double(type, range->max) >= low &&
+                          gstage_value_as_double(type, range->min) <= high);
+}
+
+gstage_status gstage_find_tiles(gstage_reader *r, const char *name, double low, double high,
+                                gstage_region *tiles, size_t capacity, size_t *count,
+                                gstage_error *error) {
+    variable *found;
+    TRY(check_result(r, capacity && !tiles ? NULL : count, error));
+    TRY(reader_find(r, name, &found, error));
+    if (!(low <= high) && !(isnan(low) && isnan(high)))
+        return FAIL(error, GSTAGE_INVALID, "%g to %g is not a range", low, high);
+    *count = 0;
+    for (const slab *s = found->slabs; s < found->slabs + found->slab_count; s++) {
+        for (uint64_t number = 0; number < slab_tile_count(s); number++) {
+            gstage_region tile = slab_tile(s, number);
+            if (range_meets(found->about.type, &tile.range, low, high) && (*count)++ < capacity)
+                tiles[*count - 1] = tile;
+        }
+    }
+    return GSTAGE_OK;
+}
+
+gstage_status gstage_find_attribute(gstage_reader *r, const char *owner, const char *name,
+                                    gstage_attribute *result, gstage_error *error) {
+    TRY(check_result(r, result, error));
+    TRY(name_check("attribute", name, error));
+    const attribute *found = catalog_find_attribute(&r->catalog, owner, name);
+    if (!found)
+        return FAIL(error, GSTAGE_NOT_FOUND, "%s has no attribute %s",
+                    owner ? text_quote(owner).text : "the stream", text_quote(name).text);
+    *result = found->about;
+    return GSTAGE_OK;
+}
+
+gstage_status gstage_attribute_at(gstage_reader *r, size_t index, gstage_attribute *result,
+                                  gstage_error *error) {
+    TRY(check_result(r, result, error));
+    TRY(check_index("attribute", index, r->catalog.attributes.count, error));
+    *result = r->catalog.attributes.items[index].about;
+    return GSTAGE_OK;
+}

@@ -1,0 +1,133 @@
+/* From a chunk to the caller's array. */
+#include "client/reader/plan.h"
+
+#include "common/chunk.h"
+
+#include <pthread.h>
+
+/* cudaStreamPerThread, so that decoders do not wait for each other. */
+#define OWN_STREAM ((void *)2)
+
+/* Pinned memory through which one thread's tiles reach a GPU. */
+typedef struct bounce {
+    const gpu_api *api;
+    int gpu;
+    char *data;
+} bounce;
+
+static pthread_key_t bounce_key;
+static bool has_key;
+
+static void bounce_free(void *memory) {
+    bounce *b = memory;
+    if (b->api)
+        b->api->unpin(b->gpu, b->data);
+    free(b->data);
+    free(b);
+}
+
+static void make_key(void) {
+    has_key = !pthread_key_create(&bounce_key, bounce_free);
+}
+
+static gstage_status bounce_get(const gpu_access *access, char **data, gstage_error *error) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_key);
+    bounce *b = has_key ? pthread_getspecific(bounce_key) : NULL;
+    if (!b) {
+        if (!has_key || !(b = calloc(1, sizeof *b)))
+            return FAIL_MEMORY(error);
+        if (!(b->data = aligned_alloc(65536, GSTAGE_TILE_BYTES)) ||
+            pthread_setspecific(bounce_key, b)) {
+            bounce_free(b);
+            return FAIL_MEMORY(error);
+        }
+    }
+    if (!b->api) {
+        TRY(access->api->pin(access->gpu, b->data, GSTAGE_TILE_BYTES, error));
+        b->api = access->api;
+        b->gpu = access->gpu;
+    }
+    *data = b->data;
+    return GSTAGE_OK;
+}
+
+static strided_copy copy_into(const target *t, const box *wanted) {
+    const gstage_variable *about = &t->variable->about;
+    strided_copy copy = {.to = t->data + box_offset(about->ndim, wanted->start, t->strides),
+                         .element_size = gstage_type_size(about->type),
+                         .ndim = about->ndim};
+    memcpy(copy.count, wanted->count, sizeof copy.count);
+    memcpy(copy.to_strides, t->strides, sizeof copy.to_strides);
+    return copy;
+}
+
+static gstage_status deliver(const target *t, strided_copy *copy, gstage_error *error) {
+    const gpu_access *access = &t->access;
+    if (!access->api) {
+        copy_run(copy);
+        return GSTAGE_OK;
+    }
+    copy_simplify(copy);
+    TRY(access->api->copy(access->gpu, OWN_STREAM, copy, error));
+    return access->api->wait(access->gpu, OWN_STREAM, error);
+}
+
+/* If the elements go to one stretch of host memory, that stretch. */
+static char *direct_place(const target *t, strided_copy copy) {
+    copy_simplify(&copy);
+    bool is_dense = copy.ndim == 1 && copy.to_strides[0] == (int64_t)copy.element_size;
+    return is_dense && !t->access.api ? copy.to : NULL;
+}
+
+gstage_status errand_place(const errand *e, const void *chunk, size_t size, uint64_t checksum,
+                           gstage_error *error) {
+    const target *t = e->target;
+    int ndim = t->variable->about.ndim;
+    box wanted = {{0}, {0}};
+    fetch_request request = errand_request(e, &wanted);
+    strided_copy copy = copy_into(t, &wanted);
+    const uint64_t *counts = request.ndim ? wanted.count : request.shape;
+    uint64_t elements = box_volume(ndim, counts);
+    box_dense_strides(ndim, counts, copy.element_size, copy.from_strides);
+    char *direct = elements == box_volume(ndim, wanted.count) ? direct_place(t, copy) : NULL;
+    char *room = direct ? direct : chunk_thread_buffer(0);
+    if (t->access.api)
+        TRY(bounce_get(&t->access, &room, error));
+    const void *values;
+    gstage_error cause;
+    if (chunk_decode(chunk, size, checksum, elements, copy.element_size, room, &values, &cause)) {
+        gstage_region tile = slab_tile(e->slab, e->tile);
+        return FAIL(error, cause.status, "%s: the tile at %.200s cannot be used: %.200s",
+                    text_quote(e->slab->name).text, text_tuple(ndim, tile.start).text, cause.text);
+    }
+    if (values == direct)
+        return GSTAGE_OK;
+    if (t->access.api && values != room)
+        values = memcpy(room, values, elements * copy.element_size);
+    copy.from = values;
+    if (!request.ndim) {
+        copy.from += box_offset(ndim, request.cut.start, copy.from_strides);
+        for (int axis = 0; axis < ndim; axis++)
+            copy.from_strides[axis] *= (int64_t)request.stride[axis];
+    }
+    return deliver(t, &copy, error);
+}
+
+gstage_status target_fill(const target *t, const void *value, gstage_error *error) {
+    const gstage_variable *about = &t->variable->about;
+    if (t->access.api) {
+        char *pinned;
+        TRY(bounce_get(&t->access, &pinned, error));
+        value = memcpy(pinned, value, gstage_type_size(about->type));
+    }
+    uint64_t total = box_volume(about->ndim, t->count);
+    for (uint64_t done = 0; done < total;) {
+        box piece = box_next_slab(about->ndim, t->count, done, 16 * MIB);
+        strided_copy copy = copy_into(t, &piece);
+        copy.from = value;
+        done += box_volume(about->ndim, piece.count);
+        TRY(deliver(t, &copy, error));
+    }
+    return GSTAGE_OK;
+}

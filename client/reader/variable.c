@@ -1,0 +1,212 @@
+/* A variable's shape and range from its slabs, and a tree by which to find the slabs of a box. */
+#include "client/reader/catalog.h"
+
+#include "common/error.h"
+
+tile_row slab_row(const slab *s, uint64_t number) {
+    tile_row row;
+    memcpy(&row, s->rows.data + number * sizeof row, sizeof row);
+    return row;
+}
+
+gstage_region slab_tile(const slab *s, uint64_t number) {
+    box place = tiling_box((int)s->ndim, s->place.count, s->tile, number);
+    tile_row row = slab_row(s, number);
+    bool known = row.nan_count < box_volume((int)s->ndim, place.count);
+    gstage_region tile = {.range = {known, row.min, row.max, row.nan_count}, .rank = (int)s->rank};
+    for (uint32_t axis = 0; axis < s->ndim; axis++) {
+        tile.start[axis] = s->place.start[axis] + place.start[axis];
+        tile.count[axis] = place.count[axis];
+    }
+    return tile;
+}
+
+static bool same_block(const slab *a, const slab *b) {
+    return a->rank == b->rank && a->block_id == b->block_id;
+}
+
+static phrase describe(const slab *s) {
+    phrase text;
+    snprintf(text.text, sizeof text.text, "rank %u puts %s%s %.200s", s->rank,
+             s->layout == LAYOUT_JOINED ? "joined " : "", gstage_type_name(s->type),
+             text_tuple((int)s->ndim, s->shape).text);
+    return text;
+}
+
+static gstage_status check_agreement(const variable *v, gstage_error *error) {
+    const slab *first = v->slabs;
+    for (const slab *s = first; s < first + v->slab_count; s++) {
+        bool agrees = s->type == first->type && s->ndim == first->ndim && s->layout == first->layout;
+        for (uint32_t axis = s->layout == LAYOUT_JOINED; agrees && axis < s->ndim; axis++)
+            agrees = s->shape[axis] == first->shape[axis];
+        if (!agrees)
+            return FAIL(error, GSTAGE_CONFLICT, "%s: %.280s, but %.280s", text_quote(s->name).text,
+                        describe(first).text, describe(s).text);
+    }
+    return GSTAGE_OK;
+}
+
+static gstage_status list_blocks(variable *v, gstage_error *error) {
+    gstage_variable *about = &v->about;
+    if (!(v->blocks = calloc(v->slab_count, sizeof *v->blocks)))
+        return FAIL_MEMORY(error);
+    uint64_t joined = 0;
+    gstage_region *block = v->blocks;
+    for (slab *s = v->slabs; s < v->slabs + v->slab_count; s++) {
+        if (s == v->slabs || !same_block(s - 1, s)) {
+            block = &v->blocks[about->block_count++];
+            memcpy(block->start, s->block.start, sizeof block->start);
+            memcpy(block->count, s->block.count, sizeof block->count);
+            block->rank = (int)s->rank;
+            block->start[0] += joined;
+            joined += about->joined ? s->shape[0] : 0;
+        }
+        about->shape[0] = about->joined ? joined : about->shape[0];
+        if (box_volume(about->ndim, about->shape) == UINT64_MAX)
+            return FAIL(error, GSTAGE_TOO_LARGE, "%s is past the limit of 2^58 elements",
+                        text_quote(about->name).text);
+        s->place.start[0] += about->joined ? block->start[0] : 0;
+        about->is_static &= s->is_static;
+        about->bytes += box_volume(about->ndim, s->place.count) * gstage_type_size(about->type);
+        for (uint64_t number = 0; number < slab_tile_count(s); number++) {
+            gstage_range range = slab_tile(s, number).range;
+            range_merge(about->type, &block->range, &range);
+            range_merge(about->type, &about->range, &range);
+            about->stored_bytes += slab_row(s, number).chunk_size;
+        }
+    }
+    return GSTAGE_OK;
+}
+
+static int compare_along(const void *a, const void *b, void *axis) {
+    return compare_u64((*(const slab *const *)a)->place.start[*(int *)axis],
+                       (*(const slab *const *)b)->place.start[*(int *)axis]);
+}
+
+/* Splits between two different starts near the middle, so that a grid's halves do not overlap. */
+static size_t split_point(const slab **slabs, size_t count, int axis) {
+    for (size_t away = 0; away < count / 4 + 1; away++) {
+        size_t sides[] = {count / 2 - away, count / 2 + away};
+        for (size_t i = 0; i < LENGTH(sides); i++)
+            if (sides[i] && sides[i] < count &&
+                compare_along(&slabs[sides[i] - 1], &slabs[sides[i]], &axis))
+                return sides[i];
+    }
+    return count / 2;
+}
+
+static void grow_tree(variable *v, const slab **slabs, size_t count) {
+    size_t index = v->tree.count++;
+    bound node = {.leaf = count == 1 ? slabs[0] : NULL};
+    int widest = 0;
+    double most = 0;
+    for (int axis = 0; axis < v->about.ndim; axis++) {
+        uint64_t start = UINT64_MAX;
+        uint64_t end = 0;
+        double lengths = 0;
+        for (size_t i = 0; i < count; i++) {
+            const box *place = &slabs[i]->place;
+            start = min_u64(start, place->start[axis]);
+            end = max_u64(end, place->start[axis] + place->count[axis]);
+            lengths += (double)place->count[axis];
+        }
+        node.place.start[axis] = start;
+        node.place.count[axis] = end - start;
+        if ((double)(end - start) / lengths > most) { /* the axis with the most slabs across */
+            most = (double)(end - start) / lengths;
+            widest = axis;
+        }
+    }
+    if (count > 1) {
+        qsort_r(slabs, count, sizeof(const slab *), compare_along, &widest);
+        size_t half = split_point(slabs, count, widest);
+        grow_tree(v, slabs, half);
+        grow_tree(v, slabs + half, count - half);
+    }
+    node.after = v->tree.count;
+    v->tree.items[index] = node;
+}
+
+static gstage_status plant_tree(variable *v, gstage_error *error) {
+    const slab **filled = calloc(v->slab_count, sizeof(const slab *));
+    size_t count = 0;
+    /* Every rank may put a scalar; the first stands for them all. */
+    for (size_t i = 0; filled && i < v->slab_count && (v->about.ndim || !count); i++)
+        if (slab_tile_count(&v->slabs[i]))
+            filled[count++] = &v->slabs[i];
+    bool has_room = filled && VECTOR_RESERVE(&v->tree, 2 * count);
+    if (has_room && count)
+        grow_tree(v, filled, count);
+    free((void *)filled);
+    return has_room ? GSTAGE_OK : FAIL_MEMORY(error);
+}
+
+const slab *variable_next_slab(const variable *v, const box *place, size_t *cursor) {
+    while (*cursor < v->tree.count) {
+        const bound *node = &v->tree.items[*cursor];
+        bool meets = box_meets(v->about.ndim, &node->place, place);
+        *cursor = meets ? *cursor + 1 : node->after;
+        if (meets && node->leaf)
+            return node->leaf;
+    }
+    return NULL;
+}
+
+static gstage_status check_overlaps(const variable *v, gstage_error *error) {
+    int ndim = v->about.ndim;
+    for (const slab *s = v->slabs; s < v->slabs + v->slab_count; s++) {
+        size_t cursor = 0;
+        for (const slab *other; (other = variable_next_slab(v, &s->place, &cursor));) {
+            if (other == s)
+                continue;
+            uint64_t corner[GSTAGE_MAX_DIMS];
+            for (int axis = 0; axis < ndim; axis++)
+                corner[axis] = max_u64(s->place.start[axis], other->place.start[axis]);
+            return FAIL(error, GSTAGE_CONFLICT, "%s: blocks of rank %u and rank %u overlap at %s",
+                        text_quote(s->name).text, s->rank, other->rank, text_tuple(ndim, corner).text);
+        }
+    }
+    return GSTAGE_OK;
+}
+
+static gstage_status check_scalars(const variable *v, gstage_error *error) {
+    const gstage_region *first = v->blocks;
+    for (const gstage_region *other = first; other < first + v->about.block_count; other++)
+        if (other->range.known != first->range.known ||
+            (first->range.known && other->range.min.u != first->range.min.u))
+            return FAIL(error, GSTAGE_CONFLICT,
+                        "%s: ranks %d and %d put different values of this scalar; for one value from "
+                        "each, put joined blocks of one element",
+                        text_quote(v->about.name).text, first->rank, other->rank);
+    return GSTAGE_OK;
+}
+
+static gstage_status examine(variable *v, gstage_error *error) {
+    const slab *first = v->slabs;
+    v->about = (gstage_variable){.name = first->name,
+                                 .type = first->type,
+                                 .ndim = (int)first->ndim,
+                                 .is_static = true,
+                                 .joined = first->layout == LAYOUT_JOINED};
+    memcpy(v->about.shape, first->shape, sizeof first->shape);
+    TRY(check_agreement(v, error));
+    TRY(list_blocks(v, error));
+    TRY(plant_tree(v, error));
+    return first->ndim ? check_overlaps(v, error) : check_scalars(v, error);
+}
+
+gstage_status variable_examine(variable *v, gstage_error *error) {
+    if (!v->examined) {
+        gstage_error flaw;
+        v->examined = true;
+        if ((v->status = examine(v, &flaw)))
+            v->flaw = strdup(flaw.text);
+    }
+    return v->status ? FAIL(error, v->status, "%s", v->flaw ? v->flaw : "out of memory") : GSTAGE_OK;
+}
+
+void variable_free(variable *v) {
+    free(v->flaw);
+    free(v->blocks);
+    free(v->tree.items);
+}

@@ -1,0 +1,152 @@
+/* A writer's state. Unless a function says otherwise, its caller holds the lock. */
+#ifndef WRITER_INTERNAL_H
+#define WRITER_INTERNAL_H
+
+#include "client/writer/dial.h"
+#include "common/gpu.h"
+#include "common/transport.h"
+
+#include <gstage/writer.h>
+#include <pthread.h>
+
+enum { HOST_ARENA = 0, MAX_ARENAS = 1 + 64 }; /* GPU n has arena 1 + n */
+
+typedef struct sender sender;
+
+/* Host memory, which is pinned once a GPU is to write to it. */
+typedef struct host_memory {
+    char *data;
+    size_t size;
+    int pinned_on; /* a GPU, plus 1; or 0 */
+} host_memory;
+
+/* It is filled from the bottom, and starts again when all that is in it has been released. */
+typedef struct segment {
+    host_memory memory; /* or GPU memory; `data` is NULL for a free number */
+    int arena;
+    bool mapped; /* the daemon's own; otherwise a twin of it, which UCX copies from */
+    bool recalled;
+    size_t filled;
+    size_t live, spans; /* places in it that are not released; and of those, reserved spans */
+} segment;
+
+typedef struct arena {
+    uint64_t held, limit;
+    double denied_until, staged_until;
+    bool cannot_map, cannot_ucx;
+    gstage_error failure; /* of the last way that was tried */
+    sender *sender;
+} arena;
+
+/* Room for one slab. */
+typedef struct place {
+    segment *segment;
+    size_t offset;
+} place;
+
+/* A slab on its way to the daemon. */
+typedef struct slab {
+    slab_info info;
+    place place;
+    gpu_access access; /* if a GPU fills it */
+    void *stream;
+} slab;
+
+typedef struct ticket {
+    segment *segment;
+    const uint32_t *flag; /* that a GPU is to raise, or NULL */
+    size_t attribute_bytes;
+} ticket;
+
+/* All that ends with a daemon. */
+typedef struct connection {
+    channel link;
+    gstage_error lost;    /* why it is of no more use */
+    gstage_error blocked; /* why the daemon takes nothing more for now */
+    host_memory flags, twin_flags;
+    const gpu_api *gpu;
+    segment segments[MAX_SEGMENTS];
+    size_t segment_end;
+    arena arenas[MAX_ARENAS];
+    int asking; /* the arena for which a grant is awaited, plus 1; or 0 */
+    uint64_t issued, copied; /* tickets; every copy up to `copied` is done */
+    size_t unissued;         /* tickets that slabs being filled are going to need */
+    size_t attribute_bytes;
+    control_progress progress;
+    ticket tickets[CONTROL_FLAGS];
+} connection;
+
+typedef enum writer_state { BETWEEN_STEPS, IN_STEP, ENDING_STEP } writer_state;
+
+struct gstage_writer {
+    pthread_mutex_t lock;
+    contact_directory directory;
+    patience patience;
+    control_open identity;
+    connection *c;
+    bool loss_reported, cancelling, aborting;
+    writer_state state;
+    uint64_t ended; /* steps */
+    uint64_t blocks;
+    size_t step_slabs, step_small_bytes;
+    VECTOR(slab) spans;
+    gstage_error refusal; /* not yet reported */
+    uint64_t refused_step;
+};
+
+static inline gstage_status writer_check(const gstage_writer *w, gstage_error *error) {
+    return w ? GSTAGE_OK : FAIL(error, GSTAGE_BAD_STATE, "the writer is closed, or was never opened");
+}
+
+/* writer.c: reports, once, that the daemon could not keep a step. */
+gstage_status take_refusal(gstage_writer *w, gstage_error *error);
+
+/* connection.c */
+gstage_status connection_open(gstage_writer *w, patience *p, gstage_error *error);
+void connection_close(connection *c, patience *p);
+
+/* Takes what the daemon has sent. Fails if the daemon is lost. */
+gstage_status connection_poll(gstage_writer *w, gstage_error *error);
+
+/* Sends what was written, sleeps without the lock until something may have changed, and polls. */
+gstage_status connection_wait(gstage_writer *w, patience *p, const char *for_what,
+                              gstage_error *error);
+
+/* To be called with every message once it is written. */
+void connection_check(connection *c, const wire *message);
+
+bool connection_copies_done(connection *c);
+bool tickets_are_free(const connection *c);
+ticket *ticket_issue(connection *c);
+
+/* arena.c */
+typedef struct need {
+    int arena;     /* may change to HOST_ARENA */
+    size_t bytes;  /* that are wanted */
+    bool all;      /* fewer will not do */
+    size_t usable; /* set on success; at most `bytes` */
+} need;
+
+/* Finds a segment with room, which arena_fill then takes. */
+gstage_status arena_find(gstage_writer *w, need *n, patience *p, segment **result,
+                         gstage_error *error);
+place arena_fill(segment *s, size_t bytes);
+void arena_release(connection *c, segment *s);
+void arena_receive(connection *c, uint32_t kind, wire *message);
+void arena_close(connection *c);
+gstage_status host_memory_map(host_memory *memory, int fd, size_t size, gstage_error *error);
+gstage_status host_memory_pin(connection *c, host_memory *memory, int gpu, gstage_error *error);
+void host_memory_unmap(const connection *c, host_memory *memory);
+
+/* put.c */
+gstage_status commit_spans(gstage_writer *w, patience *p, gstage_error *error);
+
+/* sender.c: a thread that hands slabs to UCX once their flags are up. `gpu` is -1 for the host. */
+gstage_status sender_open(const control_grant *grant, const gpu_api *api, int gpu, sender **result,
+                          gstage_error *error);
+void sender_close(sender *s);
+void sender_queue(sender *s, const parcel *label, const void *data, size_t size,
+                  const uint32_t *flag);
+bool sender_failed(const sender *s);
+
+#endif

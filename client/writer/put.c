@@ -1,0 +1,325 @@
+/* Puts, reserved spans and attributes. Each slab is reserved, filled, committed, and released by
+ * the daemon. Slabs from a GPU are not announced until the step ends or the arena is full, so that
+ * the daemon can encode them in one burst. */
+#include "client/writer/internal.h"
+
+enum { GPU_SLAB_BYTES = 256 << 20, HOST_SLAB_BYTES = 16 << 20, PROMPT_BYTES = 256 << 10 };
+
+/* Small GPU arrays go straight to host memory: that is quicker than a context switch. */
+enum { SMALL_ARRAY_BYTES = 256 << 10, SMALL_STEP_BYTES = 1 << 20 };
+
+static gstage_status describe(const char *name, const gstage_array *array,
+                              const gstage_placement *placement, slab_info *info,
+                              gstage_error *error) {
+    const gstage_placement *where = placement ? placement : &(gstage_placement){0};
+    int ndim = array->ndim;
+    size_t size = (size_t)ndim * sizeof(uint64_t);
+    *info = (slab_info){.type = array->type,
+                        .ndim = (uint32_t)ndim,
+                        .layout = where->joined ? LAYOUT_JOINED : LAYOUT_GLOBAL,
+                        .is_static = where->is_static};
+    memcpy(info->name, name, strlen(name));
+    memcpy(info->block.count, array->count, size);
+    memcpy(info->shape, where->shape ? where->shape : array->count, size);
+    if (where->start)
+        memcpy(info->block.start, where->start, size);
+    memcpy(info->slab.count, array->count, size);
+    if (where->joined && (where->shape || where->start || !ndim))
+        return FAIL(error, GSTAGE_INVALID,
+                    "%s: a joined block has at least one dimension, and no shape or start",
+                    text_quote(name).text);
+    if (box_volume(ndim, info->shape) == UINT64_MAX)
+        return FAIL(error, GSTAGE_TOO_LARGE, "%s: shape %s is past the limit of 2^58 elements",
+                    text_quote(name).text, text_tuple(ndim, info->shape).text);
+    return GSTAGE_OK;
+}
+
+static gstage_status check_more(gstage_writer *w, gstage_error *error) {
+    if (w->c->lost.status)
+        return connection_poll(w, error);
+    if (w->step_slabs + w->spans.count >= MAX_STEP_SLABS)
+        return FAIL(error, GSTAGE_TOO_LARGE, "a rank's step is limited to %u puts", MAX_STEP_SLABS);
+    return GSTAGE_OK;
+}
+
+static gstage_status check_step(gstage_writer *w, const char *name, gstage_error *error) {
+    if (w->state != IN_STEP)
+        return FAIL(error, GSTAGE_BAD_STATE, "%s: no step is open; call gstage_begin_step first",
+                    text_quote(name).text);
+    return check_more(w, error);
+}
+
+static gstage_status check_bounds(const gstage_writer *w, slab_info *info, gstage_error *error) {
+    int ndim = (int)info->ndim;
+    if (!box_volume(ndim, info->block.count) && info->layout == LAYOUT_GLOBAL) {
+        memset(info->block.start, 0, sizeof info->block.start); /* nothing fits anywhere */
+        for (int axis = 0; axis < ndim; axis++)
+            info->slab.count[axis] = info->block.count[axis] =
+                min_u64(info->block.count[axis], info->shape[axis]);
+    }
+    if (box_fits(ndim, &info->block, info->shape))
+        return GSTAGE_OK;
+    return FAIL(error, GSTAGE_OUT_OF_BOUNDS, "%s, rank %u: a block of %s at %s is outside the shape %s",
+                text_quote(info->name).text, w->identity.rank, text_tuple(ndim, info->block.count).text,
+                text_tuple(ndim, info->block.start).text, text_tuple(ndim, info->shape).text);
+}
+
+static size_t slab_bytes(const slab *s) {
+    return box_volume((int)s->info.ndim, s->info.slab.count) * gstage_type_size(s->info.type);
+}
+
+static char *slab_data(const slab *s) {
+    return s->place.segment->memory.data + s->place.offset;
+}
+
+static host_memory *flags_for(connection *c, const segment *s) {
+    return s->mapped ? &c->flags : &c->twin_flags;
+}
+
+/* Makes the segment and its flags reachable for the GPU that is to fill the slab. */
+static gstage_status prepare_for_gpu(connection *c, segment *s, int gpu, gstage_error *error) {
+    host_memory *flags = flags_for(c, s);
+    if (!flags->data)
+        TRY(host_memory_map(flags, -1, CONTROL_FLAG_BYTES, error));
+    TRY(host_memory_pin(c, flags, gpu, error));
+    return s->arena == HOST_ARENA ? host_memory_pin(c, &s->memory, gpu, error) : GSTAGE_OK;
+}
+
+static gstage_status find_room(gstage_writer *w, const slab *s, need *n, patience *p,
+                               segment **found, gstage_error *error) {
+    if (s->access.api)
+        w->c->gpu = s->access.api;
+    TRY(arena_find(w, n, p, found, error));
+    return s->access.api ? prepare_for_gpu(w->c, *found, s->access.gpu, error) : GSTAGE_OK;
+}
+
+/* A ticket is free. If this fails, the slab's place has been given up. */
+static gstage_status commit(gstage_writer *w, const slab *s, gstage_error *error) {
+    connection *c = w->c;
+    segment *home = s->place.segment;
+    uint64_t number = c->issued + 1;
+    uint32_t *flag = NULL;
+    if (home && s->access.api) {
+        flag = (uint32_t *)flags_for(c, home)->data + number % CONTROL_FLAGS;
+        gstage_status status =
+            s->access.api->signal(s->access.gpu, s->stream, flag, (uint32_t)number, error);
+        if (status) {
+            arena_release(c, home);
+            return status;
+        }
+    }
+    *ticket_issue(c) = (ticket){home, flag, 0};
+    w->step_slabs++;
+    control_slab told = {s->info, home ? (uint32_t)(home - c->segments) : 0, s->place.offset,
+                         flag != NULL, s->access.api != NULL};
+    wire message = channel_message(&c->link, CONTROL_SLAB);
+    wire_control_slab(&message, &told);
+    connection_check(c, &message);
+    if (home && !home->mapped)
+        sender_queue(c->arenas[home->arena].sender, &(parcel){number, told.segment, told.offset},
+                     slab_data(s), slab_bytes(s), flag);
+    if (home && home->arena == HOST_ARENA && slab_bytes(s) > PROMPT_BYTES)
+        channel_flush(&c->link);
+    return GSTAGE_OK;
+}
+
+static gstage_status await_ticket(gstage_writer *w, patience *p, gstage_error *error) {
+    while (!tickets_are_free(w->c))
+        TRY(connection_wait(w, p, "the daemon to take earlier puts", error));
+    return GSTAGE_OK;
+}
+
+static gstage_status fill(const slab *s, const gstage_array *array, const int64_t *strides,
+                          gstage_error *error) {
+    strided_copy copy = {
+        .to = slab_data(s),
+        .from = (const char *)array->data + box_offset(array->ndim, s->info.slab.start, strides),
+        .element_size = gstage_type_size(array->type),
+        .ndim = array->ndim};
+    memcpy(copy.count, s->info.slab.count, sizeof copy.count);
+    memcpy(copy.from_strides, strides, sizeof copy.from_strides);
+    box_dense_strides(copy.ndim, copy.count, copy.element_size, copy.to_strides);
+    if (!s->access.api) {
+        copy_run(&copy);
+        return GSTAGE_OK;
+    }
+    copy_simplify(&copy);
+    return s->access.api->copy(s->access.gpu, s->stream, &copy, error);
+}
+
+static int choose_arena(gstage_writer *w, const slab *s, size_t bytes) {
+    if (!s->access.api)
+        return HOST_ARENA;
+    if (bytes > SMALL_ARRAY_BYTES || w->step_small_bytes + bytes > SMALL_STEP_BYTES)
+        return 1 + s->access.gpu;
+    w->step_small_bytes += max_u64(bytes, 16 * KIB);
+    return HOST_ARENA;
+}
+
+/* `*done` counts the elements that were committed. */
+static gstage_status put_slabs(gstage_writer *w, slab *s, const gstage_array *array,
+                               const int64_t *strides, uint64_t *done, gstage_error *error) {
+    patience p = patience_start(w->patience);
+    size_t size = gstage_type_size(array->type);
+    uint64_t total = box_volume(array->ndim, array->count);
+    if (!total) {
+        TRY(await_ticket(w, &p, error));
+        return commit(w, s, error);
+    }
+    need n = {.arena = choose_arena(w, s, total * size)};
+    while (*done < total) {
+        n.bytes = min_u64((total - *done) * size,
+                          n.arena == HOST_ARENA ? HOST_SLAB_BYTES : GPU_SLAB_BYTES);
+        segment *found;
+        TRY(find_room(w, s, &n, &p, &found, error));
+        s->info.slab = box_next_slab(array->ndim, array->count, *done, n.usable / size);
+        s->place = arena_fill(found, slab_bytes(s));
+        w->c->unissued++;
+        pthread_mutex_unlock(&w->lock);
+        gstage_status status = fill(s, array, strides, error);
+        pthread_mutex_lock(&w->lock);
+        w->c->unissued--;
+        if (status)
+            arena_release(w->c, found);
+        TRY(status);
+        TRY(commit(w, s, error));
+        *done += slab_bytes(s) / size;
+    }
+    return GSTAGE_OK;
+}
+
+static void cancel(gstage_writer *w, slab_info *info) {
+    ticket_issue(w->c);
+    w->step_slabs++;
+    wire message = channel_message(&w->c->link, CONTROL_CANCEL);
+    wire_u64(&message, &info->block_id);
+    wire_text(&message, info->is_static ? info->name : "", sizeof info->name);
+    connection_check(w->c, &message);
+}
+
+static gstage_status check_put(gstage_writer *w, const char *name, const gstage_array *array,
+                               bool has_data, const gstage_placement *placement, slab *s,
+                               int64_t *strides, gstage_error *error) {
+    TRY(writer_check(w, error));
+    TRY(name_check("variable", name, error));
+    TRY(array_check(name, array, has_data, strides, error));
+    *s = (slab){.stream = array->stream};
+    TRY(describe(name, array, placement, &s->info, error));
+    return check_bounds(w, &s->info, error);
+}
+
+gstage_status gstage_put(gstage_writer *w, const char *name, const gstage_array *array,
+                         const gstage_placement *placement, gstage_error *error) {
+    slab s;
+    int64_t strides[GSTAGE_MAX_DIMS] = {0};
+    TRY(check_put(w, name, array, true, placement, &s, strides, error));
+    if (slab_bytes(&s))
+        TRY(gpu_examine(name, array, &s.access, error));
+    uint64_t done = 0;
+    pthread_mutex_lock(&w->lock);
+    s.info.block_id = w->blocks++;
+    gstage_status status = check_step(w, name, error);
+    if (!status)
+        status = put_slabs(w, &s, array, strides, &done, error);
+    if (status && done)
+        cancel(w, &s.info);
+    pthread_mutex_unlock(&w->lock);
+    if (!status && s.access.must_wait)
+        return s.access.api->wait(s.access.gpu, s.stream, error);
+    return status;
+}
+
+static gstage_status reserve(gstage_writer *w, slab *s, gstage_error *error) {
+    TRY(check_step(w, s->info.name, error));
+    s->info.block_id = w->blocks++;
+    patience p = patience_start(w->patience);
+    need n = {.arena = s->access.api ? 1 + s->access.gpu : HOST_ARENA,
+              .bytes = slab_bytes(s),
+              .all = true};
+    segment *found = NULL;
+    if (n.bytes)
+        TRY(find_room(w, s, &n, &p, &found, error));
+    if (!VECTOR_RESERVE(&w->spans, 1))
+        return FAIL_MEMORY(error);
+    if (found) {
+        s->place = arena_fill(found, n.bytes);
+        found->spans++;
+    }
+    w->spans.items[w->spans.count++] = *s;
+    return GSTAGE_OK;
+}
+
+gstage_status gstage_reserve(gstage_writer *w, const char *name, const gstage_array *array,
+                             const gstage_placement *placement, void **data, gstage_error *error) {
+    slab s;
+    int64_t strides[GSTAGE_MAX_DIMS];
+    TRY(check_put(w, name, array, false, placement, &s, strides, error));
+    if (!data || array->data || array->strides)
+        return FAIL(error, GSTAGE_INVALID,
+                    "%s: a reserved array has no data and no strides, and needs a place for its address",
+                    text_quote(name).text);
+    if (array->memory == GSTAGE_MEMORY_GPU)
+        TRY(gpu_for_stream(array->stream, &s.access, error));
+    pthread_mutex_lock(&w->lock);
+    gstage_status status = reserve(w, &s, error);
+    if (!status)
+        *data = s.place.segment ? slab_data(&s) : NULL;
+    pthread_mutex_unlock(&w->lock);
+    return status;
+}
+
+gstage_status commit_spans(gstage_writer *w, patience *p, gstage_error *error) {
+    gstage_status status = GSTAGE_OK;
+    size_t done = 0;
+    while (done < w->spans.count && !status && !(status = await_ticket(w, p, error))) {
+        const slab *s = &w->spans.items[done++];
+        if (s->place.segment)
+            s->place.segment->spans--;
+        status = commit(w, s, error);
+    }
+    VECTOR_REMOVE(&w->spans, 0, done);
+    return status;
+}
+
+static gstage_status send_attribute(gstage_writer *w, attribute_record *record, gstage_error *error) {
+    connection *c = w->c;
+    patience p = patience_start(w->patience);
+    TRY(check_more(w, error));
+    while (!tickets_are_free(c) || c->attribute_bytes + record->values.size > MAX_OPEN_ATTRIBUTE_BYTES)
+        TRY(connection_wait(w, &p, "the daemon to take earlier attributes", error));
+    ticket_issue(c)->attribute_bytes = record->values.size;
+    c->attribute_bytes += record->values.size;
+    w->step_slabs++;
+    wire message = channel_message(&c->link, CONTROL_ATTRIBUTE);
+    wire_attribute(&message, record);
+    connection_check(c, &message);
+    if (channel_backlog(&c->link) > MIB)
+        channel_flush(&c->link);
+    return GSTAGE_OK;
+}
+
+gstage_status gstage_put_attribute(gstage_writer *w, const char *variable, const char *name,
+                                   gstage_type type, const void *values, size_t count,
+                                   gstage_error *error) {
+    TRY(writer_check(w, error));
+    TRY(name_check("attribute", name, error));
+    if (variable)
+        TRY(name_check("variable", variable, error));
+    size_t size = gstage_type_size(type);
+    if (!size || (count && !values))
+        return FAIL(error, GSTAGE_INVALID, "attribute %s has no valid type, or NULL for its values",
+                    text_quote(name).text);
+    if (count > MAX_ATTRIBUTE_BYTES / size)
+        return FAIL(error, GSTAGE_TOO_LARGE, "attribute %s is over %s; put it as a static variable",
+                    text_quote(name).text, text_size(MAX_ATTRIBUTE_BYTES).text);
+    if (type == GSTAGE_STRING && !text_is_utf8(values, count))
+        return FAIL(error, GSTAGE_INVALID, "attribute %s is not valid UTF-8", text_quote(name).text);
+    attribute_record record = {.type = type, .values = {values, count * size}};
+    memcpy(record.name, name, strlen(name));
+    if (variable)
+        memcpy(record.variable, variable, strlen(variable));
+    pthread_mutex_lock(&w->lock);
+    gstage_status status = send_attribute(w, &record, error);
+    pthread_mutex_unlock(&w->lock);
+    return status;
+}

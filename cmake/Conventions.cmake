@@ -1,0 +1,64 @@
+# Compiler settings and layout. The build tree has the bin/ and lib/ of an installation.
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+foreach(language C CXX CUDA)
+  set(CMAKE_${language}_VISIBILITY_PRESET hidden)
+endforeach()
+
+file(RELATIVE_PATH GSTAGE_BIN_TO_LIB ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+cmake_path(SET CMAKE_LIBRARY_OUTPUT_DIRECTORY NORMALIZE
+           ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${GSTAGE_BIN_TO_LIB})
+list(PREPEND CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/${GSTAGE_BIN_TO_LIB}")
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+set(on_host "$<COMPILE_LANGUAGE:C,CXX>")
+add_compile_definitions("$<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>")
+add_compile_options("$<${on_host}:-Wall;-Wextra;-Wshadow;-Wvla>")
+if(GSTAGE_WERROR)
+  set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
+endif()
+if(GSTAGE_SANITIZE)
+  add_compile_options(
+    "$<${on_host}:-fsanitize=${GSTAGE_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer>")
+  add_link_options("$<HOST_LINK:-fsanitize=${GSTAGE_SANITIZE}>")
+endif()
+add_link_options(LINKER:--as-needed)
+
+function(gstage_export_only_api target)
+  target_link_options(${target} PRIVATE
+                      LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+endfunction()
+
+function(gstage_add_library name)
+  add_library(gstage_${name} SHARED ${ARGN})
+  add_library(gstage::${name} ALIAS gstage_${name})
+  set_target_properties(gstage_${name} PROPERTIES
+                        VERSION ${PROJECT_VERSION} SOVERSION 0 EXPORT_NAME ${name})
+  target_include_directories(gstage_${name} PUBLIC
+                             $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_libraries(gstage_${name} PRIVATE gstage_common)
+  gstage_export_only_api(gstage_${name})
+  install(TARGETS gstage_${name} EXPORT gstage)
+  set(library gstage_${name})
+  file(RELATIVE_PATH to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+       ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/library.pc.in gstage-${name}.pc @ONLY)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/gstage-${name}.pc
+          DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+
+function(gstage_add_plugin name)
+  add_library(gstage_${name} MODULE ${ARGN})
+  target_link_libraries(gstage_${name} PRIVATE gstage_common)
+  gstage_export_only_api(gstage_${name})
+  install(TARGETS gstage_${name} DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endfunction()

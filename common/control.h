@@ -1,0 +1,94 @@
+/* The messages of a daemon's control socket. A frame holds any number of them, each a kind and
+ * then the fields that its function below lists. Both ends come from one build of gstage. */
+#ifndef COMMON_CONTROL_H
+#define COMMON_CONTROL_H
+
+#include "common/index.h"
+
+#define CONTROL_VERSION 1
+
+/* Each slab, attribute and cancel takes the next ticket, from 1. A writer has at most this many out. Ticket
+ * t is ready once flag t % CONTROL_FLAGS holds the low 32 bits of t. */
+#define CONTROL_FLAGS 16384u
+#define CONTROL_FLAG_BYTES (CONTROL_FLAGS * sizeof(uint32_t))
+#define MAX_OPEN_STEPS 1024 /* ended by a writer, and not yet stored */
+#define MAX_OPEN_ATTRIBUTE_BYTES (2 * MAX_ATTRIBUTE_BYTES)
+#define MAX_SEGMENTS 256    /* of one writer */
+
+enum control_kind {
+    /* To the daemon. The first message is CONTROL_VERSION and one of OPEN, REPORT and HOLD. */
+    CONTROL_OPEN = 1,
+    CONTROL_REPORT, /* format */
+    CONTROL_HOLD,
+    CONTROL_RELEASE,
+    CONTROL_ASK,
+    CONTROL_RETURN, /* segment */
+    CONTROL_SLAB,
+    CONTROL_ATTRIBUTE,
+    CONTROL_CANCEL, /* block_id, and the name if it is static */
+    CONTROL_END_STEP,
+    CONTROL_CANCEL_STEP,
+    CONTROL_CLOSE,
+    /* From the daemon. */
+    CONTROL_WELCOME = 32, /* run; with the descriptor of the flags, on the daemon's node */
+    CONTROL_GRANT,        /* with the descriptor of the segment, if it is to be mapped */
+    CONTROL_RECALL,       /* segment: return it once it is idle */
+    CONTROL_PROGRESS,
+    CONTROL_BLOCKED,      /* error: why the writer has to wait; GSTAGE_OK when it no longer does */
+    CONTROL_STEP_REFUSED, /* step, error */
+    CONTROL_REPLY,        /* error, bytes: the answer to REPORT, HOLD and RELEASE */
+    CONTROL_REJECT,       /* error: the daemon hangs up */
+};
+
+typedef struct control_open {
+    name_buffer stream;
+    uint32_t rank, size;
+    uint64_t run;        /* 0 lets the daemon choose */
+    uint64_t first_step; /* above 0 when the run began with an earlier daemon */
+    char secret[65];     /* from the contact file; needed from another node */
+} control_open;
+
+/* Asks for a segment of the arena. */
+typedef struct control_ask {
+    bool on_gpu;
+    uint8_t uuid[16];
+    bool can_map; /* false once mapping this kind of memory has failed */
+    bool can_ucx;
+    uint64_t least, wish;
+} control_ask;
+
+enum grant_route {
+    ROUTE_MAPPED, /* the writer maps the daemon's memory */
+    ROUTE_UCX,    /* the writer fills memory of its own, and UCX carries it over */
+    ROUTE_STAGED, /* no segment: this GPU's data is to go through the host arena */
+};
+
+typedef struct control_grant {
+    uint32_t route;
+    uint32_t segment;
+    uint64_t size;  /* 0: there is no room now */
+    uint64_t limit; /* the most that one segment could ever be */
+    span ucx_address;
+    bool ucx_network;
+} control_grant;
+
+typedef struct control_slab {
+    slab_info info;
+    uint32_t segment;
+    uint64_t offset;
+    bool flagged; /* its bytes are there only once its ticket is ready */
+    bool from_gpu;
+} control_slab;
+
+typedef struct control_progress {
+    uint64_t released; /* tickets */
+    uint64_t stored, delivered;
+} control_progress;
+
+void wire_control_open(wire *w, control_open *message);
+void wire_control_ask(wire *w, control_ask *message);
+void wire_control_grant(wire *w, control_grant *message);
+void wire_control_slab(wire *w, control_slab *message);
+void wire_control_progress(wire *w, control_progress *message);
+
+#endif

@@ -1,0 +1,27 @@
+/* Copies between strided arrays. */
+#ifndef COMMON_COPY_H
+#define COMMON_COPY_H
+
+#include <gstage/types.h>
+
+typedef struct strided_copy {
+    char *to;
+    const char *from;
+    size_t element_size;
+    int ndim;
+    uint64_t count[GSTAGE_MAX_DIMS];
+    int64_t to_strides[GSTAGE_MAX_DIMS], from_strides[GSTAGE_MAX_DIMS];
+} strided_copy;
+
+/* Drops axes of one element and joins neighbours that are contiguous on both sides. At least one
+ * axis remains. */
+void copy_simplify(strided_copy *copy);
+
+/* Both arrays are in host memory, and have at least one element. */
+void copy_run(strided_copy *copy);
+
+/* Checks a caller's array and gives its strides. `name` is for the message. */
+gstage_status array_check(const char *name, const gstage_array *array, bool needs_data,
+                          int64_t *strides, gstage_error *error);
+
+#endif

@@ -1,0 +1,53 @@
+/* How the client libraries use the application's GPUs: through a plugin, which is loaded only
+ * once the application itself has loaded the driver. GPUs are numbered as the application sees
+ * them, and every call leaves the thread's current context as it was. */
+#ifndef COMMON_GPU_H
+#define COMMON_GPU_H
+
+#include "common/copy.h"
+
+#define GPU_API_VERSION 1
+
+typedef enum residence {
+    RESIDES_ON_HOST,
+    RESIDES_ON_BOTH, /* pinned or managed */
+    RESIDES_ON_GPU,
+} residence;
+
+typedef struct gpu_api {
+    uint32_t version;
+    /* `*gpu` is the one that holds the memory, if it resides on one. */
+    residence (*locate)(const void *data, int *gpu);
+    /* The GPU of a stream; for a default stream, `*gpu` if that is not negative, or the current. */
+    gstage_status (*choose)(void *stream, int *gpu, gstage_error *error);
+    gstage_status (*identify)(int gpu, uint8_t uuid[16], gstage_error *error);
+    /* With an `fd` of -1, the memory is the process's own. */
+    gstage_status (*map)(int gpu, int fd, size_t size, void **data, gstage_error *error);
+    void (*unmap)(int gpu, bool imported, void *data, size_t size);
+    /* Lets every GPU reach this host memory at the same address. */
+    gstage_status (*pin)(int gpu, void *data, size_t size, gstage_error *error);
+    void (*unpin)(int gpu, void *data);
+    /* These two are queued on the stream. The copy has been simplified. */
+    gstage_status (*copy)(int gpu, void *stream, const strided_copy *copy, gstage_error *error);
+    gstage_status (*signal)(int gpu, void *stream, uint32_t *flag, uint32_t value,
+                            gstage_error *error);
+    gstage_status (*wait)(int gpu, void *stream, gstage_error *error);
+    /* Gives the calling thread, which is the library's own, a context on the GPU. */
+    gstage_status (*enter)(int gpu, gstage_error *error);
+} gpu_api;
+
+/* A caller's array, once it is known where it lives. */
+typedef struct gpu_access {
+    const gpu_api *api; /* NULL: the CPU reaches the array, and its stream has been waited for */
+    int gpu;
+    bool must_wait; /* the CPU may touch the array as soon as the call returns */
+} gpu_access;
+
+/* Trusts the pointer rather than the declared memory space. The array has elements. */
+gstage_status gpu_examine(const char *name, const gstage_array *array, gpu_access *access,
+                          gstage_error *error);
+
+/* For work on a stream without an array. */
+gstage_status gpu_for_stream(void *stream, gpu_access *access, gstage_error *error);
+
+#endif

@@ -1,0 +1,59 @@
+/* The records that describe a step's contents, from the writer through the store to the reader. */
+#ifndef COMMON_INDEX_H
+#define COMMON_INDEX_H
+
+#include "common/box.h"
+#include "common/text.h"
+#include "common/wire.h"
+
+#define MAX_RANKS (1u << 24)
+#define MAX_ATTRIBUTE_BYTES (16 * MIB)
+#define MAX_STEP_SLABS (1u << 20) /* of one rank */
+
+enum { LAYOUT_GLOBAL, LAYOUT_JOINED };
+
+/* A slab is the piece of a block (one put) that went through the arena in one go. */
+typedef struct slab_info {
+    name_buffer name;
+    uint32_t type, ndim, layout;
+    bool is_static;
+    uint64_t block_id;               /* rises with each put of the rank */
+    uint64_t shape[GSTAGE_MAX_DIMS]; /* of the variable; of the block if it is joined */
+    box block;                       /* in the shape */
+    box slab;                        /* in the block */
+} slab_info;
+
+typedef struct attribute_record {
+    name_buffer variable; /* empty for the stream */
+    name_buffer name;
+    uint32_t type;
+    span values;
+} attribute_record;
+
+/* A row of the table of tiles, little-endian. It has a range unless every element is NaN. */
+typedef struct tile_row {
+    gstage_value min, max;
+    uint32_t nan_count, chunk_size;
+} tile_row;
+
+_Static_assert(sizeof(tile_row) == 24 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+               "tile rows are copied to the wire as they are");
+
+typedef struct slab_record {
+    slab_info info;
+    uint64_t tile[GSTAGE_MAX_DIMS];
+    uint64_t first_tile; /* the number of its first tile in the part */
+    span rows;
+} slab_record;
+
+enum { RECORD_SLAB = 1, RECORD_ATTRIBUTE, RECORD_CANCEL };
+
+/* Reading also checks that boxes, sizes and counts are consistent. */
+void wire_slab_info(wire *w, slab_info *info);
+void wire_slab_record(wire *w, slab_record *record);
+void wire_attribute(wire *w, attribute_record *record);
+
+/* Widens `range` to take in `other`. */
+void range_merge(gstage_type type, gstage_range *range, const gstage_range *other);
+
+#endif

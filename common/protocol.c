@@ -1,0 +1,70 @@
+#include "common/protocol.h"
+
+#include <gstage/backend.h>
+
+void wire_position(wire *w, position *value) {
+    wire_u64(w, &value->run);
+    wire_u64(w, &value->step);
+    wire_require(w, value->run <= 2 * BOX_LIMIT && value->step <= 4 * BOX_LIMIT);
+}
+
+void wire_seek_request(wire *w, seek_request *message) {
+    wire_u32(w, &message->version, UINT32_MAX);
+    wire_u64(w, &message->session);
+    wire_u64(w, &message->serial);
+    wire_text(w, message->stream, sizeof message->stream);
+    wire_text(w, message->name, sizeof message->name);
+    wire_bool(w, &message->latest);
+    wire_bool(w, &message->skip_ended);
+    wire_u64(w, &message->every);
+    wire_position(w, &message->finished);
+    wire_position(w, &message->target);
+    wire_u32(w, &message->aim, SEEK_NUMBER);
+    wire_require(w, message->session && message->stream[0] && message->every &&
+                        message->every <= BOX_LIMIT);
+}
+
+void wire_seek_answer(wire *w, seek_answer *message) {
+    wire_u64(w, &message->serial);
+    wire_u64(w, &message->daemon);
+    wire_u32(w, &message->kind, ANSWER_LOST);
+    wire_position(w, &message->at);
+    wire_position(w, &message->from);
+    wire_u32(w, &message->size, MAX_RANKS);
+    wire_u32(w, &message->ranks, MAX_RANKS);
+    wire_u32(w, &message->lost_rank, MAX_RANKS);
+    wire_u32(w, &message->missed_because, UINT32_MAX);
+}
+
+void wire_part_entry(wire *w, part_entry *message) {
+    wire_u64(w, &message->id);
+    wire_u32(w, &message->rank, MAX_RANKS);
+    wire_u64(w, &message->checksum);
+    wire_bytes(w, &message->records);
+}
+
+void wire_fetch_request(wire *w, fetch_request *message) {
+    wire_u64(w, &message->tag);
+    wire_u64(w, &message->part);
+    wire_u64(w, &message->tile);
+    wire_u32(w, &message->ndim, GSTAGE_MAX_DIMS);
+    wire_tuple(w, message->ndim, message->shape);
+    wire_tuple(w, message->ndim, message->cut.start);
+    wire_tuple(w, message->ndim, message->cut.count);
+    wire_tuple(w, message->ndim, message->stride);
+    wire_require(w, box_volume((int)message->ndim, message->shape) <= GSTAGE_TILE_BYTES);
+    for (uint32_t axis = 0; axis < message->ndim && !w->failed; axis++) {
+        uint64_t size = message->shape[axis];
+        uint64_t start = message->cut.start[axis];
+        uint64_t count = message->cut.count[axis];
+        uint64_t stride = message->stride[axis];
+        wire_require(w, start < size && count && count <= size && stride && stride <= size &&
+                            start + (count - 1) * stride < size);
+    }
+}
+
+void wire_tile_reply(wire *w, tile_reply *message) {
+    wire_u64(w, &message->tag);
+    wire_u32(w, &message->status, GSTAGE_SYSTEM_ERROR);
+    wire_u64(w, &message->checksum);
+}

@@ -1,0 +1,108 @@
+/* The messages between readers and daemons, as docs/protocol.md specifies them. */
+#ifndef COMMON_PROTOCOL_H
+#define COMMON_PROTOCOL_H
+
+#include "common/index.h"
+
+#define PROTOCOL_VERSION 1
+#define PROTOCOL_MAX_REQUEST MIB /* bytes in a message to a daemon */
+#define PROTOCOL_MAX_REPLY GIB   /* bytes in a message from one: a step's index */
+
+/* A connection may have asked for this many bytes that it has not yet received. */
+#define PROTOCOL_CREDIT (8 * MIB)
+
+enum protocol_kind {
+    PROTOCOL_SEEK = 1,
+    PROTOCOL_FINISH, /* session, position: every step before it is finished */
+    PROTOCOL_LEAVE,  /* the same, and the reader closes */
+    PROTOCOL_FETCH,  /* any number of fetch_request */
+    PROTOCOL_ANSWER = 16,
+    PROTOCOL_TILE, /* tile_reply; its chunk is a second frame */
+    PROTOCOL_PING,
+    PROTOCOL_REJECT, /* error */
+};
+
+/* Positions are ordered by run, then by step. Run 0 means "wherever this reader should start". */
+typedef struct position {
+    uint64_t run, step;
+} position;
+
+static inline int position_compare(position a, position b) {
+    return a.run != b.run ? compare_u64(a.run, b.run) : compare_u64(a.step, b.step);
+}
+
+enum seek_aim {
+    SEEK_FIRST,  /* the first step at or after the target that `every` allows */
+    SEEK_NEWEST, /* the newest such step of that run */
+    SEEK_NUMBER, /* as SEEK_FIRST, whatever `every` says */
+};
+
+typedef struct seek_request {
+    uint32_t version;
+    uint64_t session; /* random; names the reader across reconnections */
+    uint64_t serial;  /* rises with each new question */
+    name_buffer stream, name;
+    bool latest, skip_ended;
+    uint64_t every;
+    position finished;
+    position target;
+    uint32_t aim;
+} seek_request;
+
+enum answer_kind {
+    ANSWER_ABSENT, /* no rank of such a run has come to this daemon */
+    ANSWER_WAIT,   /* the run goes on, but has no such step yet */
+    ANSWER_STEP,
+    ANSWER_CLOSED, /* the ranks here closed after `at.step` steps */
+    ANSWER_LOST,   /* `lost_rank` went away after `at.step` steps */
+};
+
+typedef struct seek_answer {
+    uint64_t serial;
+    uint64_t daemon; /* the id in its contact file, which only the true daemon knows */
+    uint32_t kind;
+    position at;
+    position from;        /* where the daemon has this reader's first unfinished step */
+    uint32_t size, ranks; /* of the writer in all, and on this daemon */
+    uint32_t lost_rank;
+    uint32_t missed_because; /* of the steps before `at` that it no longer has */
+} seek_answer;
+
+/* With ANSWER_STEP, any number of these follow. */
+typedef struct part_entry {
+    uint64_t id;
+    uint32_t rank;
+    uint64_t checksum; /* of `records` */
+    span records;
+} part_entry;
+
+typedef struct fetch_request {
+    uint64_t tag; /* comes back with the tile */
+    uint64_t part, tile;
+    /* Unless `ndim` is 0, only a lattice of the tile's elements is wanted. */
+    uint32_t ndim;
+    uint64_t shape[GSTAGE_MAX_DIMS], stride[GSTAGE_MAX_DIMS];
+    box cut;
+} fetch_request;
+
+typedef struct tile_reply {
+    uint64_t tag;
+    uint32_t status; /* a gstage_status */
+    uint64_t checksum;
+} tile_reply;
+
+/* What a request takes of the credit. */
+static inline size_t fetch_cost(const fetch_request *request, size_t chunk_size,
+                                size_t element_size) {
+    size_t cut = box_volume((int)request->ndim, request->cut.count) * element_size;
+    return max_u64(request->ndim ? cut : chunk_size, 4 * KIB);
+}
+
+void wire_position(wire *w, position *value);
+void wire_seek_request(wire *w, seek_request *message);
+void wire_seek_answer(wire *w, seek_answer *message);
+void wire_part_entry(wire *w, part_entry *message);
+void wire_fetch_request(wire *w, fetch_request *message);
+void wire_tile_reply(wire *w, tile_reply *message);
+
+#endif

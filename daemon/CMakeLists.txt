@@ -1,0 +1,14 @@
+# The parts that do no I/O of their own are a library, for the tests.
+add_library(gstage_daemon_core STATIC
+  base.c config/keys.c config/load.c config/rules.c config/units.c
+  store/heap.c store/part.c store/readers.c store/retention.c store/run.c store/stream.c)
+target_link_libraries(gstage_daemon_core PUBLIC gstage_common PkgConfig::YAML)
+
+add_executable(gstaged
+  control.c loop.c machine.c mailbox.c main.c outline.c report.c
+  egress/fetch.c egress/server.c egress/session.c encode/encoder.c
+  ingest/arena.c ingest/dispatch.c ingest/receiver.c ingest/writer.c)
+target_link_libraries(gstaged
+  PRIVATE gstage_daemon_core PkgConfig::SODIUM PkgConfig::UV PkgConfig::ZMQ)
+add_dependencies(gstaged gstage_backend_host)
+install(TARGETS gstaged)

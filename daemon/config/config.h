@@ -1,0 +1,61 @@
+/* The daemon's settings. docs/configuration.md describes each key. */
+#ifndef DAEMON_CONFIG_H
+#define DAEMON_CONFIG_H
+
+#include "daemon/base.h"
+
+#include <gstage/backend.h>
+
+enum { BACKEND_AUTO, BACKEND_CUDA, BACKEND_KOKKOS, BACKEND_HOST };
+enum { INGEST_AUTO, INGEST_IPC, INGEST_UCX };
+enum { ON_FULL_BLOCK, ON_FULL_DROP };
+
+extern const char *const backend_names[];
+
+/* Bytes, or a share of the memory that there is. */
+typedef struct amount {
+    uint64_t bytes;
+    double percent;
+} amount;
+
+typedef VECTOR(char *) name_list;
+
+/* What applies to the streams, or the variables, whose names match a pattern. */
+typedef struct rule rule;
+typedef VECTOR(rule) rule_list;
+struct rule {
+    char *pattern;
+    int on_full, compression; /* -1 where not given */
+    name_list readers;
+    rule_list variables;
+};
+
+typedef struct config {
+    int backend, ingest, log;
+    amount device_memory, host_memory;
+    uint64_t threads; /* 0: from the CPU mask */
+    char *cpus;
+    char *interface;
+    uint64_t port;
+    bool encrypt, remote_writers;
+    double reader_timeout, drain_timeout;
+    rule_list streams;
+} config;
+
+/* `path` may be NULL, for the defaults. The result is to be freed whatever the status. */
+gstage_status config_load(const char *path, config *result, gstage_error *error);
+gstage_status config_parse(const char *path, const char *text, size_t size, config *result,
+                           gstage_error *error);
+void config_free(config *settings);
+
+/* Every key with its effective value, as YAML that loads to the same. */
+void config_print(const config *settings, FILE *file);
+
+/* Of the matching rules that set a key, the one with the most specific pattern wins. */
+bool config_drops(const config *settings, const char *stream);
+gstage_codec config_codec(const config *settings, const char *stream, const char *variable);
+bool rule_matches(const rule *candidate, const char *name);
+
+uint64_t amount_of(amount value, uint64_t whole);
+
+#endif

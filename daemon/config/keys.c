@@ -1,0 +1,224 @@
+#include "daemon/config/keys.h"
+
+#include "daemon/config/units.h"
+
+#include <strings.h>
+
+const char *const backend_names[] = {"auto", "cuda", "kokkos", "host", NULL};
+static const char *const ingest_names[] = {"auto", "ipc", "ucx", NULL};
+static const char *const log_names[] = {"error", "warning", "info", "debug", NULL};
+static const char *const on_full_names[] = {"block", "drop", NULL};
+static const char *const codec_names[] = {"lossless", "none", NULL};
+
+static const key variable_keys[] = {
+    {"compression", KEY_CHOICE, offsetof(rule, compression), .choices = codec_names},
+    {0},
+};
+
+static const key stream_keys[] = {
+    {"on_full", KEY_CHOICE, offsetof(rule, on_full), .choices = on_full_names},
+    {"readers", KEY_NAMES, .offset = offsetof(rule, readers)},
+    {"compression", KEY_CHOICE, offsetof(rule, compression), .choices = codec_names},
+    {"variables", KEY_RULES, offsetof(rule, variables), .children = variable_keys},
+    {0},
+};
+
+static const key memory_keys[] = {
+    {"device", KEY_AMOUNT, offsetof(config, device_memory), "5%", .limit = 16 * MIB},
+    {"host", KEY_AMOUNT, offsetof(config, host_memory), "25%", .limit = 32 * MIB},
+    {0},
+};
+
+static const key listen_keys[] = {
+    {"interface", KEY_TEXT, .offset = offsetof(config, interface)},
+    {"port", KEY_COUNT, offsetof(config, port), "auto", .limit = 65535},
+    {"encrypt", KEY_FLAG, offsetof(config, encrypt), .fallback = "true"},
+    {"writers", KEY_FLAG, offsetof(config, remote_writers), .fallback = "false"},
+    {0},
+};
+
+const key config_keys[] = {
+    {"backend", KEY_CHOICE, offsetof(config, backend), "auto", .choices = backend_names},
+    {"ingest", KEY_CHOICE, offsetof(config, ingest), "auto", .choices = ingest_names},
+    {"memory", KEY_SECTION, .children = memory_keys},
+    {"listen", KEY_SECTION, .children = listen_keys},
+    {"threads", KEY_COUNT, offsetof(config, threads), "auto", .limit = 256},
+    {"cpus", KEY_CPUS, .offset = offsetof(config, cpus)},
+    {"reader_timeout", KEY_DURATION, offsetof(config, reader_timeout), .fallback = "60s"},
+    {"drain_timeout", KEY_DURATION, offsetof(config, drain_timeout), .fallback = "30s"},
+    {"log", KEY_CHOICE, offsetof(config, log), "info", .choices = log_names},
+    {"streams", KEY_RULES, offsetof(config, streams), .children = stream_keys},
+    {0},
+};
+
+static void *field_of(const key *which, const void *object) {
+    return (char *)object + which->offset;
+}
+
+static gstage_status set_choice(const key *which, int *field, const char *text, gstage_error *error) {
+    char all[128] = "";
+    const char *nearest = which->choices[0];
+    for (int i = 0; which->choices[i]; i++) {
+        const char *choice = which->choices[i];
+        if (!strcasecmp(choice, text)) {
+            *field = i;
+            return GSTAGE_OK;
+        }
+        if (word_distance(text, choice) < word_distance(text, nearest))
+            nearest = choice;
+        snprintf(all + strlen(all), sizeof all - strlen(all), "%s%s", i ? ", " : "", choice);
+    }
+    return FAIL(error, GSTAGE_INVALID, "%s is not one of %s; did you mean %s?",
+                text_quote(text).text, all, nearest);
+}
+
+gstage_status key_set(const key *which, void *object, const char *text, gstage_error *error) {
+    void *field = field_of(which, object);
+    const char *wrong = NULL;
+    cpu_set_t unused;
+    switch (which->kind) {
+    case KEY_CHOICE:
+        return set_choice(which, field, text, error);
+    case KEY_AMOUNT:
+        wrong = parse_amount(text, field);
+        if (!wrong && amount_of(*(amount *)field, UINT64_MAX / 2) < which->limit)
+            return FAIL(error, GSTAGE_INVALID, "%s is %s, below the minimum of %s",
+                        text_quote(text).text, text_size(((amount *)field)->bytes).text,
+                        text_size(which->limit).text);
+        break;
+    case KEY_DURATION:
+        wrong = parse_duration(text, field);
+        break;
+    case KEY_COUNT:
+        wrong = parse_count(text, field);
+        if (!wrong && *(uint64_t *)field > which->limit)
+            return FAIL(error, GSTAGE_INVALID, "%s is above the limit of %" PRIu64,
+                        text_quote(text).text, which->limit);
+        break;
+    case KEY_FLAG:
+        wrong = parse_flag(text, field);
+        break;
+    case KEY_NAMES:
+        TRY(name_check("reader", text, error));
+        must(VECTOR_PUSH((name_list *)field, must_copy(text)));
+        break;
+    default:
+        wrong = which->kind == KEY_CPUS ? parse_cpus(text, &unused) : NULL;
+        free(*(char **)field);
+        *(char **)field = must_copy(text);
+    }
+    return wrong ? FAIL(error, GSTAGE_INVALID, "%s %s", text_quote(text).text, wrong) : GSTAGE_OK;
+}
+
+void keys_set_defaults(const key *keys, void *object) {
+    for (const key *each = keys; each->name; each++) {
+        if (each->kind == KEY_SECTION)
+            keys_set_defaults(each->children, object);
+        else if (each->fallback)
+            key_set(each, object, each->fallback, NULL);
+    }
+}
+
+static void keys_free(const key *keys, void *object) {
+    for (const key *each = keys; each->name; each++) {
+        void *field = field_of(each, object);
+        if (each->kind == KEY_SECTION) {
+            keys_free(each->children, object);
+        } else if (each->kind == KEY_TEXT || each->kind == KEY_CPUS) {
+            free(*(char **)field);
+        } else if (each->kind == KEY_NAMES) {
+            VECTOR_EACH (name, (name_list *)field)
+                free(*name);
+            free(((name_list *)field)->items);
+        } else if (each->kind == KEY_RULES) {
+            VECTOR_EACH (item, (rule_list *)field) {
+                free(item->pattern);
+                keys_free(each->children, item);
+            }
+            free(((rule_list *)field)->items);
+        }
+    }
+}
+
+void config_free(config *settings) {
+    keys_free(config_keys, settings);
+    *settings = (config){0};
+}
+
+static void print_text(FILE *file, const char *text) {
+    char *doubled = must_allocate(2 * strlen(text) + 1);
+    for (char *to = doubled; *text; text++)
+        to += sprintf(to, "%s%c", *text == '$' ? "$" : "", *text);
+    text_print_quoted(file, doubled);
+    free(doubled);
+}
+
+static void print_amount(FILE *file, amount value) {
+    if (value.percent > 0)
+        fprintf(file, "%.10g%%", value.percent);
+    else if (value.bytes % MIB)
+        fprintf(file, "%" PRIu64 " B", value.bytes);
+    else if (value.bytes % GIB)
+        fprintf(file, "%" PRIu64 " MiB", value.bytes / MIB);
+    else
+        fprintf(file, "%" PRIu64 " GiB", value.bytes / GIB);
+}
+
+static bool is_given(const key *which, const void *field) {
+    if (which->kind == KEY_CHOICE)
+        return *(const int *)field >= 0;
+    if (which->kind == KEY_NAMES)
+        return ((const name_list *)field)->count;
+    if (which->kind == KEY_RULES)
+        return ((const rule_list *)field)->count;
+    return which->kind == KEY_SECTION || which->fallback || *(char *const *)field;
+}
+
+static void print_value(FILE *file, const key *which, const void *field) {
+    if (which->kind == KEY_CHOICE) {
+        fputs(which->choices[*(const int *)field], file);
+    } else if (which->kind == KEY_AMOUNT) {
+        print_amount(file, *(const amount *)field);
+    } else if (which->kind == KEY_DURATION) {
+        fprintf(file, "%.10gs", *(const double *)field);
+    } else if (which->kind == KEY_COUNT) {
+        fprintf(file, *(const uint64_t *)field ? "%" PRIu64 : "auto", *(const uint64_t *)field);
+    } else if (which->kind == KEY_FLAG) {
+        fputs(*(const bool *)field ? "true" : "false", file);
+    } else if (which->kind == KEY_NAMES) {
+        const name_list *names = field;
+        for (size_t i = 0; i < names->count; i++) {
+            fputs(i ? ", " : "[", file);
+            print_text(file, names->items[i]);
+        }
+        fputc(']', file);
+    } else {
+        print_text(file, *(char *const *)field);
+    }
+}
+
+static void keys_print(FILE *file, const key *keys, const void *object, int indent) {
+    for (const key *each = keys; each->name; each++) {
+        const void *field = field_of(each, object);
+        if (!is_given(each, field))
+            continue;
+        fprintf(file, "%*s%s:%c", indent, "", each->name, each->children ? '\n' : ' ');
+        if (each->kind == KEY_SECTION) {
+            keys_print(file, each->children, object, indent + 2);
+        } else if (each->kind == KEY_RULES) {
+            VECTOR_EACH (item, (const rule_list *)field) {
+                fprintf(file, "%*s", indent + 2, "");
+                print_text(file, item->pattern);
+                fputs(":\n", file);
+                keys_print(file, each->children, item, indent + 4);
+            }
+        } else {
+            print_value(file, each, field);
+            fputc('\n', file);
+        }
+    }
+}
+
+void config_print(const config *settings, FILE *file) {
+    keys_print(file, config_keys, settings, 0);
+}

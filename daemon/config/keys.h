@@ -1,0 +1,38 @@
+/* The table of keys, which drives defaults, parsing, printing and freeing. */
+#ifndef DAEMON_KEYS_H
+#define DAEMON_KEYS_H
+
+#include "daemon/config/config.h"
+
+typedef enum key_kind {
+    KEY_CHOICE,   /* int: an index into `choices`, or -1 */
+    KEY_AMOUNT,   /* amount, of `limit` bytes at least */
+    KEY_DURATION, /* double */
+    KEY_COUNT,    /* uint64_t, of `limit` at most */
+    KEY_FLAG,     /* bool */
+    KEY_TEXT,     /* char *, or NULL */
+    KEY_CPUS,     /* the same */
+    KEY_NAMES,    /* name_list */
+    KEY_SECTION,  /* `children`, which lie in the same object */
+    KEY_RULES,    /* rule_list, each rule with `children` */
+} key_kind;
+
+/* A list of these ends with one that has no name. */
+typedef struct key {
+    const char *name;
+    key_kind kind;
+    size_t offset;
+    const char *fallback; /* the default, as it would be typed */
+    const char *const *choices;
+    uint64_t limit;
+    const struct key *children;
+} key;
+
+extern const key config_keys[];
+
+/* Sets a scalar key of `object`, or adds to a list of names. The error names only the cause. */
+gstage_status key_set(const key *which, void *object, const char *text, gstage_error *error);
+
+void keys_set_defaults(const key *keys, void *object);
+
+#endif

@@ -1,0 +1,21 @@
+/* Values as people type them. Each parser returns NULL, or what is wrong with the text. */
+#ifndef DAEMON_UNITS_H
+#define DAEMON_UNITS_H
+
+#include "daemon/config/config.h"
+
+#include <sched.h>
+
+const char *parse_amount(const char *text, amount *result);
+const char *parse_duration(const char *text, double *seconds);
+const char *parse_count(const char *text, uint64_t *result);
+const char *parse_flag(const char *text, bool *result);
+const char *parse_cpus(const char *text, cpu_set_t *result);
+
+/* Replaces ${NAME} and ${NAME:-default}; $$ is a dollar sign. The caller frees `*result`. */
+gstage_status expand_variables(const char *text, char **result, gstage_error *error);
+
+/* The edits that turn one word into the other, whatever their case. */
+size_t word_distance(const char *a, const char *b);
+
+#endif

@@ -1,0 +1,255 @@
+#include "daemon/control.h"
+
+#include "daemon/daemon.h"
+
+#include <netdb.h>
+#include <sodium.h>
+#include <unistd.h>
+
+#define GREETING_SECONDS 10.0
+
+typedef enum link_role { ROLE_NEW, ROLE_WRITER, ROLE_HOLDER, ROLE_LAST_HOLDER, ROLE_DONE } link_role;
+
+struct control_link {
+    uv_poll_t watch;
+    control *owner;
+    channel channel;
+    link_role role;
+    writer *writer;
+    int pid, events;
+    bool remote;
+    double opened_at;
+};
+
+static void link_freed(uv_handle_t *handle) {
+    free(handle->data);
+}
+
+/* The link only has its last words left to send. */
+static void link_finish(control_link *link) {
+    if (link->writer)
+        writer_disconnect(link->writer);
+    link->owner->holds -= link->role == ROLE_HOLDER;
+    link->writer = NULL;
+    link->role = ROLE_DONE;
+}
+
+static void link_close(control_link *link) {
+    link_finish(link);
+    uv_close((uv_handle_t *)&link->watch, link_freed);
+    channel_close(&link->channel);
+}
+
+static void reply(control_link *link, gstage_error *outcome, span text) {
+    wire message = channel_message(&link->channel, CONTROL_REPLY);
+    wire_error(&message, outcome ? outcome : &(gstage_error){0});
+    wire_bytes(&message, &text);
+}
+
+static gstage_status open_writer(control_link *link, wire *message, gstage_error *error) {
+    daemon_state *d = link->owner->daemon;
+    control_open request = {0};
+    wire_control_open(message, &request);
+    if (message->failed)
+        return FAIL(error, GSTAGE_CORRUPT, "the writer's greeting is malformed");
+    if (link->remote && sodium_memcmp(request.secret, d->contact.secret, sizeof request.secret))
+        return FAIL(error, GSTAGE_REFUSED, "the secret is not that of this daemon's contact file");
+    if (d->terminating)
+        return FAIL(error, GSTAGE_NOT_FOUND, "the daemon is shutting down");
+    TRY(writer_open(&d->ingest, &link->channel, &request, link->pid, link->remote, &link->writer,
+                    error));
+    link->role = ROLE_WRITER;
+    return GSTAGE_OK;
+}
+
+static gstage_status greet(control_link *link, uint32_t version, wire *message, gstage_error *error) {
+    uint32_t kind = 0;
+    if (version != CONTROL_VERSION)
+        return FAIL(error, GSTAGE_REFUSED,
+                    "the client library is of another version than the daemon, " GSTAGE_VERSION);
+    wire_u32(message, &kind, UINT32_MAX);
+    if (kind == CONTROL_OPEN)
+        return open_writer(link, message, error);
+    if (kind == CONTROL_HOLD && !link->remote) {
+        if (link->owner->daemon->terminating)
+            return FAIL(error, GSTAGE_NOT_FOUND, "the daemon is shutting down");
+        link->role = ROLE_HOLDER;
+        link->owner->holds++;
+        link->owner->was_held = true;
+        reply(link, NULL, (span){0});
+        return GSTAGE_OK;
+    }
+    uint32_t format = 0;
+    wire_u32(message, &format, GSTAGE_FORMAT_PROMETHEUS);
+    if (kind != CONTROL_REPORT || link->remote || message->failed)
+        return FAIL(error, GSTAGE_CORRUPT, "the greeting is malformed");
+    char *text = report_make(link->owner->daemon, format);
+    reply(link, NULL, (span){text, strlen(text)});
+    free(text);
+    link_finish(link);
+    return GSTAGE_OK;
+}
+
+static gstage_status receive(control_link *link, wire *message, gstage_error *error) {
+    uint32_t kind = 0;
+    wire_u32(message, &kind, UINT32_MAX);
+    if (link->role == ROLE_NEW)
+        return greet(link, kind, message, error);
+    if (link->role == ROLE_WRITER)
+        return writer_receive(link->writer, kind, message, error);
+    if (link->role != ROLE_HOLDER || kind != CONTROL_RELEASE)
+        return FAIL(error, GSTAGE_CORRUPT, "message %u is out of place", kind);
+    link->owner->holds--;
+    link->role = ROLE_LAST_HOLDER;
+    return GSTAGE_OK;
+}
+
+static void reject(control_link *link, gstage_error *cause) {
+    log_line(LOG_WARNING, "turned a client away: %s", cause->text);
+    wire message = channel_message(&link->channel, CONTROL_REJECT);
+    wire_error(&message, cause);
+    link_finish(link);
+}
+
+static void on_link(uv_poll_t *watch, int status, int events) {
+    (void)events;
+    control_link *link = watch->data;
+    span frame;
+    while (link->role != ROLE_DONE && channel_receive(&link->channel, &frame)) {
+        gstage_error cause;
+        for (wire message = wire_reader(frame); link->role != ROLE_DONE && wire_has_more(&message);)
+            if (receive(link, &message, &cause))
+                reject(link, &cause);
+    }
+    bool overlong = link->role == ROLE_NEW && link->channel.in.count > 4 * KIB;
+    link->channel.closed |= status < 0 || overlong || channel_backlog(&link->channel) > 64 * MIB;
+    if (link->channel.closed)
+        link_finish(link);
+}
+
+/* False once the link is done with. */
+static bool link_flush(control_link *link) {
+    const control *c = link->owner;
+    if (link->role == ROLE_LAST_HOLDER && (c->holds || !c->daemon->transient)) {
+        reply(link, NULL, (span){0});
+        link_finish(link);
+    }
+    bool sent = channel_flush(&link->channel);
+    if (link->channel.closed || (sent && link->role == ROLE_DONE))
+        return false;
+    int events = (link->role == ROLE_DONE ? 0 : UV_READABLE) | (sent ? 0 : UV_WRITABLE);
+    if (events != link->events)
+        uv_poll_start(&link->watch, link->events = events, on_link);
+    return true;
+}
+
+void control_flush(control *c) {
+    for (size_t i = c->links.count; i-- > 0;) {
+        if (link_flush(c->links.items[i]))
+            continue;
+        link_close(c->links.items[i]);
+        VECTOR_REMOVE(&c->links, i, 1);
+    }
+}
+
+static void on_listener(uv_poll_t *watch, int status, int events) {
+    (void)status, (void)events;
+    listener *l = watch->data;
+    control *c = l->owner;
+    int fd = accept4(l->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd < 0 && (errno == EMFILE || errno == ENFILE)) {
+        log_line(LOG_WARNING, "out of descriptors, so new clients wait; raise `ulimit -n`");
+        l->paused = !uv_poll_stop(watch);
+    }
+    if (fd < 0)
+        return;
+    control_link *link = must_allocate(sizeof *link);
+    *link = (control_link){
+        .owner = c, .channel = channel_open(fd, false), .remote = l->remote, .opened_at = clock_now()};
+    must(!uv_poll_init(watch->loop, &link->watch, fd) && VECTOR_PUSH(&c->links, link));
+    link->watch.data = link;
+    gstage_error cause;
+    if (l->remote)
+        channel_tune_tcp(fd);
+    else if (channel_check_peer(fd, &link->pid, &cause))
+        reject(link, &cause);
+    if (c->links.count > MAX_LINKS) {
+        error_format(&cause, GSTAGE_TOO_LARGE, 0, "the daemon is at its limit of %d connections",
+                     MAX_LINKS);
+        reject(link, &cause);
+    }
+}
+
+static gstage_status listen_on(control *c, listener *l, const void *address, socklen_t size,
+                               gstage_error *error) {
+    int fd = socket(((const struct sockaddr *)address)->sa_family,
+                    SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 || bind(fd, address, size) || listen(fd, SOMAXCONN)) {
+        gstage_status status = FAIL_ERRNO(error, "cannot listen for writers");
+        if (fd >= 0)
+            close(fd);
+        return status;
+    }
+    l->fd = fd;
+    l->owner = c;
+    l->watch.data = l;
+    must(!uv_poll_init(&c->daemon->loop, &l->watch, fd));
+    uv_poll_start(&l->watch, UV_READABLE, on_listener);
+    return GSTAGE_OK;
+}
+
+static gstage_status listen_on_network(control *c, const char *address, gstage_error *error) {
+    struct addrinfo *found;
+    if (getaddrinfo(address, "0", &(struct addrinfo){.ai_flags = AI_NUMERICHOST}, &found))
+        return FAIL(error, GSTAGE_INVALID, "%s is not an address", text_quote(address).text);
+    c->network.remote = true;
+    gstage_status status = listen_on(c, &c->network, found->ai_addr, found->ai_addrlen, error);
+    freeaddrinfo(found);
+    TRY(status);
+    struct sockaddr_in6 bound = {0}; /* both families keep the port in the same place */
+    getsockname(c->network.fd, (struct sockaddr *)&bound, &(socklen_t){sizeof bound});
+    contact *published = &c->daemon->contact;
+    snprintf(published->writers, sizeof published->writers, "%s:%u", address,
+             ntohs(bound.sin6_port));
+    return GSTAGE_OK;
+}
+
+gstage_status control_listen(control *c, daemon_state *d, const char *address, gstage_error *error) {
+    *c = (control){.daemon = d};
+    struct sockaddr_un path = contact_socket_address(&d->directory, d->directory_fd);
+    unlink(path.sun_path);
+    TRY(listen_on(c, &c->local, &path, sizeof path, error));
+    return d->settings->remote_writers ? listen_on_network(c, address, error) : GSTAGE_OK;
+}
+
+bool control_tick(control *c) {
+    listener *listeners[] = {&c->local, &c->network};
+    for (size_t i = 0; i < LENGTH(listeners); i++)
+        if (listeners[i]->paused)
+            listeners[i]->paused = uv_poll_start(&listeners[i]->watch, UV_READABLE, on_listener);
+    bool more = false;
+    VECTOR_EACH (each, &c->links) {
+        if ((*each)->role != ROLE_NEW)
+            continue;
+        more = true;
+        (*each)->channel.closed |= clock_now() > (*each)->opened_at + GREETING_SECONDS;
+    }
+    return more;
+}
+
+void control_close(control *c, gstage_error *verdict) {
+    VECTOR_EACH (each, &c->links) {
+        if ((*each)->role == ROLE_LAST_HOLDER)
+            reply(*each, verdict, (span){0});
+        channel_flush(&(*each)->channel);
+        link_close(*each);
+    }
+    free(c->links.items);
+    listener *listeners[] = {&c->local, &c->network};
+    for (size_t i = 0; i < LENGTH(listeners); i++) {
+        if (!listeners[i]->owner)
+            continue;
+        uv_close((uv_handle_t *)&listeners[i]->watch, NULL);
+        close(listeners[i]->fd);
+    }
+}

@@ -1,0 +1,58 @@
+/* The daemon as a whole. */
+#ifndef DAEMON_DAEMON_H
+#define DAEMON_DAEMON_H
+
+#include "daemon/control.h"
+#include "daemon/egress/egress.h"
+
+#include <gstage/daemon.h>
+
+typedef struct daemon_state {
+    const config *settings;
+    bool transient; /* it drains and exits once nobody holds it */
+    contact_directory directory;
+    int directory_fd;
+    contact contact;
+    uint64_t host_budget;
+    double started_at;
+
+    uv_loop_t loop;
+    mailbox mail;
+    pool *workers;
+    store store;
+    encoder encoder;
+    ingest ingest;
+    egress egress;
+    control control;
+
+    /* loop.c */
+    uv_prepare_t settle;
+    uv_idle_t busy;
+    uv_timer_t tick;
+    uv_signal_t signals[3];
+    uv_poll_t flag_watch;
+    int flag_timer;
+    double flags_awaited_since; /* or 0 */
+    bool ticked, terminating;
+    double drain_deadline; /* or 0 */
+    bool announced_drain;
+} daemon_state;
+
+/* loop.c: runs until the daemon has drained. `verdict` tells of the steps that nobody took. */
+gstage_status daemon_serve(daemon_state *d, gstage_error *verdict);
+
+/* main.c: tells clients, and a service manager, that the daemon is ready. */
+gstage_status daemon_announce(daemon_state *d, gstage_error *error);
+
+/* report.c: the caller frees the text. */
+char *report_make(daemon_state *d, gstage_format format);
+
+/* machine.c */
+gstage_status machine_prepare(const config *settings, gstage_error *error);
+uint64_t machine_memory(void);
+
+/* The numeric address of `interface`, which is a name or an address, and UCX's names for it. */
+gstage_status machine_interface(const char *interface, char address[64], char ucx_devices[128],
+                                gstage_error *error);
+
+#endif

@@ -1,0 +1,143 @@
+/* Tiles go out straight from the store. Of one that is wanted only in part, a worker sends the cut. */
+#include "daemon/egress/egress.h"
+
+#include "common/chunk.h"
+#include "common/copy.h"
+
+typedef struct sending {
+    task task;
+    egress *owner;
+    account *account;
+    size_t cost;
+    stored_tile tile;
+    tile_reply reply;
+    uint8_t *cut; /* from malloc */
+    uint32_t cut_size;
+    fetch_request request;
+} sending;
+
+static account *account_for(egress *e, const peer *from) {
+    VECTOR_EACH (each, &e->accounts)
+        if (peer_equals(&(*each)->peer, from))
+            return *each;
+    account *added = must_allocate(sizeof *added);
+    added->peer = *from;
+    must(VECTOR_PUSH(&e->accounts, added));
+    return added;
+}
+
+static void account_release(egress *e, account *a) {
+    if (--a->sends)
+        return;
+    for (size_t i = 0; i < e->accounts.count; i++)
+        if (e->accounts.items[i] == a)
+            VECTOR_REMOVE(&e->accounts, i, 1);
+    free(a);
+}
+
+static void sending_end(task *work) {
+    sending *s = (sending *)work;
+    if (s->tile.home)
+        piece_release(s->owner->store, s->tile.home);
+    account_release(s->owner, s->account);
+    free(s->cut);
+    free(s);
+}
+
+/* On any thread. */
+static void written(void *data, void *context) {
+    (void)data;
+    sending *s = context;
+    s->account->owing -= s->cost;
+    mailbox_post(s->owner->mail, &s->task, sending_end);
+}
+
+static void send_tile(task *work) {
+    sending *s = (sending *)work;
+    const void *data = s->cut ? s->cut : s->tile.chunk;
+    size_t size = s->cut ? s->cut_size : s->tile.row.chunk_size;
+    if (s->reply.status) {
+        data = "";
+        size = 0;
+    }
+    zmq_msg_t chunk;
+    must(!zmq_msg_init_data(&chunk, (void *)data, size, written, s));
+    buffer out = {0};
+    wire message = wire_writer(&out);
+    wire_kind(&message, PROTOCOL_TILE);
+    wire_tile_reply(&message, &s->reply);
+    s->owner->bytes_out += size;
+    peer_send(&s->account->peer, &out, &chunk);
+}
+
+static gstage_status make_cut(sending *s) {
+    const fetch_request *request = &s->request;
+    int ndim = (int)request->ndim;
+    size_t size = s->tile.element_size;
+    const void *values;
+    TRY(chunk_decode(s->tile.chunk, s->tile.row.chunk_size, s->tile.checksum,
+                     box_volume(ndim, request->shape), size, chunk_thread_buffer(0), &values, NULL));
+    strided_copy copy = {.to = chunk_thread_buffer(1), .element_size = size, .ndim = ndim};
+    must(copy.to);
+    memcpy(copy.count, request->cut.count, sizeof copy.count);
+    box_dense_strides(ndim, request->cut.count, size, copy.to_strides);
+    box_dense_strides(ndim, request->shape, size, copy.from_strides);
+    copy.from = (const char *)values + box_offset(ndim, request->cut.start, copy.from_strides);
+    for (int axis = 0; axis < ndim; axis++)
+        copy.from_strides[axis] *= (int64_t)request->stride[axis];
+    copy_run(&copy);
+    size_t bytes = box_volume(ndim, request->cut.count) * size;
+    s->cut = must_allocate(gstage_chunk_bound(bytes));
+    TRY(chunk_encode(copy.to, bytes, size, s->cut, &s->cut_size, NULL));
+    s->reply.checksum = chunk_checksum(s->cut, s->cut_size);
+    return GSTAGE_OK;
+}
+
+static void cut_tile(task *work) {
+    sending *s = (sending *)work;
+    s->reply.status = make_cut(s);
+    mailbox_post(s->owner->mail, &s->task, send_tile);
+}
+
+static gstage_status fetch_one(egress *e, account *payer, const fetch_request *request,
+                               gstage_error *error) {
+    const part *p = part_find(e->store, request->part);
+    stored_tile tile = p && request->tile < p->tiles.count ? p->tiles.items[request->tile]
+                                                           : (stored_tile){0};
+    size_t cost = fetch_cost(request, tile.row.chunk_size, tile.element_size);
+    /* ZeroMQ may let go of a tile a little after the reader has it, hence the slack. */
+    if (payer->owing + cost > 2 * PROTOCOL_CREDIT)
+        return FAIL(error, GSTAGE_TOO_LARGE, "the reader asked for more than its credit of %s",
+                    text_size(PROTOCOL_CREDIT).text);
+    sending *s = must_allocate(sizeof *s);
+    *s = (sending){.task.run = cut_tile,
+                   .owner = e,
+                   .account = payer,
+                   .cost = cost,
+                   .tile = tile,
+                   .reply = {request->tag, tile.home ? GSTAGE_OK : GSTAGE_STEP_GONE, tile.checksum},
+                   .request = *request};
+    payer->owing += cost;
+    payer->sends++;
+    if (tile.home)
+        tile.home->users++;
+    if (tile.home && request->ndim)
+        pool_submit(e->workers, &s->task);
+    else
+        send_tile(&s->task);
+    return GSTAGE_OK;
+}
+
+gstage_status fetch_receive(egress *e, const peer *from, wire *message, gstage_error *error) {
+    account *payer = account_for(e, from);
+    payer->sends++;
+    gstage_status status = GSTAGE_OK;
+    while (!status && wire_has_more(message)) {
+        fetch_request request = {0};
+        wire_fetch_request(message, &request);
+        status = message->failed ? FAIL(error, GSTAGE_CORRUPT, "the reader's request is malformed")
+                                 : fetch_one(e, payer, &request, error);
+    }
+    account_release(e, payer);
+    return status;
+}

@@ -1,0 +1,148 @@
+#include "daemon/encode/encoder.h"
+
+#include "common/chunk.h"
+#include "common/plugin.h"
+
+enum { CHECKSUM_HELPERS = 4, TILES_PER_HELPER = 8, LEAST_DEVICE_BUDGET = 16 << 20 };
+
+static gstage_status open_backend(const char *name, const heap *memory, engine *result,
+                                  gstage_device *devices, int *count, gstage_error *error) {
+    char plugin[64];
+    snprintf(plugin, sizeof plugin, "backend_%s", name);
+    const gstage_backend_api *api;
+    TRY(plugin_load(plugin, "gstage_backend", GSTAGE_BACKEND_VERSION, (const void **)&api, error));
+    gstage_backend_setup setup = {memory->base, memory->capacity};
+    TRY(api->open(&setup, &result->state, devices, count, error));
+    result->api = api;
+    return GSTAGE_OK;
+}
+
+static gstage_status open_gpus(encoder *e, const char *name, const config *settings,
+                               const heap *memory, gstage_error *error) {
+    gstage_device devices[GSTAGE_MAX_DEVICES];
+    int count = 0;
+    engine shared = {.most_jobs = 2};
+    TRY(open_backend(name, memory, &shared, devices, &count, error));
+    bool any_usable = false;
+    for (int i = 0; i < count; i++)
+        any_usable |= !devices[i].unusable[0];
+    if (!any_usable) {
+        shared.api->close(shared.state);
+        return count ? FAIL(error, GSTAGE_GPU_ERROR, "%s: %s", devices[0].name, devices[0].unusable)
+                     : FAIL(error, GSTAGE_GPU_ERROR, "there is no GPU");
+    }
+    for (int i = 0; i < count; i++) {
+        engine *gpu = &e->engines[e->engine_count++];
+        uint64_t budget =
+            max_u64(amount_of(settings->device_memory, devices[i].memory), LEAST_DEVICE_BUDGET);
+        *gpu = shared;
+        gpu->device = i;
+        gpu->about = devices[i];
+        gpu->scratch_limit = budget / 3;
+        gpu->arena_budget = budget - gpu->scratch_limit;
+        if (devices[i].unusable[0])
+            log_line(LOG_WARNING, "GPU %d's arrays will be staged through the host: %s", i,
+                     devices[i].unusable);
+        else
+            TRY(pool_create(1, "gstage-gpu", &gpu->threads, error));
+    }
+    e->backend = name;
+    return GSTAGE_OK;
+}
+
+gstage_status encoder_open(encoder *e, const config *settings, const heap *memory, pool *workers,
+                           int worker_count, mailbox *mail, gstage_error *error) {
+    *e = (encoder){.backend = "host", .mail = mail, .workers = workers, .engine_count = 1};
+    engine *host = &e->engines[0];
+    *host = (engine){.device = -1, .threads = workers, .most_jobs = 2 * (size_t)worker_count};
+    int none;
+    gstage_error cause;
+    if (open_backend("host", memory, host, NULL, &none, &cause))
+        return FAIL(error, cause.status, "the host backend cannot start: %.900s", cause.text);
+    if (settings->backend == BACKEND_HOST) {
+        log_line(LOG_INFO, "backend: host");
+        return GSTAGE_OK;
+    }
+    bool automatic = settings->backend == BACKEND_AUTO;
+    const char *name = backend_names[automatic ? BACKEND_CUDA : settings->backend];
+    if (!open_gpus(e, name, settings, memory, &cause))
+        log_line(LOG_INFO, "backend: %s, with %d x %s", name, e->engine_count - 1,
+                 e->engines[1].about.name);
+    else if (automatic && e->engine_count == 1)
+        log_line(LOG_INFO, "backend: host, since CUDA is not usable (%s)", cause.text);
+    else
+        return FAIL(error, cause.status, "backend %s cannot start: %.900s", name, cause.text);
+    return GSTAGE_OK;
+}
+
+void encoder_stop(encoder *e) {
+    for (int i = 1; i < e->engine_count; i++)
+        pool_destroy(e->engines[i].threads);
+}
+
+void encoder_close(encoder *e) {
+    for (int i = 0; i < e->engine_count && i < 2; i++) /* the GPUs share one state */
+        if (e->engines[i].api)
+            e->engines[i].api->close(e->engines[i].state);
+}
+
+engine *encoder_find_gpu(encoder *e, const uint8_t uuid[16]) {
+    for (int i = 1; i < e->engine_count; i++)
+        if (!memcmp(e->engines[i].about.uuid, uuid, sizeof e->engines[i].about.uuid))
+            return &e->engines[i];
+    return NULL;
+}
+
+static void job_deliver(task *work) {
+    encode_job *job = (encode_job *)work;
+    job->owner->jobs--;
+    job->engine->jobs--;
+    job->engine->busy_seconds += job->work.device_seconds;
+    job->finished(job);
+}
+
+static void take_checksums(encode_job *job) {
+    for (size_t i; !job->error.status && (i = job->next_checksum++) < job->work.tile_count;)
+        job->checksums[i] = chunk_checksum(job->work.tiles[i].chunk, job->work.tiles[i].chunk_size);
+    if (--job->helpers == 0)
+        mailbox_post(job->owner->mail, &job->task, job_deliver);
+}
+
+typedef struct helper {
+    task task;
+    encode_job *job;
+} helper;
+
+static void helper_run(task *work) {
+    encode_job *job = ((helper *)work)->job;
+    free(work);
+    take_checksums(job);
+}
+
+static void job_run(task *work) {
+    encode_job *job = (encode_job *)work;
+    engine *on = job->engine;
+    job->error.status = on->api->encode(on->state, &job->work, &job->error);
+    /* A GPU's thread has better things to do than a large job's checksums. */
+    size_t helpers =
+        on->device < 0 ? 0 : min_u64(CHECKSUM_HELPERS, job->work.tile_count / TILES_PER_HELPER);
+    pool *workers = job->owner->workers;
+    job->helpers = max_u64(helpers, 1);
+    if (!helpers)
+        take_checksums(job);
+    for (size_t i = 0; i < helpers; i++) {
+        helper *added = must_allocate(sizeof *added);
+        *added = (helper){{.run = helper_run}, job};
+        pool_submit(workers, &added->task);
+    }
+}
+
+void encoder_submit(encoder *e, encode_job *job) {
+    job->owner = e;
+    job->task.run = job_run;
+    job->work.device = job->engine->device;
+    job->work.scratch_limit = job->engine->scratch_limit;
+    e->jobs++;
+    job->engine->jobs++;
+    pool_submit(job->engine->threads, &job->task);
+}

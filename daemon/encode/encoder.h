@@ -1,0 +1,58 @@
+/* The backends, and the threads that run jobs on them. Slabs in host memory always go to the host
+ * backend; those on a GPU go to the one that the configuration chose. */
+#ifndef DAEMON_ENCODER_H
+#define DAEMON_ENCODER_H
+
+#include "daemon/config/config.h"
+#include "daemon/mailbox.h"
+#include "daemon/store/heap.h"
+
+#include <stdatomic.h>
+
+/* The host's processors, or one GPU. */
+typedef struct engine {
+    const gstage_backend_api *api;
+    gstage_backend_state *state;
+    int device; /* -1 for the host */
+    gstage_device about;
+    pool *threads;
+    size_t jobs, most_jobs;
+    size_t arena_budget, arena_used, arena_peak, scratch_limit;
+    size_t writers; /* that have asked for an arena here */
+    double busy_seconds;
+} engine;
+
+typedef struct encoder {
+    const char *backend; /* the name of the active one */
+    mailbox *mail;
+    pool *workers;
+    size_t jobs;
+    engine engines[1 + GSTAGE_MAX_DEVICES]; /* the host comes first */
+    int engine_count;
+} encoder;
+
+typedef struct encode_job {
+    task task;
+    encoder *owner;
+    engine *engine;
+    gstage_job work;
+    uint64_t *checksums;
+    atomic_size_t helpers, next_checksum;
+    gstage_error error;
+    void (*finished)(struct encode_job *job); /* on the loop thread */
+} encode_job;
+
+/* The encoder is to be closed whatever the status. */
+gstage_status encoder_open(encoder *e, const config *settings, const heap *memory, pool *workers,
+                           int worker_count, mailbox *mail, gstage_error *error);
+
+/* Waits for the jobs on GPUs. The workers are the caller's to stop next. */
+void encoder_stop(encoder *e);
+void encoder_close(encoder *e);
+
+engine *encoder_find_gpu(encoder *e, const uint8_t uuid[16]);
+
+/* Encodes the tiles, then takes each chunk's checksum. */
+void encoder_submit(encoder *e, encode_job *job);
+
+#endif

@@ -1,0 +1,332 @@
+/* Gives a writer's slabs room in the store and jobs on an engine, or says why it has to wait. */
+#include "daemon/ingest/ingest.h"
+
+/* Host jobs are small, to spread over the workers. A GPU job is a whole step if it can be, since
+ * each burst of kernels costs the simulation two context switches. */
+enum { HOST_JOB_BYTES = 4 << 20, HOST_JOB_TILES = 256, GPU_JOB_TILES = 8192 };
+
+/* A frozen reader pins the extents that its unfinished sends lie in, so they are kept small. */
+enum { MOST_EXTENT = 16 << 20, LEAST_EXTENT = 2 << 20 };
+
+/* How long the GPU of a writer that is gone gets to finish its copies. */
+#define GRACE_SECONDS 1.0
+
+typedef struct slab_job {
+    encode_job job;
+    writer *writer;
+    part *part;
+    item *first, *last;
+    size_t first_tile;
+    VECTOR(gstage_tile) tiles;
+    VECTOR(gstage_extent) extents;
+} slab_job;
+
+static size_t tile_bytes(const gstage_tile *tile) {
+    return gstage_tile_elements(tile) * gstage_type_size(tile->type);
+}
+
+void writer_fail_part(writer *w, part *p, unsigned missed_because, const gstage_error *cause) {
+    if (p->missed_because)
+        return;
+    p->missed_because = missed_because;
+    if (!cause)
+        return;
+    gstage_error told;
+    error_format(&told, cause->status, 0, "step %" PRIu64 " of stream %s is not kept: %.600s",
+                 p->step, text_quote(w->run->stream->name).text, cause->text);
+    log_line(LOG_ERROR, "%s", told.text);
+    if (!w->link)
+        return;
+    wire message = channel_message(w->link, CONTROL_STEP_REFUSED);
+    wire_u64(&message, &p->step);
+    wire_error(&message, &told);
+}
+
+static void job_free(slab_job *job) {
+    free(job->job.checksums);
+    free(job->tiles.items);
+    free(job->extents.items);
+    free(job);
+}
+
+static void job_finished(encode_job *done) {
+    slab_job *job = (slab_job *)done;
+    store *s = job->writer->owner->store;
+    stream *owner = job->writer->run->stream;
+    if (done->error.status)
+        writer_fail_part(job->writer, job->part, GSTAGE_MISSED_REFUSED, &done->error);
+    size_t i = 0;
+    VECTOR_EACH (extent, &job->extents) {
+        piece *home = part_adopt(s, job->part, extent);
+        for (; !done->error.status && i < job->tiles.count; i++) {
+            const gstage_tile *tile = &job->tiles.items[i];
+            if (tile->chunk < extent->data || tile->chunk >= extent->data + extent->used)
+                break;
+            const gstage_range *range = &tile->range;
+            job->part->tiles.items[job->first_tile + i] =
+                (stored_tile){tile->chunk, home, done->checksums[i],
+                              {range->min, range->max, (uint32_t)range->nan_count, tile->chunk_size},
+                              (uint32_t)gstage_type_size(tile->type)};
+            owner->raw_bytes += tile_bytes(tile);
+            owner->stored_bytes += tile->chunk_size;
+        }
+    }
+    part_recharge(s, job->part);
+    for (item *each = job->first; each != job->last->next; each = each->next)
+        each->jobs--;
+    job_free(job);
+}
+
+static part *part_for(writer *w, uint64_t key) {
+    VECTOR_EACH (each, &w->parts)
+        if ((*each)->key == key)
+            return *each;
+    part *added = part_create(w->rank, w->step, key);
+    must(VECTOR_PUSH(&w->parts, added));
+    return added;
+}
+
+static bool is_ready(const writer *w, const item *slab) {
+    return !slab->flagged || w->flags[slab->ticket % CONTROL_FLAGS] == (uint32_t)slab->ticket;
+}
+
+static bool shares_job(const item *slab, const item *next) {
+    return next && next->kind == ITEM_SLAB && next->key == slab->key && next->segment &&
+           next->segment->engine == slab->segment->engine;
+}
+
+/* A GPU's job waits for all of its slabs; a host job takes those that are there. */
+static bool can_start(const writer *w, const item *slab) {
+    for (; is_ready(w, slab); slab = slab->next)
+        if (slab->segment->engine->device < 0 || !shares_job(slab, slab->next))
+            return true;
+    return false;
+}
+
+static void list_tiles(const writer *w, const item *slab, slab_job *job) {
+    bool on_host = slab->segment->engine->device < 0;
+    size_t most_tiles = on_host ? HOST_JOB_TILES : GPU_JOB_TILES;
+    size_t most_bytes = on_host ? HOST_JOB_BYTES : w->owner->store->heap.capacity / 4;
+    size_t bytes = 0;
+    for (uint64_t number = slab->tiles_given; job->tiles.count < most_tiles && bytes < most_bytes;) {
+        const slab_info *info = &slab->record.info;
+        gstage_tile tile = tiling_tile((char *)slab->segment->arena.data + slab->offset, info->type,
+                                       (int)info->ndim, info->slab.count, slab->record.tile, number);
+        tile.codec = slab->codec;
+        bytes += tile_bytes(&tile);
+        must(VECTOR_PUSH(&job->tiles, tile));
+        if (++number < slab->tile_count)
+            continue;
+        if (!shares_job(slab, slab->next) || !is_ready(w, slab->next))
+            break;
+        slab = slab->next;
+        number = 0;
+    }
+}
+
+/* A rank that is ahead of another on this daemon must leave that one room, or neither's steps would
+ * ever be whole. Until a reader has had a step, more ranks may be about to come. */
+static size_t room_to_leave(const writer *w) {
+    const run *r = w->run;
+    bool ahead = r->members.count < r->size && !r->confirmed && r->oldest < r->steps.count;
+    VECTOR_EACH (each, &r->members)
+        ahead |= each->rank != w->rank && each->state == MEMBER_WRITING && each->sealed < w->step;
+    return ahead ? w->owner->store->heap.capacity / 3 : 0;
+}
+
+static bool make_room(writer *w) {
+    stream *own = w->run->stream;
+    /* Running jobs are about to give back what compression saved, which may spare a step. */
+    return store_make_room(w->owner->store, own->drops && !w->owner->encoder->jobs ? own : NULL);
+}
+
+static bool bookkeeping_fits(writer *w) {
+    const store *s = w->owner->store;
+    while (s->charged > s->charge_limit)
+        if (!make_room(w))
+            return false;
+    return true;
+}
+
+/* Takes room for the tiles' worst case, and cuts the job down to those that got some. */
+static void reserve(writer *w, slab_job *job) {
+    heap *memory = &w->owner->store->heap;
+    size_t most = max_u64(LEAST_EXTENT, min_u64(MOST_EXTENT, memory->capacity / 64));
+    size_t spare = room_to_leave(w);
+    size_t placed = 0;
+    while (placed < job->tiles.count) {
+        size_t least = gstage_chunk_bound(tile_bytes(&job->tiles.items[placed]));
+        gstage_extent taken = {0};
+        if (memory->capacity - memory->used >= spare + least)
+            taken = heap_take(memory, least, most);
+        if (!taken.size && make_room(w))
+            continue;
+        if (!taken.size)
+            break;
+        size_t needed = 0;
+        for (; placed < job->tiles.count; placed++) {
+            size_t bound = gstage_chunk_bound(tile_bytes(&job->tiles.items[placed]));
+            if (needed + bound > taken.size)
+                break;
+            needed += bound;
+        }
+        heap_give(memory, taken.data + needed, taken.size - needed);
+        taken.size = needed;
+        must(VECTOR_PUSH(&job->extents, taken));
+    }
+    job->tiles.count = placed;
+}
+
+static void set_blocked(writer *w, const char *cause) {
+    double now = clock_now();
+    if (w->blocked_since > 0)
+        w->run->stream->seconds_blocked += now - w->blocked_since;
+    w->blocked_since = *cause ? now : 0;
+    if (!strcmp(w->blocked_by, cause) || (w->link && channel_backlog(w->link) > 64 * KIB))
+        return;
+    snprintf(w->blocked_by, sizeof w->blocked_by, "%s", cause);
+    gstage_error told;
+    error_format(&told, *cause ? GSTAGE_TIMEOUT : GSTAGE_OK, 0, "%s", cause);
+    if (!w->link)
+        return;
+    wire message = channel_message(w->link, CONTROL_BLOCKED);
+    wire_error(&message, &told);
+}
+
+/* With no whole step in the store, only others' open steps could still turn into room. */
+static bool others_may_free_room(const writer *w, const part *p) {
+    const store *s = w->owner->store;
+    if (p->bytes > s->heap.capacity / 2)
+        return false;
+    VECTOR_EACH (each, &w->owner->writers) {
+        const writer *other = *each;
+        if (other != w && other->blocked_since <= 0 && other->run != w->run &&
+            (other->parts.count || other->open_steps))
+            return true;
+    }
+    return s->stranded;
+}
+
+/* Returns true if the part was given up, so that dispatching can go on. */
+static bool out_of_room(writer *w, part *p) {
+    const store *s = w->owner->store;
+    if (w->owner->encoder->jobs || (w->first && w->first != w->undispatched))
+        return false;
+    char cause[sizeof w->blocked_by];
+    int length = snprintf(cause, sizeof cause, "the store is full, and ");
+    char *rest = cause + length;
+    size_t left = sizeof cause - (size_t)length;
+    if (!store_explain(s, rest, left)) {
+        if (!room_to_leave(w) && !others_may_free_room(w, p)) {
+            gstage_error why;
+            error_format(&why, GSTAGE_TOO_LARGE, 0,
+                         "it does not fit into the daemon's store (%s of data, %s of index); raise "
+                         "memory.host",
+                         text_size(s->heap.capacity).text, text_size(s->charge_limit).text);
+            writer_fail_part(w, p, GSTAGE_MISSED_REFUSED, &why);
+            return true;
+        }
+        snprintf(rest, left, "other ranks or streams have yet to end their steps");
+    }
+    if (w->run->stream->drops && !p->key && !room_to_leave(w)) {
+        writer_fail_part(w, p, GSTAGE_MISSED_DROPPED, NULL);
+        return true;
+    }
+    set_blocked(w, cause);
+    return false;
+}
+
+static void submit(writer *w, part *p, slab_job *job) {
+    job->writer = w;
+    job->part = p;
+    job->first = w->undispatched;
+    job->first_tile = p->tiles.count;
+    must(VECTOR_RESERVE(&p->tiles, job->tiles.count));
+    for (size_t left = job->tiles.count; left;) {
+        item *slab = job->last = w->undispatched;
+        size_t taken = min_u64(left, slab->tile_count - slab->tiles_given);
+        if (!slab->tiles_given)
+            slab->record.first_tile = p->tiles.count;
+        slab->part = p;
+        slab->jobs++;
+        slab->tiles_given += taken;
+        p->tiles.count += taken;
+        left -= taken;
+        if (slab->tiles_given == slab->tile_count)
+            w->undispatched = slab->next;
+    }
+    job->job.engine = job->first->segment->engine;
+    job->job.finished = job_finished;
+    job->job.checksums = must_allocate(job->tiles.count * sizeof(uint64_t));
+    job->job.work = (gstage_job){
+        .tiles = job->tiles.items, .tile_count = job->tiles.count, .sink = {job->extents.items, 0}};
+    encoder_submit(w->owner->encoder, &job->job);
+}
+
+/* Each of the following returns true if it made headway. */
+
+static bool dispatch_tiles(writer *w, item *slab, part *p) {
+    const engine *on = slab->segment->engine;
+    if (on->jobs >= on->most_jobs)
+        return false;
+    if (!bookkeeping_fits(w))
+        return out_of_room(w, p);
+    slab_job *job = must_allocate(sizeof *job);
+    list_tiles(w, slab, job);
+    reserve(w, job);
+    if (!job->tiles.count) {
+        job_free(job);
+        return out_of_room(w, p);
+    }
+    submit(w, p, job);
+    return true;
+}
+
+/* The data of a writer that is gone may never come. Nothing from there on is kept. */
+static bool abandon(writer *w) {
+    if (w->link || clock_now() < w->gone_at + GRACE_SECONDS)
+        return false;
+    for (item *each = w->undispatched; each; each = each->next)
+        each->kind = ITEM_DISCARDED;
+    w->closed = false;
+    return true;
+}
+
+static bool dispatch_next(writer *w) {
+    item *next = w->undispatched;
+    if (next->kind == ITEM_DISCARDED) {
+        next->part = NULL;
+        w->undispatched = next->next;
+        return true;
+    }
+    if (next->segment && !can_start(w, next)) {
+        w->owner->awaits_flags = true;
+        return abandon(w);
+    }
+    part *p = next->kind == ITEM_END_STEP ? NULL : part_for(w, next->key);
+    if (p && !p->missed_because && w->step >= w->run->end)
+        writer_fail_part(w, p, GSTAGE_MISSED_EXPIRED, NULL); /* another rank has left */
+    if (p && !p->missed_because) {
+        if (next->segment)
+            return dispatch_tiles(w, next, p);
+        if (!bookkeeping_fits(w))
+            return out_of_room(w, p);
+    } else if (!p) {
+        if (!w->parts.count && !bookkeeping_fits(w))
+            return out_of_room(w, part_for(w, 0));
+        if (next->cancelled)
+            writer_fail_part(w, part_for(w, 0), GSTAGE_MISSED_CANCELLED, NULL);
+        next->parts = w->parts;
+        w->parts = (part_list){0};
+        w->step++;
+    }
+    next->part = p;
+    w->undispatched = next->next;
+    return true;
+}
+
+void writer_dispatch(writer *w) {
+    while (w->undispatched && dispatch_next(w))
+        if (w->blocked_since > 0 || w->blocked_by[0])
+            set_blocked(w, "");
+}

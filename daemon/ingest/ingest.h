@@ -1,0 +1,118 @@
+/* The writers' way in. A writer's messages become a queue of items; `dispatch` gives its slabs room
+ * in the store and jobs on an engine, and `retire` then records the items in their order. */
+#ifndef DAEMON_INGEST_H
+#define DAEMON_INGEST_H
+
+#include "common/channel.h"
+#include "common/control.h"
+#include "daemon/encode/encoder.h"
+#include "daemon/store/store.h"
+
+typedef struct receiver receiver;
+
+/* A part of a writer's arena. */
+typedef struct segment {
+    engine *engine; /* NULL for a free number */
+    gstage_arena arena;
+    size_t slabs; /* in the queue */
+    bool recalled;
+} segment;
+
+typedef enum item_kind { ITEM_SLAB, ITEM_ATTRIBUTE, ITEM_CANCEL, ITEM_END_STEP, ITEM_DISCARDED } item_kind;
+
+typedef struct item {
+    struct item *next;
+    item_kind kind;
+    uint64_t ticket; /* or 0 */
+    part *part;
+    size_t jobs; /* that are running */
+    /* A slab: */
+    slab_record record;
+    segment *segment;
+    uint64_t offset; /* for an attribute: the size of its values */
+    bool flagged;
+    gstage_codec codec;
+    uint64_t tile_count, tiles_given;
+    /* An attribute, or the cancelling of a block: */
+    buffer bytes;
+    uint64_t key;
+    /* The end of a step: */
+    part_list parts;
+    bool cancelled;
+} item;
+
+enum { PATH_SHARED, PATH_CUDA_IPC, PATH_STAGED, PATH_UCX_HOST, PATH_UCX_GPU, PATHS };
+
+typedef struct writer {
+    struct ingest *owner;
+    channel *link; /* NULL once it has closed or gone */
+    double gone_at;
+    bool closed, remote;
+    int pid;
+    run *run;
+    uint32_t rank;
+    _Atomic uint32_t *flags;
+    segment segments[MAX_SEGMENTS];
+    size_t held[1 + GSTAGE_MAX_DEVICES]; /* bytes of arena, by engine */
+    bool uses[1 + GSTAGE_MAX_DEVICES];
+    receiver *receivers[1 + GSTAGE_MAX_DEVICES];
+    item *first, *last, *undispatched;
+    uint64_t tickets;
+    size_t open_steps, open_attribute_bytes, step_items;
+    uint64_t step; /* that is being dispatched */
+    part_list parts;
+    control_progress progress, told;
+    double blocked_since; /* or 0 */
+    char blocked_by[700];
+    bool warned_staged;
+    uint64_t path_bytes[PATHS];
+} writer;
+
+typedef struct ingest {
+    const config *settings;
+    store *store;
+    encoder *encoder;
+    char ucx_devices[128]; /* for writers on other nodes */
+    VECTOR(writer *) writers;
+    size_t turn;
+    bool awaits_flags; /* as of the last ingest_advance */
+} ingest;
+
+/* writer.c */
+gstage_status writer_open(ingest *in, channel *link, const control_open *request, int pid,
+                          bool remote, writer **result, gstage_error *error);
+
+/* Takes one message. A failure means that the writer is to be hung up on. */
+gstage_status writer_receive(writer *w, uint32_t kind, wire *message, gstage_error *error);
+
+/* The link is about to go. The steps that it ended are still stored. */
+void writer_disconnect(writer *w);
+
+/* Moves every queue on as far as it can go. */
+void ingest_advance(ingest *in);
+
+/* No job may be running. */
+void ingest_close(ingest *in);
+
+/* dispatch.c */
+void writer_dispatch(writer *w);
+void writer_fail_part(writer *w, part *p, unsigned missed_because, const gstage_error *cause);
+
+/* arena.c */
+gstage_status arena_grant(writer *w, const control_ask *request, gstage_error *error);
+gstage_status arena_return(writer *w, uint32_t number, gstage_error *error);
+void arena_close(writer *w);
+
+/* Memory that a writer can map, and cannot shrink. */
+gstage_status shared_memory_create(gstage_arena *arena, gstage_error *error);
+
+/* receiver.c: a thread that takes one writer's slabs from UCX, and raises their flags. */
+gstage_status receiver_open(const writer *w, const engine *target, bool sender_on_gpu,
+                            receiver **result, gstage_error *error);
+void receiver_close(receiver *r);
+span receiver_address(const receiver *r);
+
+/* Sets where a segment lies; NULL for nowhere. False while a slab is on its way into it. */
+bool receiver_place(receiver *r, uint32_t number, const gstage_arena *arena);
+
+#endif

@@ -1,0 +1,120 @@
+/* Each writer has a UCX worker of its own, so none can reach another's arena, and closing the
+ * worker ends whatever a dead writer left half done. */
+#include "daemon/ingest/ingest.h"
+
+#include "common/transport.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+struct receiver {
+    task task;
+    pool *thread;
+    const transport_api *api;
+    transport *worker;
+    const engine *target;
+    _Atomic uint32_t *flags;
+    span address;
+    int stop_fd;
+    atomic_bool stopping;
+    pthread_mutex_t lock; /* for what follows */
+    gstage_arena places[MAX_SEGMENTS];
+    size_t arriving[MAX_SEGMENTS];
+    size_t all_arriving;
+};
+
+static void *place(void *context, const parcel *label, size_t size, bool *on_gpu) {
+    receiver *r = context;
+    if (label->segment >= MAX_SEGMENTS)
+        return NULL;
+    char *found = NULL;
+    pthread_mutex_lock(&r->lock);
+    const gstage_arena *arena = &r->places[label->segment];
+    if (arena->data && size <= arena->size && label->offset <= arena->size - size) {
+        found = (char *)arena->data + label->offset;
+        r->arriving[label->segment]++;
+        r->all_arriving++;
+    }
+    pthread_mutex_unlock(&r->lock);
+    *on_gpu = r->target->device >= 0;
+    return found;
+}
+
+static void finished(void *context, const parcel *label, bool whole) {
+    receiver *r = context;
+    pthread_mutex_lock(&r->lock);
+    r->arriving[label->segment]--;
+    r->all_arriving--;
+    pthread_mutex_unlock(&r->lock);
+    if (whole)
+        r->flags[label->ticket % CONTROL_FLAGS] = (uint32_t)label->ticket;
+}
+
+static gstage_status enter_gpu(const engine *on, gstage_error *error) {
+    return on->device < 0 ? GSTAGE_OK : on->api->enter(on->state, on->device, error);
+}
+
+static void receive(task *work) {
+    receiver *r = (receiver *)work;
+    enter_gpu(r->target, NULL);
+    struct pollfd waits[] = {{r->api->fd(r->worker), POLLIN, 0}, {r->stop_fd, POLLIN, 0}};
+    while (!r->stopping)
+        if (r->api->progress(r->worker))
+            poll(waits, LENGTH(waits), r->all_arriving ? 1 : -1);
+}
+
+gstage_status receiver_open(const writer *w, const engine *target, bool sender_on_gpu,
+                            receiver **result, gstage_error *error) {
+    const transport_api *api;
+    TRY(transport_load(&api, error));
+    TRY(enter_gpu(target, error));
+    receiver *r = must_allocate(sizeof *r);
+    *r = (receiver){.task.run = receive, .api = api, .target = target, .flags = w->flags};
+    pthread_mutex_init(&r->lock, NULL);
+    r->stop_fd = eventfd(0, EFD_CLOEXEC);
+    transport_setup setup = {.network = w->remote,
+                             .devices = w->remote ? w->owner->ucx_devices : NULL,
+                             .gpu = sender_on_gpu && target->device >= 0,
+                             .context = r,
+                             .place = place,
+                             .finished = finished};
+    gstage_status status = r->stop_fd < 0 ? FAIL_ERRNO(error, "cannot make a descriptor")
+                                          : api->open(&setup, &r->worker, error);
+    if (!status)
+        status = pool_create(1, "gstage-ucx", &r->thread, error);
+    if (status) {
+        receiver_close(r);
+        return status;
+    }
+    r->address.data = api->address(r->worker, &r->address.size);
+    pool_submit(r->thread, &r->task);
+    *result = r;
+    return GSTAGE_OK;
+}
+
+void receiver_close(receiver *r) {
+    if (!r)
+        return;
+    r->stopping = true;
+    eventfd_write(r->stop_fd, 1);
+    pool_destroy(r->thread);
+    enter_gpu(r->target, NULL);
+    r->api->close(r->worker);
+    close(r->stop_fd);
+    pthread_mutex_destroy(&r->lock);
+    free(r);
+}
+
+span receiver_address(const receiver *r) {
+    return r->address;
+}
+
+bool receiver_place(receiver *r, uint32_t number, const gstage_arena *arena) {
+    pthread_mutex_lock(&r->lock);
+    bool idle = !r->arriving[number];
+    if (idle)
+        r->places[number] = arena ? *arena : (gstage_arena){0};
+    pthread_mutex_unlock(&r->lock);
+    return idle;
+}

@@ -1,0 +1,293 @@
+/* A writer's life in the daemon: its messages, the retiring of its queue, and its end. */
+#include "daemon/ingest/ingest.h"
+
+#include "common/chunk.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+gstage_status writer_open(ingest *in, channel *link, const control_open *request, int pid,
+                          bool remote, writer **result, gstage_error *error) {
+    gstage_arena flags = {.size = CONTROL_FLAG_BYTES, .exported = !remote};
+    stream *owner;
+    TRY(store_stream(in->store, request->stream, &owner, error));
+    TRY(shared_memory_create(&flags, error));
+    if (!remote)
+        channel_attach(link, flags.fd);
+    run *r;
+    gstage_status status = run_join(in->store, owner, request->rank, request->size, request->run,
+                                    request->first_step, &r, error);
+    if (status) {
+        munmap(flags.data, flags.size);
+        return status;
+    }
+    writer *w = must_allocate(sizeof *w);
+    w->owner = in;
+    w->link = link;
+    w->remote = remote;
+    w->pid = pid;
+    w->run = r;
+    w->rank = request->rank;
+    w->flags = flags.data;
+    w->step = w->progress.stored = request->first_step;
+    must(VECTOR_PUSH(&in->writers, w));
+    wire message = channel_message(link, CONTROL_WELCOME);
+    wire_u64(&message, &r->id);
+    log_line(LOG_DEBUG, "stream %s: rank %u of %u opened", text_quote(owner->name).text, w->rank,
+             r->size);
+    *result = w;
+    return GSTAGE_OK;
+}
+
+static item *enqueue(writer *w, item_kind kind) {
+    item *added = must_allocate(sizeof *added);
+    added->kind = kind;
+    if (kind != ITEM_END_STEP) {
+        added->ticket = ++w->tickets;
+        w->step_items++;
+    }
+    *(w->first ? &w->last->next : &w->first) = added;
+    w->last = added;
+    if (!w->undispatched)
+        w->undispatched = added;
+    return added;
+}
+
+/* Never 0, which is the key of a step's own part. */
+static uint64_t lasting_key(uint32_t kind, const char *variable, const char *name) {
+    char joined[2 * sizeof(name_buffer) + 8];
+    int size = snprintf(joined, sizeof joined, "%u%s%c%s", kind, variable, 0, name);
+    return chunk_checksum(joined, (size_t)size) | 1;
+}
+
+static int path_of(const segment *s, bool from_gpu) {
+    if (!s->arena.exported)
+        return s->engine->device < 0 ? PATH_UCX_HOST : PATH_UCX_GPU;
+    if (s->engine->device >= 0)
+        return PATH_CUDA_IPC;
+    return from_gpu ? PATH_STAGED : PATH_SHARED;
+}
+
+static void receive_slab(writer *w, wire *message) {
+    control_slab slab = {0};
+    wire_control_slab(message, &slab);
+    if (message->failed)
+        return;
+    const slab_info *info = &slab.info;
+    size_t size = gstage_type_size(info->type);
+    uint64_t bytes = box_volume((int)info->ndim, info->slab.count) * size;
+    segment *s = bytes ? &w->segments[slab.segment] : NULL;
+    wire_require(message, !s || (s->engine && bytes <= s->arena.size &&
+                                 slab.offset <= s->arena.size - bytes && slab.offset % size == 0));
+    if (message->failed)
+        return;
+    item *added = enqueue(w, ITEM_SLAB);
+    added->record.info = *info;
+    added->key = info->is_static ? lasting_key(RECORD_SLAB, info->name, "") : 0;
+    added->codec = config_codec(w->owner->settings, w->run->stream->name, info->name);
+    tiling_choose((int)info->ndim, info->slab.count, size, added->codec == GSTAGE_CODEC_NONE,
+                  added->record.tile);
+    added->tile_count = tiling_count((int)info->ndim, info->slab.count, added->record.tile);
+    if (!s)
+        return;
+    s->slabs++;
+    added->segment = s;
+    added->offset = slab.offset;
+    added->flagged = slab.flagged || !s->arena.exported;
+    w->path_bytes[path_of(s, slab.from_gpu)] += bytes;
+}
+
+static void receive_attribute(writer *w, wire *message) {
+    attribute_record record = {0};
+    wire_attribute(message, &record);
+    if (message->failed)
+        return;
+    item *added = enqueue(w, ITEM_ATTRIBUTE);
+    added->key = lasting_key(RECORD_ATTRIBUTE, record.variable, record.name);
+    added->offset = record.values.size;
+    w->open_attribute_bytes += record.values.size;
+    wire out = wire_writer(&added->bytes);
+    wire_kind(&out, RECORD_ATTRIBUTE);
+    wire_attribute(&out, &record);
+    must(!out.failed);
+}
+
+static void receive_cancel(writer *w, wire *message) {
+    uint64_t block_id = 0;
+    name_buffer static_name;
+    wire_u64(message, &block_id);
+    wire_text(message, static_name, sizeof static_name);
+    item *added = enqueue(w, ITEM_CANCEL);
+    added->key = static_name[0] ? lasting_key(RECORD_SLAB, static_name, "") : 0;
+    wire out = wire_writer(&added->bytes);
+    wire_kind(&out, RECORD_CANCEL);
+    wire_u64(&out, &block_id);
+    must(!out.failed);
+}
+
+gstage_status writer_receive(writer *w, uint32_t kind, wire *message, gstage_error *error) {
+    control_ask ask = {0};
+    uint32_t number = 0;
+    wire_require(message, !w->closed);
+    switch (message->failed ? 0 : kind) {
+    case CONTROL_ASK:
+        wire_control_ask(message, &ask);
+        if (!message->failed)
+            return arena_grant(w, &ask, error);
+        break;
+    case CONTROL_RETURN:
+        wire_u32(message, &number, MAX_SEGMENTS - 1);
+        if (!message->failed)
+            return arena_return(w, number, error);
+        break;
+    case CONTROL_SLAB:
+        receive_slab(w, message);
+        break;
+    case CONTROL_ATTRIBUTE:
+        receive_attribute(w, message);
+        break;
+    case CONTROL_CANCEL:
+        receive_cancel(w, message);
+        break;
+    case CONTROL_END_STEP:
+    case CONTROL_CANCEL_STEP:
+        enqueue(w, ITEM_END_STEP)->cancelled = kind == CONTROL_CANCEL_STEP;
+        w->open_steps++;
+        w->step_items = 0;
+        break;
+    case CONTROL_CLOSE:
+        w->closed = true;
+        run_member(w->run, w->rank)->connected = false;
+        break;
+    default:
+        message->failed = true;
+    }
+    if (message->failed)
+        return FAIL(error, GSTAGE_CORRUPT, "message %u from the writer is malformed", kind);
+    if (w->tickets - w->progress.released > CONTROL_FLAGS || w->open_steps > MAX_OPEN_STEPS ||
+        w->open_attribute_bytes > MAX_OPEN_ATTRIBUTE_BYTES || w->step_items > 2 * MAX_STEP_SLABS)
+        return FAIL(error, GSTAGE_TOO_LARGE, "the writer sent more than it may have outstanding");
+    return GSTAGE_OK;
+}
+
+static void record_slab(item *slab) {
+    tile_row *rows = must_allocate(slab->tile_count * sizeof *rows);
+    for (size_t i = 0; i < slab->tile_count; i++)
+        rows[i] = slab->part->tiles.items[slab->record.first_tile + i].row;
+    slab->record.rows = (span){(const char *)rows, slab->tile_count * sizeof *rows};
+    wire out = wire_writer(&slab->part->records);
+    wire_kind(&out, RECORD_SLAB);
+    wire_slab_record(&out, &slab->record);
+    must(!out.failed);
+    free(rows);
+}
+
+static void record(store *s, item *done) {
+    part *p = done->part;
+    if (done->kind == ITEM_SLAB) {
+        record_slab(done);
+    } else {
+        if (done->kind == ITEM_ATTRIBUTE)
+            p->records.count = 0; /* the step's last value stands */
+        must(buffer_append(&p->records, done->bytes.items, done->bytes.count));
+    }
+    part_recharge(s, p);
+}
+
+static void dequeue(writer *w) {
+    item *done = w->first;
+    w->first = done->next;
+    if (done->segment)
+        done->segment->slabs--;
+    if (done->kind == ITEM_ATTRIBUTE)
+        w->open_attribute_bytes -= done->offset;
+    parts_destroy(w->owner->store, &done->parts);
+    free(done->bytes.items);
+    free(done);
+}
+
+static bool retire(writer *w) {
+    bool any = false;
+    for (item *done; (done = w->first) && done != w->undispatched && !done->jobs; any = true) {
+        if (done->kind == ITEM_END_STEP) {
+            run_seal(w->owner->store, w->run, w->rank, &done->parts);
+            w->open_steps--;
+            w->progress.stored++;
+        } else {
+            if (done->part && !done->part->missed_because)
+                record(w->owner->store, done);
+            w->progress.released = done->ticket;
+        }
+        dequeue(w);
+    }
+    return any;
+}
+
+static void tell_progress(writer *w) {
+    w->progress.delivered = run_first_owed(w->run);
+    if (!memcmp(&w->progress, &w->told, sizeof w->told) || channel_backlog(w->link) > 4 * KIB)
+        return;
+    w->told = w->progress;
+    wire message = channel_message(w->link, CONTROL_PROGRESS);
+    wire_control_progress(&message, &w->told);
+}
+
+void writer_disconnect(writer *w) {
+    w->link = NULL;
+    w->gone_at = clock_now();
+    run_member(w->run, w->rank)->connected = false;
+    /* A step that it did not end is of no use, and must not wait for room. */
+    item *last_end = NULL;
+    for (item *each = w->undispatched; each; each = each->next)
+        last_end = each->kind == ITEM_END_STEP ? each : last_end;
+    for (item *each = last_end ? last_end->next : w->undispatched; each; each = each->next)
+        each->kind = ITEM_DISCARDED;
+}
+
+static void writer_destroy(writer *w) {
+    while (w->first)
+        dequeue(w);
+    parts_destroy(w->owner->store, &w->parts);
+    arena_close(w);
+    munmap((void *)w->flags, CONTROL_FLAG_BYTES);
+    free(w);
+}
+
+static void leave_run(writer *w) {
+    if (!w->closed)
+        log_line(LOG_WARNING, "stream %s: rank %u went away without closing, after %" PRIu64 " steps",
+                 text_quote(w->run->stream->name).text, w->rank, w->progress.stored);
+    run_leave(w->owner->store, w->run, w->rank, w->closed ? MEMBER_CLOSED : MEMBER_LOST);
+}
+
+void ingest_advance(ingest *in) {
+    in->turn++;
+    for (bool again = true; again;) {
+        again = in->awaits_flags = false;
+        VECTOR_EACH (each, &in->writers)
+            retire(*each);
+        for (size_t i = 0; i < in->writers.count; i++) {
+            writer *w = in->writers.items[(i + in->turn) % in->writers.count];
+            writer_dispatch(w);
+            again |= retire(w);
+        }
+        for (size_t i = in->writers.count; i-- > 0;) {
+            writer *w = in->writers.items[i];
+            if (w->link || w->first)
+                continue;
+            VECTOR_REMOVE(&in->writers, i, 1);
+            leave_run(w);
+            writer_destroy(w);
+            again = true;
+        }
+    }
+    VECTOR_EACH (each, &in->writers)
+        if ((*each)->link)
+            tell_progress(*each);
+}
+
+void ingest_close(ingest *in) {
+    VECTOR_EACH (each, &in->writers)
+        writer_destroy(*each);
+    free(in->writers.items);
+}

@@ -1,0 +1,83 @@
+/* What the daemon takes from the machine that it runs on. */
+#include "daemon/daemon.h"
+
+#include "daemon/config/units.h"
+
+#include <glob.h>
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Blosc2 would let these override the settings that gstage gives it. */
+static void forget_blosc_variables(void) {
+    for (size_t i = 0; environ[i];) {
+        char name[64];
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(environ[i], "="), environ[i]);
+        if (strncmp(name, "BLOSC_", 6) != 0 || !getenv(name) || unsetenv(name))
+            i++;
+    }
+}
+
+gstage_status machine_prepare(const config *settings, gstage_error *error) {
+    umask(0077);
+    signal(SIGPIPE, SIG_IGN);
+    forget_blosc_variables();
+    setenv("UCX_MEM_EVENTS", "no", 0); /* its hooks are unsafe to set once threads run */
+    setenv("UCX_RCACHE_ENABLE", "no", 0);
+    struct rlimit files;
+    if (!getrlimit(RLIMIT_NOFILE, &files)) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    cpu_set_t cpus;
+    if (settings->cpus && !parse_cpus(settings->cpus, &cpus) &&
+        sched_setaffinity(0, sizeof cpus, &cpus))
+        return FAIL_ERRNO(error, "cpus: this job may use none of CPUs %s", settings->cpus);
+    return GSTAGE_OK;
+}
+
+uint64_t machine_memory(void) {
+    uint64_t limit = uv_get_constrained_memory();
+    return min_u64(uv_get_total_memory(), limit ? limit : UINT64_MAX);
+}
+
+static void name_ucx_devices(const char *interface, char ucx_devices[128]) {
+    char pattern[128];
+    glob_t found;
+    snprintf(pattern, sizeof pattern, "/sys/class/net/%s/device/infiniband/*", interface);
+    snprintf(ucx_devices, 128, "%s", interface);
+    if (glob(pattern, 0, NULL, &found))
+        return;
+    snprintf(ucx_devices, 128, "%s,%s:1", interface, strrchr(found.gl_pathv[0], '/') + 1);
+    globfree(&found);
+}
+
+gstage_status machine_interface(const char *interface, char address[64], char ucx_devices[128],
+                                gstage_error *error) {
+    struct ifaddrs *all;
+    if (getifaddrs(&all))
+        return FAIL_ERRNO(error, "cannot list the network interfaces");
+    char known[400] = "";
+    bool found = false;
+    for (const struct ifaddrs *each = all; each && !found; each = each->ifa_next) {
+        /* IPv4 addresses come first. Link-local ones, with a %, mean nothing to other nodes. */
+        if (!each->ifa_addr ||
+            getnameinfo(each->ifa_addr, sizeof(struct sockaddr_in6), address, 64, NULL, 0,
+                        NI_NUMERICHOST) ||
+            strchr(address, '%'))
+            continue;
+        found = !strcmp(each->ifa_name, interface) || !strcmp(address, interface);
+        if (found)
+            name_ucx_devices(each->ifa_name, ucx_devices);
+        snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s (%s)",
+                 known[0] ? ", " : "", each->ifa_name, address);
+    }
+    freeifaddrs(all);
+    if (!found)
+        return FAIL(error, GSTAGE_INVALID, "listen.interface: this node has no %s, only %s",
+                    text_quote(interface).text, known);
+    return GSTAGE_OK;
+}

@@ -1,0 +1,200 @@
+/* gstaged: arguments, the claim on the node's place in the contact directory, start and end. */
+#include "daemon/daemon.h"
+
+#include "common/chunk.h"
+#include "common/transport.h"
+
+#include <fcntl.h>
+#include <getopt.h>
+#include <sodium.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+enum { EXIT_USAGE = 2, EXIT_ALREADY_RUNNING = 3 };
+
+static const char usage[] =
+    "usage: gstaged [--config FILE] [--check] [--transient]\n"
+    "\n"
+    "The gstage daemon: one for each node and user. It runs in the foreground.\n"
+    "\n"
+    "  -c, --config FILE  the YAML file; default: $GSTAGE_CONFIG, else the built-in settings\n"
+    "      --check        print the effective configuration, and exit\n"
+    "      --transient    drain and exit when no `gstage run` holds it any more\n"
+    "\n"
+    "$GSTAGE_DIR names the contact directory. SIGTERM drains to attached readers, then exits.\n";
+
+static void random_hex(char *text, size_t size) {
+    unsigned char bytes[32];
+    randombytes_buf(bytes, size / 2);
+    bytes[0] |= 1;
+    sodium_bin2hex(text, size, bytes, size / 2);
+}
+
+static void hash_settings(const config *settings, contact *into) {
+    char *text;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    must(out);
+    config_print(settings, out);
+    must(!fclose(out));
+    snprintf(into->settings, sizeof into->settings, "%016" PRIx64, chunk_checksum(text, size));
+    free(text);
+}
+
+/* The lock lasts as long as the process. GSTAGE_BAD_STATE says that a like daemon has it. */
+static gstage_status claim_node(daemon_state *d, bool has_file, gstage_error *error) {
+    TRY(contact_locate(NULL, &d->directory, error));
+    TRY(contact_open(&d->directory, true, &d->directory_fd, error));
+    int lock = openat(d->directory_fd, contact_file_name(&d->directory, "lock").text,
+                      O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    phrase file = contact_file_name(&d->directory, "contact");
+    if (lock >= 0 && !flock(lock, LOCK_EX | LOCK_NB)) {
+        unlinkat(d->directory_fd, file.text, 0);
+        return GSTAGE_OK;
+    }
+    if (errno != EWOULDBLOCK)
+        return FAIL_ERRNO(error, "cannot lock a file in %s", text_quote(d->directory.path).text);
+    contact live;
+    bool differs = has_file && !contact_read(d->directory_fd, file.text, &live, NULL) &&
+                   strcmp(live.settings, d->contact.settings) != 0;
+    return FAIL(error, differs ? GSTAGE_CONFLICT : GSTAGE_BAD_STATE,
+                "a daemon%s is already running on %s for the contact directory %s; stop it, or set "
+                "GSTAGE_DIR to another",
+                differs ? " with another configuration" : "", d->directory.node,
+                text_quote(d->directory.path).text);
+}
+
+static void notify_service_manager(void) {
+    const char *path = getenv("NOTIFY_SOCKET");
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    if (!path || strlen(path) >= sizeof address.sun_path)
+        return;
+    memcpy(address.sun_path + (*path == '@'), path + (*path == '@'), strlen(path) - (*path == '@'));
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    sendto(fd, "READY=1", 7, MSG_NOSIGNAL, (struct sockaddr *)&address,
+           (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(path)));
+    close(fd);
+}
+
+gstage_status daemon_announce(daemon_state *d, gstage_error *error) {
+    TRY(contact_write(&d->directory, d->directory_fd, &d->contact, error));
+    log_line(LOG_INFO, "ready in %s, with %s of host memory, for readers at %s",
+             text_quote(d->directory.path).text, text_size(d->host_budget).text,
+             d->contact.network[0] ? d->contact.network : d->contact.local);
+    notify_service_manager();
+    return GSTAGE_OK;
+}
+
+/* Of the host budget, 3/4 are the store's data, 1/20 its index, and 1/5 the writers' arenas. */
+static gstage_status start(daemon_state *d, gstage_error *error) {
+    const config *settings = d->settings;
+    d->host_budget = max_u64(amount_of(settings->host_memory, machine_memory()), 32 * MIB);
+    if (d->host_budget > machine_memory())
+        log_line(LOG_WARNING, "memory.host is more than the %s that there is; lower it",
+                 text_size(machine_memory()).text);
+    /* Each thread has a few MiB of buffers, which a small budget must also cover. */
+    int threads = (int)min_u64(min_u64((uint64_t)pool_cpu_count(), 16), d->host_budget / (32 * MIB));
+    threads = settings->threads ? (int)settings->threads : threads;
+    char address[64] = "";
+    d->ingest = (ingest){.settings = settings, .store = &d->store, .encoder = &d->encoder};
+    if (settings->interface)
+        TRY(machine_interface(settings->interface, address, d->ingest.ucx_devices, error));
+    if (settings->ingest == INGEST_UCX || settings->remote_writers) {
+        const transport_api *unused;
+        gstage_error cause;
+        if (transport_load(&unused, &cause))
+            return FAIL(error, cause.status, "UCX was asked for, but cannot start: %.900s", cause.text);
+    }
+    TRY(store_open(&d->store, settings, d->host_budget / 4 * 3, d->host_budget / 20, error));
+    TRY(pool_create(threads, "gstage-worker", &d->workers, error));
+    TRY(encoder_open(&d->encoder, settings, &d->store.heap, d->workers, threads, &d->mail, error));
+    d->encoder.engines[0].arena_budget = d->host_budget / 5;
+    memcpy(d->contact.node, d->directory.node, sizeof d->contact.node);
+    memcpy(d->contact.host, d->directory.host, sizeof d->contact.host);
+    random_hex(d->contact.id, sizeof d->contact.id);
+    random_hex(d->contact.secret, sizeof d->contact.secret);
+    d->egress = (egress){.store = &d->store, .workers = d->workers, .mail = &d->mail};
+    TRY(egress_open(&d->egress, &d->loop, (threads + 1) / 2, address[0] ? address : NULL,
+                    &d->contact, error));
+    return control_listen(&d->control, d, address, error);
+}
+
+static void close_handle(uv_handle_t *handle, void *unused) {
+    (void)unused;
+    if (!uv_is_closing(handle))
+        uv_close(handle, NULL);
+}
+
+static void stop(daemon_state *d, gstage_error *verdict) {
+    unlinkat(d->directory_fd, contact_file_name(&d->directory, "contact").text, 0);
+    unlinkat(d->directory_fd, contact_file_name(&d->directory, "socket").text, 0);
+    egress_stop(&d->egress);
+    encoder_stop(&d->encoder);
+    pool_destroy(d->workers);
+    while (d->mail.newest)
+        mailbox_deliver(&d->mail);
+    control_close(&d->control, verdict);
+    ingest_close(&d->ingest);
+    egress_close(&d->egress);
+    encoder_close(&d->encoder);
+    store_close(&d->store);
+    uv_walk(&d->loop, close_handle, NULL);
+    uv_run(&d->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&d->loop);
+}
+
+static gstage_status serve(daemon_state *d, bool has_file, gstage_error *error) {
+    log_set_level(d->settings->log);
+    TRY(machine_prepare(d->settings, error));
+    hash_settings(d->settings, &d->contact);
+    TRY(claim_node(d, has_file, error));
+    if (sodium_init() < 0 || uv_loop_init(&d->loop))
+        return FAIL(error, GSTAGE_SYSTEM_ERROR, "cannot start libsodium and libuv");
+    mailbox_open(&d->mail, &d->loop);
+    d->started_at = clock_now();
+    gstage_status status = start(d, error);
+    if (!status)
+        status = daemon_serve(d, error);
+    stop(d, error);
+    return status;
+}
+
+int main(int argc, char **argv) {
+    static const struct option options[] = {
+        {"config", required_argument, NULL, 'c'}, {"check", no_argument, NULL, 'k'},
+        {"transient", no_argument, NULL, 't'},    {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},      {0}};
+    static daemon_state d;
+    const char *path = getenv("GSTAGE_CONFIG");
+    path = path && *path ? path : NULL;
+    bool only_check = false;
+    for (int option; (option = getopt_long(argc, argv, "c:h", options, NULL)) != -1;) {
+        if (option == 'h' || option == 'V') {
+            fputs(option == 'h' ? usage : "gstaged " GSTAGE_VERSION "\n", stdout);
+            return EXIT_SUCCESS;
+        }
+        if (option == '?')
+            return EXIT_USAGE;
+        path = option == 'c' ? optarg : path;
+        only_check |= option == 'k';
+        d.transient |= option == 't';
+    }
+    if (optind < argc) {
+        fputs(usage, stderr);
+        return EXIT_USAGE;
+    }
+    config settings;
+    gstage_error error;
+    d.settings = &settings;
+    gstage_status status = config_load(path, &settings, &error);
+    if (status)
+        fprintf(stderr, "%s\n", error.text);
+    else if (only_check)
+        config_print(&settings, stdout);
+    else if ((status = serve(&d, path, &error)) && (status != GSTAGE_BAD_STATE || !d.transient))
+        log_line(LOG_ERROR, "%s", error.text);
+    config_free(&settings);
+    if (status == GSTAGE_BAD_STATE)
+        return EXIT_ALREADY_RUNNING;
+    return status ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,118 @@
+/* The daemon's status. One walk names every figure, and an `outline` writes it in the format asked
+ * for: indented text, JSON, or Prometheus metrics. */
+#include "daemon/daemon.h"
+#include "daemon/outline.h"
+
+#include <unistd.h>
+
+static const char *const path_names[PATHS] = {"shared-memory", "cuda-ipc", "host-staged", "ucx-host",
+                                              "ucx-gpu"};
+
+static void report_gpu(outline *o, const engine *gpu) {
+    char uuid[48] = "GPU-";
+    for (int i = 0; i < 16; i++)
+        snprintf(uuid + strlen(uuid), 4, "%s%02x", i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "",
+                 gpu->about.uuid[i]);
+    outline_item(o, "gpu", "uuid", uuid);
+    outline_text(o, "name", gpu->about.name);
+    if (gpu->about.unusable[0])
+        outline_text(o, "unusable", gpu->about.unusable);
+    outline_number(o, "budget_bytes", gpu->arena_budget + gpu->scratch_limit);
+    outline_number(o, "arena_bytes", gpu->arena_used);
+    outline_number(o, "peak_arena_bytes", gpu->arena_peak);
+    outline_number(o, "scratch_bytes", gpu->api->scratch_size(gpu->state, gpu->device));
+    outline_real(o, "busy_seconds", gpu->busy_seconds);
+    outline_end(o);
+}
+
+static void report_writer(outline *o, const writer *w) {
+    char text[128];
+    snprintf(text, sizeof text, "%u", w->rank);
+    outline_item(o, "writer", "rank", text);
+    outline_number(o, "pid", (uint64_t)w->pid);
+    int busiest = 0;
+    uint64_t bytes = 0;
+    for (int path = 0; path < PATHS; path++) {
+        busiest = w->path_bytes[path] > w->path_bytes[busiest] ? path : busiest;
+        bytes += w->path_bytes[path];
+    }
+    outline_text(o, "path", bytes ? path_names[busiest] : "none");
+    outline_number(o, "put_bytes", bytes);
+    outline_number(o, "stored_steps", w->progress.stored);
+    if (w->blocked_by[0])
+        outline_text(o, "blocked", w->blocked_by);
+    outline_end(o);
+}
+
+static void report_reader(outline *o, const stream *owner, const cursor *reader, size_t index) {
+    char unnamed[32];
+    snprintf(unnamed, sizeof unnamed, "#%zu", index);
+    outline_item(o, "reader", "name", reader->name ? reader->name : unnamed);
+    outline_text(o, "mode", reader->latest ? "latest" : "all");
+    outline_text(o, "state", reader->attached ? "attached" : "away");
+    outline_number(o, "next_step", reader->finished.step);
+    outline_number(o, "lag_steps", stream_owed(owner, reader));
+    outline_end(o);
+}
+
+static void report_stream(outline *o, const daemon_state *d, const stream *owner) {
+    const run *newest = owner->runs.count ? owner->runs.items[owner->runs.count - 1] : NULL;
+    uint64_t kept = 0;
+    VECTOR_EACH (each, &owner->runs)
+        kept += (*each)->steps.count - (*each)->oldest;
+    double blocked = owner->seconds_blocked;
+    VECTOR_EACH (each, &d->ingest.writers)
+        if ((*each)->run->stream == owner && (*each)->blocked_since > 0)
+            blocked += clock_now() - (*each)->blocked_since;
+    outline_item(o, "stream", "name", owner->name);
+    outline_text(o, "state", !newest ? "awaited" : newest->writing ? "open" : "ended");
+    outline_text(o, "on_full", owner->drops ? "drop" : "block");
+    outline_number(o, "run", owner->last_run);
+    outline_number(o, "steps", owner->steps_in);
+    outline_number(o, "kept_steps", kept);
+    outline_number(o, "owed_steps", stream_owed(owner, NULL));
+    outline_number(o, "dropped_steps", owner->dropped);
+    outline_number(o, "refused_steps", owner->refused);
+    outline_number(o, "in_bytes", owner->raw_bytes);
+    outline_number(o, "compressed_bytes", owner->stored_bytes);
+    outline_real(o, "ratio",
+                 owner->stored_bytes ? (double)owner->raw_bytes / (double)owner->stored_bytes : 1);
+    outline_real(o, "blocked_seconds", blocked);
+    outline_list(o, "writers");
+    VECTOR_EACH (each, &d->ingest.writers)
+        if ((*each)->run->stream == owner)
+            report_writer(o, *each);
+    outline_end(o);
+    outline_list(o, "readers");
+    for (size_t i = 0; i < owner->cursors.count; i++)
+        report_reader(o, owner, owner->cursors.items[i], i);
+    outline_end(o);
+    outline_end(o);
+}
+
+char *report_make(daemon_state *d, gstage_format format) {
+    outline *o = outline_create(format);
+    outline_text(o, "version", GSTAGE_VERSION);
+    outline_text(o, "node", d->directory.node);
+    outline_number(o, "pid", (uint64_t)getpid());
+    outline_text(o, "backend", d->encoder.backend);
+    outline_text(o, "listen", d->contact.network[0] ? d->contact.network : d->contact.local);
+    outline_real(o, "uptime_seconds", clock_now() - d->started_at);
+    outline_number(o, "out_bytes", d->egress.bytes_out);
+    outline_section(o, "memory");
+    outline_number(o, "budget_bytes", d->host_budget);
+    outline_number(o, "store_capacity_bytes", d->store.heap.capacity);
+    outline_number(o, "store_bytes", d->store.heap.used);
+    outline_number(o, "index_bytes", d->store.charged);
+    outline_number(o, "arena_bytes", d->encoder.engines[0].arena_used);
+    outline_end(o);
+    outline_list(o, "gpus");
+    for (int i = 1; i < d->encoder.engine_count; i++)
+        report_gpu(o, &d->encoder.engines[i]);
+    outline_end(o);
+    outline_list(o, "streams");
+    VECTOR_EACH (each, &d->store.streams)
+        report_stream(o, d, *each);
+    outline_end(o);
+    return outline_finish(o);
+}

@@ -1,0 +1,166 @@
+/* The analysis side: link with -lgstage_reader.
+ *
+ * A reader is for one thread at a time; it decodes on threads of its own. Pointers that it hands
+ * out stay valid until it leaves the step. A call that waits gives up with GSTAGE_TIMEOUT at the
+ * reader's deadline and can then be made again. */
+#ifndef GSTAGE_READER_H
+#define GSTAGE_READER_H
+
+#include <gstage/types.h>
+
+typedef struct gstage_reader gstage_reader;
+
+typedef enum gstage_mode {
+    GSTAGE_MODE_ALL = 0, /* every step; the writer slows down if it must */
+    GSTAGE_MODE_LATEST,  /* the newest whole step; never holds anyone up */
+} gstage_mode;
+
+/* Processes that read a stream together. <gstage/mpi.h> makes one from a communicator. */
+typedef struct gstage_group {
+    int rank, size;
+    void *context;
+    /* Gives every member all members' bytes, joined in rank order, in memory from malloc. */
+    gstage_status (*gather)(void *context, const void *mine, size_t size, void **all,
+                            size_t *total, gstage_error *error);
+    void (*release)(void *context); /* called once, when the reader is done; may be NULL */
+} gstage_group;
+
+/* Zero is the default of every field. */
+typedef struct gstage_reader_options {
+    const char *directory; /* the contact directory; default: GSTAGE_DIR, else the user's own */
+    double timeout;        /* seconds per call; default GSTAGE_DEFAULT_TIMEOUT */
+    gstage_mode mode;
+    const char *name; /* a named reader resumes after the last step that it finished */
+    uint64_t every;   /* only steps whose number is a multiple of this */
+    bool skip_ended;  /* pass over runs that had ended, and been read, before this reader came */
+    int threads;      /* for decoding; default: this process's CPUs, 16 at most */
+    const gstage_group *group; /* makes open, next, seek, finish and close collective */
+    gstage_interrupt interrupt;
+} gstage_reader_options;
+
+/* Why steps were missed; several can apply to one gap. */
+enum {
+    GSTAGE_MISSED_SKIPPED = 1,     /* a newer step was there (GSTAGE_MODE_LATEST) */
+    GSTAGE_MISSED_EXPIRED = 2,     /* gave way to newer steps while it was owed to no reader */
+    GSTAGE_MISSED_DROPPED = 4,     /* by `on_full: drop` */
+    GSTAGE_MISSED_REFUSED = 8,     /* too large for the store, or the backend failed */
+    GSTAGE_MISSED_DAEMON_LOST = 16, /* died with an earlier daemon */
+    GSTAGE_MISSED_CANCELLED = 32, /* by the writer */
+};
+
+typedef struct gstage_step {
+    uint64_t run;    /* differs between two runs of a simulation */
+    uint64_t number; /* counts from 0 in each run */
+    uint64_t missed; /* steps that this reader wanted before this one and did not get */
+    unsigned missed_because;
+    int writers;
+    size_t variable_count, attribute_count;
+} gstage_step;
+
+typedef struct gstage_variable {
+    const char *name;
+    gstage_type type;
+    int ndim;
+    uint64_t shape[GSTAGE_MAX_DIMS];
+    gstage_range range;
+    bool is_static, joined;
+    size_t block_count;
+    uint64_t bytes, stored_bytes; /* as written, and as compressed */
+} gstage_variable;
+
+/* A block (one put) or a tile (the unit of statistics and transfer) of a variable. */
+typedef struct gstage_region {
+    uint64_t start[GSTAGE_MAX_DIMS], count[GSTAGE_MAX_DIMS];
+    gstage_range range;
+    int rank;
+} gstage_region;
+
+typedef struct gstage_attribute {
+    const char *variable; /* NULL for an attribute of the stream */
+    const char *name;
+    gstage_type type;
+    size_t count;       /* elements; bytes for GSTAGE_STRING */
+    const void *values; /* followed by a NUL byte */
+} gstage_attribute;
+
+/* Element i of the destination is element start + i * stride of the variable, on each axis. */
+typedef struct gstage_selection {
+    uint64_t start[GSTAGE_MAX_DIMS];
+    uint64_t stride[GSTAGE_MAX_DIMS]; /* 0 means 1 */
+    const void *fill; /* one element for places that no rank wrote; NULL makes them an error */
+} gstage_selection;
+
+typedef struct gstage_request {
+    const char *name;
+    gstage_selection selection;
+    gstage_array destination;
+} gstage_request;
+
+/* Bytes received since the reader was opened. */
+typedef struct gstage_traffic {
+    uint64_t index_bytes, data_bytes;
+} gstage_traffic;
+
+/* Waits for a daemon, not for the writer. `options` may be NULL. */
+GSTAGE_API gstage_status gstage_reader_open(const char *stream,
+                                            const gstage_reader_options *options,
+                                            gstage_reader **reader, gstage_error *error);
+
+/* Finishes the open step, if there is one, and waits for the next. With GSTAGE_END_OF_STREAM and
+ * GSTAGE_WRITER_LOST, `*step` holds the run, its number of steps and any missed at its end; a
+ * further call then waits for the next run. `step` may be NULL. */
+GSTAGE_API gstage_status gstage_next_step(gstage_reader *reader, gstage_step *step,
+                                          gstage_error *error);
+
+/* Opens a step of the current run by number, waiting for it if it is still to come. The open step
+ * is left unfinished, and gstage_next_step carries on from where it was. */
+GSTAGE_API gstage_status gstage_seek_step(gstage_reader *reader, uint64_t number,
+                                          gstage_step *step, gstage_error *error);
+
+/* Tells the daemons that the open step is no longer owed to this reader. */
+GSTAGE_API gstage_status gstage_finish_step(gstage_reader *reader, gstage_error *error);
+
+/* The following five use the step's index alone and move no array data. */
+
+GSTAGE_API gstage_status gstage_find_variable(gstage_reader *reader, const char *name,
+                                              gstage_variable *variable, gstage_error *error);
+
+/* Variables are sorted by name. With GSTAGE_CONFLICT the name is set all the same. */
+GSTAGE_API gstage_status gstage_variable_at(gstage_reader *reader, size_t index,
+                                            gstage_variable *variable, gstage_error *error);
+
+/* Blocks are sorted by rank, then in the order of their puts. */
+GSTAGE_API gstage_status gstage_block_at(gstage_reader *reader, const char *name, size_t index,
+                                         gstage_region *block, gstage_error *error);
+
+/* Sets `*count` to the number of tiles whose range meets [low, high], and fills `tiles` with up to
+ * `capacity` of them. NaN for both bounds lists every tile, those without a range too. */
+GSTAGE_API gstage_status gstage_find_tiles(gstage_reader *reader, const char *name, double low,
+                                           double high, gstage_region *tiles, size_t capacity,
+                                           size_t *count, gstage_error *error);
+
+/* `variable` is NULL for an attribute of the stream. Where ranks differ, the lowest one's wins. */
+GSTAGE_API gstage_status gstage_find_attribute(gstage_reader *reader, const char *variable,
+                                               const char *name, gstage_attribute *attribute,
+                                               gstage_error *error);
+
+GSTAGE_API gstage_status gstage_attribute_at(gstage_reader *reader, size_t index,
+                                             gstage_attribute *attribute, gstage_error *error);
+
+/* Fills `destination`, in host or GPU memory, whose type and number of dimensions must be the
+ * variable's. With a NULL selection its counts must be the variable's shape. Returns when the data
+ * is in place; after a failure the destination's contents are undefined. */
+GSTAGE_API gstage_status gstage_read(gstage_reader *reader, const char *name,
+                                     const gstage_selection *selection,
+                                     const gstage_array *destination, gstage_error *error);
+
+/* Several reads in one round trip: the fast way to many small variables or tiles. */
+GSTAGE_API gstage_status gstage_read_many(gstage_reader *reader, const gstage_request *requests,
+                                          size_t count, gstage_error *error);
+
+GSTAGE_API gstage_traffic gstage_reader_traffic(const gstage_reader *reader);
+
+/* Leaves an open step unfinished, so that a named reader gets it again. Safe on NULL. */
+GSTAGE_API void gstage_reader_close(gstage_reader *reader);
+
+#endif

@@ -1,0 +1,99 @@
+/* The simulation's side: link with -lgstage_writer.
+ *
+ * gstage_put, gstage_reserve and gstage_put_attribute may be called from several threads at once.
+ * No other call may overlap another on the same writer. A call that waits gives up with
+ * GSTAGE_TIMEOUT at the writer's deadline and can then be made again. */
+#ifndef GSTAGE_WRITER_H
+#define GSTAGE_WRITER_H
+
+#include <gstage/types.h>
+
+typedef struct gstage_writer gstage_writer;
+
+/* Zero is the default of every field. */
+typedef struct gstage_writer_options {
+    const char *directory; /* the contact directory; default: GSTAGE_DIR, else the user's own */
+    double timeout;        /* seconds per call; default GSTAGE_DEFAULT_TIMEOUT */
+    int rank, size;        /* this process among all that write the stream; default 0 of 1 */
+    uint64_t run;          /* the same on all ranks, and higher than any earlier run's */
+    gstage_interrupt interrupt;
+} gstage_writer_options;
+
+/* Where an array belongs. All zero (or NULL) means that it is the whole variable. */
+typedef struct gstage_placement {
+    const uint64_t *shape; /* of the global array that this is a block of */
+    const uint64_t *start; /* of the block in it; NULL is the origin */
+    bool joined;           /* no shape: blocks follow each other along axis 0, in rank order */
+    bool is_static;        /* part of this and every later step, until this rank puts it again */
+} gstage_placement;
+
+/* Step counts, which are also the numbers of the first step that has not come so far. */
+typedef struct gstage_progress {
+    uint64_t ended;     /* by gstage_end_step */
+    uint64_t stored;    /* known to be in the daemon's store */
+    uint64_t delivered; /* known to be owed to no reader any more */
+} gstage_progress;
+
+/* Waits for this node's daemon. `options` may be NULL. */
+GSTAGE_API gstage_status gstage_writer_open(const char *stream,
+                                            const gstage_writer_options *options,
+                                            gstage_writer **writer, gstage_error *error);
+
+/* After GSTAGE_DAEMON_LOST, this waits for a new daemon and carries on with the same run. */
+GSTAGE_API gstage_status gstage_begin_step(gstage_writer *writer, gstage_error *error);
+
+/* Copies the array, and waits only if the daemon has no room.
+ *
+ * GPU memory is copied asynchronously on `array->stream`, so later work on that stream may
+ * overwrite it. Host memory is free for reuse on return. Pinned and managed memory count as GPU
+ * memory where `array->memory` says so; otherwise the call waits for the stream and the copy.
+ * A put that fails leaves nothing in the step. `placement` may be NULL. */
+GSTAGE_API gstage_status gstage_put(gstage_writer *writer, const char *name,
+                                    const gstage_array *array, const gstage_placement *placement,
+                                    gstage_error *error);
+
+/* A put without the copy: sets `*data` to dense memory for the caller to fill before the step
+ * ends, on the GPU of `array->stream` if `array->memory` is GSTAGE_MEMORY_GPU and on the host
+ * otherwise. `array->data` and `array->strides` must be NULL. GPU work that fills it must be
+ * queued on that stream, which must exist until gstage_end_step. The memory never moves, and
+ * stops being the caller's at gstage_end_step. */
+GSTAGE_API gstage_status gstage_reserve(gstage_writer *writer, const char *name,
+                                        const gstage_array *array,
+                                        const gstage_placement *placement, void **data,
+                                        gstage_error *error);
+
+/* Sets an attribute of `variable`, or of the stream if that is NULL, from the open (or else the
+ * next) step on. `values` holds `count` elements in host memory, 16 MiB at most. A GSTAGE_STRING
+ * is `count` bytes of UTF-8; several strings are separated by NUL bytes. */
+GSTAGE_API gstage_status gstage_put_attribute(gstage_writer *writer, const char *variable,
+                                              const char *name, gstage_type type,
+                                              const void *values, size_t count,
+                                              gstage_error *error);
+
+/* Hands the step to the daemon. Waits neither for the GPU nor for other ranks. */
+GSTAGE_API gstage_status gstage_end_step(gstage_writer *writer, gstage_error *error);
+
+/* Ends the open step without delivering it: readers are told that they missed it. Its static
+ * variables and attributes still apply to later steps. */
+GSTAGE_API gstage_status gstage_cancel_step(gstage_writer *writer, gstage_error *error);
+
+/* Waits until every ended step is in the daemon's store, where it outlives this process. */
+GSTAGE_API gstage_status gstage_flush(gstage_writer *writer, gstage_error *error);
+
+/* Waits until the GPU has made the copies of all puts so far, after which their arrays can be
+ * freed on any stream. With `wait` false, returns GSTAGE_TIMEOUT at once if it has not. */
+GSTAGE_API gstage_status gstage_await_copies(gstage_writer *writer, bool wait, gstage_error *error);
+
+/* What the daemon has confirmed. After GSTAGE_DAEMON_LOST, the steps from `delivered` up to
+ * `ended` may have been lost with it. */
+GSTAGE_API gstage_progress gstage_writer_progress(gstage_writer *writer);
+
+/* Flushes, ends this rank's stream, and frees the writer whatever the status. A step that is
+ * still open is discarded, which is reported as GSTAGE_BAD_STATE. Safe on NULL. */
+GSTAGE_API gstage_status gstage_writer_close(gstage_writer *writer, gstage_error *error);
+
+/* The same for a simulation that has failed: after the ended steps, readers get GSTAGE_WRITER_LOST
+ * rather than the end of the stream. */
+GSTAGE_API gstage_status gstage_writer_abort(gstage_writer *writer, gstage_error *error);
+
+#endif

@@ -1,0 +1,171 @@
+// The plugin through which the client libraries use the application's GPUs.
+#include "plugins/cuda/driver.hpp"
+#include "plugins/cuda/gather.hpp"
+
+extern "C" {
+#include "common/gpu.h"
+}
+
+#include <mutex>
+
+namespace gstage {
+namespace {
+
+bool is_default(void *stream) {
+    return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+// Each is retained once and for good: releasing the last reference would reset the GPU.
+CUresult primary_context(int gpu, CUcontext *context) {
+    static std::mutex lock;
+    static CUcontext retained[64];
+    const std::lock_guard<std::mutex> guard(lock);
+    if (gpu < 0 || gpu >= 64)
+        return CUDA_ERROR_INVALID_DEVICE;
+    const CUresult result =
+        retained[gpu] ? CUDA_SUCCESS : cuDevicePrimaryCtxRetain(&retained[gpu], gpu);
+    *context = retained[gpu];
+    return result;
+}
+
+// For its lifetime, the thread is in the stream's context, or else in one on the GPU.
+class Scope {
+  public:
+    explicit Scope(int gpu, void *stream = nullptr) {
+        CUcontext current = nullptr;
+        CUcontext wanted = nullptr;
+        CUdevice device = -1;
+        cuCtxGetCurrent(&current);
+        if (!is_default(stream))
+            result = cuStreamGetCtx(static_cast<CUstream>(stream), &wanted);
+        else if (current && cuCtxGetDevice(&device) == CUDA_SUCCESS && (device == gpu || gpu < 0))
+            wanted = current;
+        else
+            result = primary_context(gpu < 0 ? 0 : gpu, &wanted);
+        if (result == CUDA_SUCCESS && wanted != current)
+            pushed = (result = cuCtxPushCurrent(wanted)) == CUDA_SUCCESS;
+    }
+    ~Scope() {
+        CUcontext popped;
+        if (pushed)
+            cuCtxPopCurrent(&popped);
+    }
+    Scope(const Scope &) = delete;
+    Scope &operator=(const Scope &) = delete;
+
+    gstage_status status(gstage_error *error) const {
+        return check(result, "enter the context of the stream or GPU", error);
+    }
+
+  private:
+    CUresult result = CUDA_SUCCESS;
+    bool pushed = false;
+};
+
+residence locate(const void *data, int *gpu) {
+    unsigned type = 0;
+    unsigned managed = 0;
+    int ordinal = -1;
+    CUdeviceptr on_device = 0;
+    CUpointer_attribute which[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                   CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
+    void *values[] = {&type, &managed, &ordinal, &on_device};
+    if (cuPointerGetAttributes(4, which, values, address_of(data)) != CUDA_SUCCESS || !type)
+        return RESIDES_ON_HOST;
+    if (managed || type == CU_MEMORYTYPE_HOST)
+        return managed || on_device == address_of(data) ? RESIDES_ON_BOTH : RESIDES_ON_HOST;
+    *gpu = ordinal;
+    return RESIDES_ON_GPU;
+}
+
+gstage_status choose(void *stream, int *gpu, gstage_error *error) {
+    if (*gpu < 0)
+        TRY(check(cuInit(0), "start", error));
+    const Scope scope(*gpu, stream);
+    TRY(scope.status(error));
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    TRY(check(cuStreamIsCapturing(static_cast<CUstream>(stream), &capture), "use the stream", error));
+    if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
+        return FAIL(error, GSTAGE_INVALID,
+                    "the stream is being captured, and gstage calls cannot be part of a CUDA graph");
+    return check(cuCtxGetDevice(gpu), "find the stream's GPU", error);
+}
+
+gstage_status identify(int gpu, uint8_t uuid[16], gstage_error *error) {
+    return check(cuDeviceGetUuid_v2(reinterpret_cast<CUuuid *>(uuid), gpu), "identify the GPU",
+                 error);
+}
+
+gstage_status map(int gpu, int fd, size_t size, void **data, gstage_error *error) {
+    const Scope scope(gpu);
+    TRY(scope.status(error));
+    if (fd < 0)
+        return check(cuMemAlloc(reinterpret_cast<CUdeviceptr *>(data), size), "allocate an arena",
+                     error);
+    CUmemGenericAllocationHandle handle;
+    TRY(check(cuMemImportFromShareableHandle(&handle, reinterpret_cast<void *>(intptr_t{fd}),
+                                             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
+              "import the daemon's arena", error));
+    return map_allocation(handle, gpu, size, data, error);
+}
+
+void unmap(int gpu, bool imported, void *data, size_t size) {
+    const Scope scope(gpu);
+    if (imported)
+        unmap_allocation(data, size);
+    else
+        cuMemFree(address_of(data));
+}
+
+gstage_status pin(int gpu, void *data, size_t size, gstage_error *error) {
+    const Scope scope(gpu);
+    TRY(scope.status(error));
+    return check(
+        cuMemHostRegister(data, size, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP),
+        "pin host memory", error);
+}
+
+void unpin(int gpu, void *data) {
+    const Scope scope(gpu);
+    cuMemHostUnregister(data);
+}
+
+gstage_status copy(int gpu, void *stream, const strided_copy *what, gstage_error *error) {
+    const Scope scope(gpu, stream);
+    TRY(scope.status(error));
+    const auto size = static_cast<int64_t>(what->element_size);
+    if (what->ndim > 1 || what->to_strides[0] != size || what->from_strides[0] != size)
+        return check(launch_copy(*what, static_cast<cudaStream_t>(stream)), "copy the array", error);
+    return check(cuMemcpyAsync(address_of(what->to), address_of(what->from), what->count[0] * size,
+                               static_cast<CUstream>(stream)),
+                 "copy the array", error);
+}
+
+gstage_status signal(int gpu, void *stream, uint32_t *flag, uint32_t value, gstage_error *error) {
+    const Scope scope(gpu, stream);
+    TRY(scope.status(error));
+    CUdeviceptr address = 0;
+    TRY(check(cuMemHostGetDevicePointer(&address, flag, 0), "reach the arena's flags", error));
+    return check(cuStreamWriteValue32(static_cast<CUstream>(stream), address, value, 0),
+                 "queue a flag", error);
+}
+
+gstage_status wait(int gpu, void *stream, gstage_error *error) {
+    const Scope scope(gpu, stream);
+    TRY(scope.status(error));
+    return check(cuStreamSynchronize(static_cast<CUstream>(stream)), "wait for the stream", error);
+}
+
+gstage_status enter(int gpu, gstage_error *error) {
+    CUcontext context;
+    TRY(check(primary_context(gpu, &context), "get the GPU's context", error));
+    return check(cuCtxSetCurrent(context), "enter the GPU's context", error);
+}
+
+} // namespace
+} // namespace gstage
+
+GSTAGE_API const gpu_api gstage_gpu = {
+    GPU_API_VERSION, gstage::locate, gstage::choose, gstage::identify, gstage::map,  gstage::unmap,
+    gstage::pin,     gstage::unpin,  gstage::copy,   gstage::signal,   gstage::wait, gstage::enter};

@@ -1,0 +1,124 @@
+// Scans, reductions and unaligned vector loads, for the kernels.
+#pragma once
+
+#include "plugins/cuda/task.hpp"
+
+#define DEVICE __device__ __forceinline__
+
+namespace gstage {
+
+constexpr unsigned ALL_LANES = 0xffffffff;
+
+DEVICE int lane_id() {
+    return static_cast<int>(threadIdx.x % 32);
+}
+
+DEVICE int warp_id() {
+    return static_cast<int>(threadIdx.x / 32);
+}
+
+template <class T, class Combine>
+DEVICE T warp_reduce(T value, Combine combine) {
+#pragma unroll
+    for (int distance = 16; distance > 0; distance /= 2)
+        value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    return value;
+}
+
+struct WarpTeam {
+    static constexpr int SIZE = 32;
+
+    DEVICE int rank() const {
+        return lane_id();
+    }
+    DEVICE int sum(int value) const {
+        return __reduce_add_sync(ALL_LANES, value);
+    }
+    DEVICE int max(int value) const {
+        return __reduce_max_sync(ALL_LANES, value);
+    }
+    DEVICE void sync() const {
+        __syncwarp();
+    }
+};
+
+template <int WIDTH>
+DEVICE uint32_t warp_inclusive_sum(uint32_t value) {
+#pragma unroll
+    for (int distance = 1; distance < WIDTH; distance *= 2) {
+        const uint32_t below = __shfl_up_sync(ALL_LANES, value, distance);
+        value += lane_id() >= distance ? below : 0;
+    }
+    return value;
+}
+
+// A prefix sum over the thread block with one barrier. Unlike CUB's, it also gives every thread
+// the sum up to any warp, which is where Huffman streams begin.
+template <int WARPS>
+struct BlockSum {
+    uint32_t before;       // this thread
+    uint32_t through_warp; // lane n: of warps 0 to n
+
+    DEVICE BlockSum(uint32_t value, uint32_t *warp_totals) {
+        const uint32_t within = warp_inclusive_sum<32>(value);
+        if (lane_id() == 31)
+            warp_totals[warp_id()] = within;
+        __syncthreads();
+        through_warp = warp_inclusive_sum<WARPS>(warp_totals[lane_id() % WARPS]);
+        before = within - value + of_warps(warp_id());
+    }
+    DEVICE uint32_t of_warps(int count) const {
+        const uint32_t sum = __shfl_sync(ALL_LANES, through_warp, greater(count - 1, 0));
+        return count ? sum : 0;
+    }
+};
+
+template <class Element>
+DEVICE void publish_range(const KeyRange<Element> &range, TileResult &result) {
+    using Wide = std::conditional_t<sizeof(range.low) == 8, long long, int>;
+    Wide low = range.low;
+    Wide high = range.high;
+    if constexpr (sizeof(Wide) == 8) {
+        low = warp_reduce(low, [](Wide a, Wide b) { return lesser(a, b); });
+        high = warp_reduce(high, [](Wide a, Wide b) { return greater(a, b); });
+    } else {
+        low = __reduce_min_sync(ALL_LANES, low);
+        high = __reduce_max_sync(ALL_LANES, high);
+    }
+    const uint32_t nans = __reduce_add_sync(ALL_LANES, range.nans);
+    if (lane_id() != 0)
+        return;
+    atomicMin(&result.low, static_cast<long long>(low));
+    atomicMax(&result.high, static_cast<long long>(high));
+    if (nans)
+        atomicAdd(&result.nans, nans);
+}
+
+template <int WORDS>
+struct alignas(lesser(4 * WORDS, 16)) Words {
+    uint32_t at[WORDS];
+};
+
+template <int SKIP, int WORDS>
+DEVICE Words<WORDS> shift_down(const Words<WORDS + 4> &loaded, uint32_t bits) {
+    Words<WORDS> result;
+#pragma unroll
+    for (int i = 0; i < WORDS; i++)
+        result.at[i] = __funnelshift_r(loaded.at[i + SKIP], loaded.at[i + SKIP + 1], bits);
+    return result;
+}
+
+// Reads up to 16 bytes past the end. It is fast if `offset` % 16 is the same across the warp.
+template <int WORDS>
+DEVICE Words<WORDS> load_unaligned(const uint8_t *aligned, int offset) {
+    const uint8_t *base = aligned + (offset & ~15);
+    if (offset % 16 == 0)
+        return *reinterpret_cast<const Words<WORDS> *>(base);
+    const Words<WORDS + 4> loaded = *reinterpret_cast<const Words<WORDS + 4> *>(base);
+    const uint32_t bits = 8 * offset;
+    if (offset & 8)
+        return offset & 4 ? shift_down<3, WORDS>(loaded, bits) : shift_down<2, WORDS>(loaded, bits);
+    return offset & 4 ? shift_down<1, WORDS>(loaded, bits) : shift_down<0, WORDS>(loaded, bits);
+}
+
+} // namespace gstage

@@ -1,0 +1,56 @@
+// What both CUDA plugins need from the driver: errors, contexts and shareable memory.
+#pragma once
+
+#include "common/error.h"
+
+#include <cuda.h>
+#include <cuda_runtime.h>
+
+namespace gstage {
+
+inline gstage_status check(CUresult result, const char *doing, gstage_error *error) {
+    if (result == CUDA_SUCCESS)
+        return GSTAGE_OK;
+    const char *cause = nullptr;
+    cuGetErrorString(result, &cause);
+    return FAIL(error, GSTAGE_GPU_ERROR, "CUDA cannot %s: %s (code %d)", doing,
+                cause ? cause : "the driver is not usable", static_cast<int>(result));
+}
+
+inline gstage_status check(cudaError_t result, const char *doing, gstage_error *error) {
+    if (result == cudaSuccess)
+        return GSTAGE_OK;
+    return FAIL(error, GSTAGE_GPU_ERROR, "CUDA cannot %s: %s", doing, cudaGetErrorString(result));
+}
+
+inline CUdeviceptr address_of(const void *data) {
+    return reinterpret_cast<CUdeviceptr>(data);
+}
+
+// Maps an allocation for one GPU. The mapping keeps it alive; the handle is released.
+inline gstage_status map_allocation(CUmemGenericAllocationHandle handle, int gpu, size_t size,
+                                    void **data, gstage_error *error) {
+    CUmemAccessDesc access = {};
+    access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    access.location.id = gpu;
+    access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    CUdeviceptr address = 0;
+    CUresult result = cuMemAddressReserve(&address, size, 0, 0, 0);
+    if (result == CUDA_SUCCESS)
+        result = cuMemMap(address, size, 0, handle, 0);
+    if (result == CUDA_SUCCESS && (result = cuMemSetAccess(address, size, &access, 1)))
+        cuMemUnmap(address, size);
+    cuMemRelease(handle);
+    if (result == CUDA_SUCCESS)
+        *data = reinterpret_cast<void *>(address);
+    else if (address)
+        cuMemAddressFree(address, size);
+    return check(result, "map an arena", error);
+}
+
+inline void unmap_allocation(void *data, size_t size) {
+    cuMemUnmap(address_of(data), size);
+    cuMemAddressFree(address_of(data), size);
+}
+
+} // namespace gstage

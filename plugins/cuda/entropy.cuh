@@ -1,0 +1,176 @@
+// Turns a plane, in place, into one Zstandard block.
+#pragma once
+
+#include "plugins/cuda/runs.cuh"
+
+namespace gstage {
+
+constexpr int FEWEST_CODED_LITERALS = 96;
+constexpr int JUMP_TABLE_BYTES = 6;
+
+// A granule's Huffman codes, two to a word: the codes in the top bits, their length in the bottom.
+// A funnel shift then appends a pair to a stream in one instruction.
+struct CodedGranule {
+    uint32_t pairs[GRANULE / 2];
+    uint32_t bits = 0;
+
+    template <bool WHOLE>
+    DEVICE void look_up(const Granule &granule, int valid, const uint32_t *table) {
+        const auto entry = [&](int i) {
+            const uint32_t offset = __dp4a(granule.at[i / 4], 4U << 8 * (i % 4), 0U);
+            const uint32_t found =
+                *reinterpret_cast<const uint32_t *>(reinterpret_cast<const char *>(table) + offset);
+            return WHOLE || i < valid ? found : 0;
+        };
+#pragma unroll
+        for (int i = 0; i < GRANULE / 2; i++) {
+            const uint32_t a = entry(2 * i);
+            const uint32_t b = entry(2 * i + 1);
+            pairs[i] = ((a | __funnelshift_r(b, 0, a)) & ~1023U) | ((a + b) & 1023U);
+            bits += pairs[i];
+        }
+        bits &= 1023;
+    }
+
+    // A stream is read from its highest bit down. The codes go below bit `top` of zeroed memory,
+    // and `above` above it.
+    DEVICE void emit(uint32_t *words, uint32_t top, uint32_t above) const {
+        uint32_t *word = words + top / 32;
+        uint32_t recent = above;
+#pragma unroll
+        for (const uint32_t pair : pairs) {
+            const uint32_t next = top - pair; // only its low six bits matter
+            if ((top ^ next) & 32)
+                atomicOr(word--, __funnelshift_l(pair, recent, top));
+            recent = __funnelshift_l(pair, recent, pair);
+            top = next;
+        }
+        atomicOr(word, __funnelshift_l(0, recent, top));
+    }
+};
+
+// ORs a field of up to 40 bits into zeroed memory, from bit `at` up.
+DEVICE void emit_field(uint32_t *words, uint32_t at, uint64_t value) {
+    const auto low = static_cast<uint32_t>(value);
+    const auto high = static_cast<uint32_t>(value >> 32);
+    const uint32_t pieces[] = {__funnelshift_l(0, low, at), __funnelshift_l(low, high, at),
+                               __funnelshift_l(high, 0, at)};
+#pragma unroll
+    for (int i = 0; i < 3; i++)
+        if (pieces[i])
+            atomicOr(words + at / 32 + i, pieces[i]);
+}
+
+// Writes the sequences section at byte `at`, and returns where it ends.
+DEVICE int emit_sequences(uint32_t *words, int at, int runs, bool repeats_tables,
+                          const SequenceTables &tables, Field own, int bits_before, int bits) {
+    const int thread = static_cast<int>(threadIdx.x);
+    const Field header = sequences_header(runs, repeats_tables);
+    if (thread == 0)
+        emit_field(words, 8 * at, header.value);
+    at += header.bytes();
+    if (!repeats_tables) {
+        if (thread < tables.description_size)
+            emit_field(words, 8 * (at + thread), tables.description[thread]);
+        at += tables.description_size;
+    }
+    if (own.bits)
+        emit_field(words, 8 * at + bits - bits_before - own.bits,
+                   own.value | static_cast<uint64_t>(thread == 0) << own.bits);
+    return at + bits / 8 + 1;
+}
+
+// Puts the headers in front of the `size` bytes that the plane has become.
+template <int SIZE>
+DEVICE void finish_plane(Block<SIZE> &block, int number, Field literals_header, int tree_size,
+                         int size) {
+    const int start = PLANE_HEAD - tree_size - literals_header.bytes();
+    const Field header = block_header(PLANE_HEAD - start + size, literals_header.bits, false);
+    uint8_t *head = block.planes[number].head;
+    literals_header.store(head + start);
+    header.store(head + start - header.bytes());
+    block.coded[number] =
+        (start - header.bytes()) << 16 | (PLANE_HEAD - start + header.bytes() + size);
+}
+
+// Codes the first `size` bytes of a plane. `has_tables` says whether an earlier plane of the block
+// had sequences. The plane's head holds its tree already.
+template <int SIZE>
+DEVICE void code_plane(Block<SIZE> &block, int number, int size, const SequenceTables &tables,
+                       bool &has_tables) {
+    constexpr int WARPS = Block<SIZE>::WARPS;
+    constexpr int PER_STREAM = Block<SIZE>::THREADS / 4;
+    constexpr int SEQUENCE_SHIFT = 18; // sums of literal and of sequence bits share a word
+    constexpr uint32_t LITERAL_BITS = (1U << SEQUENCE_SHIFT) - 1;
+    const int thread = static_cast<int>(threadIdx.x);
+    const bool writes_headers = thread == (number * 32 + 63) % Block<SIZE>::THREADS;
+    uint8_t *plane = block.planes[number].bytes;
+    auto *words = reinterpret_cast<uint32_t *>(plane);
+
+    const Literals literals =
+        block.has_runs[number] ? remove_runs(block, plane, size) : Literals{size, 0};
+    const int tree_size = static_cast<int>(block.tree_sizes[number]);
+    const bool tries_codes = tree_size && literals.count >= FEWEST_CODED_LITERALS;
+    if (!tries_codes && !literals.runs) {
+        if (writes_headers)
+            finish_plane(block, number, {0, 0}, 0, size);
+        return;
+    }
+
+    const int stream = thread / PER_STREAM;
+    const int stream_length = (literals.count + 3) / 4;
+    const int first = stream * stream_length + thread % PER_STREAM * GRANULE;
+    const int valid = tries_codes ? lesser((stream + 1) * stream_length, literals.count) - first : 0;
+    CodedGranule coded;
+    if (__all_sync(ALL_LANES, valid >= GRANULE))
+        coded.look_up<true>(load_unaligned<GRANULE / 4>(plane, first), valid, block.tables[number]);
+    else if (valid > 0)
+        coded.look_up<false>(load_unaligned<GRANULE / 4>(plane, first), valid, block.tables[number]);
+    const Field sequence = own_sequence(block, literals.runs, tables);
+    const BlockSum<WARPS> sum(coded.bits | sequence.bits << SEQUENCE_SHIFT, block.code_sums[number]);
+
+    uint32_t top = 0; // of this thread's codes
+    int coded_size = 0;
+    uint64_t jump_table = 0;
+    uint32_t through = 0;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        const uint32_t earlier = through;
+        through = sum.of_warps((i + 1) * WARPS / 4);
+        const int stream_size = static_cast<int>((through - earlier) & LITERAL_BITS) / 8 + 1;
+        if (i == stream)
+            top = 8 * coded_size + ((through - sum.before) & LITERAL_BITS);
+        jump_table |= static_cast<uint64_t>(stream_size) << 16 * i;
+        coded_size += stream_size;
+    }
+    const int head_size = tree_size + JUMP_TABLE_BYTES;
+    const bool uses_codes = tries_codes && head_size + coded_size + 4 < literals.count;
+    if (uses_codes) {
+        const int stale = literals.runs ? literals.count : coded_size + 1;
+        for (int i = thread; 16 * i < stale; i += Block<SIZE>::THREADS)
+            reinterpret_cast<Words<4> *>(plane)[i] = {};
+        __syncthreads();
+        if (valid > 0)
+            coded.emit(words, top, thread % PER_STREAM == 0);
+    }
+    int end = uses_codes ? coded_size : literals.count;
+    if (literals.runs)
+        end = emit_sequences(words, end, literals.runs, has_tables, tables, sequence,
+                             static_cast<int>(sum.before >> SEQUENCE_SHIFT),
+                             static_cast<int>(through >> SEQUENCE_SHIFT));
+    else
+        end += uses_codes; // a zero byte: no sequences
+    has_tables |= literals.runs > 0;
+    if (!writes_headers)
+        return;
+    if (uses_codes) {
+        Field{jump_table, 8 * JUMP_TABLE_BYTES}.store(plane - JUMP_TABLE_BYTES);
+        finish_plane(block, number, huffman_literals_header(literals.count, head_size + coded_size),
+                     head_size, end);
+    } else {
+        finish_plane(block, number,
+                     literals.runs ? raw_literals_header(literals.count) : Field{0, 0}, 0, end);
+    }
+}
+
+} // namespace gstage

@@ -1,0 +1,161 @@
+#include "plugins/cuda/gather.hpp"
+
+#include "plugins/shared/addressing.hpp"
+
+#include <cstdlib>
+
+namespace gstage {
+namespace {
+
+constexpr int THREADS = 256;
+constexpr int IN_FLIGHT = 8;
+constexpr int SQUARE = 64;
+
+// The copy in words, which are as wide as alignment allows.
+struct WordCopy {
+    int ndim = 0;
+    uint64_t count[GSTAGE_MAX_DIMS + 1];
+    int64_t to[GSTAGE_MAX_DIMS + 1], from[GSTAGE_MAX_DIMS + 1];
+
+    void add(uint64_t words, int64_t to_stride, int64_t from_stride) {
+        count[ndim] = words;
+        to[ndim] = to_stride;
+        from[ndim++] = from_stride;
+    }
+    uint32_t volume() const {
+        uint64_t product = 1;
+        for (int axis = 0; axis < ndim; axis++)
+            product *= count[axis];
+        return static_cast<uint32_t>(product);
+    }
+    int densest(const int64_t *strides) const {
+        int best = ndim - 1;
+        for (int axis = 0; axis < ndim; axis++)
+            if (strides[axis] && llabs(strides[axis]) < llabs(strides[best]))
+                best = axis;
+        return best;
+    }
+};
+
+struct Side {
+    char *data;
+    Addressing addressing;
+    int64_t row_stride, column_stride; // of a transposing copy
+};
+
+template <class Word, bool NEAR>
+__global__ void __launch_bounds__(THREADS)
+    copy_words(const __grid_constant__ Side to, const __grid_constant__ Side from, uint32_t count) {
+    const auto place = [](const Side &side, uint32_t word) {
+        return reinterpret_cast<Word *>(
+            side.data + (NEAR ? side.addressing.near_offset(word) : side.addressing.offset(word)));
+    };
+    const uint32_t first = blockIdx.x * THREADS * IN_FLIGHT + threadIdx.x;
+    Word words[IN_FLIGHT];
+#pragma unroll
+    for (int i = 0; i < IN_FLIGHT; i++)
+        words[i] = *place(from, lesser(first + i * THREADS, count - 1));
+#pragma unroll
+    for (int i = 0; i < IN_FLIGHT; i++)
+        if (first + i * THREADS < count)
+            *place(to, first + i * THREADS) = words[i];
+}
+
+// The source is dense along columns and the destination along rows; squares turn in shared memory.
+template <class Word>
+__global__ void __launch_bounds__(THREADS)
+    transpose_words(const __grid_constant__ Side to, const __grid_constant__ Side from,
+                    uint32_t rows, uint32_t columns) {
+    constexpr uint32_t EDGE = sizeof(Word) > 8 ? SQUARE / 2 : SQUARE;
+    __shared__ Word square[EDGE][EDGE + 1];
+    const uint32_t down = (rows - 1) / EDGE + 1;
+    const uint32_t across = (columns - 1) / EDGE + 1;
+    const uint32_t top = blockIdx.x % down * EDGE;
+    const uint32_t left = blockIdx.x / down % across * EDGE;
+    const uint32_t outer = blockIdx.x / down / across;
+    const auto place = [&](const Side &side, int64_t base, uint32_t row, uint32_t column) {
+        return reinterpret_cast<Word *>(side.data + base + (top + row) * side.row_stride +
+                                        (left + column) * side.column_stride);
+    };
+    const uint32_t fast = threadIdx.x % EDGE;
+    const int64_t from_base = from.addressing.offset(outer);
+#pragma unroll
+    for (uint32_t i = 0; i < EDGE; i += THREADS / EDGE) {
+        const uint32_t slow = i + threadIdx.x / EDGE;
+        if (top + fast < rows && left + slow < columns)
+            square[fast][slow] = *place(from, from_base, fast, slow);
+    }
+    __syncthreads();
+    const int64_t to_base = to.addressing.offset(outer);
+#pragma unroll
+    for (uint32_t i = 0; i < EDGE; i += THREADS / EDGE) {
+        const uint32_t slow = i + threadIdx.x / EDGE;
+        if (top + slow < rows && left + fast < columns)
+            *place(to, to_base, slow, fast) = square[slow][fast];
+    }
+}
+
+template <class Word>
+cudaError_t launch(const strided_copy &copy, WordCopy words, cudaStream_t stream) {
+    Side to = {copy.to, {}, 0, 0};
+    Side from = {const_cast<char *>(copy.from), {}, 0, 0};
+    const int down = words.densest(words.from);
+    const int along = words.densest(words.to);
+    auto rows = static_cast<uint32_t>(words.count[down]);
+    auto columns = static_cast<uint32_t>(words.count[along]);
+    const bool transposes = down != along && lesser(rows, columns) >= 8;
+    if (transposes) {
+        to.row_stride = words.to[down];
+        to.column_stride = words.to[along];
+        from.row_stride = words.from[down];
+        from.column_stride = words.from[along];
+        words.count[down] = words.count[along] = 1;
+    }
+    to.addressing = Addressing::of(words.ndim, words.count, words.to);
+    from.addressing = Addressing::of(words.ndim, words.count, words.from);
+    uint32_t count = words.volume();
+    if (transposes) {
+        constexpr uint32_t EDGE = sizeof(Word) > 8 ? SQUARE / 2 : SQUARE;
+        void *arguments[] = {&to, &from, &rows, &columns};
+        const dim3 grid(count * ((rows - 1) / EDGE + 1) * ((columns - 1) / EDGE + 1));
+        return cudaLaunchKernel(transpose_words<Word>, grid, dim3(THREADS), arguments, 0, stream);
+    }
+    const bool near = greater(to.addressing.jump_count, from.addressing.jump_count) <= 2;
+    void *arguments[] = {&to, &from, &count};
+    return cudaLaunchKernel(near ? copy_words<Word, true> : copy_words<Word, false>,
+                            dim3((count - 1) / (THREADS * IN_FLIGHT) + 1), dim3(THREADS), arguments,
+                            0, stream);
+}
+
+} // namespace
+
+cudaError_t launch_copy(const strided_copy &copy, cudaStream_t stream) {
+    const int last = copy.ndim - 1;
+    const auto size = static_cast<int64_t>(copy.element_size);
+    const bool has_rows = copy.to_strides[last] == size && copy.from_strides[last] == size;
+    const uint64_t run = has_rows ? size * copy.count[last] : size; // contiguous bytes
+    WordCopy words;
+    uint64_t places =
+        16 | run | reinterpret_cast<uintptr_t>(copy.to) | reinterpret_cast<uintptr_t>(copy.from);
+    for (int axis = 0; axis < copy.ndim - has_rows; axis++) {
+        words.add(copy.count[axis], copy.to_strides[axis], copy.from_strides[axis]);
+        places |= copy.to_strides[axis] | copy.from_strides[axis];
+    }
+    const auto width = static_cast<int64_t>(places & -places);
+    if (has_rows || width < size)
+        words.add(run / width, width, width);
+    switch (width) {
+    case 1:
+        return launch<uint8_t>(copy, words, stream);
+    case 2:
+        return launch<uint16_t>(copy, words, stream);
+    case 4:
+        return launch<uint32_t>(copy, words, stream);
+    case 8:
+        return launch<uint2>(copy, words, stream);
+    default:
+        return launch<uint4>(copy, words, stream);
+    }
+}
+
+} // namespace gstage

@@ -1,0 +1,238 @@
+// The kernels, and the order in which they run. `sample_tiles` and `build_codes` read a sixteenth
+// of each tile to choose its Huffman codes; `encode_blocks` then makes the one pass over the data.
+#pragma once
+
+#include "plugins/cuda/entropy.cuh"
+
+namespace gstage {
+
+#ifdef __CUDACC__
+extern __shared__ Words<4> shared_memory[];
+#endif
+
+constexpr int CODE_WARPS = 4;
+constexpr int RANGE_THREADS = 256;
+constexpr int RANGE_BYTES = 131072; // per thread block
+
+// Every thread needs its tile's task often, so the thread block keeps a copy.
+template <int SIZE>
+struct Workspace {
+    Block<SIZE> block;
+    TileTask task;
+    SequenceTables tables;
+};
+
+template <class T>
+DEVICE void copy_together(T &to, const T &from) {
+    if (threadIdx.x < sizeof(T) / 4)
+        reinterpret_cast<uint32_t *>(&to)[threadIdx.x] =
+            reinterpret_cast<const uint32_t *>(&from)[threadIdx.x];
+}
+
+template <int SIZE>
+using ElementOfSize = std::conditional_t<
+    SIZE == 16, ComplexElement<double>,
+    IntegerElement<std::conditional_t<
+        SIZE == 8, int64_t,
+        std::conditional_t<SIZE == 4, int32_t, std::conditional_t<SIZE == 2, int16_t, int8_t>>>>>;
+
+template <int SIZE>
+__global__ void __launch_bounds__(Block<SIZE>::THREADS, 2) sample_tiles(const TileTask *tasks) {
+    constexpr int THREADS = Block<SIZE>::THREADS;
+    auto &[block, task, unused] = *reinterpret_cast<Workspace<SIZE> *>(shared_memory);
+    const int thread = static_cast<int>(threadIdx.x);
+    copy_together(task, tasks[blockIdx.x]);
+    for (int i = thread; i < SIZE * 256; i += THREADS)
+        block.tables[i / 256][i % 256] = 0;
+    __syncthreads();
+    if (task.in_quads && task.elements >= Block<SIZE>::ELEMENTS)
+        Quads<ElementOfSize<SIZE>>::template sample<true>(task, block);
+    else
+        Quads<ElementOfSize<SIZE>>::template sample<false>(task, block);
+    __syncthreads();
+    const int size = lesser<int>(task.elements, Block<SIZE>::ELEMENTS);
+    for (int number = 0; number < SIZE; number++) {
+        const GranuleRuns own(block, block.planes[number].bytes, size);
+        const uint32_t literals = own.literal_mask();
+#pragma unroll
+        for (int i = 0; i < GRANULE; i++)
+            if (literals >> i & 1)
+                atomicAdd(&block.tables[number][own.granule.at[i / 4] >> 8 * (i % 4) & 255], 1);
+        // Looking for runs takes time, so they must be common enough to matter.
+        const int mostly_runs = __syncthreads_count(own.first + GRANULE - own.end >= MIN_RUN &&
+                                                    (thread + 1) * GRANULE <= size);
+        for (int symbol = thread; symbol < 256; symbol += THREADS)
+            task.codes[number].entries[symbol] = block.tables[number][symbol];
+        if (thread == 0)
+            task.codes[number].has_runs = mostly_runs * GRANULE * 64 > size;
+    }
+}
+
+template <int SIZE>
+__global__ void __launch_bounds__(32 * CODE_WARPS) build_codes(const TileTask *tasks, int count) {
+    auto *workspaces = reinterpret_cast<HuffmanWorkspace *>(shared_memory);
+    const int plane = static_cast<int>(blockIdx.x) * CODE_WARPS + warp_id();
+    if (plane < count * SIZE)
+        build_code(WarpTeam{}, tasks[plane / SIZE].codes[plane % SIZE], workspaces[warp_id()]);
+}
+
+template <int SIZE>
+DEVICE void load_codes(Block<SIZE> &block, const PlaneCode *codes) {
+    for (int number = warp_id(); number < SIZE; number += Block<SIZE>::WARPS) {
+        const PlaneCode &code = codes[number];
+        const int tree_size = static_cast<int>(code.tree_size);
+        if (lane_id() == 0) {
+            block.tree_sizes[number] = tree_size;
+            block.has_runs[number] = code.has_runs;
+        }
+        if (!tree_size)
+            continue;
+        reinterpret_cast<Granule *>(block.tables[number])[lane_id()] =
+            reinterpret_cast<const Granule *>(code.entries)[lane_id()];
+        uint8_t *tree = block.planes[number].head + PLANE_HEAD - JUMP_TABLE_BYTES - tree_size;
+        for (int i = lane_id(); i < tree_size; i += 32)
+            tree[i] = code.tree[i];
+    }
+}
+
+// From shared to global memory, each at any alignment.
+template <int THREADS>
+DEVICE void copy_out(uint8_t *to, const uint8_t *aligned, int offset, int size) {
+    const int thread = static_cast<int>(threadIdx.x);
+    const int head = lesser(static_cast<int>(-reinterpret_cast<uintptr_t>(to) % 16), size);
+    const int tail = head + (size - head) / 16 * 16;
+    for (int at = head + 16 * thread; at < tail; at += 16 * THREADS)
+        *reinterpret_cast<Words<4> *>(to + at) = load_unaligned<4>(aligned, offset + at);
+    const int edge = THREADS - 1 - thread; // the last warp has the least to do above
+    const int at = edge < 16 ? edge : tail + edge - 16;
+    if (at < (edge < 16 ? head : size))
+        to[at] = aligned[offset + at];
+}
+
+// Blocks join their chunk in the order in which they finish; its table of offsets allows that.
+template <int SIZE>
+DEVICE void store_block(Block<SIZE> &block, uint8_t *chunk, uint32_t number, uint32_t raw_size,
+                        TileResult &result) {
+    const Field empty = block_header(0, false, false);
+    const int prefix = static_cast<int>(sizeof(uint32_t)) + frame_header().bytes();
+    if (threadIdx.x == 0) {
+        uint32_t size = frame_header().bytes() + empty.bytes();
+        for (const uint32_t coded : block.coded)
+            size += coded & 0xffff;
+        const bool pads = size == raw_size; // Blosc2 would take that for a stored block
+        size += pads ? empty.bytes() : 0;
+        block.place = atomicAdd(&result.chunk_size, size + static_cast<uint32_t>(sizeof size));
+        reinterpret_cast<uint32_t *>(chunk + sizeof(chunk_header))[number] = block.place;
+        uint8_t *frame = chunk + block.place + sizeof size;
+        Field{size, 32}.store(frame - sizeof size);
+        frame_header().store(frame);
+        if (pads)
+            empty.store(frame + size - 2 * empty.bytes());
+        block_header(0, false, true).store(frame + size - empty.bytes());
+    }
+    __syncthreads();
+    uint8_t *to = chunk + block.place + prefix;
+#pragma unroll 1
+    for (int plane = 0; plane < SIZE; plane++) {
+        const int size = static_cast<int>(block.coded[plane] & 0xffff);
+        copy_out<Block<SIZE>::THREADS>(to, reinterpret_cast<uint8_t *>(&block.planes[plane]),
+                                       static_cast<int>(block.coded[plane] >> 16), size);
+        to += size;
+    }
+}
+
+// The grid is blocks by tiles.
+template <class Element, int SIZE = sizeof(typename Element::Bits)>
+__global__ void __launch_bounds__(Block<SIZE>::THREADS, SIZE >= 8 ? 3 : 2)
+    encode_blocks(const TileTask *tasks, TileResult *results, const SequenceTables *given_tables) {
+    auto &[block, task, tables] = *reinterpret_cast<Workspace<SIZE> *>(shared_memory);
+    copy_together(task, tasks[blockIdx.y]);
+    copy_together(tables, *given_tables);
+    __syncthreads();
+    const uint32_t first = blockIdx.x * Block<SIZE>::ELEMENTS;
+    if (first >= task.elements)
+        return;
+    Quads<Element>::filter(task, first, block, results[blockIdx.y]);
+    load_codes(block, task.codes);
+    __syncthreads();
+    const int size = lesser<int>(task.elements - first, Block<SIZE>::ELEMENTS);
+    bool has_tables = false;
+#pragma unroll 1
+    for (int plane = 0; plane < SIZE; plane++)
+        code_plane(block, plane, size, tables, has_tables);
+    __syncthreads();
+    store_block(block, task.chunk, blockIdx.x, size * SIZE, results[blockIdx.y]);
+}
+
+// Statistics alone, of contiguous tiles. The grid is pieces of RANGE_BYTES by tiles.
+template <class Element>
+__global__ void __launch_bounds__(RANGE_THREADS)
+    find_ranges(const TileTask *tasks, TileResult *results) {
+    using Bits = typename Element::Bits;
+    constexpr int WIDTH = 16 / sizeof(Bits);
+    constexpr int IN_FLIGHT = 4;
+    struct alignas(16) Vector {
+        Bits at[WIDTH];
+    };
+    const TileTask &task = tasks[blockIdx.y];
+    const int thread = static_cast<int>(threadIdx.x);
+    const int first = static_cast<int>(blockIdx.x * (RANGE_BYTES / sizeof(Bits)));
+    const int count = lesser<int>(task.elements - first, RANGE_BYTES / sizeof(Bits));
+    if (count <= 0)
+        return;
+    const Bits *values = reinterpret_cast<const Bits *>(task.data) + first;
+    const int head = lesser<int>(-reinterpret_cast<uintptr_t>(values) % 16 / sizeof(Bits), count);
+    const auto *vectors = reinterpret_cast<const Words<4> *>(values + head);
+    const int vector_count = (count - head) / WIDTH;
+    KeyRange<Element> range;
+    int at = thread;
+    for (; at + (IN_FLIGHT - 1) * RANGE_THREADS < vector_count; at += IN_FLIGHT * RANGE_THREADS) {
+        Words<4> loaded[IN_FLIGHT];
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++)
+            loaded[i] = vectors[at + i * RANGE_THREADS];
+#pragma unroll
+        for (const Words<4> &words : loaded)
+            range.add(bits_as<Vector>(words).at, WIDTH);
+    }
+    for (; at < vector_count; at += RANGE_THREADS)
+        range.add(bits_as<Vector>(vectors[at]).at, WIDTH);
+    if (thread < head)
+        range.add(values + thread, 1);
+    if (head + vector_count * WIDTH + thread < count)
+        range.add(values + head + vector_count * WIDTH + thread, 1);
+    publish_range(range, results[blockIdx.y]);
+}
+
+struct TileGroup {
+    gstage_type type;
+    gstage_codec codec;
+    const TileTask *tasks;
+    TileResult *results;
+    unsigned count, most_elements;
+};
+
+// `launch(kernel, grid, threads, shared_bytes, arguments...)` queues one kernel.
+template <class Launch>
+void launch_group(const TileGroup &group, const SequenceTables *tables, Launch launch) {
+    with_element(group.type, [&](auto element) {
+        using Element = decltype(element);
+        constexpr int SIZE = sizeof(typename Element::Bits);
+        constexpr int THREADS = Block<SIZE>::THREADS;
+        const auto pieces = [&](unsigned elements) {
+            return dim3((group.most_elements - 1) / elements + 1, group.count);
+        };
+        if (group.codec == GSTAGE_CODEC_NONE) {
+            launch(find_ranges<Element>, pieces(RANGE_BYTES / SIZE), RANGE_THREADS, 0, group.tasks,
+                   group.results);
+            return;
+        }
+        launch(sample_tiles<SIZE>, dim3(group.count), THREADS, sizeof(Workspace<SIZE>), group.tasks);
+        launch(build_codes<SIZE>, dim3((group.count * SIZE - 1) / CODE_WARPS + 1), 32 * CODE_WARPS,
+               CODE_WARPS * sizeof(HuffmanWorkspace), group.tasks, static_cast<int>(group.count));
+        launch(encode_blocks<Element>, pieces(Block<SIZE>::ELEMENTS), THREADS,
+               sizeof(Workspace<SIZE>), group.tasks, group.results, tables);
+    });
+}
+
+} // namespace gstage

@@ -1,0 +1,184 @@
+// The filters: gathers a block of a tile, takes its range, and leaves its shuffled and differenced
+// byte planes in shared memory.
+#pragma once
+
+#include "plugins/cuda/collective.cuh"
+
+namespace gstage {
+
+// A plane is coded where it lies: headers go in front of it, and sequences may run over its end.
+constexpr int PLANE_HEAD = 160;
+constexpr int PLANE_TAIL = 64;
+
+template <int SIZE>
+struct Block {
+    static constexpr int ELEMENTS = block_elements(SIZE);
+    static constexpr int THREADS = ELEMENTS / GRANULE;
+    static constexpr int WARPS = THREADS / 32;
+
+    struct alignas(16) Plane {
+        uint8_t head[PLANE_HEAD];
+        uint8_t bytes[ELEMENTS + PLANE_TAIL];
+    };
+    Plane planes[SIZE];
+    alignas(16) uint32_t tables[SIZE][256];
+    uint32_t run_starts[THREADS + 1]; // position in the plane << 16 | literals before it
+    uint16_t edges[THREADS + 2];
+    uint32_t run_sums[WARPS], code_sums[SIZE][WARPS];
+    uint32_t coded[SIZE]; // offset from the plane's head << 16 | size
+    uint32_t tree_sizes[SIZE], has_runs[SIZE];
+    uint32_t place; // of the block in its chunk
+};
+
+DEVICE uint32_t subtract_bytes(uint32_t a, uint32_t b) {
+    constexpr uint32_t TOP = 0x80808080;
+    return ((a | TOP) - (b & ~TOP)) ^ ((a ^ ~b) & TOP);
+}
+
+// Four elements of SIZE bytes are SIZE words.
+template <class Element>
+struct Quads {
+    using Bits = typename Element::Bits;
+    static constexpr int SIZE = sizeof(Bits);
+    static constexpr int LAST = greater(SIZE / 4, 1); // words that hold the last element
+    using Quad = Words<SIZE>;
+    struct alignas(lesser(SIZE, 16)) Aligned {
+        Bits bits;
+    };
+    struct Values {
+        Bits at[4];
+    };
+
+    // Elements past the end repeat the last one.
+    static DEVICE Bits load_one(const TileTask &task, uint32_t element) {
+        const int64_t offset = task.addressing.offset(lesser(element, task.elements - 1));
+        return reinterpret_cast<const Aligned *>(task.data + offset)->bits;
+    }
+    template <bool VECTOR>
+    static DEVICE Quad load(const TileTask &task, uint32_t first) {
+        if constexpr (VECTOR)
+            return *reinterpret_cast<const Quad *>(task.data + task.addressing.near_offset(first));
+        else
+            return bits_as<Quad>(Values{{load_one(task, first), load_one(task, first + 1),
+                                         load_one(task, first + 2), load_one(task, first + 3)}});
+    }
+    static DEVICE Quad ending_with(Bits last) {
+        return bits_as<Quad>(Values{{last, last, last, last}});
+    }
+
+    // Each lane's quad follows that of the lane below, and lane 0's follows lane 31's `earlier`.
+    static DEVICE Quad differences(const Quad &quad, const Quad &earlier) {
+        uint32_t words[LAST + SIZE];
+#pragma unroll
+        for (int i = 0; i < LAST; i++) {
+            const int word = SIZE - LAST + i;
+            words[i] = __shfl_sync(ALL_LANES, lane_id() == 31 ? earlier.at[word] : quad.at[word],
+                                   (lane_id() + 31) % 32);
+        }
+        Quad result;
+#pragma unroll
+        for (int i = 0; i < SIZE; i++) {
+            words[LAST + i] = quad.at[i];
+            const uint32_t previous =
+                SIZE < 4 ? __funnelshift_l(words[i], quad.at[i], 8 * SIZE) : words[i];
+            result.at[i] = subtract_bytes(quad.at[i], previous);
+        }
+        return result;
+    }
+
+    static DEVICE uint32_t plane_word(const Quad &quad, int plane) {
+        if constexpr (SIZE == 1) {
+            return quad.at[0];
+        } else if constexpr (SIZE == 2) {
+            return __byte_perm(quad.at[0], quad.at[1], plane ? 0x7531 : 0x6420);
+        } else {
+            const uint32_t *word = quad.at + plane / 4;
+            const uint32_t half = plane & 2 ? 0x7362 : 0x5140;
+            return __byte_perm(__byte_perm(word[0], word[LAST], half),
+                               __byte_perm(word[2 * LAST], word[3 * LAST], half),
+                               plane & 1 ? 0x7632 : 0x5410);
+        }
+    }
+
+    // A warp fills its part of the planes in STRIPES stripes of 128 elements.
+    static constexpr int STRIPE = 128;
+    static constexpr int STRIPES = GRANULE / 4;
+
+    static DEVICE void store(Block<SIZE> &block, int stripe, const Quad &deltas) {
+        const int position = (warp_id() * STRIPES + stripe) * STRIPE + 4 * lane_id();
+#pragma unroll
+        for (int plane = 0; plane < SIZE; plane++)
+            *reinterpret_cast<uint32_t *>(block.planes[plane].bytes + position) =
+                plane_word(deltas, plane);
+    }
+
+    template <bool VECTOR>
+    static DEVICE void filter_warp(const TileTask &task, uint32_t start, Block<SIZE> &block,
+                                   KeyRange<Element> &range) {
+        constexpr int IN_FLIGHT = lesser(STRIPES, (VECTOR ? 32 : 16) / SIZE);
+        Quad earlier = ending_with(warp_id() ? load_one(task, start - 1) : Bits{});
+#pragma unroll 1
+        for (int stripe = 0; stripe < STRIPES; stripe += IN_FLIGHT) {
+            const uint32_t first = start + stripe * STRIPE + 4 * lane_id();
+            Quad quads[IN_FLIGHT];
+#pragma unroll
+            for (int i = 0; i < IN_FLIGHT; i++)
+                quads[i] = load<VECTOR>(task, first + i * STRIPE);
+#pragma unroll
+            for (int i = 0; i < IN_FLIGHT; i++) {
+                const Values values = bits_as<Values>(quads[i]);
+                if (VECTOR || first + i * STRIPE + 4 <= task.elements) {
+                    range.add(values.at, 4);
+                } else {
+#pragma unroll
+                    for (int k = 0; k < 3; k++)
+                        if (first + i * STRIPE + k < task.elements)
+                            range.add(&values.at[k], 1);
+                }
+                store(block, stripe + i, differences(quads[i], earlier));
+                earlier = quads[i];
+            }
+        }
+    }
+
+    // The block starts at element `first` of the tile.
+    static DEVICE void filter(const TileTask &task, uint32_t first, Block<SIZE> &block,
+                              TileResult &result) {
+        const uint32_t start = first + warp_id() * STRIPES * STRIPE;
+        if (start >= task.elements)
+            return;
+        KeyRange<Element> range;
+        if (task.in_quads && start + STRIPES * STRIPE <= task.elements)
+            filter_warp<true>(task, start, block, range);
+        else
+            filter_warp<false>(task, start, block, range);
+        publish_range(range, result);
+    }
+
+    // Fills the planes with stripes from all over the tile, or with all of a small one. Each
+    // stripe lies at a scrambled place in its share of the tile, so that no period is favoured.
+    template <bool VECTOR>
+    static DEVICE void sample(const TileTask &task, Block<SIZE> &block) {
+        constexpr uint32_t TAKEN = Block<SIZE>::ELEMENTS / STRIPE;
+        constexpr int IN_FLIGHT = lesser(STRIPES, 16 / SIZE);
+        const uint32_t stripes = greater(task.elements / STRIPE, TAKEN);
+#pragma unroll 1
+        for (int stripe = 0; stripe < STRIPES; stripe += IN_FLIGHT) {
+            Quad quads[IN_FLIGHT];
+            Bits before[IN_FLIGHT];
+#pragma unroll
+            for (int i = 0; i < IN_FLIGHT; i++) {
+                const uint32_t number = warp_id() * STRIPES + stripe + i;
+                const uint32_t jitter = __umulhi(number * 0x9E3779B9, stripes - TAKEN);
+                const uint32_t start = (number * stripes + jitter) / TAKEN * STRIPE;
+                quads[i] = load<VECTOR>(task, start + 4 * lane_id());
+                before[i] = start ? load_one(task, start - 1) : Bits{};
+            }
+#pragma unroll
+            for (int i = 0; i < IN_FLIGHT; i++)
+                store(block, stripe + i, differences(quads[i], ending_with(before[i])));
+        }
+    }
+};
+
+} // namespace gstage

@@ -1,0 +1,83 @@
+// What the kernels are told about a tile, and what they tell back.
+#pragma once
+
+#include "common/chunk_header.h"
+#include "plugins/shared/addressing.hpp"
+#include "plugins/shared/huffman.hpp"
+#include "plugins/shared/range.hpp"
+
+#include <gstage/backend.h>
+
+namespace gstage {
+
+constexpr int GRANULE = 32; // bytes of a plane that one thread codes
+
+// One thread block makes one Blosc2 block, of 64 KiB at most.
+PORTABLE constexpr int block_elements(size_t element_size) {
+    return lesser(16384, static_cast<int>(65536 / element_size));
+}
+
+struct TileResult {
+    long long low, high; // keys
+    uint32_t nans;
+    uint32_t chunk_size; // blocks take their places in the chunk by adding to this
+};
+
+struct TileTask {
+    const char *data;
+    uint32_t elements;
+    bool in_quads; // four elements at a time can be loaded as aligned vectors
+    Addressing addressing;
+    PlaneCode *codes; // one for each byte of an element
+    uint8_t *chunk;
+};
+
+inline size_t scratch_needed(const gstage_tile &tile) {
+    const size_t size = gstage_type_size(tile.type);
+    if (tile.codec == GSTAGE_CODEC_NONE)
+        return 0;
+    return size * sizeof(PlaneCode) + gstage_chunk_bound(gstage_tile_elements(&tile) * size);
+}
+
+inline void prepare_task(const gstage_tile &tile, uint8_t *scratch, TileTask &task,
+                         TileResult &result) {
+    const size_t size = gstage_type_size(tile.type);
+    uint64_t count[GSTAGE_MAX_DIMS] = {1};
+    int64_t strides[GSTAGE_MAX_DIMS] = {static_cast<int64_t>(size)};
+    for (int axis = 0; axis < tile.ndim; axis++) {
+        count[axis] = tile.count[axis];
+        strides[axis] = static_cast<int64_t>(tile.pitch[axis] * size);
+    }
+    task.data = static_cast<const char *>(tile.data);
+    task.elements = static_cast<uint32_t>(gstage_tile_elements(&tile));
+    task.addressing = Addressing::of(greater(tile.ndim, 1), count, strides);
+    const Addressing &where = task.addressing;
+    const uint64_t places =
+        reinterpret_cast<uintptr_t>(tile.data) | where.jumps[0].bytes | where.jumps[1].bytes;
+    task.in_quads = places % lesser<size_t>(4 * size, 16) == 0 && where.jump_count <= 2 &&
+                    (where.row % 4 == 0 || where.jump_count == 0);
+    task.codes = reinterpret_cast<PlaneCode *>(scratch);
+    task.chunk = scratch + size * sizeof(PlaneCode);
+    const uint32_t blocks = (task.elements - 1) / block_elements(size) + 1;
+    result = {KEY_MAX<long long>, KEY_MIN<long long>, 0,
+              static_cast<uint32_t>(sizeof(chunk_header) + blocks * sizeof(uint32_t))};
+}
+
+// Gives the tile its range and its place in the sink, and writes its header there. Returns where
+// the rest of the chunk is on the GPU.
+inline const void *finish_tile(const TileTask &task, const TileResult &result, gstage_tile &tile,
+                               gstage_sink &sink) {
+    const auto size = static_cast<uint32_t>(gstage_type_size(tile.type));
+    const bool stored = tile.codec == GSTAGE_CODEC_NONE;
+    const chunk_header header =
+        stored ? chunk_header_stored(task.elements * size, size)
+               : chunk_header_planes(task.elements * size, size, block_elements(size) * size,
+                                     result.chunk_size);
+    tile.range = range_from_keys(tile.type, result.low, result.high, result.nans);
+    tile.chunk_size = header.chunk_size;
+    tile.chunk = gstage_sink_take(&sink, header.chunk_size);
+    memcpy(tile.chunk, &header, sizeof header);
+    return stored ? tile.data : task.chunk + sizeof header;
+}
+
+} // namespace gstage

@@ -1,0 +1,64 @@
+// From the number of an element to its place in a strided array, without dividing.
+#pragma once
+
+#include "plugins/shared/portable.hpp"
+
+namespace gstage {
+
+// Exact for dividends below 2^31.
+struct Divider {
+    uint32_t magic = 0, shift = 0;
+
+    static Divider by(uint32_t divisor) {
+        const uint32_t shift = divisor > 1 ? floor_log2(divisor - 1) + 1 : 0;
+        return {static_cast<uint32_t>(((uint64_t{1} << (31 + shift)) + divisor - 1) / divisor),
+                shift};
+    }
+    PORTABLE uint32_t operator()(uint32_t dividend) const {
+        return static_cast<uint32_t>(static_cast<uint64_t>(2 * dividend) * magic >> 32) >> shift;
+    }
+};
+
+// Each time an axis wraps around, the offset makes a jump. Unused jumps are 0.
+struct Addressing {
+    static constexpr int MAX_JUMPS = 8;
+    struct Jump {
+        Divider wraps;
+        int64_t bytes = 0;
+    };
+    int64_t step = 0;
+    int jump_count = 0;
+    uint32_t row = 1; // elements between jumps
+    Jump jumps[MAX_JUMPS];
+
+    // Strides are in bytes. There is at least one axis.
+    static Addressing of(int ndim, const uint64_t *count, const int64_t *strides) {
+        Addressing result;
+        result.step = strides[ndim - 1];
+        uint32_t inner = 1;
+        for (int axis = ndim - 1; axis >= 0; axis--) {
+            inner *= static_cast<uint32_t>(count[axis]);
+            if (!result.jump_count)
+                result.row = inner;
+            const int64_t bytes =
+                axis ? strides[axis - 1] - static_cast<int64_t>(count[axis]) * strides[axis] : 0;
+            if (bytes)
+                result.jumps[result.jump_count++] = {Divider::by(inner), bytes};
+        }
+        return result;
+    }
+
+    // The first two jumps, enough for three dimensions, cost no branch.
+    PORTABLE int64_t near_offset(uint32_t element) const {
+        return element * step + jumps[0].wraps(element) * jumps[0].bytes +
+               jumps[1].wraps(element) * jumps[1].bytes;
+    }
+    PORTABLE int64_t offset(uint32_t element) const {
+        int64_t result = near_offset(element);
+        for (int i = 2; i < jump_count; i++)
+            result += jumps[i].wraps(element) * jumps[i].bytes;
+        return result;
+    }
+};
+
+} // namespace gstage

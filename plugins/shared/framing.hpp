@@ -1,0 +1,116 @@
+// The Zstandard framing (RFC 8878) of a Blosc2 block: one frame, with one block per byte plane.
+// docs/encoding.md describes the bytes.
+#pragma once
+
+#include "plugins/shared/fse.hpp"
+
+namespace gstage {
+
+constexpr int MIN_RUN = 20; // shorter ones cost more as a sequence than as literals
+
+// A field of up to 64 bits; for a header, whole bytes, little-endian.
+struct Field {
+    uint64_t value;
+    int bits;
+
+    PORTABLE Field then(uint64_t lower, int lower_bits) const {
+        return {value << lower_bits | (lower & ((uint64_t{1} << lower_bits) - 1)),
+                bits + lower_bits};
+    }
+    PORTABLE int bytes() const {
+        return bits / 8;
+    }
+    PORTABLE void store(uint8_t *to) const {
+        for (int i = 0; i < bytes(); i++)
+            to[i] = static_cast<uint8_t>(value >> 8 * i);
+    }
+};
+
+// The magic number, no optional fields, and a window of 128 KiB.
+PORTABLE Field frame_header() {
+    return {0x3800FD2FB528, 48};
+}
+
+PORTABLE Field block_header(uint32_t size, bool compressed, bool last) {
+    return {size << 3 | (compressed ? 4U : 0U) | last, 24};
+}
+
+PORTABLE Field raw_literals_header(uint32_t count) {
+    if (count < 32)
+        return {count << 3, 8};
+    return count < 4096 ? Field{count << 4 | 4, 16} : Field{count << 4 | 12, 24};
+}
+
+// Four streams. `size` counts the tree and the jump table, and is below `count`.
+PORTABLE Field huffman_literals_header(uint64_t count, uint64_t size) {
+    const int format = 1 + (count >= 1024) + (count >= 16384);
+    const int bits = 6 + 4 * format;
+    return {2 | format << 2 | count << 4 | size << (4 + bits), 4 + 2 * bits};
+}
+
+// Runs are sequences at offset 1. Every length code in use has one FSE state, which reads the whole
+// of the next state, so each sequence's bits depend on no other sequence. Run lengths have that in
+// the predefined table; literal lengths get a table of their own, once per frame.
+struct SequenceTables {
+    uint8_t literal_state[33], run_state[53];
+    uint8_t description[28]; // the table of literal lengths, then the one offset code
+    int description_size;
+
+    PORTABLE Field sequence(uint32_t literals, uint32_t run) const {
+        const uint32_t match = run - 3;
+        const int literal_bits = literals >= 64   ? floor_log2(literals)
+                                 : literals >= 48 ? 4
+                                 : literals >= 16 ? lesser<int>(literals / 8 - 1, 3)
+                                                  : 0;
+        const int match_bits = match >= 128  ? floor_log2(match)
+                               : match >= 64 ? static_cast<int>(match / 32 + 2)
+                               : match >= 32 ? lesser<int>(match / 8 - 3, 3)
+                                             : 0;
+        // Byte n of each constant: the code, less value >> n, of the lengths with n extra bits.
+        const int literal_code = literal_bits >= 6 ? literal_bits + 19
+                                                   : first_code(0x15120E0800, literal_bits, literals);
+        const int match_code =
+            match_bits >= 7 ? match_bits + 36 : first_code(0x2724201A1000, match_bits, match);
+        return Field{literal_state[literal_code], 5}
+            .then(run_state[match_code], 6)
+            .then(match, match_bits)
+            .then(literals, literal_bits);
+    }
+
+    static PORTABLE int first_code(uint64_t bases, int bits, uint32_t value) {
+        return static_cast<int>((bases >> 8 * bits & 255) + (value >> bits));
+    }
+};
+
+// The number of sequences and the modes. A later block repeats the tables of the first.
+PORTABLE Field sequences_header(uint32_t count, bool repeats_tables) {
+    const uint64_t modes = repeats_tables ? 0xF0 : 0x90;
+    if (count < 128)
+        return {count | modes << 8, 16};
+    return {(0x80 | count >> 8) | (count & 255) << 8 | modes << 16, 24};
+}
+
+inline SequenceTables make_sequence_tables() {
+    SequenceTables tables = {};
+    int8_t shares[53];
+    uint8_t symbol_at[64];
+    memset(shares, 1, sizeof shares);
+    shares[0] = 0;
+    BitWriter writer{tables.description};
+    fse_describe(shares, 5, writer);
+    writer.put(0, 8);
+    tables.description_size = writer.size;
+    fse_spread(shares, 33, 5, symbol_at);
+    for (uint8_t state = 0; state < 32; state++)
+        tables.literal_state[symbol_at[state]] = state;
+
+    const int8_t shortest[] = {1, 4, 3, 2, 2, 2, 2, 2, 2};
+    memcpy(shares, shortest, sizeof shortest);
+    memset(shares + 46, -1, 7);
+    fse_spread(shares, 53, 6, symbol_at);
+    for (uint8_t state = 0; state < 64; state++)
+        tables.run_state[symbol_at[state]] = state;
+    return tables;
+}
+
+} // namespace gstage

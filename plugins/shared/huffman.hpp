@@ -1,0 +1,170 @@
+// Turns the histogram of a byte plane into a Huffman code and its Zstandard description.
+//
+// The histogram comes from a sample, so every byte value gets a code. A Team is the threads that
+// work on one plane: SIZE of them, each with a rank(), and collective sum(), max() and sync().
+#pragma once
+
+#include "plugins/shared/fse.hpp"
+
+namespace gstage {
+
+constexpr int MAX_CODE_BITS = 11;
+constexpr int MAX_TREE_BYTES = 128;
+
+struct alignas(16) PlaneCode {
+    // First the histogram. Then each symbol's code in the top bits, and its length in the bottom.
+    uint32_t entries[256];
+    uint8_t tree[MAX_TREE_BYTES];
+    uint32_t tree_size; // 0: Huffman coding does not pay
+    uint32_t has_runs;
+};
+
+struct HuffmanWorkspace {
+    static constexpr int LOG = 6;
+    uint8_t lengths[256];
+    int of_length[MAX_CODE_BITS + 1];
+    int8_t shares[MAX_CODE_BITS + 1];
+    uint8_t first_state[MAX_CODE_BITS + 1], filled[MAX_CODE_BITS + 1];
+    uint8_t symbol_at[1 << LOG], states[1 << LOG];
+    uint8_t tree[256];
+};
+
+// A code of length n takes this much of a total of code_space(0).
+PORTABLE int code_space(int length) {
+    return 1 << (MAX_CODE_BITS - length);
+}
+
+// Shortening a code is worth count * 2^length per unit of code space, so the best code gives every
+// symbol about the same worth. The bits of a float serve as its logarithm. Returns the sample's
+// size in bits, at least.
+template <class Team>
+PORTABLE uint32_t choose_lengths(Team team, const uint32_t *counts, uint8_t *lengths) {
+    constexpr int EACH = 256 / Team::SIZE;
+    constexpr int OCTAVE = 23;
+    int worth[EACH];
+    int length[EACH];
+    for (int i = 0; i < EACH; i++) {
+        const int symbol = i * Team::SIZE + team.rank();
+        worth[i] = (bits_as<int>(static_cast<float>(counts[symbol]) + 0.25F) & ~255) | symbol;
+    }
+    const auto room_at = [&](int level) {
+        int used = 0;
+        for (int i = 0; i < EACH; i++) {
+            length[i] = lesser(greater((level - worth[i]) >> OCTAVE, 1), MAX_CODE_BITS);
+            used += code_space(length[i]);
+        }
+        return code_space(0) - team.sum(used);
+    };
+    int too_low = bits_as<int>(1.0F);
+    for (int step = 16 << OCTAVE; step >= 1 << 12; step /= 2)
+        if (room_at(too_low + step) < 0)
+            too_low += step;
+    for (int room = room_at(too_low + (1 << 12)); room > 0;) {
+        int best = 0;
+        for (int i = 0; i < EACH; i++)
+            if (code_space(length[i]) <= room)
+                best = greater(best, worth[i] + (length[i] << OCTAVE));
+        best = team.max(best);
+        int taken = 0;
+        for (int i = 0; i < EACH; i++)
+            if (worth[i] + (length[i] << OCTAVE) == best)
+                taken = code_space(length[i]--);
+        room -= team.sum(taken);
+    }
+    int bits = 0;
+    for (int i = 0; i < EACH; i++) {
+        const int symbol = i * Team::SIZE + team.rank();
+        lengths[symbol] = static_cast<uint8_t>(length[i]);
+        bits += length[i] * static_cast<int>(counts[symbol]);
+    }
+    return team.sum(bits);
+}
+
+// The weights of the first 255 symbols, coded by two FSE states that take turns.
+PORTABLE int describe_tree(HuffmanWorkspace &w) {
+    constexpr int STATES = 1 << HuffmanWorkspace::LOG;
+    int longest = MAX_CODE_BITS;
+    while (!w.of_length[longest])
+        longest--;
+    w.of_length[w.lengths[255]]--;
+    int commonest = 0;
+    int given = 0;
+    w.shares[0] = 0;
+    for (int weight = 1; weight <= longest; weight++) {
+        const int count = w.of_length[longest + 1 - weight];
+        w.shares[weight] = static_cast<int8_t>(count ? greater(count * STATES / 255, 1) : 0);
+        given += w.shares[weight];
+        if (w.shares[weight] > w.shares[commonest])
+            commonest = weight;
+    }
+    w.shares[commonest] = static_cast<int8_t>(w.shares[commonest] + STATES - given);
+    BitWriter writer{w.tree + 1};
+    fse_describe(w.shares, HuffmanWorkspace::LOG, writer);
+    fse_spread(w.shares, longest + 1, HuffmanWorkspace::LOG, w.symbol_at);
+    for (int weight = 0, first = 0; weight <= longest; first += w.shares[weight++])
+        w.first_state[weight] = w.filled[weight] = static_cast<uint8_t>(first);
+    for (int state = 0; state < STATES; state++)
+        w.states[w.filled[w.symbol_at[state]]++] = static_cast<uint8_t>(state);
+
+    int turn = w.states[w.first_state[longest + 1 - w.lengths[254]]];
+    int other = w.states[w.first_state[longest + 1 - w.lengths[253]]];
+    for (int symbol = 252; symbol >= 0; symbol--) {
+        const int weight = longest + 1 - w.lengths[symbol];
+        const int share = static_cast<uint8_t>(w.shares[weight]);
+        const int next = turn + STATES;
+        int bits = HuffmanWorkspace::LOG - floor_log2(share);
+        bits -= (next >> bits) < share;
+        writer.put(next & ((1 << bits) - 1), bits);
+        turn = other;
+        other = w.states[w.first_state[weight] + (next >> bits) - share];
+    }
+    writer.put(turn, HuffmanWorkspace::LOG);
+    writer.put(other, HuffmanWorkspace::LOG);
+    writer.put(1, 1);
+    writer.finish_byte();
+    w.tree[0] = static_cast<uint8_t>(writer.size);
+    return writer.size + 1;
+}
+
+template <class Team>
+PORTABLE void build_code(Team team, PlaneCode &code, HuffmanWorkspace &w) {
+    int samples = 0;
+    for (int symbol = team.rank(); symbol < 256; symbol += Team::SIZE)
+        samples += static_cast<int>(code.entries[symbol]);
+    samples = team.sum(samples);
+    // A plane that shrinks by under 2.5% stays raw, which is much faster at both ends.
+    const bool pays = choose_lengths(team, code.entries, w.lengths) * 10 < samples * 78U;
+    team.sync();
+    if (!pays) {
+        if (team.rank() == 0)
+            code.tree_size = 0;
+        return;
+    }
+    for (int length = 1 + team.rank(); length <= MAX_CODE_BITS; length += Team::SIZE) {
+        int count = 0;
+        for (const uint8_t own : w.lengths)
+            count += own == length;
+        w.of_length[length] = count;
+    }
+    team.sync();
+    for (int length = 1 + team.rank(); length <= MAX_CODE_BITS; length += Team::SIZE) {
+        uint32_t next = 0; // the longest codes come first
+        for (int longer = length + 1; longer <= MAX_CODE_BITS; longer++)
+            next += w.of_length[longer] * code_space(longer);
+        for (int symbol = 0; symbol < 256; symbol++) {
+            if (w.lengths[symbol] == length) {
+                code.entries[symbol] = next << (32 - MAX_CODE_BITS) | length;
+                next += code_space(length);
+            }
+        }
+    }
+    team.sync();
+    const int size = team.max(team.rank() == 0 ? describe_tree(w) : 0);
+    team.sync();
+    for (int i = team.rank(); i < MAX_TREE_BYTES; i += Team::SIZE)
+        code.tree[i] = i < size ? w.tree[i] : 0;
+    if (team.rank() == 0)
+        code.tree_size = size <= MAX_TREE_BYTES ? size : 0;
+}
+
+} // namespace gstage

@@ -1,0 +1,164 @@
+// The range rules, for every backend. Each element maps to a signed integer key that sorts as the
+// value does, with -0 below +0 and every NaN beyond the infinities, so no floating-point mode or
+// comparison can change a result.
+#pragma once
+
+#include "plugins/shared/portable.hpp"
+
+#include <cmath>
+#include <gstage/types.h>
+#include <type_traits>
+
+namespace gstage {
+
+template <class Key>
+constexpr Key KEY_MAX = static_cast<Key>(~uint64_t{0} >> (65 - 8 * sizeof(Key)));
+template <class Key>
+constexpr Key KEY_MIN = static_cast<Key>(-KEY_MAX<Key> - 1);
+
+template <class Integer>
+struct IntegerElement {
+    using Bits = std::make_signed_t<Integer>;
+    using Key = Bits;
+    static constexpr Key INFINITE = KEY_MAX<Key>;
+    static constexpr Key FLIP = std::is_signed_v<Integer> ? 0 : KEY_MIN<Key>;
+
+    static PORTABLE Key key(Bits bits) {
+        return static_cast<Key>(bits ^ FLIP);
+    }
+    static gstage_value value(Key sorted) {
+        return gstage_value{static_cast<int64_t>(static_cast<Integer>(key(sorted)))};
+    }
+};
+
+template <class Signed, int FRACTION_BITS>
+struct FloatElement {
+    using Bits = Signed;
+    using Key = Signed;
+    static constexpr Key INFINITE = KEY_MAX<Key> >> FRACTION_BITS << FRACTION_BITS;
+
+    static PORTABLE Key key(Bits bits) {
+        return static_cast<Key>(bits ^ ((bits >> (8 * sizeof(Key) - 1)) & KEY_MAX<Key>));
+    }
+    static gstage_value value(Key sorted) {
+        const Bits bits = key(sorted);
+        const int64_t unit = int64_t{1} << FRACTION_BITS;
+        const int bias = static_cast<int>(INFINITE / unit / 2);
+        const int exponent = static_cast<int>((bits & INFINITE) / unit);
+        const auto digits = static_cast<double>((bits & (unit - 1)) + (exponent ? unit : 0));
+        const double size = (bits & INFINITE) == INFINITE
+                                ? HUGE_VAL
+                                : std::ldexp(digits, greater(exponent, 1) - bias - FRACTION_BITS);
+        return bits_as<gstage_value>(bits < 0 ? -size : size);
+    }
+};
+
+// The modulus is sqrt(fma(re, re, im * im)) in double precision, scaled where that would overflow
+// or underflow: correctly rounded operations, which give the same bits on every processor.
+template <class Real>
+struct ComplexElement : FloatElement<int64_t, 52> {
+    struct Bits {
+        Real re, im;
+    };
+
+    static PORTABLE Key key(Bits bits) {
+        double re = bits.re;
+        double im = bits.im;
+        double unscale = 1;
+        if (sizeof(Real) == sizeof(double)) {
+            const double larger = greater(fabs(re), fabs(im));
+            const double scale = larger > 0x1p500 ? 0x1p-600 : larger < 0x1p-500 ? 0x1p600 : 1;
+            unscale = larger > 0x1p500 ? 0x1p600 : larger < 0x1p-500 ? 0x1p-600 : 1;
+            re *= scale;
+            im *= scale;
+        }
+        return bits_as<Key>(sqrt(fma(re, re, im * im)) * unscale) & KEY_MAX<Key>;
+    }
+};
+
+// Calls `visit` with an object of the element class for `type`.
+template <class Visit>
+auto with_element(gstage_type type, Visit visit) {
+    switch (type) {
+    case GSTAGE_INT8:
+        return visit(IntegerElement<int8_t>{});
+    case GSTAGE_INT16:
+        return visit(IntegerElement<int16_t>{});
+    case GSTAGE_INT32:
+        return visit(IntegerElement<int32_t>{});
+    case GSTAGE_INT64:
+        return visit(IntegerElement<int64_t>{});
+    case GSTAGE_UINT16:
+        return visit(IntegerElement<uint16_t>{});
+    case GSTAGE_UINT32:
+        return visit(IntegerElement<uint32_t>{});
+    case GSTAGE_UINT64:
+        return visit(IntegerElement<uint64_t>{});
+    case GSTAGE_FLOAT16:
+        return visit(FloatElement<int16_t, 10>{});
+    case GSTAGE_BFLOAT16:
+        return visit(FloatElement<int16_t, 7>{});
+    case GSTAGE_FLOAT32:
+        return visit(FloatElement<int32_t, 23>{});
+    case GSTAGE_FLOAT64:
+        return visit(FloatElement<int64_t, 52>{});
+    case GSTAGE_COMPLEX64:
+        return visit(ComplexElement<float>{});
+    case GSTAGE_COMPLEX128:
+        return visit(ComplexElement<double>{});
+    default:
+        return visit(IntegerElement<uint8_t>{});
+    }
+}
+
+template <class Element>
+struct KeyRange {
+    using Key = typename Element::Key;
+    Key low = KEY_MAX<Key>;
+    Key high = KEY_MIN<Key>;
+    uint32_t nans = 0;
+
+    static PORTABLE bool is_nan(Key key) {
+        return (key > Element::INFINITE) | (key < ~Element::INFINITE);
+    }
+
+    // Takes a group at face value, and looks at each element only if that turned up a NaN.
+    PORTABLE void add(const typename Element::Bits *values, int count) {
+        Key least = low;
+        Key most = high;
+        for (int i = 0; i < count; i++) {
+            least = lesser(least, Element::key(values[i]));
+            most = greater(most, Element::key(values[i]));
+        }
+        if (most > Element::INFINITE || least < ~Element::INFINITE) {
+            least = low;
+            most = high;
+            uint32_t found = 0;
+            for (int i = 0; i < count; i++) {
+                const Key key = Element::key(values[i]);
+                const auto mask = static_cast<Key>(-static_cast<Key>(is_nan(key)));
+                found += is_nan(key);
+                least = lesser(least, static_cast<Key>((key & ~mask) | (KEY_MAX<Key> & mask)));
+                most = greater(most, static_cast<Key>((key & ~mask) | (KEY_MIN<Key> & mask)));
+            }
+            nans += found;
+        }
+        low = least;
+        high = most;
+    }
+};
+
+inline gstage_range range_from_keys(gstage_type type, int64_t low, int64_t high, uint32_t nans) {
+    gstage_range range = {};
+    range.nan_count = nans;
+    range.known = low <= high;
+    if (range.known)
+        with_element(type, [&](auto element) {
+            using Key = typename decltype(element)::Key;
+            range.min = element.value(static_cast<Key>(low));
+            range.max = element.value(static_cast<Key>(high));
+        });
+    return range;
+}
+
+} // namespace gstage

@@ -1,0 +1,30 @@
+add_library(test_support STATIC support/samples.c support/rig.c)
+target_link_libraries(test_support PUBLIC gstage_common)
+
+function(gstage_test_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE test_support PkgConfig::CMOCKA)
+endfunction()
+
+function(gstage_test name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1200)
+endfunction()
+
+gstage_test_program(test_backend unit/test_backend.c)
+gstage_test(backend_host test_backend host 150)
+gstage_test(backend_cuda test_backend cuda 400)
+if(NOT GSTAGE_SANITIZE) # the sanitizers cannot follow coroutines
+  add_library(gstage_backend_emulated MODULE support/emulated_backend.cpp)
+  target_link_libraries(gstage_backend_emulated PRIVATE gstage_common)
+  target_compile_options(gstage_backend_emulated
+    PRIVATE -O1 -fno-strict-aliasing -Wno-unknown-pragmas)
+  gstage_test(backend_cuda_emulated test_backend emulated 25)
+endif()
+
+if(GSTAGE_HAS_CUDA)
+  gstage_test_program(test_gpu_memory gpu/test_memory.cu)
+  target_link_libraries(test_gpu_memory PRIVATE gstage::writer gstage::reader CUDA::cuda_driver)
+endif()
+
+add_subdirectory(bench)

@@ -1,0 +1,73 @@
+/* bench_encoder BACKEND MIB [FIELD]: one line of JSON for each public field.
+ *
+ * The ratio is that of the field as it is. Speeds are of the field repeated to size, once stacked
+ * in its own shape, whose rows are mostly odd, and once in planes of 512 x 512. On a GPU they count
+ * all kernels, from the first sample to the finished chunk, and not the copy to the host. */
+#include "tests/support/rig.h"
+#include "tests/support/samples.h"
+
+#include <stdio.h>
+
+static rig backend;
+static gstage_error error;
+
+static void check(gstage_status status) {
+    if (!status)
+        return;
+    fprintf(stderr, "bench_encoder: %s\n", error.text);
+    exit(EXIT_SKIPPED);
+}
+
+/* Returns GB/s, the median of the runs after the first. */
+static double measure(const gstage_array *array, gstage_codec codec, size_t runs, double *ratio) {
+    uint64_t tile[GSTAGE_MAX_DIMS];
+    double seconds[8] = {0};
+    backend.tiles.count = 0;
+    rig_add_array(&backend, 0, array, codec, tile);
+    for (size_t i = 0; i <= runs; i++) {
+        double began = clock_now();
+        check(rig_encode(&backend, 16 * MIB, 16 * GIB, &seconds[i], &error));
+        seconds[i] = backend.access.api ? seconds[i] : clock_now() - began;
+    }
+    double bytes = (double)(box_volume(array->ndim, array->count) * gstage_type_size(array->type));
+    double stored = 0;
+    VECTOR_EACH (each, &backend.tiles)
+        stored += each->chunk_size;
+    *ratio = bytes / stored;
+    return bytes / median(seconds + 1, runs) * 1e-9;
+}
+
+static void bench_field(const field *f, size_t size) {
+    for (size_t at = 0; at < size; at += f->bytes)
+        check(rig_upload(&backend, at, f->array.data, min_u64(f->bytes, size - at), &error));
+    size_t runs = backend.access.api ? 5 : 1;
+    gstage_array stacked = f->array;
+    stacked.count[0] *= size / f->bytes;
+    gstage_array planes = {.type = f->array.type, .ndim = 3, .count = {0, 512, 512}};
+    planes.count[0] = size / 512 / 512 / gstage_type_size(planes.type);
+    double ratio;
+    double stacked_ratio;
+    double unused;
+    measure(&f->array, GSTAGE_CODEC_LOSSLESS, 1, &ratio);
+    double stacked_speed = measure(&stacked, GSTAGE_CODEC_LOSSLESS, runs, &stacked_ratio);
+    double planes_speed = measure(&planes, GSTAGE_CODEC_LOSSLESS, runs, &unused);
+    double range_speed = measure(&stacked, GSTAGE_CODEC_NONE, runs, &unused);
+    printf("{\"field\": \"%s\", \"ratio\": %.4f, \"stacked_ratio\": %.4f, \"speed\": %.2f, "
+           "\"planes_speed\": %.2f, \"range_speed\": %.2f}\n",
+           f->name, ratio, stacked_ratio, stacked_speed, planes_speed, range_speed);
+}
+
+int main(int argc, char **argv) {
+    if (argc < 3)
+        return 2;
+    size_t size = strtoull(argv[2], NULL, 10) * MIB;
+    field fields[MAX_FIELDS];
+    size_t count = fields_load(fields);
+    check(rig_open(&backend, argv[1], size, &error));
+    for (size_t i = 0; i < count; i++)
+        if (argc == 3 || strstr(fields[i].name, argv[3]))
+            bench_field(&fields[i], size);
+    rig_close(&backend);
+    fields_free(fields, count);
+    return EXIT_SUCCESS;
+}

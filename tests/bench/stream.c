@@ -1,0 +1,241 @@
+/* One side of a stream benchmark: `PROGRAM write|read KEY=VALUE...` prints one line of JSON.
+ *
+ * The writer writes `steps` steps back to back; or, given `compute_ms`, measures the lost time: the
+ * wall time of a GPU-bound loop with output less that of the same loop without, per output. The
+ * reader times the steps after the first `warm`, and compares the last with the source. */
+#include "tests/bench/stream.h"
+
+#include "common/box.h"
+#include "common/copy.h"
+#include "common/util.h"
+#include "tests/support/samples.h"
+
+#include <stdio.h>
+#include <sys/mman.h>
+
+enum { ROUNDS = 3 };
+
+static char **settings;
+
+static const char *setting(const char *key, const char *fallback) {
+    for (char **each = settings; *each; each++)
+        if (!strncmp(*each, key, strlen(key)) && (*each)[strlen(key)] == '=')
+            return *each + strlen(key) + 1;
+    return fallback;
+}
+
+static size_t number(const char *key, const char *fallback) {
+    return strtoull(setting(key, fallback), NULL, 10);
+}
+
+/* With huge pages, as NumPy asks for them, and touched. */
+static char *allocate(size_t size) {
+    char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        abort();
+    madvise(memory, size, MADV_HUGEPAGE);
+    return memset(memory, 0xff, size);
+}
+
+/* A public field repeated to size; or noise, or a constant. */
+static char *make_source(size_t size, gstage_type *type) {
+    const char *name = setting("field", "turbulence");
+    char *values = allocate(size);
+    field fields[MAX_FIELDS];
+    size_t count = fields_load(fields);
+    bool found = !strcmp(name, "noise") || !strcmp(name, "constant");
+    uint64_t seed = 1;
+    for (size_t i = 0; found && i < size / sizeof(float); i++)
+        ((float *)values)[i] = *name == 'n' ? (float)(random_next(&seed) >> 40) * 0x1p-24F : 1.5F;
+    *type = GSTAGE_FLOAT32;
+    for (const field *f = fields; f < fields + count && !found; f++) {
+        if (!(found = strstr(f->name, name)))
+            continue;
+        *type = f->array.type;
+        for (size_t at = 0; at < size; at += f->bytes)
+            memcpy(values + at, f->array.data, min_u64(f->bytes, size - at));
+    }
+    fields_free(fields, count);
+    if (!found) {
+        fprintf(stderr, "bench: GSTAGE_TEST_DATA has no field %s\n", name);
+        exit(EXIT_SKIPPED);
+    }
+    return values;
+}
+
+static workload make_workload(void) {
+    workload w = {.stream = setting("stream", "bench"),
+                  .rank = (int)number("rank", "0"),
+                  .ranks = (int)number("ranks", "1"),
+                  .variables = number("variables", "1"),
+                  .reserves = !strcmp(setting("layout", ""), "reserve")};
+    size_t wanted = number("bytes", "1073741824") / w.variables / (size_t)w.ranks;
+    gstage_type type;
+    char *values = make_source(wanted * w.variables, &type);
+    uint64_t count = wanted / gstage_type_size(type);
+    uint64_t edge = number("edge", "512");
+    while (edge * edge * edge > 2 * count)
+        edge /= 2;
+    w.array = (gstage_array){values, type, 3, {count / edge / edge, edge, edge}, NULL, 0, NULL};
+    w.pitch = w.bytes = box_volume(3, w.array.count) * gstage_type_size(type);
+    return w;
+}
+
+/* Moves the values to where a simulation with this layout would hold them. */
+static void lay_out(workload *w, const char *layout) {
+    static int64_t strides[3];
+    const uint64_t *n = w->array.count;
+    size_t size = gstage_type_size(w->array.type);
+    size_t offset = 0;
+    if (!strcmp(layout, "ghost")) {
+        box_dense_strides(3, (uint64_t[]){n[0] + 2, n[1] + 2, n[2] + 2}, size, strides);
+        offset = (size_t)(strides[0] + strides[1] + strides[2]);
+        w->pitch = (n[0] + 2) * (size_t)strides[0];
+    } else if (!strcmp(layout, "struct")) {
+        box_dense_strides(3, n, 4 * size, strides);
+        w->pitch = 4 * w->bytes;
+    } else if (!strcmp(layout, "column")) {
+        memcpy(strides, (size_t[]){size, size * n[0], size * n[0] * n[1]}, sizeof strides);
+    } else {
+        return;
+    }
+    char *moved = allocate(w->pitch * w->variables);
+    for (size_t i = 0; i < w->variables; i++) {
+        strided_copy copy = {moved + i * w->pitch + offset, (const char *)w->array.data + i * w->bytes,
+                             size, 3, {n[0], n[1], n[2]}, {strides[0], strides[1], strides[2]}, {0}};
+        box_dense_strides(3, n, size, copy.from_strides);
+        copy_run(&copy);
+    }
+    w->array.data = moved + offset;
+    w->array.strides = strides;
+    w->offset = offset;
+}
+
+static double cpu_seconds(void) {
+    struct timespec used;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
+}
+
+#ifdef WITH_CUDA
+/* Seconds per iteration. Each output comes first, so that the daemon's work falls inside. */
+static double run_loop(const workload *w, size_t iterations, long kernels) {
+    double began = clock_now();
+    for (size_t i = 0; i < iterations; i++) {
+        if (w)
+            staging_write(w);
+        gpu_compute(kernels);
+        gpu_wait();
+    }
+    return (clock_now() - began) / (double)iterations;
+}
+
+static void measure_lost_time(const workload *w, size_t steps, double compute_seconds) {
+    run_loop(NULL, 1, 500);
+    long kernels = (long)(compute_seconds / run_loop(NULL, 1, 200) * 200) + 1;
+    run_loop(w, 3, 2 * kernels);
+    double lost[ROUNDS];
+    for (int round = 0; round < ROUNDS; round++) {
+        double with_output = run_loop(w, steps, kernels);
+        lost[round] = with_output - run_loop(NULL, steps / 2 + 1, kernels);
+    }
+    double middle = median(lost, ROUNDS);
+    printf("{\"lost_ms\": %.4f, \"lost_spread_ms\": %.4f}\n", middle * 1e3,
+           (lost[ROUNDS - 1] - lost[0]) * 1e3);
+}
+#endif
+
+/* With `pause_us` the reader keeps up, so that the time in the calls is not time spent waiting. */
+static void write_steps(const workload *w, size_t steps) {
+    double *calls = calloc(steps, sizeof *calls);
+    struct timespec pause = {.tv_nsec = (long)number("pause_us", "0") * 1000};
+    for (size_t i = 0; calls && i < steps; i++) {
+        double began = clock_now();
+        staging_write(w);
+        calls[i] = clock_now() - began;
+        if (pause.tv_nsec)
+            nanosleep(&pause, NULL);
+    }
+    printf("{\"call_ms\": %.5f", calls ? median(calls, steps) * 1e3 : 0);
+    if (w->array.memory != GSTAGE_MEMORY_GPU && pause.tv_nsec) {
+        size_t size = w->bytes * w->variables;
+        char *copy = allocate(size);
+        double times[ROUNDS];
+        for (int round = 0; round < ROUNDS; round++) {
+            double began = clock_now();
+            memcpy(copy, w->array.data, size);
+            __asm__ volatile("" : : "r"(copy) : "memory");
+            times[round] = clock_now() - began;
+        }
+        printf(", \"memcpy_ms\": %.5f", median(times, ROUNDS) * 1e3);
+    }
+    puts("}");
+    free(calls);
+}
+
+static int run_writer(workload *w) {
+    lay_out(w, setting("layout", ""));
+    size_t steps = number("steps", "10");
+    double compute_seconds = (double)number("compute_ms", "0") * 1e-3;
+    if (!strcmp(setting("memory", "host"), "gpu")) {
+#ifdef WITH_CUDA
+        if (!gpu_is_there())
+            return EXIT_SKIPPED;
+        const char *base = (const char *)w->array.data - w->offset;
+        w->array.data = (char *)gpu_upload(base, w->pitch * w->variables) + w->offset;
+        w->array.memory = GSTAGE_MEMORY_GPU;
+#else
+        return EXIT_SKIPPED;
+#endif
+    }
+    staging_open_writer(w);
+#ifdef WITH_CUDA
+    if (compute_seconds > 0)
+        measure_lost_time(w, steps, compute_seconds);
+#endif
+    if (compute_seconds <= 0)
+        write_steps(w, steps);
+    staging_close_writer();
+    return EXIT_SUCCESS;
+}
+
+static int run_reader(const workload *w) {
+    size_t size = w->bytes * w->variables * (size_t)w->ranks;
+    size_t warm = number("warm", "1");
+    char *values = allocate(size);
+    staging_open_reader(w);
+    size_t steps = 0;
+    double began = 0;
+    double ended = 0;
+    double cpu = 0;
+    while (staging_read(w, values)) {
+        ended = clock_now();
+        if (++steps > warm)
+            continue;
+        memset(values, 0xff, size);
+        began = clock_now();
+        cpu = cpu_seconds();
+    }
+    cpu = cpu_seconds() - cpu;
+    staging_close_reader();
+    for (size_t i = 0; i < w->variables * (size_t)w->ranks; i++) {
+        const char *source = (const char *)w->array.data + i / (size_t)w->ranks * w->bytes;
+        if (steps <= warm || memcmp(values + i * w->bytes, source, w->bytes) != 0) {
+            fputs("bench: what arrived is not what was written\n", stderr);
+            return EXIT_FAILURE;
+        }
+    }
+    double gigabytes = (double)(steps - warm) * (double)size * 1e-9;
+    printf("{\"rate\": %.4f, \"steps_per_second\": %.1f, \"reader_cpu_per_gb\": %.4f, \"gb\": %.6f}\n",
+           gigabytes / (ended - began), (double)(steps - warm) / (ended - began), cpu / gigabytes,
+           (double)steps * (double)size * 1e-9);
+    return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2)
+        return 2;
+    settings = argv + 2;
+    workload w = make_workload();
+    return strcmp(argv[1], "write") ? run_reader(&w) : run_writer(&w);
+}

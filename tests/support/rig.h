@@ -1,0 +1,34 @@
+/* Drives a backend plugin as the daemon does, without a daemon. */
+#ifndef TESTS_RIG_H
+#define TESTS_RIG_H
+
+#include "common/box.h"
+#include "common/gpu.h"
+#include "common/util.h"
+
+#include <gstage/backend.h>
+
+typedef struct rig {
+    const gstage_backend_api *api;
+    gstage_backend_state *state;
+    gstage_backend_setup setup;
+    gstage_device devices[GSTAGE_MAX_DEVICES];
+    gpu_access access; /* `api` is NULL for a backend that works on host memory */
+    gstage_arena arena;
+    VECTOR(gstage_tile) tiles;
+} rig;
+
+gstage_status rig_open(rig *r, const char *backend, size_t arena_size, gstage_error *error);
+void rig_close(rig *r);
+
+gstage_status rig_upload(rig *r, size_t offset, const void *data, size_t size, gstage_error *error);
+
+/* Appends the tiles of an array that lies `offset` bytes into the arena. Sets their counts. */
+void rig_add_array(rig *r, size_t offset, const gstage_array *array, gstage_codec codec,
+                   uint64_t *tile);
+
+/* Encodes all tiles, into extents of at most `extent_size` bytes. */
+gstage_status rig_encode(rig *r, size_t extent_size, size_t scratch_limit, double *device_seconds,
+                         gstage_error *error);
+
+#endif

@@ -1,0 +1,34 @@
+/* Seeded test data, a plain reference for ranges, and the public fields. */
+#ifndef TESTS_SAMPLES_H
+#define TESTS_SAMPLES_H
+
+#include <gstage/types.h>
+
+/* The exit status by which a test program tells CTest that it could not run. */
+#define EXIT_SKIPPED 77
+
+uint64_t random_next(uint64_t *state);
+uint64_t random_below(uint64_t *state, uint64_t bound);
+
+/* Noise, smooth waves, constants, runs, few values and special values, in random stretches. */
+void sample_fill(uint64_t *state, gstage_type type, void *data, size_t count);
+
+gstage_range reference_range(gstage_type type, const void *data, size_t count);
+bool same_range(const gstage_range *a, const gstage_range *b);
+
+/* Sorts the values. */
+double median(double *values, size_t count);
+
+typedef struct field {
+    char name[128];
+    gstage_array array; /* its data is from malloc */
+    size_t bytes;
+} field;
+
+enum { MAX_FIELDS = 32 };
+
+/* Loads the .npy files of GSTAGE_TEST_DATA in the order of their names, and returns how many. */
+size_t fields_load(field fields[MAX_FIELDS]);
+void fields_free(field *fields, size_t count);
+
+#endif

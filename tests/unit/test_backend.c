@@ -1,0 +1,221 @@
+/* The conformance suite: `test_backend BACKEND ROUNDS`. Stock Blosc2 judges every chunk. */
+#include "common/chunk.h"
+#include "tests/support/rig.h"
+#include "tests/support/samples.h"
+#include "tests/support/unit.h"
+
+#define print_error blosc2_print_error /* cmocka has one too */
+#include <blosc2.h>
+#undef print_error
+#include <math.h>
+#include <stdio.h>
+
+static rig backend;
+static const char *backend_name;
+static long rounds;
+
+typedef struct trial {
+    gstage_array array;
+    uint64_t tile[GSTAGE_MAX_DIMS];
+    size_t first_tile;
+} trial;
+
+static size_t trial_add(trial *t, size_t offset, gstage_codec codec) {
+    size_t bytes = box_volume(t->array.ndim, t->array.count) * gstage_type_size(t->array.type);
+    assert_ok(rig_upload(&backend, offset, t->array.data, bytes, &error));
+    t->first_tile = backend.tiles.count;
+    rig_add_array(&backend, offset, &t->array, codec, t->tile);
+    return offset + bytes;
+}
+
+static void gather_plainly(const trial *t, const box *place, char *to) {
+    size_t size = gstage_type_size(t->array.type);
+    for (uint64_t i = 0; i < box_volume(t->array.ndim, place->count); i++) {
+        uint64_t from = 0;
+        uint64_t pitch = 1;
+        uint64_t rest = i;
+        for (int axis = t->array.ndim - 1; axis >= 0; pitch *= t->array.count[axis--]) {
+            from += (place->start[axis] + rest % place->count[axis]) * pitch;
+            rest /= place->count[axis];
+        }
+        memcpy(to + i * size, (const char *)t->array.data + from * size, size);
+    }
+}
+
+/* Returns the size of the chunks. */
+static size_t trial_check(const trial *t) {
+    static char expected[GSTAGE_TILE_BYTES];
+    static char decoded[GSTAGE_TILE_BYTES];
+    const gstage_array *array = &t->array;
+    size_t size = gstage_type_size(array->type);
+    size_t stored = 0;
+    for (uint64_t i = 0; i < tiling_count(array->ndim, array->count, t->tile); i++) {
+        const gstage_tile *tile = &backend.tiles.items[t->first_tile + i];
+        box place = tiling_box(array->ndim, array->count, t->tile, i);
+        size_t count = gstage_tile_elements(tile);
+        gather_plainly(t, &place, expected);
+        gstage_range range = reference_range(array->type, expected, count);
+        if (!same_range(&range, &tile->range))
+            fail_msg("%s: range %llx..%llx, not %llx..%llx", gstage_type_name(array->type),
+                     (long long)tile->range.min.i, (long long)tile->range.max.i,
+                     (long long)range.min.i, (long long)range.max.i);
+        assert_true(tile->chunk_size <= gstage_chunk_bound(count * size));
+        assert_int_equal(
+            blosc2_decompress(tile->chunk, (int32_t)tile->chunk_size, decoded, sizeof decoded),
+            count * size);
+        assert_true(!memcmp(decoded, expected, count * size));
+        const void *values = NULL;
+        assert_ok(chunk_decode(tile->chunk, tile->chunk_size,
+                               chunk_checksum(tile->chunk, tile->chunk_size), count, size, decoded,
+                               &values, &error));
+        assert_true(!memcmp(values, expected, count * size));
+        stored += tile->chunk_size;
+    }
+    return stored;
+}
+
+static size_t check_alone(gstage_array array, gstage_codec codec) {
+    trial t = {.array = array};
+    double seconds;
+    backend.tiles.count = 0;
+    trial_add(&t, 0, codec);
+    assert_ok(rig_encode(&backend, 16 * MIB, GIB, &seconds, &error));
+    return trial_check(&t);
+}
+
+static gstage_range range_of(const float *values, uint64_t count) {
+    gstage_array array = {.data = values, .type = GSTAGE_FLOAT32, .ndim = 1, .count = {count}};
+    check_alone(array, GSTAGE_CODEC_NONE);
+    check_alone(array, GSTAGE_CODEC_LOSSLESS);
+    return backend.tiles.items[0].range;
+}
+
+TEST(ranges_skip_nan_and_keep_signs) {
+    for (int place = 0; place < 4; place++) {
+        float values[] = {3, 1, 7, 0};
+        values[3] = values[place];
+        values[place] = nanf("0x123");
+        gstage_range range = range_of(values, 4);
+        assert_true(range.known && range.min.f == 1 && range.max.f == 7 && range.nan_count == 1);
+    }
+    assert_false(range_of((float[]){NAN, -NAN}, 2).known);
+    gstage_range range = range_of((float[]){INFINITY, INFINITY}, 2);
+    assert_true(range.min.f == INFINITY && range.max.f == INFINITY);
+    range = range_of((float[]){-2, -1, -3}, 3);
+    assert_true(range.min.f == -3 && range.max.f == -1);
+    range = range_of((float[]){0.0F, -0.0F}, 2);
+    assert_true(signbit(range.min.f) && !signbit(range.max.f));
+}
+
+static gstage_array random_array(uint64_t *seed) {
+    gstage_array array = {.type = 1 + random_below(seed, GSTAGE_COMPLEX128)};
+    array.ndim = (int)random_below(seed, random_below(seed, 3) ? 4 : GSTAGE_MAX_DIMS + 1);
+    uint64_t budget = ((uint64_t)4 * MIB >> random_below(seed, random_below(seed, 2) ? 7 : 18)) /
+                      gstage_type_size(array.type);
+    bool round = random_below(seed, 2);
+    for (int axis = array.ndim - 1; axis >= 0; axis--) {
+        uint64_t fair = (uint64_t)pow((double)budget, 1.0 / (axis + 1));
+        uint64_t count = axis ? 1 + random_below(seed, 2 * fair) : budget - random_below(seed, 2);
+        array.count[axis] = max_u64(1, round && count > 8 ? count / 8 * 8 : min_u64(count, budget));
+        budget = max_u64(1, budget / array.count[axis]);
+    }
+    uint64_t count = box_volume(array.ndim, array.count);
+    void *data = malloc(count * gstage_type_size(array.type));
+    assert_non_null(data);
+    sample_fill(seed, array.type, data, count);
+    array.data = data;
+    return array;
+}
+
+TEST(random_jobs_decode_exactly) {
+    for (long round = 0; round < rounds; round++) {
+        uint64_t seed = (uint64_t)round;
+        trial trials[4];
+        size_t offset = 0;
+        backend.tiles.count = 0;
+        for (size_t i = 0; i < LENGTH(trials); i++) {
+            trials[i].array = random_array(&seed);
+            offset = round_up(offset, random_below(&seed, 2) ? 256 : 16) +
+                     random_below(&seed, 2) * gstage_type_size(trials[i].array.type);
+            offset = trial_add(&trials[i], offset,
+                               random_below(&seed, 5) ? GSTAGE_CODEC_LOSSLESS : GSTAGE_CODEC_NONE);
+        }
+        double seconds;
+        /* Early rounds have little scratch, so that a job takes several passes. */
+        assert_ok(rig_encode(&backend, 3 * MIB, round < rounds / 2 ? 2 * MIB : GIB, &seconds, &error));
+        for (size_t i = 0; i < LENGTH(trials); i++) {
+            trial_check(&trials[i]);
+            free((void *)trials[i].array.data);
+        }
+    }
+}
+
+/* One run, of each length around the format's boundaries, between stretches of noise. */
+TEST(runs_of_every_length_code_decode) {
+    enum { SIZE = 16384, CASES = 60 };
+    static uint8_t bytes[CASES][SIZE];
+    uint64_t seed = 1;
+    for (size_t i = 0; i < CASES; i++) {
+        size_t run = i < 45 ? 20 + 3 * i : (size_t)131 << (i - 45) / 2 % 7;
+        size_t literals = i < 45 ? 1 + 3 * i / 2 : (size_t)64 << (i - 45) % 8;
+        for (size_t at = 0; at < SIZE; at++)
+            bytes[i][at] = at % (run + literals) < literals ? (uint8_t)random_next(&seed) : 0;
+    }
+    check_alone((gstage_array){.data = bytes, .type = GSTAGE_UINT8, .ndim = 1, .count = {sizeof bytes}},
+                GSTAGE_CODEC_LOSSLESS);
+}
+
+/* Blosc2 takes a block whose coded size equals its own for a stored one. */
+TEST(blocks_near_break_even_decode) {
+    uint8_t bytes[1000];
+    for (size_t run = 40; run < 80; run++) {
+        uint64_t seed = 2;
+        for (size_t at = 0; at < sizeof bytes; at++)
+            bytes[at] = at >= 100 && at < 100 + run ? 0 : (uint8_t)random_next(&seed);
+        check_alone((gstage_array){.data = bytes, .type = GSTAGE_UINT8, .ndim = 1, .count = {1000}},
+                    GSTAGE_CODEC_LOSSLESS);
+    }
+}
+
+TEST(public_fields_decode_exactly_and_shrink) {
+    field fields[MAX_FIELDS];
+    size_t count = fields_load(fields);
+    if (!count) {
+        print_message("skipped: GSTAGE_TEST_DATA is not set\n");
+        skip();
+    }
+    double logs = 0;
+    for (size_t i = 0; i < count; i++) {
+        double ratio =
+            (double)fields[i].bytes / (double)check_alone(fields[i].array, GSTAGE_CODEC_LOSSLESS);
+        print_message("%-40s %.3f\n", fields[i].name, ratio);
+        logs += log(ratio);
+    }
+    fields_free(fields, count);
+    double mean = exp(logs / (double)count);
+    print_message("%-40s %.3f\n", "geometric mean", mean);
+    assert_true(mean >= (strcmp(backend_name, "host") ? 2.10 : 1.9));
+}
+
+int main(int argc, char **argv) {
+    if (argc != 3)
+        return 2;
+    backend_name = argv[1];
+    rounds = strtol(argv[2], NULL, 10);
+    gstage_error error;
+    if (rig_open(&backend, backend_name, 32 * MIB, &error)) {
+        printf("skipped: the %s backend cannot start: %s\n", backend_name, error.text);
+        return strcmp(backend_name, "cuda") ? 1 : EXIT_SKIPPED;
+    }
+    blosc2_init();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_jobs_decode_exactly),
+        cmocka_unit_test(ranges_skip_nan_and_keep_signs),
+        cmocka_unit_test(runs_of_every_length_code_decode),
+        cmocka_unit_test(blocks_near_break_even_decode),
+        cmocka_unit_test(public_fields_decode_exactly_and_shrink),
+    };
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    rig_close(&backend);
+    return failures;
+}
