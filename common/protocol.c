@@ -20,6 +20,8 @@ void wire_seek_request(wire *w, seek_request *message) {
     wire_position(w, &message->finished);
     wire_position(w, &message->target);
     wire_u32(w, &message->aim, SEEK_NUMBER);
+    wire_u32(w, &message->ahead, PROTOCOL_MAX_AHEAD);
+    wire_u32(w, &message->carry, PROTOCOL_MAX_CARRY);
     wire_require(w, message->session && message->stream[0] && message->every &&
                         message->every <= BOX_LIMIT);
 }
@@ -34,6 +36,7 @@ void wire_seek_answer(wire *w, seek_answer *message) {
     wire_u32(w, &message->ranks, MAX_RANKS);
     wire_u32(w, &message->lost_rank, MAX_RANKS);
     wire_u32(w, &message->missed_because, UINT32_MAX);
+    wire_bool(w, &message->continues);
 }
 
 void wire_part_entry(wire *w, part_entry *message) {
@@ -41,6 +44,7 @@ void wire_part_entry(wire *w, part_entry *message) {
     wire_u32(w, &message->rank, MAX_RANKS);
     wire_u64(w, &message->checksum);
     wire_bytes(w, &message->records);
+    wire_bytes(w, &message->tiles);
 }
 
 void wire_fetch_request(wire *w, fetch_request *message) {

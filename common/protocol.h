@@ -11,6 +11,9 @@
 /* A connection may have asked for this many bytes that it has not yet received. */
 #define PROTOCOL_CREDIT (8 * MIB)
 
+#define PROTOCOL_MAX_AHEAD 64
+#define PROTOCOL_MAX_CARRY (256 * KIB)
+
 enum protocol_kind {
     PROTOCOL_SEEK = 1,
     PROTOCOL_FINISH, /* session, position: every step before it is finished */
@@ -47,6 +50,8 @@ typedef struct seek_request {
     position finished;
     position target;
     uint32_t aim;
+    uint32_t ahead; /* further steps that the daemon may offer without being asked */
+    uint32_t carry; /* a step of at most this many bytes is to bring its tiles along */
 } seek_request;
 
 enum answer_kind {
@@ -66,6 +71,7 @@ typedef struct seek_answer {
     uint32_t size, ranks; /* of the writer in all, and on this daemon */
     uint32_t lost_rank;
     uint32_t missed_because; /* of the steps before `at` that it no longer has */
+    bool continues; /* the daemon goes on as if asked for the next step, with the next serial */
 } seek_answer;
 
 /* With ANSWER_STEP, any number of these follow. */
@@ -74,6 +80,7 @@ typedef struct part_entry {
     uint32_t rank;
     uint64_t checksum; /* of `records` */
     span records;
+    span tiles; /* empty, or a checksum and a chunk for each of the part's tiles */
 } part_entry;
 
 typedef struct fetch_request {

@@ -58,6 +58,26 @@ static void cancel_block(catalog *c, size_t first, uint64_t block_id) {
     c->slabs.count = kept;
 }
 
+/* The part's slabs are those from `first` on. */
+static gstage_status add_tiles(catalog *c, size_t first, span tiles, gstage_error *error) {
+    size_t base = c->carried.count;
+    for (wire message = wire_reader(tiles); wire_has_more(&message);) {
+        carried_tile tile = {0};
+        wire_u64(&message, &tile.checksum);
+        wire_bytes(&message, &tile.chunk);
+        if (!VECTOR_PUSH(&c->carried, tile))
+            return FAIL_MEMORY(error);
+    }
+    size_t count = c->carried.count - base;
+    for (size_t i = first; i < c->slabs.count; i++) {
+        slab *s = &c->slabs.items[i];
+        c->tile_count += s->is_static ? 0 : slab_tile_count(s);
+        if (s->first_tile < count && slab_tile_count(s) <= count - s->first_tile)
+            s->carried = base + s->first_tile + 1;
+    }
+    return GSTAGE_OK;
+}
+
 static gstage_status add_part(catalog *c, size_t source, const part_entry *entry,
                               gstage_error *error) {
     wire records = wire_reader(entry->records);
@@ -85,7 +105,7 @@ static gstage_status add_part(catalog *c, size_t source, const part_entry *entry
     }
     if (records.failed)
         return FAIL(error, GSTAGE_CORRUPT, "the index of rank %u is damaged", entry->rank);
-    return GSTAGE_OK;
+    return add_tiles(c, first, entry->tiles, error);
 }
 
 gstage_status catalog_add(catalog *c, size_t source, span parts, gstage_error *error) {
@@ -167,6 +187,7 @@ void catalog_clear(catalog *c) {
         free(each->name);
     VECTOR_EACH (each, &c->attributes)
         free((void *)each->about.values);
+    free(c->carried.items);
     free(c->variables.items);
     free(c->slabs.items);
     free(c->attributes.items);

@@ -17,6 +17,7 @@ typedef struct slab {
     box block;
     box place; /* in the variable */
     span rows;
+    size_t carried; /* where its tiles begin in the catalog's `carried`, plus 1; or 0 */
 } slab;
 
 /* A node of a tree of bounding boxes. The first child follows its parent. */
@@ -42,7 +43,15 @@ typedef struct attribute {
     uint32_t rank;
 } attribute;
 
+/* A tile that came along with the index. */
+typedef struct carried_tile {
+    uint64_t checksum;
+    span chunk;
+} carried_tile;
+
 typedef struct catalog {
+    VECTOR(carried_tile) carried;
+    size_t tile_count; /* of all but static variables */
     VECTOR(slab) slabs;
     VECTOR(variable) variables;
     VECTOR(attribute) attributes;

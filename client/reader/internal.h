@@ -33,6 +33,7 @@ typedef struct source {
     seek_answer answer;
     zmq_msg_t message; /* the answer, which ends with the step's parts */
     size_t parts_size;
+    VECTOR(zmq_msg_t *) early; /* answers to questions that the reader has yet to come to */
     lane lanes[MAX_LANES];
 } source;
 
@@ -58,6 +59,7 @@ struct gstage_reader {
     catalog catalog;
     buffer index; /* that the catalog points into */
     VECTOR(source *) step_sources;
+    size_t whole_tiles; /* of the open step, that were read whole or nearly so */
     uint64_t tags;
     gstage_traffic traffic;
 };
@@ -91,6 +93,9 @@ void source_close_lanes(source *s);
 
 /* Puts a new question to every daemon that this member asks. */
 void sources_ask(gstage_reader *r, position target, uint32_t aim);
+
+/* The same for the step after the one just opened, which a daemon may be offering already. */
+void sources_ask_next(gstage_reader *r);
 
 /* PROTOCOL_FINISH or PROTOCOL_LEAVE. */
 void sources_tell(gstage_reader *r, uint32_t kind);

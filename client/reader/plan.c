@@ -48,7 +48,8 @@ fetch_request errand_request(const errand *e, box *wanted) {
     }
     /* Cutting costs the daemon a decode, which is worth it if the tile is well over what is wanted. */
     uint64_t bytes = box_volume(ndim, wanted->count) * gstage_type_size(s->type);
-    request.ndim = slab_row(s, e->tile).chunk_size > bytes + bytes / 2 + 64 ? s->ndim : 0;
+    bool is_cut = !s->carried && slab_row(s, e->tile).chunk_size > bytes + bytes / 2 + 64;
+    request.ndim = is_cut ? s->ndim : 0;
     return request;
 }
 
@@ -168,6 +169,25 @@ static gstage_status plan(gstage_reader *r, const gstage_request *request, targe
     return GSTAGE_OK;
 }
 
+/* Does the errands whose tiles are here already, and leaves the others in the list. */
+static gstage_status place_carried(gstage_reader *r, errand_list *errands, gstage_error *error) {
+    size_t left = 0;
+    VECTOR_EACH (each, errands) {
+        box wanted;
+        fetch_request request = errand_request(each, &wanted);
+        int ndim = (int)each->slab->ndim;
+        r->whole_tiles += 2 * box_volume(ndim, wanted.count) > box_volume(ndim, request.shape);
+        if (!each->slab->carried) {
+            errands->items[left++] = *each;
+            continue;
+        }
+        carried_tile tile = r->catalog.carried.items[each->slab->carried - 1 + each->tile];
+        TRY(errand_place(each, tile.chunk.data, tile.chunk.size, tile.checksum, error));
+    }
+    errands->count = left;
+    return GSTAGE_OK;
+}
+
 gstage_status gstage_read_many(gstage_reader *r, const gstage_request *requests, size_t count,
                                gstage_error *error) {
     TRY(reader_check_step(r, error));
@@ -178,6 +198,8 @@ gstage_status gstage_read_many(gstage_reader *r, const gstage_request *requests,
     gstage_status status = targets ? GSTAGE_OK : FAIL_MEMORY(error);
     for (size_t i = 0; i < count && !status; i++)
         status = plan(r, &requests[i], &targets[i], &errands, error);
+    if (!status)
+        status = place_carried(r, &errands, error);
     if (!status && errands.count)
         status = errands_run(r, &errands, error);
     free(errands.items);

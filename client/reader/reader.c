@@ -23,6 +23,14 @@ static gstage_status check_options(const char *stream, const gstage_reader_optio
     return GSTAGE_OK;
 }
 
+/* ZeroMQ allocates each tile with malloc. glibc would give that memory back to the system after
+ * every few tiles and fault it in again, at several times the cost of decoding, until it has seen a
+ * large block freed: from then on it keeps up to twice that much. */
+static void let_malloc_keep_memory(void) {
+    void *volatile block = malloc(16 * MIB);
+    free(block);
+}
+
 static gstage_status set_up(gstage_reader *r, const char *stream,
                             const gstage_reader_options *options, gstage_error *error) {
     TRY(check_options(stream, options, error));
@@ -45,6 +53,7 @@ static gstage_status set_up(gstage_reader *r, const char *stream,
         return FAIL_ERRNO(error, "cannot start ZeroMQ");
     zmq_ctx_set(r->context, ZMQ_IO_THREADS, reader_lanes(r));
     zmq_ctx_set(r->context, ZMQ_MAX_SOCKETS, MOST_SOCKETS);
+    let_malloc_keep_memory();
     return reader_attach(r, error);
 }
 

@@ -102,7 +102,17 @@ void source_close_lanes(source *s) {
     }
 }
 
+static void drop_early(source *s, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        zmq_msg_close(s->early.items[i]);
+        free(s->early.items[i]);
+    }
+    VECTOR_REMOVE(&s->early, 0, count);
+}
+
 void source_destroy(source *s) {
+    drop_early(s, s->early.count);
+    free((void *)s->early.items);
     source_close_lanes(s);
     if (s->control)
         zmq_close(s->control);
@@ -152,14 +162,28 @@ gstage_status sources_scan(gstage_reader *r, gstage_error *error) {
 }
 
 void sources_ask(gstage_reader *r, position target, uint32_t aim) {
-    r->question.serial++;
+    r->question.serial += PROTOCOL_MAX_AHEAD + 1; /* past any that a daemon has gone on to */
     r->question.target = target;
     r->question.aim = aim;
     VECTOR_EACH (each, &r->sources) {
         (*each)->answered = false;
+        drop_early(*each, (*each)->early.count);
         if ((*each)->control)
             source_ask(r, *each);
     }
+}
+
+void sources_ask_next(gstage_reader *r) {
+    source *only = r->sources.count == 1 && r->group.size == 1 ? r->sources.items[0] : NULL;
+    if (!only || !only->answer.continues || r->question.aim != SEEK_FIRST) {
+        /* It grows slowly, since what is offered ahead follows the reader's habits of before. */
+        r->question.ahead = only ? (uint32_t)min_u64(2 * r->question.ahead + 1, PROTOCOL_MAX_AHEAD) : 0;
+        sources_ask(r, r->next, SEEK_FIRST);
+        return;
+    }
+    r->question.serial++;
+    r->question.target = r->next;
+    only->answered = false;
 }
 
 void sources_tell(gstage_reader *r, uint32_t kind) {
@@ -178,26 +202,34 @@ void sources_tell(gstage_reader *r, uint32_t kind) {
     }
 }
 
+static void keep_early(source *s, zmq_msg_t *received) {
+    zmq_msg_t *kept = s->early.count <= 4 * (size_t)PROTOCOL_MAX_AHEAD ? malloc(sizeof *kept) : NULL;
+    if (!kept || !VECTOR_PUSH(&s->early, kept)) {
+        free(kept);
+        return;
+    }
+    zmq_msg_init(kept);
+    zmq_msg_move(kept, received);
+}
+
 /* True for an answer to the current question. */
 static bool take_message(gstage_reader *r, source *s, zmq_msg_t *received) {
     wire message = wire_reader((span){zmq_msg_data(received), zmq_msg_size(received)});
     uint32_t kind = 0;
     seek_answer answer = {0};
-    r->traffic.index_bytes += message.in.size;
     wire_u32(&message, &kind, UINT32_MAX);
     if (kind == PROTOCOL_REJECT)
         wire_error(&message, &r->rejection);
     if (kind == PROTOCOL_ANSWER)
         wire_seek_answer(&message, &answer);
     /* Whoever has taken over the port of a dead daemon does not know its id. */
-    s->heard |= !message.failed && answer.daemon == s->id;
-    if (s->heard) {
-        s->quiet_since = clock_now();
-        s->unanswered = 0;
-        s->lost &= !s->listed;
-    }
-    if (message.failed || answer.daemon != s->id || answer.serial != r->question.serial)
+    if (message.failed || answer.daemon != s->id)
         return kind == PROTOCOL_REJECT;
+    s->heard = true;
+    if (answer.serial > r->question.serial)
+        keep_early(s, received);
+    if (answer.serial != r->question.serial)
+        return false;
     s->answer = answer;
     s->answered = true;
     s->in_run = answer.kind == ANSWER_ABSENT ? s->in_run : answer.at.run;
@@ -208,10 +240,21 @@ static bool take_message(gstage_reader *r, source *s, zmq_msg_t *received) {
 
 static bool source_receive(gstage_reader *r, source *s) {
     bool any = false;
+    size_t taken = 0;
+    while (taken < s->early.count && !(s->answered && s->answer.continues))
+        any |= take_message(r, s, s->early.items[taken++]);
+    drop_early(s, taken);
     zmq_msg_t received;
     zmq_msg_init(&received);
-    while (zmq_msg_recv(&received, s->control, ZMQ_DONTWAIT) >= 0)
+    while (zmq_msg_recv(&received, s->control, ZMQ_DONTWAIT) >= 0) {
+        r->traffic.index_bytes += zmq_msg_size(&received);
         any |= take_message(r, s, &received);
+        if (!s->heard)
+            continue;
+        s->quiet_since = clock_now();
+        s->unanswered = 0;
+        s->lost &= !s->listed;
+    }
     zmq_msg_close(&received);
     /* Asking again also restores the session after a broken connection. */
     if (clock_now() > s->quiet_since + (s->unanswered ? 0.8 : 1.3)) {

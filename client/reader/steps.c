@@ -89,6 +89,10 @@ gstage_status reader_attach(gstage_reader *r, gstage_error *error) {
 }
 
 void reader_leave_step(gstage_reader *r) {
+    /* A reader that takes most of each step saves a round trip if small steps come whole. */
+    bool is_eager = r->whole_tiles && 2 * r->whole_tiles > r->catalog.tile_count;
+    r->question.carry = is_eager && r->group.size == 1 ? PROTOCOL_MAX_CARRY : 0;
+    r->whole_tiles = 0;
     catalog_clear(&r->catalog);
     free(r->index.items);
     r->index = (buffer){0};
@@ -176,7 +180,7 @@ static gstage_status open_step(gstage_reader *r, position target, uint32_t aim, 
         if (r->question.latest)
             sources_tell(r, PROTOCOL_FINISH);
         else
-            sources_ask(r, r->next, SEEK_FIRST);
+            sources_ask_next(r);
     }
     return status ? FAIL(error, status, "%s", cause.text) : GSTAGE_OK;
 }

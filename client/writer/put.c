@@ -239,13 +239,25 @@ static gstage_status reserve(gstage_writer *w, slab *s, gstage_error *error) {
     segment *found = NULL;
     if (n.bytes)
         TRY(find_room(w, s, &n, &p, &found, error));
-    if (!VECTOR_RESERVE(&w->spans, 1))
-        return FAIL_MEMORY(error);
-    if (found) {
-        s->place = arena_fill(found, n.bytes);
-        found->spans++;
+    size_t size = gstage_type_size(s->info.type);
+    size_t first = w->spans.count;
+    slab piece = *s;
+    piece.place = s->place = (place){found, found ? found->filled : 0};
+    for (uint64_t done = 0; done < n.bytes || w->spans.count == first; done += slab_bytes(&piece)) {
+        if (found)
+            piece.info.slab = box_next_slab((int)s->info.ndim, s->info.block.count, done / size,
+                                            GSTAGE_SLAB_BYTES / size);
+        piece.place.offset = s->place.offset + done;
+        if (!VECTOR_PUSH(&w->spans, piece)) {
+            w->spans.count = first;
+            return FAIL_MEMORY(error);
+        }
     }
-    w->spans.items[w->spans.count++] = *s;
+    if (found) {
+        arena_fill(found, n.bytes);
+        found->spans += w->spans.count - first;
+        found->live += w->spans.count - first - 1;
+    }
     return GSTAGE_OK;
 }
 

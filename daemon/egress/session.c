@@ -48,43 +48,83 @@ static gstage_status session_start(egress *e, const seek_request *question, sess
     return GSTAGE_OK;
 }
 
-static void add_part(wire *message, const part *p) {
-    if (p && p->records.count)
-        wire_part_entry(message, &(part_entry){p->id, p->rank, p->checksum,
-                                               {p->records.items, p->records.count}});
+static void add_part(wire *message, const part *p, bool with_tiles) {
+    if (!p || !p->records.count)
+        return;
+    buffer tiles = {0};
+    wire carried = wire_writer(&tiles);
+    for (size_t i = 0; with_tiles && i < p->tiles.count; i++) {
+        stored_tile tile = p->tiles.items[i];
+        wire_u64(&carried, &tile.checksum);
+        wire_bytes(&carried, &(span){(const char *)tile.chunk, tile.row.chunk_size});
+    }
+    must(!carried.failed);
+    wire_part_entry(message, &(part_entry){p->id, p->rank, p->checksum,
+                                           {p->records.items, p->records.count},
+                                           {tiles.items, tiles.count}});
+    free(tiles.items);
+}
+
+static bool is_carried(const session *s, const step *found) {
+    size_t bytes = 0;
+    VECTOR_EACH (each, &found->parts)
+        bytes += (*each)->bytes;
+    return bytes <= s->question.carry;
+}
+
+static void send_answer(egress *e, session *s, const run *r, const step *found) {
+    buffer out = {0};
+    wire message = wire_writer(&out);
+    wire_kind(&message, PROTOCOL_ANSWER);
+    wire_seek_answer(&message, &s->answer);
+    if (found) {
+        bool carried = is_carried(s, found);
+        VECTOR_EACH (each, &found->parts)
+            add_part(&message, *each, carried);
+        VECTOR_EACH (each, &r->lasting)
+            add_part(&message, lasting_at(each, found->number), false);
+    }
+    must(!message.failed);
+    e->bytes_out += out.count;
+    s->question.ahead = out.count > PROTOCOL_MAX_CARRY / 2 ? 0 : s->question.ahead;
+    peer_send(&s->peer, &out, NULL);
 }
 
 static bool same_answer(const seek_answer *a, const seek_answer *b) {
     return a->kind == b->kind && !position_compare(a->at, b->at) && a->ranks == b->ranks;
 }
 
-static void answer(egress *e, session *s) {
+/* True if it has moved on to the next question by itself. */
+static bool answer_once(egress *e, session *s) {
+    seek_request *question = &s->question;
     const run *r = NULL;
     seek_answer now;
-    const step *found = stream_seek(s->stream, s->cursor, &s->question, &now, &r);
-    if (s->answered && same_answer(&now, &s->answer))
-        return;
-    now.serial = s->question.serial;
+    const step *found = stream_seek(s->stream, s->cursor, question, &now, &r);
+    /* A reader that was told of a step learns by asking if that has gone since. */
+    bool stands = s->answer.kind == ANSWER_STEP ? now.ranks == s->answer.ranks
+                                                : same_answer(&now, &s->answer);
+    if (s->answered && stands)
+        return false;
+    now.serial = question->serial;
     now.daemon = contact_id(e->contact);
+    now.continues = found && question->ahead && question->aim == SEEK_FIRST &&
+                    now.ranks == now.size && !s->stream->drops && cursor_holds_steps(s->cursor);
     s->answer = now;
-    s->answered = true;
-    buffer out = {0};
-    wire message = wire_writer(&out);
-    wire_kind(&message, PROTOCOL_ANSWER);
-    wire_seek_answer(&message, &now);
-    if (found) {
-        /* The reader is not to be flooded with each newer step while it does not ask. */
-        s->question.target = now.at;
-        s->question.aim = s->question.aim == SEEK_NEWEST ? SEEK_FIRST : s->question.aim;
-        s->cursor->leases[0] = now.at;
-        VECTOR_EACH (each, &found->parts)
-            add_part(&message, *each);
-        VECTOR_EACH (each, &r->lasting)
-            add_part(&message, lasting_at(each, found->number));
-    }
-    must(!message.failed);
-    e->bytes_out += out.count;
-    peer_send(&s->peer, &out, NULL);
+    s->answered = !now.continues;
+    question->ahead -= now.continues;
+    send_answer(e, s, r, found);
+    if (!found)
+        return false;
+    s->cursor->leases[0] = question->target = now.at;
+    question->aim = question->aim == SEEK_NEWEST ? SEEK_FIRST : question->aim;
+    question->target.step += now.continues;
+    question->serial += now.continues;
+    return now.continues;
+}
+
+static void answer(egress *e, session *s) {
+    while (answer_once(e, s))
+        continue;
 }
 
 static bool ping(const session *s) {
@@ -139,20 +179,9 @@ gstage_status session_receive(egress *e, const peer *from, uint32_t kind, wire *
 }
 
 void sessions_answer(egress *e) {
-    VECTOR_EACH (each, &e->sessions) {
-        session *s = *each;
-        if (!s->cursor || !s->stream->changed)
-            continue;
-        /* A reader that is told of a step learns by asking if that has gone since. */
-        if (s->answer.kind == ANSWER_STEP) {
-            const run *r = NULL;
-            seek_answer now;
-            stream_seek(s->stream, s->cursor, &s->question, &now, &r);
-            if (now.ranks == s->answer.ranks)
-                continue;
-        }
-        answer(e, s);
-    }
+    VECTOR_EACH (each, &e->sessions)
+        if ((*each)->cursor && (*each)->stream->changed)
+            answer(e, *each);
     VECTOR_EACH (each, &e->store->streams)
         (*each)->changed = false;
 }

@@ -3,6 +3,9 @@
 #include "common/chunk.h"
 #include "common/plugin.h"
 
+/* Waking a worker takes longer than encoding this much. */
+enum { INLINE_BYTES = 16 << 10 };
+
 enum { CHECKSUM_HELPERS = 4, TILES_PER_HELPER = 8, LEAST_DEVICE_BUDGET = 16 << 20 };
 
 static gstage_status open_backend(const char *name, const heap *memory, engine *result,
@@ -101,10 +104,15 @@ static void job_deliver(task *work) {
     job->finished(job);
 }
 
-static void take_checksums(encode_job *job) {
+/* True for the last helper to finish. */
+static bool take_checksums(encode_job *job) {
     for (size_t i; !job->error.status && (i = job->next_checksum++) < job->work.tile_count;)
         job->checksums[i] = chunk_checksum(job->work.tiles[i].chunk, job->work.tiles[i].chunk_size);
-    if (--job->helpers == 0)
+    return --job->helpers == 0;
+}
+
+static void help(encode_job *job) {
+    if (take_checksums(job))
         mailbox_post(job->owner->mail, &job->task, job_deliver);
 }
 
@@ -116,7 +124,7 @@ typedef struct helper {
 static void helper_run(task *work) {
     encode_job *job = ((helper *)work)->job;
     free(work);
-    take_checksums(job);
+    help(job);
 }
 
 static void job_run(task *work) {
@@ -129,7 +137,7 @@ static void job_run(task *work) {
     pool *workers = job->owner->workers;
     job->helpers = max_u64(helpers, 1);
     if (!helpers)
-        take_checksums(job);
+        help(job);
     for (size_t i = 0; i < helpers; i++) {
         helper *added = must_allocate(sizeof *added);
         *added = (helper){{.run = helper_run}, job};
@@ -144,5 +152,15 @@ void encoder_submit(encoder *e, encode_job *job) {
     job->work.scratch_limit = job->engine->scratch_limit;
     e->jobs++;
     job->engine->jobs++;
-    pool_submit(job->engine->threads, &job->task);
+    const engine *on = job->engine;
+    size_t bytes = 0;
+    for (size_t i = 0; i < job->work.tile_count && bytes <= INLINE_BYTES; i++)
+        bytes += gstage_tile_elements(&job->work.tiles[i]) * gstage_type_size(job->work.tiles[i].type);
+    if (on->device >= 0 || bytes > INLINE_BYTES) {
+        pool_submit(on->threads, &job->task);
+        return;
+    }
+    job->error.status = on->api->encode(on->state, &job->work, &job->error);
+    take_checksums(job);
+    job_deliver(&job->task);
 }

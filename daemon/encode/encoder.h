@@ -52,7 +52,7 @@ void encoder_close(encoder *e);
 
 engine *encoder_find_gpu(encoder *e, const uint8_t uuid[16]);
 
-/* Encodes the tiles, then takes each chunk's checksum. */
+/* Encodes the tiles, then takes each chunk's checksum. A tiny job is finished on return. */
 void encoder_submit(encoder *e, encode_job *job);
 
 #endif

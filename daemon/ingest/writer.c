@@ -77,7 +77,7 @@ static void receive_slab(writer *w, wire *message) {
     size_t size = gstage_type_size(info->type);
     uint64_t bytes = box_volume((int)info->ndim, info->slab.count) * size;
     segment *s = bytes ? &w->segments[slab.segment] : NULL;
-    wire_require(message, !s || (s->engine && bytes <= s->arena.size &&
+    wire_require(message, !s || (s->engine && bytes <= min_u64(s->arena.size, GSTAGE_SLAB_BYTES) &&
                                  slab.offset <= s->arena.size - bytes && slab.offset % size == 0));
     if (message->failed)
         return;

@@ -11,6 +11,7 @@
 #define GSTAGE_BACKEND_VERSION 1
 #define GSTAGE_MAX_DEVICES 16
 #define GSTAGE_TILE_BYTES (1u << 20) /* no tile is larger */
+#define GSTAGE_SLAB_BYTES (1u << 30) /* nor is the array that a tile lies in */
 #define GSTAGE_ARENA_GRAIN (2u << 20) /* arena sizes are multiples of this */
 
 typedef enum gstage_codec {

@@ -3,6 +3,12 @@
 
 #include "plugins/cuda/task.hpp"
 
+#ifdef __CUDACC__
+#include <cub/warp/warp_scan.cuh>
+
+extern __shared__ uint4 shared_memory[];
+#endif
+
 #define DEVICE __device__ __forceinline__
 
 namespace gstage {
@@ -42,34 +48,25 @@ struct WarpTeam {
     }
 };
 
-template <int WIDTH>
-DEVICE uint32_t warp_inclusive_sum(uint32_t value) {
-#pragma unroll
-    for (int distance = 1; distance < WIDTH; distance *= 2) {
-        const uint32_t below = __shfl_up_sync(ALL_LANES, value, distance);
-        value += lane_id() >= distance ? below : 0;
-    }
-    return value;
-}
-
-// A prefix sum over the thread block with one barrier. Unlike CUB's, it also gives every thread
-// the sum up to any warp, which is where Huffman streams begin.
+// A prefix sum over the thread block with one barrier. Unlike CUB's, it leaves every warp with the
+// totals of all, from which the Huffman streams get their places.
 template <int WARPS>
 struct BlockSum {
-    uint32_t before;       // this thread
-    uint32_t through_warp; // lane n: of warps 0 to n
+    uint32_t before;  // this thread
+    uint32_t of_warp; // lane n: the total of warp n, or 0
 
     DEVICE BlockSum(uint32_t value, uint32_t *warp_totals) {
-        const uint32_t within = warp_inclusive_sum<32>(value);
+        typename cub::WarpScan<uint32_t>::TempStorage unused;
+        uint32_t within;
+        cub::WarpScan<uint32_t>(unused).InclusiveSum(value, within);
         if (lane_id() == 31)
             warp_totals[warp_id()] = within;
         __syncthreads();
-        through_warp = warp_inclusive_sum<WARPS>(warp_totals[lane_id() % WARPS]);
+        of_warp = lane_id() < WARPS ? warp_totals[lane_id()] : 0;
         before = within - value + of_warps(warp_id());
     }
     DEVICE uint32_t of_warps(int count) const {
-        const uint32_t sum = __shfl_sync(ALL_LANES, through_warp, greater(count - 1, 0));
-        return count ? sum : 0;
+        return __reduce_add_sync(ALL_LANES, lane_id() < count ? of_warp : 0);
     }
 };
 

@@ -129,7 +129,8 @@ gstage_status Encoder::compute(const gstage_tile *tiles, size_t count, gstage_er
     queue(cudaEventRecord(began, stream));
     const auto launch = [&](auto kernel, dim3 grid, int threads, size_t shared, auto... arguments) {
         void *pointers[] = {&arguments...};
-        queue(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+        if (shared)
+            queue(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                    static_cast<int>(shared)));
         queue(cudaLaunchKernel(kernel, grid, dim3(threads), pointers, shared, stream));
     };

@@ -8,6 +8,13 @@ namespace gstage {
 constexpr int FEWEST_CODED_LITERALS = 96;
 constexpr int JUMP_TABLE_BYTES = 6;
 
+// The word of a table in shared memory that byte `i` selects, found with one instruction.
+DEVICE uint32_t *entry_for(const Granule &granule, int i, const uint32_t *table) {
+    const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(table));
+    return static_cast<uint32_t *>(
+        __cvta_shared_to_generic(__dp4a(granule.at[i / 4], 4U << 8 * (i % 4), address)));
+}
+
 // A granule's Huffman codes, two to a word: the codes in the top bits, their length in the bottom.
 // A funnel shift then appends a pair to a stream in one instruction.
 struct CodedGranule {
@@ -17,9 +24,7 @@ struct CodedGranule {
     template <bool WHOLE>
     DEVICE void look_up(const Granule &granule, int valid, const uint32_t *table) {
         const auto entry = [&](int i) {
-            const uint32_t offset = __dp4a(granule.at[i / 4], 4U << 8 * (i % 4), 0U);
-            const uint32_t found =
-                *reinterpret_cast<const uint32_t *>(reinterpret_cast<const char *>(table) + offset);
+            const uint32_t found = *entry_for(granule, i, table);
             return WHOLE || i < valid ? found : 0;
         };
 #pragma unroll
@@ -32,20 +37,22 @@ struct CodedGranule {
         bits &= 1023;
     }
 
-    // A stream is read from its highest bit down. The codes go below bit `top` of zeroed memory,
-    // and `above` above it.
-    DEVICE void emit(uint32_t *words, uint32_t top, uint32_t above) const {
+    // A stream is read from its highest bit down. The codes go below bit `top`, and `above` above
+    // it. Each word is stored by the thread that goes on below it. Returns the bits that are left
+    // for the word of bit `top - bits`, which are to be ORed in once that has been stored.
+    DEVICE uint32_t emit(uint32_t *words, uint32_t top, uint32_t above) const {
         uint32_t *word = words + top / 32;
         uint32_t recent = above;
 #pragma unroll
         for (const uint32_t pair : pairs) {
             const uint32_t next = top - pair; // only its low six bits matter
+            const uint32_t full = __funnelshift_l(pair, recent, top);
             if ((top ^ next) & 32)
-                atomicOr(word--, __funnelshift_l(pair, recent, top));
+                *word-- = full;
             recent = __funnelshift_l(pair, recent, pair);
             top = next;
         }
-        atomicOr(word, __funnelshift_l(0, recent, top));
+        return __funnelshift_l(0, recent, top);
     }
 };
 
@@ -57,8 +64,7 @@ DEVICE void emit_field(uint32_t *words, uint32_t at, uint64_t value) {
                                __funnelshift_l(high, 0, at)};
 #pragma unroll
     for (int i = 0; i < 3; i++)
-        if (pieces[i])
-            atomicOr(words + at / 32 + i, pieces[i]);
+        atomicOr(words + at / 32 + i, pieces[i]);
 }
 
 // Writes the sequences section at byte `at`, and returns where it ends.
@@ -99,7 +105,8 @@ template <int SIZE>
 DEVICE void code_plane(Block<SIZE> &block, int number, int size, const SequenceTables &tables,
                        bool &has_tables) {
     constexpr int WARPS = Block<SIZE>::WARPS;
-    constexpr int PER_STREAM = Block<SIZE>::THREADS / 4;
+    constexpr int STREAM_WARPS = WARPS / 4;
+    constexpr int PER_STREAM = 32 * STREAM_WARPS;
     constexpr int SEQUENCE_SHIFT = 18; // sums of literal and of sequence bits share a word
     constexpr uint32_t LITERAL_BITS = (1U << SEQUENCE_SHIFT) - 1;
     const int thread = static_cast<int>(threadIdx.x);
@@ -129,42 +136,46 @@ DEVICE void code_plane(Block<SIZE> &block, int number, int size, const SequenceT
     const Field sequence = own_sequence(block, literals.runs, tables);
     const BlockSum<WARPS> sum(coded.bits | sequence.bits << SEQUENCE_SHIFT, block.code_sums[number]);
 
-    uint32_t top = 0; // of this thread's codes
-    int coded_size = 0;
-    uint64_t jump_table = 0;
-    uint32_t through = 0;
+    // Lane n has the figures of the stream that warp n works on.
+    uint32_t stream_bits = sum.of_warp & LITERAL_BITS;
 #pragma unroll
-    for (int i = 0; i < 4; i++) {
-        const uint32_t earlier = through;
-        through = sum.of_warps((i + 1) * WARPS / 4);
-        const int stream_size = static_cast<int>((through - earlier) & LITERAL_BITS) / 8 + 1;
-        if (i == stream)
-            top = 8 * coded_size + ((through - sum.before) & LITERAL_BITS);
-        jump_table |= static_cast<uint64_t>(stream_size) << 16 * i;
-        coded_size += stream_size;
-    }
+    for (int distance = 1; distance < STREAM_WARPS; distance *= 2)
+        stream_bits += __shfl_xor_sync(ALL_LANES, stream_bits, distance);
+    const bool leads = lane_id() % STREAM_WARPS == 0 && lane_id() < WARPS;
+    const uint32_t stream_size = leads ? stream_bits / 8 + 1 : 0;
+    const int coded_size = static_cast<int>(__reduce_add_sync(ALL_LANES, stream_size));
     const int head_size = tree_size + JUMP_TABLE_BYTES;
     const bool uses_codes = tries_codes && head_size + coded_size + 4 < literals.count;
     if (uses_codes) {
+        const uint32_t start =
+            __reduce_add_sync(ALL_LANES, lane_id() < stream * STREAM_WARPS ? stream_size : 0);
+        const uint32_t below = sum.of_warps((stream + 1) * STREAM_WARPS) - sum.before;
+        const uint32_t top = 8 * start + (below & LITERAL_BITS);
+        const uint32_t bottom = top - coded.bits;
+        const uint32_t rest = valid > 0 ? coded.emit(words, top, thread % PER_STREAM == 0) : 0;
+        if (valid > 0 && valid <= GRANULE && bottom % 32 == 0)
+            words[bottom / 32] = 0; // the stream ends here, so nobody goes on below
         const int stale = literals.runs ? literals.count : coded_size + 1;
-        for (int i = thread; 16 * i < stale; i += Block<SIZE>::THREADS)
-            reinterpret_cast<Words<4> *>(plane)[i] = {};
+        for (int i = (coded_size + 3) / 4 + thread; 4 * i < stale; i += Block<SIZE>::THREADS)
+            words[i] = 0;
+        if (warp_id() == 0 && leads && lane_id() < 3 * STREAM_WARPS)
+            reinterpret_cast<uint16_t *>(plane - JUMP_TABLE_BYTES)[lane_id() / STREAM_WARPS] =
+                static_cast<uint16_t>(stream_size);
         __syncthreads();
-        if (valid > 0)
-            coded.emit(words, top, thread % PER_STREAM == 0);
+        if (rest)
+            atomicOr(words + bottom / 32, rest);
     }
     int end = uses_codes ? coded_size : literals.count;
     if (literals.runs)
         end = emit_sequences(words, end, literals.runs, has_tables, tables, sequence,
                              static_cast<int>(sum.before >> SEQUENCE_SHIFT),
-                             static_cast<int>(through >> SEQUENCE_SHIFT));
+                             static_cast<int>(sum.of_warps(WARPS) >> SEQUENCE_SHIFT));
     else
         end += uses_codes; // a zero byte: no sequences
     has_tables |= literals.runs > 0;
     if (!writes_headers)
         return;
     if (uses_codes) {
-        Field{jump_table, 8 * JUMP_TABLE_BYTES}.store(plane - JUMP_TABLE_BYTES);
         finish_plane(block, number, huffman_literals_header(literals.count, head_size + coded_size),
                      head_size, end);
     } else {

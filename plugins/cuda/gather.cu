@@ -39,7 +39,7 @@ struct WordCopy {
 
 struct Side {
     char *data;
-    Addressing addressing;
+    Addressing<int64_t> addressing;
     int64_t row_stride, column_stride; // of a transposing copy
 };
 
@@ -111,8 +111,8 @@ cudaError_t launch(const strided_copy &copy, WordCopy words, cudaStream_t stream
         from.column_stride = words.from[along];
         words.count[down] = words.count[along] = 1;
     }
-    to.addressing = Addressing::of(words.ndim, words.count, words.to);
-    from.addressing = Addressing::of(words.ndim, words.count, words.from);
+    to.addressing = Addressing<int64_t>::of(words.ndim, words.count, words.to);
+    from.addressing = Addressing<int64_t>::of(words.ndim, words.count, words.from);
     uint32_t count = words.volume();
     if (transposes) {
         constexpr uint32_t EDGE = sizeof(Word) > 8 ? SQUARE / 2 : SQUARE;

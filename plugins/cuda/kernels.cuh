@@ -6,13 +6,9 @@
 
 namespace gstage {
 
-#ifdef __CUDACC__
-extern __shared__ Words<4> shared_memory[];
-#endif
-
 constexpr int CODE_WARPS = 4;
 constexpr int RANGE_THREADS = 256;
-constexpr int RANGE_BYTES = 131072; // per thread block
+constexpr int RANGE_BYTES = 65536; // per thread block
 
 // Every thread needs its tile's task often, so the thread block keeps a copy.
 template <int SIZE>
@@ -39,32 +35,42 @@ using ElementOfSize = std::conditional_t<
 template <int SIZE>
 __global__ void __launch_bounds__(Block<SIZE>::THREADS, 2) sample_tiles(const TileTask *tasks) {
     constexpr int THREADS = Block<SIZE>::THREADS;
-    auto &[block, task, unused] = *reinterpret_cast<Workspace<SIZE> *>(shared_memory);
+    Block<SIZE> &block = reinterpret_cast<Workspace<SIZE> *>(shared_memory)->block;
+    TileTask &task = reinterpret_cast<Workspace<SIZE> *>(shared_memory)->task;
     const int thread = static_cast<int>(threadIdx.x);
     copy_together(task, tasks[blockIdx.x]);
     for (int i = thread; i < SIZE * 256; i += THREADS)
         block.tables[i / 256][i % 256] = 0;
     __syncthreads();
-    if (task.in_quads && task.elements >= Block<SIZE>::ELEMENTS)
-        Quads<ElementOfSize<SIZE>>::template sample<true>(task, block);
-    else
-        Quads<ElementOfSize<SIZE>>::template sample<false>(task, block);
+    using Filter = Quads<ElementOfSize<SIZE>>;
+    Filter::with_loader(task, task.elements >= Block<SIZE>::ELEMENTS,
+                        [&](auto load) { Filter::sample(task, load, block); });
     __syncthreads();
     const int size = lesser<int>(task.elements, Block<SIZE>::ELEMENTS);
+#pragma unroll 1
     for (int number = 0; number < SIZE; number++) {
+        uint32_t *counts = block.tables[number];
         const GranuleRuns own(block, block.planes[number].bytes, size);
-        const uint32_t literals = own.literal_mask();
+        const int literals = own.end - own.first;
+        if (literals) {
 #pragma unroll
-        for (int i = 0; i < GRANULE; i++)
-            if (literals >> i & 1)
-                atomicAdd(&block.tables[number][own.granule.at[i / 4] >> 8 * (i % 4) & 255], 1);
-        // Looking for runs takes time, so they must be common enough to matter.
-        const int mostly_runs = __syncthreads_count(own.first + GRANULE - own.end >= MIN_RUN &&
-                                                    (thread + 1) * GRANULE <= size);
+            for (int i = 0; i < GRANULE; i++)
+                atomicAdd(entry_for(own.granule, i, counts), 1);
+        }
+        const BlockSum<Block<SIZE>::WARPS> sum(literals | own.starts_run << 16, block.code_sums[number]);
+        const uint32_t total = sum.of_warps(Block<SIZE>::WARPS);
+        PlaneCode &code = task.codes[number];
         for (int symbol = thread; symbol < 256; symbol += THREADS)
-            task.codes[number].entries[symbol] = block.tables[number][symbol];
+            if (symbol)
+                code.entries[symbol] = counts[symbol];
+        if (warp_id() != 0)
+            continue;
+        int nonzero = 0;
+        for (int symbol = lane_id(); symbol < 256; symbol += 32)
+            nonzero += symbol ? static_cast<int>(counts[symbol]) : 0;
+        nonzero = __reduce_add_sync(ALL_LANES, nonzero);
         if (thread == 0)
-            task.codes[number].has_runs = mostly_runs * GRANULE * 64 > size;
+            choose_runs(code, size, static_cast<int>(total & 0xffff), nonzero, static_cast<int>(total >> 16));
     }
 }
 
@@ -95,18 +101,33 @@ DEVICE void load_codes(Block<SIZE> &block, const PlaneCode *codes) {
     }
 }
 
-// From shared to global memory, each at any alignment.
+template <int SKIP, int THREADS>
+DEVICE void copy_vectors(Words<4> *to, const uint8_t *from, uint32_t bits, int first, int count) {
+#pragma unroll 2
+    for (int i = first; i < count; i += THREADS)
+        to[i] = shift_down<SKIP, 4>(*reinterpret_cast<const Words<8> *>(from + 16 * i), bits);
+}
+
+// From shared to global memory, each at any alignment, by THREADS threads.
 template <int THREADS>
 DEVICE void copy_out(uint8_t *to, const uint8_t *aligned, int offset, int size) {
-    const int thread = static_cast<int>(threadIdx.x);
+    const int thread = static_cast<int>(threadIdx.x % THREADS);
     const int head = lesser(static_cast<int>(-reinterpret_cast<uintptr_t>(to) % 16), size);
-    const int tail = head + (size - head) / 16 * 16;
-    for (int at = head + 16 * thread; at < tail; at += 16 * THREADS)
-        *reinterpret_cast<Words<4> *>(to + at) = load_unaligned<4>(aligned, offset + at);
-    const int edge = THREADS - 1 - thread; // the last warp has the least to do above
-    const int at = edge < 16 ? edge : tail + edge - 16;
-    if (at < (edge < 16 ? head : size))
+    const int count = (size - head) / 16;
+    const int at = thread < 16 ? thread : head + 16 * count + thread - 16;
+    if (at < (thread < 16 ? head : size))
         to[at] = aligned[offset + at];
+    auto *vectors = reinterpret_cast<Words<4> *>(to + head);
+    const int start = offset + head;
+    const uint8_t *from = aligned + (start & ~15);
+    if (start % 16 < 4)
+        copy_vectors<0, THREADS>(vectors, from, 8 * start, thread, count);
+    else if (start % 16 < 8)
+        copy_vectors<1, THREADS>(vectors, from, 8 * start, thread, count);
+    else if (start % 16 < 12)
+        copy_vectors<2, THREADS>(vectors, from, 8 * start, thread, count);
+    else
+        copy_vectors<3, THREADS>(vectors, from, 8 * start, thread, count);
 }
 
 // Blocks join their chunk in the order in which they finish; its table of offsets allows that.
@@ -131,13 +152,16 @@ DEVICE void store_block(Block<SIZE> &block, uint8_t *chunk, uint32_t number, uin
         block_header(0, false, true).store(frame + size - empty.bytes());
     }
     __syncthreads();
-    uint8_t *to = chunk + block.place + prefix;
+    constexpr int TEAMS = lesser(SIZE, Block<SIZE>::WARPS);
+    constexpr int TEAM_THREADS = Block<SIZE>::THREADS / TEAMS;
 #pragma unroll 1
-    for (int plane = 0; plane < SIZE; plane++) {
-        const int size = static_cast<int>(block.coded[plane] & 0xffff);
-        copy_out<Block<SIZE>::THREADS>(to, reinterpret_cast<uint8_t *>(&block.planes[plane]),
-                                       static_cast<int>(block.coded[plane] >> 16), size);
-        to += size;
+    for (int plane = static_cast<int>(threadIdx.x / TEAM_THREADS); plane < SIZE; plane += TEAMS) {
+        const uint32_t before =
+            __reduce_add_sync(ALL_LANES, lane_id() < plane ? block.coded[lane_id()] & 0xffff : 0);
+        copy_out<TEAM_THREADS>(chunk + block.place + prefix + before,
+                               reinterpret_cast<uint8_t *>(&block.planes[plane]),
+                               static_cast<int>(block.coded[plane] >> 16),
+                               static_cast<int>(block.coded[plane] & 0xffff));
     }
 }
 
@@ -170,7 +194,7 @@ __global__ void __launch_bounds__(RANGE_THREADS)
     find_ranges(const TileTask *tasks, TileResult *results) {
     using Bits = typename Element::Bits;
     constexpr int WIDTH = 16 / sizeof(Bits);
-    constexpr int IN_FLIGHT = 4;
+    constexpr int IN_FLIGHT = 8;
     struct alignas(16) Vector {
         Bits at[WIDTH];
     };
@@ -185,18 +209,16 @@ __global__ void __launch_bounds__(RANGE_THREADS)
     const auto *vectors = reinterpret_cast<const Words<4> *>(values + head);
     const int vector_count = (count - head) / WIDTH;
     KeyRange<Element> range;
-    int at = thread;
-    for (; at + (IN_FLIGHT - 1) * RANGE_THREADS < vector_count; at += IN_FLIGHT * RANGE_THREADS) {
+    for (int at = thread; at < vector_count; at += IN_FLIGHT * RANGE_THREADS) {
         Words<4> loaded[IN_FLIGHT];
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; i++)
-            loaded[i] = vectors[at + i * RANGE_THREADS];
+            loaded[i] = vectors[lesser(at + i * RANGE_THREADS, vector_count - 1)];
 #pragma unroll
-        for (const Words<4> &words : loaded)
-            range.add(bits_as<Vector>(words).at, WIDTH);
+        for (int i = 0; i < IN_FLIGHT; i++)
+            if (at + i * RANGE_THREADS < vector_count)
+                range.add(bits_as<Vector>(loaded[i]).at, WIDTH);
     }
-    for (; at < vector_count; at += RANGE_THREADS)
-        range.add(bits_as<Vector>(vectors[at]).at, WIDTH);
     if (thread < head)
         range.add(values + thread, 1);
     if (head + vector_count * WIDTH + thread < count)

@@ -49,19 +49,63 @@ struct Quads {
         Bits at[4];
     };
 
-    // Elements past the end repeat the last one.
+    // Elements past the end repeat the last one, so their differences are 0.
     static DEVICE Bits load_one(const TileTask &task, uint32_t element) {
-        const int64_t offset = task.addressing.offset(lesser(element, task.elements - 1));
-        return reinterpret_cast<const Aligned *>(task.data + offset)->bits;
+        return elements_of(task)[task.addressing.offset(lesser(element, task.elements - 1))].bits;
     }
-    template <bool VECTOR>
-    static DEVICE Quad load(const TileTask &task, uint32_t first) {
-        if constexpr (VECTOR)
-            return *reinterpret_cast<const Quad *>(task.data + task.addressing.near_offset(first));
-        else
+    static DEVICE const Aligned *elements_of(const TileTask &task) {
+        return reinterpret_cast<const Aligned *>(task.data);
+    }
+
+    // The ways to load quads, fastest first. The first two are for elements that all exist.
+    struct Vectors {
+        const Aligned *data;
+        Addressing<uint32_t>::Jump jumps[2];
+
+        explicit DEVICE Vectors(const TileTask &task)
+            : data(elements_of(task)), jumps{task.addressing.jumps[0], task.addressing.jumps[1]} {}
+        DEVICE uint32_t offset(uint32_t element) const {
+            return element + jumps[0].wraps(element) * jumps[0].by +
+                   jumps[1].wraps(element) * jumps[1].by;
+        }
+        DEVICE Quad operator()(uint32_t first) const {
+            return *reinterpret_cast<const Quad *>(data + offset(first));
+        }
+    };
+    // Rows have four elements at least, so a quad has one jump in it at most.
+    struct Scalars : Vectors {
+        uint32_t row;
+
+        explicit DEVICE Scalars(const TileTask &task) : Vectors(task), row(task.addressing.row) {}
+        DEVICE Quad operator()(uint32_t first) const {
+            const uint32_t in_row = (this->jumps[0].wraps(first) + 1) * row - first;
+            const Aligned *early = this->data + this->offset(first);
+            const Aligned *late = this->data + (this->offset(first + 3) - 3);
+            return bits_as<Quad>(Values{{early[0].bits, (in_row > 1 ? early : late)[1].bits,
+                                         (in_row > 2 ? early : late)[2].bits, late[3].bits}});
+        }
+    };
+    struct Anyhow {
+        const TileTask &task;
+
+        DEVICE Quad operator()(uint32_t first) const {
             return bits_as<Quad>(Values{{load_one(task, first), load_one(task, first + 1),
                                          load_one(task, first + 2), load_one(task, first + 3)}});
+        }
+    };
+
+    template <class Use>
+    static DEVICE void with_loader(const TileTask &task, bool all_exist, Use use) {
+        if (all_exist && task.in_quads)
+            use(Vectors(task));
+        else if (all_exist && task.addressing.jump_count <= 2 && task.addressing.row >= 4)
+            use(Scalars(task));
+        else
+            use(Anyhow{task});
     }
+    template <class Loader>
+    static constexpr int in_flight = std::is_same_v<Loader, Anyhow> ? 1 : lesser(8, 32 / SIZE);
+
     static DEVICE Quad ending_with(Bits last) {
         return bits_as<Quad>(Values{{last, last, last, last}});
     }
@@ -112,10 +156,10 @@ struct Quads {
                 plane_word(deltas, plane);
     }
 
-    template <bool VECTOR>
-    static DEVICE void filter_warp(const TileTask &task, uint32_t start, Block<SIZE> &block,
+    template <class Loader>
+    static DEVICE void filter_warp(const TileTask &task, Loader load, uint32_t start, Block<SIZE> &block,
                                    KeyRange<Element> &range) {
-        constexpr int IN_FLIGHT = lesser(STRIPES, (VECTOR ? 32 : 16) / SIZE);
+        constexpr int IN_FLIGHT = in_flight<Loader>;
         Quad earlier = ending_with(warp_id() ? load_one(task, start - 1) : Bits{});
 #pragma unroll 1
         for (int stripe = 0; stripe < STRIPES; stripe += IN_FLIGHT) {
@@ -123,11 +167,11 @@ struct Quads {
             Quad quads[IN_FLIGHT];
 #pragma unroll
             for (int i = 0; i < IN_FLIGHT; i++)
-                quads[i] = load<VECTOR>(task, first + i * STRIPE);
+                quads[i] = load(first + i * STRIPE);
 #pragma unroll
             for (int i = 0; i < IN_FLIGHT; i++) {
                 const Values values = bits_as<Values>(quads[i]);
-                if (VECTOR || first + i * STRIPE + 4 <= task.elements) {
+                if (!std::is_same_v<Loader, Anyhow> || first + i * STRIPE + 4 <= task.elements) {
                     range.add(values.at, 4);
                 } else {
 #pragma unroll
@@ -148,19 +192,17 @@ struct Quads {
         if (start >= task.elements)
             return;
         KeyRange<Element> range;
-        if (task.in_quads && start + STRIPES * STRIPE <= task.elements)
-            filter_warp<true>(task, start, block, range);
-        else
-            filter_warp<false>(task, start, block, range);
+        with_loader(task, start + STRIPES * STRIPE <= task.elements,
+                    [&](auto load) { filter_warp(task, load, start, block, range); });
         publish_range(range, result);
     }
 
     // Fills the planes with stripes from all over the tile, or with all of a small one. Each
     // stripe lies at a scrambled place in its share of the tile, so that no period is favoured.
-    template <bool VECTOR>
-    static DEVICE void sample(const TileTask &task, Block<SIZE> &block) {
+    template <class Loader>
+    static DEVICE void sample(const TileTask &task, Loader load, Block<SIZE> &block) {
         constexpr uint32_t TAKEN = Block<SIZE>::ELEMENTS / STRIPE;
-        constexpr int IN_FLIGHT = lesser(STRIPES, 16 / SIZE);
+        constexpr int IN_FLIGHT = greater(in_flight<Loader> / 2, 1);
         const uint32_t stripes = greater(task.elements / STRIPE, TAKEN);
 #pragma unroll 1
         for (int stripe = 0; stripe < STRIPES; stripe += IN_FLIGHT) {
@@ -171,7 +213,7 @@ struct Quads {
                 const uint32_t number = warp_id() * STRIPES + stripe + i;
                 const uint32_t jitter = __umulhi(number * 0x9E3779B9, stripes - TAKEN);
                 const uint32_t start = (number * stripes + jitter) / TAKEN * STRIPE;
-                quads[i] = load<VECTOR>(task, start + 4 * lane_id());
+                quads[i] = load(start + 4 * lane_id());
                 before[i] = start ? load_one(task, start - 1) : Bits{};
             }
 #pragma unroll

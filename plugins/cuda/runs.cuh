@@ -64,24 +64,16 @@ struct GranuleRuns {
         }
     }
 
-    DEVICE uint32_t literal_mask() const {
-        return low_bits(end) & ~low_bits(first);
-    }
-
-    // ORs the literals into zeroed memory, from byte `to` of the plane on.
+    // ORs the literals into zeroed memory, from byte `to` of the plane on. The granule's other bytes
+    // are zeros, and go along harmlessly.
     DEVICE void scatter(uint8_t *plane, int to) const {
         const int shifted = to - first;
         uint32_t *words = reinterpret_cast<uint32_t *>(plane) + (shifted >> 2);
-        const uint32_t mask = literal_mask();
         uint32_t below = 0;
 #pragma unroll
         for (int i = 0; i <= GRANULE / 4; i++) {
-            uint32_t word = 0;
-            if (i < GRANULE / 4)
-                word = granule.at[i] & ((mask >> 4 * i & 15) * 0x00204081 & 0x01010101) * 255;
-            const uint32_t moved = __funnelshift_l(below, word, 8 * shifted);
-            if (moved)
-                atomicOr(words + i, moved);
+            const uint32_t word = i < GRANULE / 4 ? granule.at[i] : 0;
+            atomicOr(words + i, __funnelshift_l(below, word, 8 * shifted));
             below = word;
         }
     }

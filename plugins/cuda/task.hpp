@@ -27,7 +27,7 @@ struct TileTask {
     const char *data;
     uint32_t elements;
     bool in_quads; // four elements at a time can be loaded as aligned vectors
-    Addressing addressing;
+    Addressing<uint32_t> addressing; // in elements
     PlaneCode *codes; // one for each byte of an element
     uint8_t *chunk;
 };
@@ -43,17 +43,17 @@ inline void prepare_task(const gstage_tile &tile, uint8_t *scratch, TileTask &ta
                          TileResult &result) {
     const size_t size = gstage_type_size(tile.type);
     uint64_t count[GSTAGE_MAX_DIMS] = {1};
-    int64_t strides[GSTAGE_MAX_DIMS] = {static_cast<int64_t>(size)};
+    int64_t strides[GSTAGE_MAX_DIMS] = {1};
     for (int axis = 0; axis < tile.ndim; axis++) {
         count[axis] = tile.count[axis];
-        strides[axis] = static_cast<int64_t>(tile.pitch[axis] * size);
+        strides[axis] = static_cast<int64_t>(tile.pitch[axis]);
     }
     task.data = static_cast<const char *>(tile.data);
     task.elements = static_cast<uint32_t>(gstage_tile_elements(&tile));
-    task.addressing = Addressing::of(greater(tile.ndim, 1), count, strides);
-    const Addressing &where = task.addressing;
+    task.addressing = Addressing<uint32_t>::of(greater(tile.ndim, 1), count, strides);
+    const auto &where = task.addressing;
     const uint64_t places =
-        reinterpret_cast<uintptr_t>(tile.data) | where.jumps[0].bytes | where.jumps[1].bytes;
+        reinterpret_cast<uintptr_t>(tile.data) | (where.jumps[0].by | where.jumps[1].by) * size;
     task.in_quads = places % lesser<size_t>(4 * size, 16) == 0 && where.jump_count <= 2 &&
                     (where.row % 4 == 0 || where.jump_count == 0);
     task.codes = reinterpret_cast<PlaneCode *>(scratch);

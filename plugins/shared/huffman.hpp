@@ -6,6 +6,8 @@
 
 #include "plugins/shared/fse.hpp"
 
+#include <cmath>
+
 namespace gstage {
 
 constexpr int MAX_CODE_BITS = 11;
@@ -29,16 +31,26 @@ struct HuffmanWorkspace {
     uint8_t tree[256];
 };
 
+// Finding runs takes time, so they must save 2% of a plane. Completes the histogram of a sample of
+// `size` bytes with the zeros that will be coded.
+PORTABLE void choose_runs(PlaneCode &code, int size, int literals, int nonzero, int runs) {
+    constexpr int BITS_PER_RUN = 22;
+    const int zeros = size - nonzero;
+    const int bits_per_zero = zeros ? lesser(floor_log2(size / zeros) + 1, 8) : 0;
+    code.has_runs = ((size - literals) * bits_per_zero - runs * BITS_PER_RUN) * 50 > 8 * size;
+    code.entries[0] = code.has_runs ? literals - nonzero : zeros;
+}
+
 // A code of length n takes this much of a total of code_space(0).
 PORTABLE int code_space(int length) {
     return 1 << (MAX_CODE_BITS - length);
 }
 
 // Shortening a code is worth count * 2^length per unit of code space, so the best code gives every
-// symbol about the same worth. The bits of a float serve as its logarithm. Returns the sample's
-// size in bits, at least.
+// symbol about the same worth. The bits of a float serve as its logarithm. False if all codes come out
+// equally long, which Zstandard cannot describe.
 template <class Team>
-PORTABLE uint32_t choose_lengths(Team team, const uint32_t *counts, uint8_t *lengths) {
+PORTABLE bool choose_lengths(Team team, const uint32_t *counts, uint8_t *lengths) {
     constexpr int EACH = 256 / Team::SIZE;
     constexpr int OCTAVE = 23;
     int worth[EACH];
@@ -71,13 +83,12 @@ PORTABLE uint32_t choose_lengths(Team team, const uint32_t *counts, uint8_t *len
                 taken = code_space(length[i]--);
         room -= team.sum(taken);
     }
-    int bits = 0;
+    int longest = 0;
     for (int i = 0; i < EACH; i++) {
-        const int symbol = i * Team::SIZE + team.rank();
-        lengths[symbol] = static_cast<uint8_t>(length[i]);
-        bits += length[i] * static_cast<int>(counts[symbol]);
+        lengths[i * Team::SIZE + team.rank()] = static_cast<uint8_t>(length[i]);
+        longest = greater(longest, length[i]);
     }
-    return team.sum(bits);
+    return team.max(longest) > 8;
 }
 
 // The weights of the first 255 symbols, coded by two FSE states that take turns.
@@ -129,11 +140,16 @@ PORTABLE int describe_tree(HuffmanWorkspace &w) {
 template <class Team>
 PORTABLE void build_code(Team team, PlaneCode &code, HuffmanWorkspace &w) {
     int samples = 0;
-    for (int symbol = team.rank(); symbol < 256; symbol += Team::SIZE)
+    float saved = 0; // the sum of count * log2(count), from which the entropy follows
+    for (int symbol = team.rank(); symbol < 256; symbol += Team::SIZE) {
+        const auto count = static_cast<float>(code.entries[symbol]);
         samples += static_cast<int>(code.entries[symbol]);
-    samples = team.sum(samples);
-    // A plane that shrinks by under 2.5% stays raw, which is much faster at both ends.
-    const bool pays = choose_lengths(team, code.entries, w.lengths) * 10 < samples * 78U;
+        saved += count * log2f(greater(count, 1.0F));
+    }
+    const auto total = static_cast<float>(greater(team.sum(samples), 1));
+    const float entropy = log2f(total) - static_cast<float>(team.sum(static_cast<int>(saved))) / total;
+    // A plane that shrinks by under 3% stays raw, which is much faster at both ends.
+    const bool pays = entropy < 7.75F && choose_lengths(team, code.entries, w.lengths);
     team.sync();
     if (!pays) {
         if (team.rank() == 0)

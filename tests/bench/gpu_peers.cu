@@ -65,22 +65,21 @@ constexpr size_t STREAM = 65536;
 __global__ void filter(const uint8_t *values, uint8_t *planes, size_t count, size_t size) {
     const size_t i = blockIdx.x * size_t{blockDim.x} + threadIdx.x;
     const size_t first = i / STREAM * STREAM;
-    const size_t length = min(STREAM, count - first);
     for (size_t byte = 0; i < count && byte < size; byte++)
-        planes[first * size + byte * length + i - first] =
+        planes[first * size + byte * STREAM + i - first] =
             values[i * size + byte] - (i > first ? values[(i - 1) * size + byte] : 0);
 }
 
 // Returns the speed.
 double run_ans(const Bytes &data, size_t bytes, size_t size, double &ratio) {
-    Bytes planes(bytes);
+    Bytes planes(bytes + size * STREAM);
     const size_t count = bytes / size;
     filter<<<count / 256 + 1, 256>>>(data.data().get(), planes.data().get(), count, size);
     const auto options = nvcompBatchedANSCompressDefaultOpts;
     size_t most = 0;
     nvcompBatchedANSCompressGetMaxOutputChunkSize(STREAM, options, &most);
     most = (most + 255) / 256 * 256;
-    const size_t streams = (bytes + STREAM - 1) / STREAM;
+    const size_t streams = (count + STREAM - 1) / STREAM * size;
     Bytes out(streams * most);
     thrust::host_vector<void *> from(streams);
     thrust::host_vector<void *> to(streams);
@@ -88,7 +87,7 @@ double run_ans(const Bytes &data, size_t bytes, size_t size, double &ratio) {
     for (size_t i = 0; i < streams; i++) {
         from[i] = planes.data().get() + i * STREAM;
         to[i] = out.data().get() + i * most;
-        sizes[i] = std::min(STREAM, bytes - i * STREAM);
+        sizes[i] = std::min(STREAM, count - i / size * STREAM);
     }
     size_t scratch_size = 0;
     nvcompBatchedANSCompressGetTempSizeAsync(streams, STREAM, options, &scratch_size, bytes);

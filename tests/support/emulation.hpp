@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <numeric>
 #include <ucontext.h>
 #include <vector>
 
@@ -93,13 +94,11 @@ inline void launch(dim3 grid, unsigned block_threads, std::function<void()> body
 
 } // namespace emulation
 
-inline int __syncthreads_count(bool vote) {
-    const int64_t *votes = emulation::meet(emulation::barriers[32], emulation::thread_count, vote);
-    return static_cast<int>(std::count(votes, votes + emulation::thread_count, 1));
-}
 inline bool __syncthreads_or(bool vote) {
-    return __syncthreads_count(vote) > 0;
+    const int64_t *votes = emulation::meet(emulation::barriers[32], emulation::thread_count, vote);
+    return std::count(votes, votes + emulation::thread_count, 1) > 0;
 }
+
 inline void __syncthreads() {
     emulation::meet(emulation::barriers[32], emulation::thread_count, 0);
 }
@@ -112,19 +111,13 @@ T __shfl_sync(unsigned, T value, unsigned lane) {
     return static_cast<T>(emulation::meet_warp(value)[lane % 32]);
 }
 template <class T>
-T __shfl_up_sync(unsigned mask, T value, unsigned distance) {
-    return __shfl_sync(mask, value, threadIdx.x - (threadIdx.x % 32 >= distance ? distance : 0));
-}
-template <class T>
 T __shfl_xor_sync(unsigned mask, T value, unsigned distance) {
     return __shfl_sync(mask, value, threadIdx.x ^ distance);
 }
 template <class T>
 T __reduce_add_sync(unsigned, T value) {
     const int64_t *all = emulation::meet_warp(value);
-    int64_t sum = 0;
-    std::for_each(all, all + 32, [&](int64_t each) { sum += each; });
-    return static_cast<T>(sum);
+    return static_cast<T>(std::accumulate(all, all + 32, int64_t{0}));
 }
 inline int __reduce_min_sync(unsigned, int value) {
     const int64_t *all = emulation::meet_warp(value);
@@ -134,8 +127,27 @@ inline int __reduce_max_sync(unsigned, int value) {
     const int64_t *all = emulation::meet_warp(value);
     return static_cast<int>(*std::max_element(all, all + 32));
 }
+namespace cub {
+template <class T>
+struct WarpScan {
+    struct TempStorage {};
+    explicit WarpScan(TempStorage &) {}
+    void InclusiveSum(T value, T &sum) {
+        const int64_t *all = emulation::meet_warp(value);
+        sum = static_cast<T>(std::accumulate(all, all + threadIdx.x % 32 + 1, int64_t{0}));
+    }
+};
+} // namespace cub
+
 inline bool __all_sync(unsigned mask, bool vote) {
     return __reduce_min_sync(mask, vote);
+}
+
+inline size_t __cvta_generic_to_shared(const void *pointer) {
+    return static_cast<const char *>(pointer) - reinterpret_cast<char *>(shared_memory);
+}
+inline void *__cvta_shared_to_generic(size_t address) {
+    return reinterpret_cast<char *>(shared_memory) + address;
 }
 
 inline uint32_t atomicAdd(uint32_t *place, uint32_t value) {
