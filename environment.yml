@@ -13,6 +13,7 @@ dependencies:
   - xxhash
   - yaml
   - zeromq
+  - zstd
   - cmake>=3.24
   - ninja
   - pkg-config

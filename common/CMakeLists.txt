@@ -1,12 +1,13 @@
 add_library(gstage_common STATIC
-  box.c channel.c checksum.c chunk.c contact.c control.c copy.c gpu.c index.c plugin.c pool.c
+  box.c channel.c checksum.c chunk.c contact.c control.c copy.c gpu.c index.c planes.c plugin.c
+  pool.c
   protocol.c text.c transport.c wire.c)
 target_include_directories(gstage_common PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(gstage_common SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
 target_compile_definitions(gstage_common
   PUBLIC GSTAGE_VERSION="${PROJECT_VERSION}" PRIVATE GSTAGE_BIN_TO_LIB="${GSTAGE_BIN_TO_LIB}")
 target_link_libraries(gstage_common
-  PUBLIC PkgConfig::BLOSC2 PkgConfig::MSGPACK Threads::Threads ${CMAKE_DL_LIBS} m)
+  PUBLIC PkgConfig::BLOSC2 PkgConfig::MSGPACK PkgConfig::ZSTD Threads::Threads ${CMAKE_DL_LIBS} m)
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_library(gstage_checksum_avx2 OBJECT checksum.c)

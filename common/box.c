@@ -79,6 +79,10 @@ void tiling_choose(int ndim, const uint64_t *count, size_t element_size, bool co
         else
             tile[longest] = divide_up(tile[longest], 2);
     }
+    /* Halving may leave a tile half full. Its first axis takes up the slack, in even pieces. */
+    uint64_t fitting = most / box_volume(last, tile + 1);
+    if (count[0] > tile[0])
+        tile[0] = divide_up(count[0], divide_up(count[0], fitting));
 }
 
 uint64_t tiling_count(int ndim, const uint64_t *count, const uint64_t *tile) {

@@ -1,7 +1,7 @@
 #include "common/chunk.h"
 
-#include "common/chunk_header.h"
 #include "common/error.h"
+#include "common/planes.h"
 
 #include <blosc2.h>
 #include <gstage/backend.h>
@@ -13,6 +13,7 @@ enum { BLOCK_SIZE = 256 << 10 };
 typedef struct thread_state {
     blosc2_context *decoder, *encoder;
     size_t block_size, element_size; /* of the encoder */
+    planes_decoder *planes;
     char *buffers[2];
 } thread_state;
 
@@ -25,6 +26,7 @@ static void state_free(void *memory) {
         blosc2_free_ctx(state->decoder);
     if (state->encoder)
         blosc2_free_ctx(state->encoder);
+    planes_free(state->planes);
     free(state->buffers[0]);
     free(state->buffers[1]);
     free(state);
@@ -102,29 +104,34 @@ static bool is_ours(const chunk_header *header) {
             format == CHUNK_FORMAT_ZSTD);
 }
 
-gstage_status chunk_decode(const void *chunk, size_t chunk_size, uint64_t checksum, size_t elements,
-                           size_t element_size, void *room, const void **values,
+gstage_status chunk_decode(const chunk_claim *claim, void *room, const chunk_sink *sink,
                            gstage_error *error) {
     chunk_header header;
-    size_t size = elements * element_size;
-    if (chunk_size < sizeof header || chunk_checksum(chunk, chunk_size) != checksum)
+    size_t size = claim->elements * claim->element_size;
+    if (claim->size < sizeof header || chunk_checksum(claim->data, claim->size) != claim->checksum)
         return FAIL(error, GSTAGE_CORRUPT, "its checksum does not match");
-    memcpy(&header, chunk, sizeof header);
-    if (header.size != size || header.element_size != element_size ||
-        header.chunk_size != chunk_size || !is_ours(&header))
+    memcpy(&header, claim->data, sizeof header);
+    if (header.size != size || header.element_size != claim->element_size ||
+        header.chunk_size != claim->size || !is_ours(&header))
         return FAIL(error, GSTAGE_CORRUPT, "its header is not that of the tile asked for");
-    if (header.flags & CHUNK_STORED && chunk_size == size + sizeof header) {
-        *values = (const char *)chunk + sizeof header;
-        return GSTAGE_OK;
-    }
     thread_state *state = state_get();
-    if (state && !state->decoder)
-        state->decoder = blosc2_create_dctx(BLOSC2_DPARAMS_DEFAULTS);
-    if (!state || !state->decoder || !room)
+    if (!state || !room)
         return FAIL_MEMORY(error);
-    int got = blosc2_decompress_ctx(state->decoder, chunk, (int32_t)chunk_size, room, (int32_t)size);
-    if (got != (int)size)
-        return FAIL(error, GSTAGE_CORRUPT, "Blosc2 cannot decode it (code %d)", got);
-    *values = room;
+    if (planes_apply(&header))
+        return planes_decode(&state->planes, &header, claim->data, room, sink, error);
+    const void *values = (const char *)claim->data + sizeof header;
+    if (!(header.flags & CHUNK_STORED) || claim->size != size + sizeof header) {
+        if (!state->decoder && !(state->decoder = blosc2_create_dctx(BLOSC2_DPARAMS_DEFAULTS)))
+            return FAIL_MEMORY(error);
+        int got = blosc2_decompress_ctx(state->decoder, claim->data, (int32_t)claim->size, room,
+                                        (int32_t)size);
+        if (got != (int)size)
+            return FAIL(error, GSTAGE_CORRUPT, "Blosc2 cannot decode it (code %d)", got);
+        values = room;
+    }
+    if (sink)
+        sink->take(sink->context, values, 0, claim->elements);
+    else if (values != room)
+        memcpy(room, values, size);
     return GSTAGE_OK;
 }

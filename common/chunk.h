@@ -10,11 +10,23 @@ uint64_t chunk_checksum(const void *data, size_t size);
 gstage_status chunk_encode(const void *data, size_t size, size_t element_size, void *chunk,
                            uint32_t *chunk_size, gstage_error *error);
 
-/* Checks the checksum, that the chunk uses only what gstage writes, and that it holds exactly
- * `elements` elements of `element_size` bytes. Sets `*values` to them: to `room`, or to a place
- * inside the chunk if they are stored there as they are. */
-gstage_status chunk_decode(const void *chunk, size_t chunk_size, uint64_t checksum, size_t elements,
-                           size_t element_size, void *room, const void **values,
+/* A chunk, and what it must be. */
+typedef struct chunk_claim {
+    const void *data;
+    size_t size;
+    uint64_t checksum;
+    size_t elements, element_size;
+} chunk_claim;
+
+/* Takes a chunk's elements in order, a stretch at a time. */
+typedef struct chunk_sink {
+    void (*take)(void *context, const void *values, size_t first, size_t count);
+    void *context;
+} chunk_sink;
+
+/* Checks the claim, and that the chunk uses only what gstage writes. The elements go to the sink,
+ * with `room` as a place to work in; or, if the sink is NULL, to `room`. */
+gstage_status chunk_decode(const chunk_claim *claim, void *room, const chunk_sink *sink,
                            gstage_error *error);
 
 /* One of the calling thread's two buffers of GSTAGE_TILE_BYTES, or NULL if memory ran out. */

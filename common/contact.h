@@ -18,6 +18,7 @@ typedef struct contact_directory {
 typedef struct contact {
     char id[17]; /* random, in hexadecimal: tells a daemon from the one before it */
     char node[100], host[100];
+    /* tcp://ADDRESS:PORT,PORT,... Each port serves all purposes, and has a thread of its own. */
     char local[128];   /* for readers on its host */
     char network[128]; /* for readers elsewhere */
     char writers[128]; /* ADDRESS:PORT, for writers elsewhere */

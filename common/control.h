@@ -13,6 +13,7 @@
 #define CONTROL_FLAG_BYTES (CONTROL_FLAGS * sizeof(uint32_t))
 #define MAX_OPEN_STEPS 1024 /* ended by a writer, and not yet stored */
 #define MAX_OPEN_ATTRIBUTE_BYTES (2 * MAX_ATTRIBUTE_BYTES)
+#define HOST_ARENA_GRAIN (64 * KIB)
 #define MAX_SEGMENTS 256    /* of one writer */
 
 enum control_kind {

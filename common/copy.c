@@ -5,6 +5,10 @@
 #include "common/text.h"
 #include "common/util.h"
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 /* Edge of the squares in which a transposing copy works, so that both sides stay in the cache. */
 enum { SQUARE = 32 };
 
@@ -34,11 +38,29 @@ static inline void copy_each(char *to, int64_t to_stride, const char *from, int6
         memcpy(to + i * to_stride, from + i * from_stride, size);
 }
 
+/* Whole cache lines are written without being read first. */
+static void copy_past_cache(char *to, const char *from, size_t size) {
+    size_t at = 0;
+#ifdef __SSE2__
+    at = min_u64(-(uintptr_t)to % 64, size);
+    memcpy(to, from, at);
+    for (; at + 64 <= size; at += 64) {
+        __builtin_prefetch(from + at + 2048);
+        for (int i = 0; i < 4; i++)
+            _mm_stream_si128((__m128i *)(to + at) + i, _mm_loadu_si128((const __m128i *)(from + at) + i));
+    }
+#endif
+    memcpy(to + at, from + at, size - at);
+}
+
 static void copy_row(const strided_copy *copy, char *to, const char *from, uint64_t count) {
     int64_t to_stride = copy->to_strides[copy->ndim - 1];
     int64_t from_stride = copy->from_strides[copy->ndim - 1];
     size_t size = copy->element_size;
-    if (to_stride == (int64_t)size && from_stride == to_stride)
+    bool is_dense = to_stride == (int64_t)size && from_stride == to_stride;
+    if (is_dense && copy->past_cache && count * size >= 512)
+        copy_past_cache(to, from, count * size);
+    else if (is_dense)
         memcpy(to, from, count * size);
     else if (size == 1) /* constant sizes become single moves */
         copy_each(to, to_stride, from, from_stride, count, 1);
@@ -91,6 +113,10 @@ void copy_run(strided_copy *copy) {
         for (axis = last - 1; axis >= 0 && (axis == across || ++index[axis] == copy->count[axis]);)
             index[axis--] = 0;
     }
+#ifdef __SSE2__
+    if (copy->past_cache)
+        _mm_sfence();
+#endif
 }
 
 gstage_status array_check(const char *name, const gstage_array *array, bool needs_data,

@@ -11,7 +11,10 @@ typedef struct strided_copy {
     int ndim;
     uint64_t count[GSTAGE_MAX_DIMS];
     int64_t to_strides[GSTAGE_MAX_DIMS], from_strides[GSTAGE_MAX_DIMS];
+    bool past_cache; /* part of a copy so large that caching what it writes would only cost time */
 } strided_copy;
+
+#define COPY_PAST_CACHE_BYTES ((uint64_t)32 << 20)
 
 /* Drops axes of one element and joins neighbours that are contiguous on both sides. At least one
  * axis remains. */

@@ -5,12 +5,13 @@
 #include "common/index.h"
 
 #define PROTOCOL_VERSION 1
-#define PROTOCOL_MAX_REQUEST MIB /* bytes in a message to a daemon */
+#define PROTOCOL_MAX_REQUEST (64 * KIB) /* bytes in a message to a daemon */
 #define PROTOCOL_MAX_REPLY GIB   /* bytes in a message from one: a step's index */
 
 /* A connection may have asked for this many bytes that it has not yet received. */
 #define PROTOCOL_CREDIT (8 * MIB)
 
+#define PROTOCOL_MAX_PORTS 8
 #define PROTOCOL_MAX_AHEAD 64
 #define PROTOCOL_MAX_CARRY (256 * KIB)
 

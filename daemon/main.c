@@ -114,7 +114,7 @@ static gstage_status start(daemon_state *d, gstage_error *error) {
     random_hex(d->contact.id, sizeof d->contact.id);
     random_hex(d->contact.secret, sizeof d->contact.secret);
     d->egress = (egress){.store = &d->store, .workers = d->workers, .mail = &d->mail};
-    TRY(egress_open(&d->egress, &d->loop, (threads + 1) / 2, address[0] ? address : NULL,
+    TRY(egress_open(&d->egress, &d->loop, (int)min_u64((uint64_t)(threads + 1) / 2, PROTOCOL_MAX_PORTS), address[0] ? address : NULL,
                     &d->contact, error));
     return control_listen(&d->control, d, address, error);
 }

@@ -112,7 +112,8 @@ char *report_make(daemon_state *d, gstage_format format) {
     outline_end(o);
     outline_list(o, "streams");
     VECTOR_EACH (each, &d->store.streams)
-        report_stream(o, d, *each);
+        if ((*each)->runs.count || (*each)->cursors.count)
+            report_stream(o, d, *each);
     outline_end(o);
     return outline_finish(o);
 }

@@ -13,10 +13,10 @@ enum { INLINE_BYTES = 32 << 10 };
 /* The errands for one daemon. */
 typedef struct route {
     source *source;
-    size_t next, end;
+    size_t first, next, end;
     size_t outstanding;
     int lanes;
-    double heard_at;
+    double heard_at, mended_at;
 } route;
 
 typedef struct fetch {
@@ -81,7 +81,7 @@ static gstage_status start_decoding(fetch *f, errand *e, uint64_t checksum, zmq_
     *d = (decoding){{.run = decode_in_pool}, f, e, e->cost, checksum, {{0}}};
     zmq_msg_init(&d->chunk);
     zmq_msg_move(&d->chunk, chunk);
-    e->cost = 0;
+    e->has_come = true;
     f->received++;
     f->decoding += in_pool;
     if (in_pool)
@@ -107,7 +107,7 @@ static gstage_status take_reply(fetch *f, route *way, lane *on, zmq_msg_t *head,
         return FAIL(error, told.status, "%s", told.text);
     uint64_t index = reply.tag - f->first_tag;
     errand *e = index < f->count ? &f->errands[index] : NULL;
-    if (message.failed || kind != PROTOCOL_TILE || !e || !e->cost || e->cost > on->owed)
+    if (message.failed || kind != PROTOCOL_TILE || !e || e->has_come || e->asked_on != on)
         return FAIL(error, GSTAGE_CORRUPT, "the daemon of %s sent what was not asked for",
                     way->source->contact.node);
     if (reply.status)
@@ -155,6 +155,10 @@ static gstage_status ask_some(fetch *f, route *way, bool *asked, gstage_error *e
     size_t added = 0;
     while (way->next < way->end && added < GSTAGE_TILE_BYTES / 2) {
         errand *e = &f->errands[way->next];
+        if (e->asked_on) {
+            way->next++;
+            continue;
+        }
         fetch_request request = errand_request(e, &(box){0});
         size_t size = min_u64(slab_row(e->slab, e->tile).chunk_size, (size_t)2 * GSTAGE_TILE_BYTES);
         size_t cost = fetch_cost(&request, size, gstage_type_size(e->slab->type));
@@ -164,7 +168,9 @@ static gstage_status ask_some(fetch *f, route *way, bool *asked, gstage_error *e
             wire_kind(&message, PROTOCOL_FETCH);
         request.tag = f->first_tag + way->next++;
         wire_fetch_request(&message, &request);
-        way->heard_at = way->outstanding++ ? way->heard_at : clock_now();
+        if (!way->outstanding++ && !e->cost)
+            way->heard_at = clock_now();
+        e->asked_on = on;
         e->cost = (uint32_t)cost;
         on->owed += cost;
         f->held += cost;
@@ -192,12 +198,33 @@ static gstage_status ask(fetch *f, gstage_error *error) {
     return GSTAGE_OK;
 }
 
+/* What was asked for on a connection that has broken is asked for again on a new one. */
+static void mend_lanes(fetch *f, route *way) {
+    for (lane *l = way->source->lanes; l < way->source->lanes + way->lanes; l++) {
+        if (!lane_is_broken(l))
+            continue;
+        lane_close(l);
+        for (errand *e = f->errands + way->first; e < f->errands + way->end; e++) {
+            if (e->asked_on != l || e->has_come)
+                continue;
+            e->asked_on = NULL;
+            f->held -= e->cost;
+            way->outstanding--;
+            way->next = way->first;
+        }
+    }
+}
+
 /* Tiles may be slow to come; the daemon is lost only if it does not answer questions either. */
-static gstage_status check_alive(fetch *f, const route *way, gstage_error *error) {
+static gstage_status check_alive(fetch *f, route *way, gstage_error *error) {
     source *s = way->source;
     double quiet = clock_now() - way->heard_at;
-    if (!way->outstanding || quiet < 0.5)
+    if (!way->outstanding || quiet < 0.3)
         return GSTAGE_OK;
+    if (clock_now() > way->mended_at + 0.3) {
+        way->mended_at = clock_now();
+        mend_lanes(f, way);
+    }
     sources_listen(f->reader, 0);
     if (s->control ? !source_is_silent(s) : quiet < 4 * SILENT_SECONDS)
         return GSTAGE_OK;
@@ -246,7 +273,7 @@ static gstage_status plan_routes(fetch *f, gstage_error *error) {
         for (; end < f->count && f->errands[end].slab->source == index; end++)
             bytes += slab_row(f->errands[end].slab, f->errands[end].tile).chunk_size;
         int lanes = (int)min_u64(most_lanes, divide_up(bytes, BYTES_PER_LANE));
-        if (!VECTOR_PUSH(&f->routes, (route){r->step_sources.items[index], first, end, 0, lanes, 0}))
+        if (!VECTOR_PUSH(&f->routes, (route){r->step_sources.items[index], first, first, end, 0, lanes, clock_now(), 0}))
             return FAIL_MEMORY(error);
     }
     f->turn = (size_t)r->group.rank;

@@ -10,7 +10,7 @@
 
 #include <zmq.h>
 
-enum { MAX_LANES = 8, SILENT_SECONDS = 4 };
+enum { MAX_LANES = PROTOCOL_MAX_PORTS, SILENT_SECONDS = 4 };
 
 /* A connection for tiles. */
 typedef struct lane {
@@ -46,6 +46,7 @@ struct gstage_reader {
     pool *decoders;
     int bell; /* rung by decoders */
     VECTOR(source *) sources;
+    uint64_t connections; /* made so far */
     size_t last_found;
     double waiting_since, next_scan;
     char unreachable[100]; /* a node whose daemon listens only on that node */
@@ -90,6 +91,8 @@ gstage_status source_add(gstage_reader *r, const contact *daemon, source **resul
 void source_destroy(source *s);
 gstage_status source_connect(gstage_reader *r, const source *s, void **socket, gstage_error *error);
 void source_close_lanes(source *s);
+bool lane_is_broken(const lane *l);
+void lane_close(lane *l);
 
 /* Puts a new question to every daemon that this member asks. */
 void sources_ask(gstage_reader *r, position target, uint32_t aim);

@@ -56,7 +56,8 @@ static strided_copy copy_into(const target *t, const box *wanted) {
     const gstage_variable *about = &t->variable->about;
     strided_copy copy = {.to = t->data + box_offset(about->ndim, wanted->start, t->strides),
                          .element_size = gstage_type_size(about->type),
-                         .ndim = about->ndim};
+                         .ndim = about->ndim,
+ .past_cache = t->past_cache};
     memcpy(copy.count, wanted->count, sizeof copy.count);
     memcpy(copy.to_strides, t->strides, sizeof copy.to_strides);
     return copy;
@@ -73,11 +74,18 @@ static gstage_status deliver(const target *t, strided_copy *copy, gstage_error *
     return access->api->wait(access->gpu, OWN_STREAM, error);
 }
 
-/* If the elements go to one stretch of host memory, that stretch. */
-static char *direct_place(const target *t, strided_copy copy) {
-    copy_simplify(&copy);
-    bool is_dense = copy.ndim == 1 && copy.to_strides[0] == (int64_t)copy.element_size;
-    return is_dense && !t->access.api ? copy.to : NULL;
+/* Takes a stretch of a chunk that is wanted whole, while that is still in the cache. */
+static void scatter(void *context, const void *values, size_t first, size_t count) {
+    const strided_copy *whole = context;
+    for (size_t done = 0; done < count;) {
+        box piece = box_next_slab(whole->ndim, whole->count, first + done, count - done);
+        strided_copy copy = *whole;
+        copy.to += box_offset(copy.ndim, piece.start, copy.to_strides);
+        copy.from = (const char *)values + done * copy.element_size;
+        memcpy(copy.count, piece.count, sizeof copy.count);
+        done += box_volume(copy.ndim, piece.count);
+        copy_run(&copy);
+    }
 }
 
 gstage_status errand_place(const errand *e, const void *chunk, size_t size, uint64_t checksum,
@@ -88,24 +96,21 @@ gstage_status errand_place(const errand *e, const void *chunk, size_t size, uint
     fetch_request request = errand_request(e, &wanted);
     strided_copy copy = copy_into(t, &wanted);
     const uint64_t *counts = request.ndim ? wanted.count : request.shape;
-    uint64_t elements = box_volume(ndim, counts);
+    chunk_claim claim = {chunk, size, checksum, box_volume(ndim, counts), copy.element_size};
     box_dense_strides(ndim, counts, copy.element_size, copy.from_strides);
-    char *direct = elements == box_volume(ndim, wanted.count) ? direct_place(t, copy) : NULL;
-    char *room = direct ? direct : chunk_thread_buffer(0);
+    bool scatters = !t->access.api && claim.elements == box_volume(ndim, wanted.count);
+    char *room = chunk_thread_buffer(0);
     if (t->access.api)
         TRY(bounce_get(&t->access, &room, error));
-    const void *values;
     gstage_error cause;
-    if (chunk_decode(chunk, size, checksum, elements, copy.element_size, room, &values, &cause)) {
+    if (chunk_decode(&claim, room, scatters ? &(chunk_sink){scatter, &copy} : NULL, &cause)) {
         gstage_region tile = slab_tile(e->slab, e->tile);
         return FAIL(error, cause.status, "%s: the tile at %.200s cannot be used: %.200s",
                     text_quote(e->slab->name).text, text_tuple(ndim, tile.start).text, cause.text);
     }
-    if (values == direct)
+    if (scatters)
         return GSTAGE_OK;
-    if (t->access.api && values != room)
-        values = memcpy(room, values, elements * copy.element_size);
-    copy.from = values;
+    copy.from = room;
     if (!request.ndim) {
         copy.from += box_offset(ndim, request.cut.start, copy.from_strides);
         for (int axis = 0; axis < ndim; axis++)

@@ -72,7 +72,7 @@ static bool list_tiles(const target *t, const slab *s, const box *selected, erra
             pitch *= divide_up(s->place.count[axis], s->tile[axis]);
         }
         box tile = tile_place(s, number);
-        if (selected_in(t, &tile, &(box){0}) && !VECTOR_PUSH(errands, (errand){t, s, number, 0}))
+        if (selected_in(t, &tile, &(box){0}) && !VECTOR_PUSH(errands, (errand){.target = t, .slab = s, .tile = number}))
             return false;
     }
     return true;
@@ -196,8 +196,14 @@ gstage_status gstage_read_many(gstage_reader *r, const gstage_request *requests,
     target *targets = calloc(count + 1, sizeof *targets);
     errand_list errands = {0};
     gstage_status status = targets ? GSTAGE_OK : FAIL_MEMORY(error);
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < count && !status; i++) {
+        const gstage_array *to = &requests[i].destination;
+        if (!(status = plan(r, &requests[i], &targets[i], &errands, error)))
+            bytes += box_volume(to->ndim, to->count) * gstage_type_size(to->type);
+    }
     for (size_t i = 0; i < count && !status; i++)
-        status = plan(r, &requests[i], &targets[i], &errands, error);
+        targets[i].past_cache = bytes >= COPY_PAST_CACHE_BYTES;
     if (!status)
         status = place_carried(r, &errands, error);
     if (!status && errands.count)

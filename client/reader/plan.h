@@ -12,6 +12,7 @@ typedef struct target {
     int64_t strides[GSTAGE_MAX_DIMS];
     uint64_t start[GSTAGE_MAX_DIMS], stride[GSTAGE_MAX_DIMS], count[GSTAGE_MAX_DIMS];
     gpu_access access;
+    bool past_cache;
 } target;
 
 /* A tile of which a target wants at least one element. */
@@ -19,7 +20,9 @@ typedef struct errand {
     const target *target;
     const slab *slab;
     uint64_t tile;
-    uint32_t cost; /* set when it is asked for, and cleared when it has come */
+    lane *asked_on; /* or NULL */
+    uint32_t cost;
+    bool has_come;
 } errand;
 
 typedef VECTOR(errand) errand_list;

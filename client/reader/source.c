@@ -19,6 +19,22 @@ static bool set_text(void *socket, int option, const char *text) {
     return !zmq_setsockopt(socket, option, text, strlen(text));
 }
 
+/* Connections take the listed ports in turn. */
+static phrase pick_port(const char *endpoints, uint64_t turn) {
+    const char *first = strrchr(endpoints, ':');
+    first = first ? first + 1 : endpoints;
+    uint64_t count = 1;
+    for (const char *c = first; *c; c++)
+        count += *c == ',';
+    const char *port = first;
+    for (turn %= count; turn; turn--)
+        port += strcspn(port, ",") + 1;
+    phrase one;
+    snprintf(one.text, sizeof one.text, "%.*s%.*s", (int)(first - endpoints), endpoints,
+             (int)strcspn(port, ","), port);
+    return one;
+}
+
 gstage_status source_connect(gstage_reader *r, const source *s, void **socket, gstage_error *error) {
     const contact *daemon = &s->contact;
     const char *endpoint = endpoint_of(r, daemon);
@@ -28,16 +44,18 @@ gstage_status source_connect(gstage_reader *r, const source *s, void **socket, g
     void *made = zmq_socket(r->context, ZMQ_DEALER);
     if (!made)
         return FAIL(error, GSTAGE_SYSTEM_ERROR, "cannot make a socket: %s", zmq_strerror(errno));
+    uint64_t turn = r->connections++;
+    uint64_t own_thread = (uint64_t)1 << turn % (uint64_t)reader_lanes(r);
+    zmq_setsockopt(made, ZMQ_AFFINITY, &own_thread, sizeof own_thread);
     set_option(made, ZMQ_LINGER, 0);
     set_option(made, ZMQ_RCVHWM, 0); /* credits bound what can come */
     set_option(made, ZMQ_RECONNECT_IVL_MAX, 1000);
     set_option(made, ZMQ_IPV6, strchr(endpoint, '[') != NULL);
-    if (socket == &s->control) {
-        /* The daemon drops a reader whose heartbeats stop: a frozen one, or one cut off. */
-        set_option(made, ZMQ_HEARTBEAT_IVL, 1000);
-        set_option(made, ZMQ_HEARTBEAT_TTL, 4000);
-        set_option(made, ZMQ_HEARTBEAT_TIMEOUT, 30000);
-    }
+    /* The daemon drops a connection that falls silent, and its own pings may be stuck behind tiles. */
+    set_option(made, ZMQ_HEARTBEAT_IVL, 1000);
+    set_option(made, ZMQ_HEARTBEAT_TIMEOUT, socket == &s->control ? 10000 : 0);
+    if (socket != &s->control)
+        set_option(made, ZMQ_RECONNECT_IVL, -1); /* so that lane_is_broken can tell */
     zmq_setsockopt(made, ZMQ_MAXMSGSIZE, &(int64_t){PROTOCOL_MAX_REPLY}, sizeof(int64_t));
     bool is_set = endpoint == daemon->network && daemon->server_key[0]
                       ? set_text(made, ZMQ_CURVE_SERVERKEY, daemon->server_key) &&
@@ -45,7 +63,7 @@ gstage_status source_connect(gstage_reader *r, const source *s, void **socket, g
                             set_text(made, ZMQ_CURVE_SECRETKEY, daemon->client_secret_key)
                       : set_text(made, ZMQ_PLAIN_USERNAME, "reader") &&
                             set_text(made, ZMQ_PLAIN_PASSWORD, daemon->secret);
-    if (!is_set || strncmp(endpoint, "tcp://", 6) != 0 || zmq_connect(made, endpoint)) {
+    if (!is_set || strncmp(endpoint, "tcp://", 6) != 0 || zmq_connect(made, pick_port(endpoint, turn + r->question.session / 2).text)) {
         zmq_close(made);
         return FAIL(error, GSTAGE_INVALID,
                     "the contact file of %s has an unusable address (%s) or key; tcp:// is needed",
@@ -94,12 +112,22 @@ gstage_status source_add(gstage_reader *r, const contact *daemon, source **resul
     return GSTAGE_OK;
 }
 
+bool lane_is_broken(const lane *l) {
+    int events = ZMQ_POLLOUT;
+    if (l->socket)
+        zmq_getsockopt(l->socket, ZMQ_EVENTS, &events, &(size_t){sizeof events});
+    return !events;
+}
+
+void lane_close(lane *l) {
+    if (l->socket)
+        zmq_close(l->socket);
+    *l = (lane){0};
+}
+
 void source_close_lanes(source *s) {
-    for (lane *l = s->lanes; l < s->lanes + MAX_LANES; l++) {
-        if (l->socket)
-            zmq_close(l->socket);
-        *l = (lane){0};
-    }
+    for (lane *l = s->lanes; l < s->lanes + MAX_LANES; l++)
+        lane_close(l);
 }
 
 static void drop_early(source *s, size_t count) {

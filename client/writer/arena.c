@@ -82,8 +82,6 @@ static gstage_status segment_map(connection *c, const control_grant *grant, int 
                                  gstage_error *error) {
     arena *home = &c->arenas[number];
     segment made = {.arena = number, .mapped = grant->route == ROUTE_MAPPED};
-    if (made.mapped && fd < 0)
-        return FAIL(error, GSTAGE_SYSTEM_ERROR, "this process is out of descriptors");
     if (!made.mapped && !home->sender)
         TRY(sender_open(grant, c->gpu, number - 1, &home->sender, error));
     if (number == HOST_ARENA) {
@@ -117,18 +115,19 @@ static void receive_grant(connection *c, wire *message) {
         return;
     }
     bool mapped = grant.route == ROUTE_MAPPED;
-    if (grant.size &&
-        !segment_map(c, &grant, number, mapped ? channel_take_fd(&c->link) : -1, &home->failure)) {
-        home->failure.status = GSTAGE_OK;
+    int fd = grant.size && mapped ? channel_take_fd(&c->link) : -1;
+    gstage_error cause = {GSTAGE_SYSTEM_ERROR, "this process is out of descriptors"};
+    bool has_means = !mapped || fd >= 0;
+    if (grant.size && has_means && !segment_map(c, &grant, number, fd, &cause))
         return;
-    }
     if (grant.size)
         tell_return(c, grant.segment);
-    /* A way that has never worked is given up, and the daemon offers the next. */
-    if (grant.size && !home->held)
-        *(mapped ? &home->cannot_map : &home->cannot_ucx) = true;
-    else
+    if (!grant.size || home->held)
         home->denied_until = clock_now() + DENIED_SECONDS;
+    else if (!has_means || (number == HOST_ARENA && !mapped))
+        home->failure = cause;
+    else /* this way is given up, and the daemon offers the next */
+        *(mapped ? &home->cannot_map : &home->cannot_ucx) = true;
 }
 
 void arena_receive(connection *c, uint32_t kind, wire *message) {
@@ -148,16 +147,16 @@ void arena_receive(connection *c, uint32_t kind, wire *message) {
 
 static gstage_status ask(connection *c, const need *n, gstage_error *error) {
     arena *home = &c->arenas[n->arena];
-    if (n->arena == HOST_ARENA && home->cannot_ucx) {
-        home->cannot_map = home->cannot_ucx = false; /* the next call starts afresh */
-        return FAIL(error, home->failure.status, "no way leads to the daemon: %.900s",
-                    home->failure.text);
+    gstage_status failure = home->failure.status;
+    if (failure) {
+        home->failure.status = GSTAGE_OK; /* the next call tries again */
+        return FAIL(error, failure, "cannot get an arena: %.900s", home->failure.text);
     }
     control_ask request = {
         .on_gpu = n->arena != HOST_ARENA,
         .can_map = !home->cannot_map,
         .can_ucx = !home->cannot_ucx,
-        .least = n->all ? n->bytes : min_u64(n->bytes, GSTAGE_ARENA_GRAIN),
+        .least = n->all ? n->bytes : min_u64(n->bytes, HOST_ARENA_GRAIN),
         .wish = max_u64(n->bytes, max_u64(FIRST_SEGMENT, min_u64(home->held, LARGE_SEGMENT)))};
     if (request.on_gpu)
         TRY(c->gpu->identify(n->arena - 1, request.uuid, error));
@@ -231,7 +230,7 @@ gstage_status arena_find(gstage_writer *w, need *n, patience *p, segment **resul
         }
         if (!will_do && !c->asking)
             TRY(denied ? make_way(c, n, error) : ask(c, n, error));
-        TRY(connection_wait(w, p, "room in the arena", error));
+        TRY(connection_wait(w, p, denied && !home->held ? "an arena, as other writers hold all that the daemon's budget allows" : "room in the arena", error));
         if (w->refusal.status && w->refused_step == w->ended)
             return take_refusal(w, error);
     }

@@ -172,6 +172,7 @@ gstage_status connection_open(gstage_writer *w, patience *p, gstage_error *error
     connection_close(w->c, p);
     w->c = c;
     w->loss_reported = false;
+    w->attributes_unsent = w->attributes.count;
     receive_all(w, reply);
     return GSTAGE_OK;
 }

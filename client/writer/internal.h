@@ -34,7 +34,7 @@ typedef struct arena {
     uint64_t held, limit;
     double denied_until, staged_until;
     bool cannot_map, cannot_ucx;
-    gstage_error failure; /* of the last way that was tried */
+    gstage_error failure; /* to be reported */
     sender *sender;
 } arena;
 
@@ -90,6 +90,8 @@ struct gstage_writer {
     uint64_t blocks;
     size_t step_slabs, step_small_bytes;
     VECTOR(slab) spans;
+    VECTOR(attribute_record) attributes; /* as they stand, for a daemon that is restarted */
+    size_t attributes_unsent;
     gstage_error refusal; /* not yet reported */
     uint64_t refused_step;
 };
@@ -138,7 +140,11 @@ gstage_status host_memory_map(host_memory *memory, int fd, size_t size, gstage_e
 gstage_status host_memory_pin(connection *c, host_memory *memory, int gpu, gstage_error *error);
 void host_memory_unmap(const connection *c, host_memory *memory);
 
-/* put.c */
+/* attribute.c: sends those that the present daemon has not had. */
+gstage_status attributes_resend(gstage_writer *w, gstage_error *error);
+
+/* put.c. Whether the step can take one more put or attribute. */
+gstage_status check_more(gstage_writer *w, gstage_error *error);
 gstage_status commit_spans(gstage_writer *w, patience *p, gstage_error *error);
 
 /* sender.c: a thread that hands slabs to UCX once their flags are up. `gpu` is -1 for the host. */

@@ -1,4 +1,4 @@
-/* Puts, reserved spans and attributes. Each slab is reserved, filled, committed, and released by
+/* Puts and reserved spans. Each slab is reserved, filled, committed, and released by
  * the daemon. Slabs from a GPU are not announced until the step ends or the arena is full, so that
  * the daemon can encode them in one burst. */
 #include "client/writer/internal.h"
@@ -34,7 +34,7 @@ static gstage_status describe(const char *name, const gstage_array *array,
     return GSTAGE_OK;
 }
 
-static gstage_status check_more(gstage_writer *w, gstage_error *error) {
+gstage_status check_more(gstage_writer *w, gstage_error *error) {
     if (w->c->lost.status)
         return connection_poll(w, error);
     if (w->step_slabs + w->spans.count >= MAX_STEP_SLABS)
@@ -136,6 +136,7 @@ static gstage_status fill(const slab *s, const gstage_array *array, const int64_
         .from = (const char *)array->data + box_offset(array->ndim, s->info.slab.start, strides),
         .element_size = gstage_type_size(array->type),
         .ndim = array->ndim};
+    copy.past_cache = box_volume(copy.ndim, array->count) * copy.element_size >= COPY_PAST_CACHE_BYTES;
     memcpy(copy.count, s->info.slab.count, sizeof copy.count);
     memcpy(copy.from_strides, strides, sizeof copy.from_strides);
     box_dense_strides(copy.ndim, copy.count, copy.element_size, copy.to_strides);
@@ -290,48 +291,5 @@ gstage_status commit_spans(gstage_writer *w, patience *p, gstage_error *error) {
         status = commit(w, s, error);
     }
     VECTOR_REMOVE(&w->spans, 0, done);
-    return status;
-}
-
-static gstage_status send_attribute(gstage_writer *w, attribute_record *record, gstage_error *error) {
-    connection *c = w->c;
-    patience p = patience_start(w->patience);
-    TRY(check_more(w, error));
-    while (!tickets_are_free(c) || c->attribute_bytes + record->values.size > MAX_OPEN_ATTRIBUTE_BYTES)
-        TRY(connection_wait(w, &p, "the daemon to take earlier attributes", error));
-    ticket_issue(c)->attribute_bytes = record->values.size;
-    c->attribute_bytes += record->values.size;
-    w->step_slabs++;
-    wire message = channel_message(&c->link, CONTROL_ATTRIBUTE);
-    wire_attribute(&message, record);
-    connection_check(c, &message);
-    if (channel_backlog(&c->link) > MIB)
-        channel_flush(&c->link);
-    return GSTAGE_OK;
-}
-
-gstage_status gstage_put_attribute(gstage_writer *w, const char *variable, const char *name,
-                                   gstage_type type, const void *values, size_t count,
-                                   gstage_error *error) {
-    TRY(writer_check(w, error));
-    TRY(name_check("attribute", name, error));
-    if (variable)
-        TRY(name_check("variable", variable, error));
-    size_t size = gstage_type_size(type);
-    if (!size || (count && !values))
-        return FAIL(error, GSTAGE_INVALID, "attribute %s has no valid type, or NULL for its values",
-                    text_quote(name).text);
-    if (count > MAX_ATTRIBUTE_BYTES / size)
-        return FAIL(error, GSTAGE_TOO_LARGE, "attribute %s is over %s; put it as a static variable",
-                    text_quote(name).text, text_size(MAX_ATTRIBUTE_BYTES).text);
-    if (type == GSTAGE_STRING && !text_is_utf8(values, count))
-        return FAIL(error, GSTAGE_INVALID, "attribute %s is not valid UTF-8", text_quote(name).text);
-    attribute_record record = {.type = type, .values = {values, count * size}};
-    memcpy(record.name, name, strlen(name));
-    if (variable)
-        memcpy(record.variable, variable, strlen(variable));
-    pthread_mutex_lock(&w->lock);
-    gstage_status status = send_attribute(w, &record, error);
-    pthread_mutex_unlock(&w->lock);
     return status;
 }

@@ -63,6 +63,7 @@ static gstage_status begin_step(gstage_writer *w, patience *p, gstage_error *err
     if (w->loss_reported)
         TRY(connection_open(w, p, error));
     TRY(connection_poll(w, error));
+    TRY(attributes_resend(w, error));
     while (w->ended - w->c->progress.stored >= MAX_OPEN_STEPS)
         TRY(connection_wait(w, p, "the daemon to store earlier steps", error));
     w->state = IN_STEP;
@@ -189,6 +190,9 @@ gstage_status gstage_writer_close(gstage_writer *w, gstage_error *error) {
         p.deadline = 0;
     connection_close(w->c, &p);
     pthread_mutex_destroy(&w->lock);
+    VECTOR_EACH (each, &w->attributes)
+        free((void *)each->values.data);
+    free(w->attributes.items);
     free(w->spans.items);
     free(w);
     return status;

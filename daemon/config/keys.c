@@ -31,7 +31,7 @@ static const key memory_keys[] = {
 
 static const key listen_keys[] = {
     {"interface", KEY_TEXT, .offset = offsetof(config, interface)},
-    {"port", KEY_COUNT, offsetof(config, port), "auto", .limit = 65535},
+    {"port", KEY_COUNT, offsetof(config, port), "auto", .limit = 65528},
     {"encrypt", KEY_FLAG, offsetof(config, encrypt), .fallback = "true"},
     {"writers", KEY_FLAG, offsetof(config, remote_writers), .fallback = "false"},
     {0},

@@ -74,15 +74,16 @@ static gstage_status make_cut(sending *s) {
     const fetch_request *request = &s->request;
     int ndim = (int)request->ndim;
     size_t size = s->tile.element_size;
-    const void *values;
-    TRY(chunk_decode(s->tile.chunk, s->tile.row.chunk_size, s->tile.checksum,
-                     box_volume(ndim, request->shape), size, chunk_thread_buffer(0), &values, NULL));
+    char *values = chunk_thread_buffer(0);
+    chunk_claim whole = {s->tile.chunk, s->tile.row.chunk_size, s->tile.checksum,
+                         box_volume(ndim, request->shape), size};
+    TRY(chunk_decode(&whole, values, NULL, NULL));
     strided_copy copy = {.to = chunk_thread_buffer(1), .element_size = size, .ndim = ndim};
     must(copy.to);
     memcpy(copy.count, request->cut.count, sizeof copy.count);
     box_dense_strides(ndim, request->cut.count, size, copy.to_strides);
     box_dense_strides(ndim, request->shape, size, copy.from_strides);
-    copy.from = (const char *)values + box_offset(ndim, request->cut.start, copy.from_strides);
+    copy.from = values + box_offset(ndim, request->cut.start, copy.from_strides);
     for (int axis = 0; axis < ndim; axis++)
         copy.from_strides[axis] *= (int64_t)request->stride[axis];
     copy_run(&copy);

@@ -156,32 +156,44 @@ static gstage_status port_open(egress *e, port *p, uv_loop_t *loop, int type, gs
     return GSTAGE_OK;
 }
 
+/* Left to itself, ZeroMQ gives a burst of connections to one thread. */
+static gstage_status router_bind(egress *e, port *p, const char *address, uint64_t first,
+                                 char *endpoints, gstage_error *error) {
+    for (int thread = 0; thread < zmq_ctx_get(e->context, ZMQ_IO_THREADS); thread++) {
+        char name[128];
+        snprintf(name, sizeof name, strchr(address, ':') ? "tcp://[%s]:%d" : "tcp://%s:%d", address,
+                 first ? (int)first + thread : 0);
+        zmq_setsockopt(p->socket, ZMQ_AFFINITY, &(uint64_t){1U << thread}, sizeof(uint64_t));
+        if (zmq_bind(p->socket, name))
+            return FAIL(error, GSTAGE_SYSTEM_ERROR, "cannot listen on %s: %s", name,
+                        zmq_strerror(errno));
+        zmq_getsockopt(p->socket, ZMQ_LAST_ENDPOINT, name, &(size_t){sizeof name});
+        size_t length = strlen(endpoints);
+        snprintf(endpoints + length, sizeof e->contact->local - length, "%s%s", thread ? "," : "",
+                 thread ? strrchr(name, ':') + 1 : name);
+    }
+    return GSTAGE_OK;
+}
+
 /* `curve_key` is the secret one, or NULL for PLAIN. */
 static gstage_status router_open(egress *e, port *p, uv_loop_t *loop, const char *address,
-                                 uint64_t number, const char *curve_key, char *endpoint,
+                                 uint64_t number, const char *curve_key, char *endpoints,
                                  gstage_error *error) {
     TRY(port_open(e, p, loop, ZMQ_ROUTER, error));
     set_option(p, ZMQ_ROUTER_MANDATORY, 1);
     set_option(p, ZMQ_SNDHWM, MOST_QUEUED);
-    set_option(p, ZMQ_RCVHWM, 64);
+    set_option(p, ZMQ_RCVHWM, 4096); /* more than credits allow, or heartbeats would fail */
+    set_option(p, ZMQ_HEARTBEAT_IVL, 1000);
+    set_option(p, ZMQ_HEARTBEAT_TIMEOUT, 2500);
     set_option(p, ZMQ_BACKLOG, 4096);
     set_option(p, ZMQ_HANDSHAKE_IVL, 10000);
-    set_option(p, ZMQ_TCP_KEEPALIVE, 1);
-    set_option(p, ZMQ_TCP_KEEPALIVE_IDLE, 60);
     set_option(p, ZMQ_IPV6, strchr(address, ':') != NULL);
     zmq_setsockopt(p->socket, ZMQ_MAXMSGSIZE, &(int64_t){PROTOCOL_MAX_REQUEST}, sizeof(int64_t));
     zmq_setsockopt(p->socket, ZMQ_ZAP_DOMAIN, "gstage", 6);
     set_option(p, curve_key ? ZMQ_CURVE_SERVER : ZMQ_PLAIN_SERVER, 1);
     if (curve_key && zmq_setsockopt(p->socket, ZMQ_CURVE_SECRETKEY, curve_key, 41))
         return FAIL(error, GSTAGE_SYSTEM_ERROR, "cannot set up CURVE: %s", zmq_strerror(errno));
-    char wanted[128];
-    snprintf(wanted, sizeof wanted, strchr(address, ':') ? "tcp://[%s]:%u" : "tcp://%s:%u", address,
-             (unsigned)number);
-    if (zmq_bind(p->socket, wanted))
-        return FAIL(error, GSTAGE_SYSTEM_ERROR, "cannot listen on %s: %s", wanted,
-                    zmq_strerror(errno));
-    zmq_getsockopt(p->socket, ZMQ_LAST_ENDPOINT, endpoint, &(size_t){sizeof e->contact->local});
-    return GSTAGE_OK;
+    return router_bind(e, p, address, number, endpoints, error);
 }
 
 gstage_status egress_open(egress *e, uv_loop_t *loop, int io_threads, const char *address,

@@ -65,8 +65,12 @@ static uint64_t shareable(const engine *on) {
     return on->arena_budget - on->arena_budget / 8;
 }
 
+static uint64_t grain_of(const engine *on) {
+    return on->device < 0 ? HOST_ARENA_GRAIN : GSTAGE_ARENA_GRAIN;
+}
+
 static uint64_t fair_share(const engine *on) {
-    return max_u64(shareable(on) / on->writers / GSTAGE_ARENA_GRAIN, 1) * GSTAGE_ARENA_GRAIN;
+    return max_u64(shareable(on) / on->writers / grain_of(on), 1) * grain_of(on);
 }
 
 static void recall_excess(ingest *in, engine *on) {
@@ -94,12 +98,12 @@ static uint64_t size_to_grant(writer *w, engine *on, const control_ask *request)
     room = min_u64(room, fair_share(on) - min_u64(held, fair_share(on)));
     if (!held) {
         uint64_t spare = on->arena_budget - on->arena_used;
-        room = max_u64(room, min_u64(spare, max_u64(spare / 16, GSTAGE_ARENA_GRAIN)));
+        room = max_u64(room, min_u64(spare, max_u64(spare / 16, grain_of(on))));
     }
     /* With two segments or more, the writer fills one while the daemon empties another. */
     uint64_t wish = min_u64(request->wish, max_u64(request->least, fair_share(on) / 2));
-    uint64_t size = min_u64(round_up(wish, GSTAGE_ARENA_GRAIN),
-                            room / GSTAGE_ARENA_GRAIN * GSTAGE_ARENA_GRAIN);
+    uint64_t size = min_u64(round_up(wish, grain_of(on)),
+                            room / grain_of(on) * grain_of(on));
     if (size < wish)
         recall_excess(w->owner, on);
     return size < request->least ? 0 : size;

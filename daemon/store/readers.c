@@ -31,10 +31,10 @@ static position starting_point(const stream *owner, const seek_request *request)
     if (!owner->runs.count)
         return (position){0, 0};
     VECTOR_EACH (each, &owner->runs)
-        if (!(*each)->had_reader && !request->latest)
+        if (!(*each)->was_seen && !request->latest)
             return (position){(*each)->id, 0};
     const run *newest = owner->runs.items[owner->runs.count - 1];
-    return (position){newest->id + (request->skip_ended && newest->had_reader && !newest->writing), 0};
+    return (position){newest->id + (request->skip_ended && newest->was_seen && !newest->writing), 0};
 }
 
 static void make_room_for_cursor(stream *owner) {
@@ -67,10 +67,10 @@ gstage_status cursor_attach(stream *owner, const seek_request *request, cursor *
         reader->finished = starting_point(owner, request);
     reader->latest = request->latest;
     reader->every = request->every;
-    reader->attached = true;
+    reader->attached = owner->had_reader = true;
     reader->held_until = 0;
     VECTOR_EACH (each, &owner->runs)
-        (*each)->had_reader = true;
+        (*each)->was_seen = true;
     *result = reader;
     return GSTAGE_OK;
 }

@@ -8,7 +8,7 @@ bool step_is_owed_to(const run *r, uint64_t number, const cursor *reader) {
 
 /* With `unbroken`, counts only the readers that are owed every step from there on. */
 static uint64_t first_owed(const run *r, bool unbroken) {
-    uint64_t first = r->had_reader ? r->whole : 0;
+    uint64_t first = r->stream->had_reader ? r->whole : 0;
     VECTOR_EACH (each, &r->stream->cursors) {
         const cursor *reader = *each;
         if (cursor_holds_steps(reader) && reader->finished.run <= r->id &&
@@ -37,7 +37,7 @@ uint64_t stream_owed(const stream *owner, const cursor *reader) {
         for (size_t i = run_find_step(r, run_first_owed(r)); i < end; i++) {
             uint64_t number = r->steps.items[i].number;
             count += reader ? step_is_owed_to(r, number, reader)
-                            : !r->had_reader || creditor(r, number);
+                            : !r->stream->had_reader || creditor(r, number);
         }
     }
     return count;

@@ -118,7 +118,7 @@ static run *run_create(store *s, stream *owner, uint32_t size, uint64_t id) {
         r->id = max_u64(owner->last_run + 1, size == 1 ? clock_epoch_microseconds() : 0);
     owner->last_run = r->id;
     VECTOR_EACH (each, &owner->cursors)
-        r->had_reader |= (*each)->attached || (*each)->configured;
+        r->was_seen |= (*each)->attached;
     must(VECTOR_PUSH(&owner->runs, r));
     s->charged += RUN_CHARGE;
     return r;

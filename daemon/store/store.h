@@ -72,7 +72,7 @@ typedef struct run {
     uint64_t id;
     uint32_t size;
     bool numbered_here; /* the writers gave no id */
-    bool had_reader;
+    bool was_seen; /* by a reader */
     bool confirmed; /* a reader finished a step, so no further rank will come here */
     VECTOR(member) members;
     VECTOR(step) steps; /* by number, from `oldest` on */
@@ -100,7 +100,7 @@ typedef struct cursor {
 
 typedef struct stream {
     char *name;
-    bool drops;
+    bool drops, had_reader;
     bool changed; /* for egress to look at, and clear */
     VECTOR(run *) runs;
     VECTOR(cursor *) cursors;

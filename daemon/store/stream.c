@@ -84,7 +84,7 @@ void store_tidy(store *s) {
                 owner->runs.items[kept++] = owner->runs.items[k];
         }
         owner->runs.count = kept;
-        if ((crowded || !kept) && stream_is_spent(owner)) {
+        if (crowded && stream_is_spent(owner)) {
             stream_destroy(s, owner);
             VECTOR_REMOVE(&s->streams, i, 1);
         }

@@ -39,7 +39,8 @@ GSTAGE_API gstage_status gstage_writer_open(const char *stream,
                                             const gstage_writer_options *options,
                                             gstage_writer **writer, gstage_error *error);
 
-/* After GSTAGE_DAEMON_LOST, this waits for a new daemon and carries on with the same run. */
+/* After GSTAGE_DAEMON_LOST, this waits for a new daemon and carries on with the same run.
+ * Attributes carry over; static variables have to be put again. */
 GSTAGE_API gstage_status gstage_begin_step(gstage_writer *writer, gstage_error *error);
 
 /* Copies the array, and waits only if the daemon has no room.

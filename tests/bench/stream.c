@@ -102,7 +102,7 @@ static void lay_out(workload *w, const char *layout) {
     char *moved = allocate(w->pitch * w->variables);
     for (size_t i = 0; i < w->variables; i++) {
         strided_copy copy = {moved + i * w->pitch + offset, (const char *)w->array.data + i * w->bytes,
-                             size, 3, {n[0], n[1], n[2]}, {strides[0], strides[1], strides[2]}, {0}};
+                             size, 3, {n[0], n[1], n[2]}, {strides[0], strides[1], strides[2]}, {0}, false};
         box_dense_strides(3, n, size, copy.from_strides);
         copy_run(&copy);
     }

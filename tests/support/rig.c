@@ -41,7 +41,7 @@ void rig_close(rig *r) {
 }
 
 gstage_status rig_upload(rig *r, size_t offset, const void *data, size_t size, gstage_error *error) {
-    strided_copy copy = {(char *)r->arena.data + offset, data, 1, 1, {size}, {1}, {1}};
+    strided_copy copy = {(char *)r->arena.data + offset, data, 1, 1, {size}, {1}, {1}, false};
     if (!r->access.api) {
         copy_run(&copy);
         return GSTAGE_OK;

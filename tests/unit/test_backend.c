@@ -64,11 +64,10 @@ static size_t trial_check(const trial *t) {
             blosc2_decompress(tile->chunk, (int32_t)tile->chunk_size, decoded, sizeof decoded),
             count * size);
         assert_true(!memcmp(decoded, expected, count * size));
-        const void *values = NULL;
-        assert_ok(chunk_decode(tile->chunk, tile->chunk_size,
-                               chunk_checksum(tile->chunk, tile->chunk_size), count, size, decoded,
-                               &values, &error));
-        assert_true(!memcmp(values, expected, count * size));
+        chunk_claim claim = {tile->chunk, tile->chunk_size,
+                             chunk_checksum(tile->chunk, tile->chunk_size), count, size};
+        assert_ok(chunk_decode(&claim, memset(decoded, 0xee, count * size), NULL, &error));
+        assert_true(!memcmp(decoded, expected, count * size));
         stored += tile->chunk_size;
     }
     return stored;

@@ -34,7 +34,9 @@ class Region(NamedTuple):
 
 def _expand(key: Any, shape: Shape, name: str) -> list[range | int | None]:
     """One entry for each axis, and None for each new one."""
-    parts = list(key.slices if isinstance(key, Region) else key if type(key) is tuple else (key,))
+    if isinstance(key, Region):  # unlike a slice, it is not cut down to fit
+        return [range(part.start, part.stop) for part in key.slices]
+    parts = list(key if type(key) is tuple else (key,))
     gaps = [i for i, part in enumerate(parts) if part is Ellipsis] or [len(parts)]
     missing = len(shape) - sum(part is not None and part is not Ellipsis for part in parts)
     if missing < 0 or len(gaps) > 1:

@@ -1,0 +1,110 @@
+#include "common/planes.h"
+
+#include "common/error.h"
+#include "common/util.h"
+
+#include <zstd.h>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+enum { BLOCK_SIZE = 65536 };
+
+struct planes_decoder {
+    ZSTD_DCtx *zstd;
+    _Alignas(64) uint8_t planes[BLOCK_SIZE];
+    _Alignas(64) uint8_t values[BLOCK_SIZE];
+};
+
+void planes_free(planes_decoder *decoder) {
+    if (decoder)
+        ZSTD_freeDCtx(decoder->zstd);
+    free(decoder);
+}
+
+#ifdef __SSE2__
+bool planes_apply(const chunk_header *header) {
+    chunk_header usual =
+        chunk_header_planes(header->size, header->element_size, BLOCK_SIZE, header->chunk_size);
+    return (header->element_size == 4 || header->element_size == 8) &&
+           !memcmp(header, &usual, sizeof usual);
+}
+
+/* Takes 16 elements at a time, and returns how many it did. */
+static inline __attribute__((always_inline)) size_t
+unfilter_vectors(const uint8_t *planes, size_t count, size_t size, uint8_t *out) {
+    __m128i sum = _mm_setzero_si128();
+    size_t at = 0;
+    for (; at + 16 <= count; at += 16) {
+        __m128i rows[8];
+        __m128i mixed[8];
+        for (size_t i = 0; i < size; i++)
+            rows[i] = _mm_loadu_si128((const __m128i *)(planes + i * count + at));
+        for (size_t round = 1; round < size; round *= 2) { /* perfect shuffles transpose */
+            for (size_t i = 0; i < size / 2; i++) {
+                mixed[2 * i] = _mm_unpacklo_epi8(rows[i], rows[i + size / 2]);
+                mixed[2 * i + 1] = _mm_unpackhi_epi8(rows[i], rows[i + size / 2]);
+            }
+            memcpy(rows, mixed, size * sizeof *rows);
+        }
+        for (size_t i = 0; i < size; i++) {
+            __m128i row = size == 4 ? _mm_add_epi8(rows[i], _mm_slli_epi64(rows[i], 32)) : rows[i];
+            __m128i lower = size == 4 ? _mm_shuffle_epi32(row, 0x55) : row;
+            row = _mm_add_epi8(row, _mm_slli_si128(lower, 8));
+            _mm_storeu_si128((__m128i *)(out + at * size) + i, _mm_add_epi8(row, sum));
+            sum = _mm_add_epi8(sum, size == 4 ? _mm_shuffle_epi32(row, 0xff)
+                                              : _mm_shuffle_epi32(row, 0xee));
+        }
+    }
+    return at;
+}
+#else
+bool planes_apply(const chunk_header *header) {
+    (void)header;
+    return false;
+}
+
+#define unfilter_vectors(planes, count, size, out) 0
+#endif
+
+static void unfilter(const uint8_t *planes, size_t count, size_t size, uint8_t *out) {
+    size_t at = size == 4 ? unfilter_vectors(planes, count, 4, out)
+                          : unfilter_vectors(planes, count, 8, out);
+    for (; at < count; at++)
+        for (size_t i = 0; i < size; i++)
+            out[at * size + i] = planes[i * count + at] + (at ? out[(at - 1) * size + i] : 0);
+}
+
+/* The number at `*offset`, which then moves on; or UINT32_MAX past the end of the chunk. */
+static uint32_t take_number(const chunk_header *header, const char *chunk, uint64_t *offset) {
+    uint32_t number = UINT32_MAX;
+    if (*offset + sizeof number <= header->chunk_size)
+        memcpy(&number, chunk + *offset, sizeof number);
+    *offset += sizeof number;
+    return number;
+}
+
+gstage_status planes_decode(planes_decoder **decoder, const chunk_header *header, const char *chunk,
+                            char *room, const chunk_sink *sink, gstage_error *error) {
+    if (!*decoder && (*decoder = aligned_alloc(64, sizeof **decoder)))
+        (*decoder)->zstd = NULL;
+    planes_decoder *d = *decoder;
+    if (!d || (!d->zstd && !(d->zstd = ZSTD_createDCtx())))
+        return FAIL_MEMORY(error);
+    size_t element_size = header->element_size;
+    uint64_t entry = sizeof *header;
+    for (size_t done = 0; done < header->size; done += BLOCK_SIZE) {
+        size_t size = min_u64(BLOCK_SIZE, header->size - done);
+        uint64_t frame = take_number(header, chunk, &entry);
+        uint32_t frame_size = take_number(header, chunk, &frame);
+        if (frame + frame_size > header->chunk_size ||
+            ZSTD_decompressDCtx(d->zstd, d->planes, size, chunk + frame, frame_size) != size)
+            return FAIL(error, GSTAGE_CORRUPT, "Zstandard cannot decode it");
+        unfilter(d->planes, size / element_size, element_size,
+                 sink ? d->values : (uint8_t *)room + done);
+        if (sink)
+            sink->take(sink->context, d->values, done / element_size, size / element_size);
+    }
+    return GSTAGE_OK;
+}

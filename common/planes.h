@@ -1,0 +1,18 @@
+/* A quicker way through the chunks that GPUs write. Blosc2 undoes their two filters in two passes
+ * that together take as long as Zstandard; this does both in one, a block at a time. */
+#ifndef COMMON_PLANES_H
+#define COMMON_PLANES_H
+
+#include "common/chunk.h"
+#include "common/chunk_header.h"
+
+typedef struct planes_decoder planes_decoder;
+
+bool planes_apply(const chunk_header *header);
+
+/* `*decoder` starts as NULL. Without a sink, the elements go to `room`. */
+gstage_status planes_decode(planes_decoder **decoder, const chunk_header *header, const char *chunk,
+                            char *room, const chunk_sink *sink, gstage_error *error);
+void planes_free(planes_decoder *decoder);
+
+#endif

@@ -1,0 +1,148 @@
+"""The `gstage` command."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from harness import MIB, check_step, program_environment, run, wait_until, write_steps
+
+WRITE_ONE = "gstage-simulation 16 3 1".split()  # noqa: SIM905
+
+
+@pytest.fixture
+def config(tmp_path):
+    def write(text):
+        path = tmp_path / f"{len(text)}.yaml"
+        path.write_text(text)
+        return path
+
+    return write
+
+
+def test_run_passes_on_the_exit_status_and_leaves_nothing(directory):
+    assert run("gstage", "run", "--", "sh", "-c", "gstage status && exit 7").returncode == 7
+    assert run("gstage", "run", "sh", "-c", "kill -TERM $$").returncode == 128 + signal.SIGTERM
+    missing = run("gstage", "run", "--", "no-such-program")
+    assert (missing.returncode, "no-such-program" in missing.stderr) == (127, True)
+    assert [path.suffix for path in directory.iterdir()] == [".lock"]
+    assert "no daemon" in run("gstage", "status").stderr
+
+
+def test_run_passes_on_signals(cleanup):
+    script = 'trap "exit 42" USR1; echo ready; while :; do sleep 0.05; done'
+    command = ["gstage", "run", "--", "sh", "-c", script]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, env=program_environment())
+    cleanup.callback(process.communicate)
+    cleanup.callback(process.kill)
+    process.stdout.readline()
+    process.send_signal(signal.SIGUSR1)
+    assert process.wait(20) == 42
+
+
+def test_run_waits_for_a_late_reader(cleanup, reader):
+    command = ["gstage", "run", "--", *WRITE_ONE]
+    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=program_environment())
+    cleanup.callback(process.communicate)
+    cleanup.callback(process.kill)
+    assert any("for readers to take 3 steps" in line for line in process.stderr)
+    assert [step.number for step in reader()] == [0, 1, 2]
+    assert process.wait(10) == 0
+
+
+def test_run_says_what_nobody_took(config):
+    done = run("gstage", "run", "--config", config("drain_timeout: 1s"), "--", *WRITE_ONE)
+    assert done.returncode == 0
+    assert 'gstage: 3 steps of stream "flow" were not delivered' in done.stderr
+
+
+def test_run_runs_nothing_on_a_bad_or_conflicting_configuration(start, config):
+    done = run("gstage", "run", "-c", config("backend: nothing"), "--", "echo", "ran")
+    assert (done.returncode, done.stdout) == (1, "")
+    daemon = start()
+    done = run("gstage", "run", "-c", config("log: debug"), "--", "echo", "ran")
+    assert (done.returncode, done.stdout, "another configuration" in done.stderr) == (1, "", True)
+    for same in ([], ["-c", daemon.config]):
+        assert run("gstage", "run", *same, "--", "echo", "ran").stdout == "ran\n"
+    assert daemon.status()["pid"] == daemon.process.pid
+
+
+def test_runs_at_once_share_one_daemon():
+    command = ["gstage", "run", "--", "sh", "-c", "gstage status --json; sleep 2"]
+    processes = [
+        subprocess.Popen(command, stdout=subprocess.PIPE, env=program_environment())
+        for _ in range(8)
+    ]
+    assert len({json.loads(p.communicate(timeout=60)[0])["pid"] for p in processes}) == 1
+
+
+def test_status_shows_paths_ratios_and_lag(start, reader, way):
+    daemon = start(**way.config)
+    reader(name="slow")
+    with daemon.writer() as writer:
+        write_steps(writer, range(3), 4 * MIB, move=lambda array: way.move(array % 16))
+        writer.flush()
+        stream = daemon.stream()
+        metrics = run("gstage", "status", "--prometheus").stdout
+        assert 'reader "slow"' in run("gstage", "status").stdout
+    assert stream["writers"][0]["path"] == way.path
+    assert (stream["in_bytes"], stream["readers"][0]["lag_steps"]) == (12 * MIB, 3)
+    assert stream["ratio"] > 3
+    assert 'gstage_reader_lag_steps{stream="s",reader="slow"} 3\n' in metrics
+    for name in ("out_bytes", "memory_store_bytes", "stream_blocked_seconds", "stream_dropped_steps"):
+        assert f"gstage_{name}" in metrics
+
+
+def test_watch_shows_shapes_and_ranges(start):
+    with start().writer() as writer:
+        for number in range(2):
+            with writer.step() as step:
+                step.put("big", np.array([[2**64 - 1, number]], np.uint64))
+                step.put("odd", np.array([-np.inf, np.nan, 0.1]))
+                step.put("void", np.zeros(0))
+    lines = run("gstage", "watch", "s", "--json", "--all").stdout.splitlines()
+    big, odd, void = json.loads(lines[1])["variables"]
+    assert (len(lines), big["shape"], big["min"], big["max"]) == (2, [1, 2], 1, 2**64 - 1)
+    assert (odd["min"], odd["max"], odd["nan_count"], void["min"]) == (-np.inf, 0.1, 1, None)
+    assert "1  big" in run("gstage", "watch", "s").stdout
+    assert "timed out" in run("gstage", "watch", "other", "--timeout", "0.2").stderr
+
+
+def test_usage():
+    for command in ("run", "check", "status", "watch"):
+        assert "example" in run("gstage", command, "--help").stdout
+        assert run("gstage", command, "--nonsense").returncode == 2
+    assert run("gstage").returncode == run("gstage", "frobnicate").returncode == 2
+
+
+def test_an_idle_daemon_sleeps(start, reader):
+    def wakes():
+        with open(f"/proc/{daemon.process.pid}/status") as lines:
+            return next(int(line.split()[1]) for line in lines if line.startswith("voluntary"))
+
+    daemon = start()
+    with daemon.writer() as writer:
+        write_steps(writer, [0])
+        with reader() as steps:
+            check_step(steps.next_step())
+        wait_until(lambda: not daemon.stream()["readers"])
+        time.sleep(1.2)
+        before = wakes()
+        time.sleep(1.5)
+        assert wakes() == before
+
+
+def test_a_writer_loads_only_what_it_uses(start):
+    start()
+    code = (
+        "import gstage\n"
+        "with gstage.Writer('s') as w, w.step() as s:\n"
+        "    s.put('u', [1.0] * 100000)\n"
+        "print(open('/proc/self/maps').read())"
+    )
+    maps = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert "libgstage_writer" in maps
+    assert not any(name in maps for name in ("libucp", "libcuda", "libmpi"))

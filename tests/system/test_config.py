@@ -1,0 +1,148 @@
+"""The configuration, through `gstage check` and the daemon."""
+
+import re
+
+import pytest
+from harness import MIB, ROOT, cupy_or_none, run, write_steps
+
+EXAMPLE = """\
+backend: host
+memory: {device: 4 GiB, host: 512 MiB}
+reader_timeout: 90s
+streams:
+  flow:
+    on_full: drop
+    readers: [analysis]
+"""
+
+
+@pytest.fixture
+def check(tmp_path):
+    def check_text(text, **environment):
+        path = tmp_path / "my.yaml"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return run("gstage", "check", path, environment=environment)
+
+    return check_text
+
+
+def test_what_is_printed_loads_to_the_same(check):
+    for text in ("", EXAMPLE, 'streams: {"a$$\\"\\t*": {variables: {b: {compression: none}}}}'):
+        printed = check(text).stdout
+        assert "drain_timeout: 30s" in printed
+        assert check(printed).stdout == printed
+    assert run("gstage", "check").stdout == check("# nothing\n").stdout
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        EXAMPLE.replace("\n", "\r\n"),
+        "\ufeff" + EXAMPLE,
+        EXAMPLE.encode("utf-16"),
+        "---\n" + EXAMPLE + "---\n",
+        EXAMPLE.replace("backend: host", "Backend: HOST"),
+        EXAMPLE.replace("4 GiB", "4G").replace("512 MiB", "0.5gb"),
+        EXAMPLE.replace("512 MiB", "536870912").replace("90s", "1.5 min"),
+        EXAMPLE.replace("[analysis]", "analysis"),
+        EXAMPLE.replace("backend: host", "backend: ${CHOSEN}").replace("90s", "${UNSET:-90}"),
+        "x-base: &base {on_full: drop, readers: [other]}\n"
+        + EXAMPLE.replace("on_full: drop", "<<: *base"),
+    ],
+)
+def test_files_as_people_save_them(check, variant):
+    assert check(variant, CHOSEN="host").stdout == check(EXAMPLE).stdout != ""
+
+
+BOMB = "x-0: &a0 {k: 1}\n" + "".join(
+    f"x-{i}: &a{i} {{<<: [*a{i - 1}, *a{i - 1}, *a{i - 1}]}}\n" for i in range(1, 25)
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("log: info\nbakend: cuda", ':2: unknown key "bakend"; did you mean backend?'),
+        ("streams:\n  f:\n    onfull: drop", ':3: streams."f": unknown key "onfull"; did you mean on_full?'),
+        ("backend: cuda\nlog: info\nbackend: host", ':3: duplicate key "backend"; the first is on line 1'),
+        ("backend: [cuda, kokkos]", ":1: backend: takes exactly one value"),
+        ("backend: cuda, kokkos", "is not one of auto, cuda, kokkos, host"),
+        ("backend: cudo", "did you mean cuda?"),
+        ("memory:\n  host: lots", ':2: memory.host: "lots" is not a size such as'),
+        ("memory: {host: 16}", "is 16 B, below the minimum of 32 MiB"),
+        ("memory:\n  host: 1,5G", "is not a size"),
+        ("memory:\n\thost: 1G", ":2: found character that cannot start any token"),
+        ("memory: 4G", ":1: memory: expected `key: value` pairs"),
+        ("streams:\n  *flow: {}", ":2: "),
+        ("log: ${GSTAGE_UNSET}", "GSTAGE_UNSET is not set"),
+        ("cpus: 3-1", "is not a list of CPUs"),
+        ("listen: {port: 70000}", "above the limit"),
+        ("listen: {writers: true}", "needs listen.interface"),
+        ("log: info\n---\nlog: debug", ":3: a second document"),
+        ('log: "a\\0"', "NUL"),
+        (b"# caf\xe9\nlog: info", "UTF-8"),
+        ("memory: &m {<<: *m}", "refer to themselves"),
+        pytest.param("[" * 100_000, "32 levels", id="deep"),
+        pytest.param(BOMB + "streams: *a24", "aliases expand", id="bomb"),
+        pytest.param("#" * (MIB + 1), "1 MiB", id="large"),
+    ],
+)
+def test_errors_name_file_line_and_key(check, text, message):
+    done = check(text)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "my.yaml:" in done.stderr
+    assert message in done.stderr
+
+
+def test_the_most_specific_pattern_wins(start, reader):
+    streams = {
+        "flow": {"variables": {"raw_kept": {"compression": "lossless"}, "raw*": {"compression": "none"}}},
+        "fl*": {"compression": "lossless"},
+        "*": {"compression": "none"},
+    }
+    daemon = start(streams=streams)
+    for stream, expected in (("flow", {"u", "raw_kept"}), ("other", set())):
+        with daemon.writer(stream) as writer, writer.step() as step:
+            for name in ("u", "raw", "raw_kept"):
+                step.put(name, [0.0] * 10000)
+        step = reader(stream).next_step()
+        assert {name for name, v in step.items() if v.stored_bytes < v.nbytes} == expected
+
+
+def test_blosc_variables_change_nothing(start, reader):
+    with start(environment={"BLOSC_CLEVEL": "0", "BLOSC_COMPRESSOR": "zlib"}).writer() as writer:
+        write_steps(writer, [0], MIB, move=lambda array: array * 0 + 1)
+    u = reader().next_step()["u"]
+    assert (u[...].sum(), u.stored_bytes < MIB / 10) == (MIB // 4, True)
+
+
+def test_auto_logs_its_choice(start):
+    daemon = start()
+    assert daemon.status()["backend"] == ("cuda" if cupy_or_none() else "host")
+    assert f"backend: {daemon.status()['backend']}" in daemon.log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("backend: cuda", "backend cuda cannot start"),
+        ("listen: {interface: nosuch0}", 'no "nosuch0", only lo'),
+        ("cpus: 1000", "none of CPUs 1000"),
+    ],
+)
+def test_what_was_asked_for_and_cannot_start_is_an_error(tmp_path, directory, text, message):
+    (tmp_path / "c.yaml").write_text(text)
+    hidden = {"CUDA_VISIBLE_DEVICES": "", "GSTAGE_CONFIG": str(tmp_path / "c.yaml")}
+    done = run("gstaged", environment=hidden)
+    assert done.returncode == 1
+    assert message in done.stderr
+    assert not list(directory.glob("*.contact"))
+
+
+def test_every_yaml_that_is_shipped_or_shown_loads(check):
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    shown = [t for page in pages for t in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
+    texts = shown + [path.read_text() for path in ROOT.glob("deploy/config/*.yaml")]
+    assert texts
+    for text in texts:
+        assert check(text).stderr == ""
