@@ -159,7 +159,8 @@ gstage_status channel_check_peer(int fd, int *pid, gstage_error *error) {
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}))
         return FAIL_ERRNO(error, "cannot learn who is at the other end of the control socket");
     if (peer.uid != geteuid())
-        return FAIL(error, GSTAGE_REFUSED, "user %u cannot talk to user %u: a daemon serves its own user",
+        return FAIL(error, GSTAGE_REFUSED,
+                    "user %u cannot talk to user %u: a daemon serves its own user",
                     (unsigned)geteuid(), (unsigned)peer.uid);
     *pid = peer.pid;
     return GSTAGE_OK;

@@ -8,7 +8,7 @@
 
 typedef struct channel {
     int fd;
-    bool closed; /* the peer is gone, or broke the framing; frames that came before still count */
+    bool closed;  /* the peer is gone, or broke the framing; frames that came before still count */
     bool hung_up; /* sending failed; receiving will notice after the last frames */
     bool takes_fds;
     buffer in, out;

@@ -12,8 +12,7 @@
 
 enum { MAX_FILE_SIZE = 8192 };
 
-#define FIELD(name)                                                                                \
-    { #name, offsetof(contact, name), sizeof(((contact *)0)->name) }
+#define FIELD(name) {#name, offsetof(contact, name), sizeof(((contact *)0)->name)}
 
 static const struct field {
     const char *key;

@@ -7,14 +7,14 @@
 
 #define CONTROL_VERSION 1
 
-/* Each slab, attribute and cancel takes the next ticket, from 1. A writer has at most this many out. Ticket
- * t is ready once flag t % CONTROL_FLAGS holds the low 32 bits of t. */
+/* Each slab, attribute and cancel takes the next ticket, from 1. A writer has at most this many
+ * out. Ticket t is ready once flag t % CONTROL_FLAGS holds the low 32 bits of t. */
 #define CONTROL_FLAGS 16384u
 #define CONTROL_FLAG_BYTES (CONTROL_FLAGS * sizeof(uint32_t))
 #define MAX_OPEN_STEPS 1024 /* ended by a writer, and not yet stored */
 #define MAX_OPEN_ATTRIBUTE_BYTES (2 * MAX_ATTRIBUTE_BYTES)
 #define HOST_ARENA_GRAIN (64 * KIB)
-#define MAX_SEGMENTS 256    /* of one writer */
+#define MAX_SEGMENTS 256 /* of one writer */
 
 enum control_kind {
     /* To the daemon. The first message is CONTROL_VERSION and one of OPEN, REPORT and HOLD. */

@@ -47,7 +47,8 @@ static void copy_past_cache(char *to, const char *from, size_t size) {
     for (; at + 64 <= size; at += 64) {
         __builtin_prefetch(from + at + 2048);
         for (int i = 0; i < 4; i++)
-            _mm_stream_si128((__m128i *)(to + at) + i, _mm_loadu_si128((const __m128i *)(from + at) + i));
+            _mm_stream_si128((__m128i *)(to + at) + i,
+                             _mm_loadu_si128((const __m128i *)(from + at) + i));
     }
 #endif
     memcpy(to + at, from + at, size - at);

@@ -50,7 +50,8 @@ gstage_status gpu_examine(const char *name, const gstage_array *array, gpu_acces
     int gpu = -1;
     residence place = api ? api->locate(array->data, &gpu) : RESIDES_ON_HOST;
     *access = (gpu_access){.gpu = gpu};
-    if (place == RESIDES_ON_GPU || (place == RESIDES_ON_BOTH && array->memory != GSTAGE_MEMORY_HOST)) {
+    if (place == RESIDES_ON_GPU ||
+        (place == RESIDES_ON_BOTH && array->memory != GSTAGE_MEMORY_HOST)) {
         access->api = api;
         access->must_wait = place == RESIDES_ON_BOTH && array->memory != GSTAGE_MEMORY_GPU;
         TRY(api->choose(array->stream, &access->gpu, error));

@@ -37,9 +37,9 @@ void wire_slab_record(wire *w, slab_record *record) {
         return;
     uint64_t elements = box_volume((int)info->ndim, record->tile);
     wire_require(w, elements && elements <= GSTAGE_TILE_BYTES / gstage_type_size(info->type) &&
-                        record->rows.size == tiling_count((int)info->ndim, info->slab.count,
-                                                          record->tile) *
-                                                 sizeof(tile_row));
+                        record->rows.size ==
+                            tiling_count((int)info->ndim, info->slab.count, record->tile) *
+                                sizeof(tile_row));
 }
 
 void wire_attribute(wire *w, attribute_record *record) {

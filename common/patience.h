@@ -16,9 +16,10 @@ typedef struct patience {
 static inline gstage_status patience_init(patience *p, double timeout, gstage_interrupt interrupt,
                                           gstage_error *error) {
     if (!(timeout >= 0))
-        return FAIL(error, GSTAGE_INVALID, "the timeout is %g; it must be above 0, or 0 for the default",
-                    timeout);
-    *p = (patience){.seconds = timeout > 0 ? timeout : GSTAGE_DEFAULT_TIMEOUT, .interrupt = interrupt};
+        return FAIL(error, GSTAGE_INVALID,
+                    "the timeout is %g; it must be above 0, or 0 for the default", timeout);
+    *p = (patience){.seconds = timeout > 0 ? timeout : GSTAGE_DEFAULT_TIMEOUT,
+                    .interrupt = interrupt};
     return GSTAGE_OK;
 }
 

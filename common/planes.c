@@ -32,8 +32,9 @@ bool planes_apply(const chunk_header *header) {
 }
 
 /* Takes 16 elements at a time, and returns how many it did. */
-static inline __attribute__((always_inline)) size_t
-unfilter_vectors(const uint8_t *planes, size_t count, size_t size, uint8_t *out) {
+static inline __attribute__((always_inline)) size_t unfilter_vectors(const uint8_t *planes,
+                                                                     size_t count, size_t size,
+                                                                     uint8_t *out) {
     __m128i sum = _mm_setzero_si128();
     size_t at = 0;
     for (; at + 16 <= count; at += 16) {

@@ -18,6 +18,7 @@ void wire_seek_request(wire *w, seek_request *message) {
     wire_bool(w, &message->skip_ended);
     wire_u64(w, &message->every);
     wire_position(w, &message->finished);
+    wire_position(w, &message->passed);
     wire_position(w, &message->target);
     wire_u32(w, &message->aim, SEEK_NUMBER);
     wire_u32(w, &message->ahead, PROTOCOL_MAX_AHEAD);
@@ -34,6 +35,9 @@ void wire_seek_answer(wire *w, seek_answer *message) {
     wire_position(w, &message->from);
     wire_u32(w, &message->size, MAX_RANKS);
     wire_u32(w, &message->ranks, MAX_RANKS);
+    wire_u64(w, &message->steps);
+    wire_bool(w, &message->deserted);
+    wire_bool(w, &message->superseded);
     wire_u32(w, &message->lost_rank, MAX_RANKS);
     wire_u32(w, &message->missed_because, UINT32_MAX);
     wire_bool(w, &message->continues);

@@ -6,7 +6,7 @@
 
 #define PROTOCOL_VERSION 1
 #define PROTOCOL_MAX_REQUEST (64 * KIB) /* bytes in a message to a daemon */
-#define PROTOCOL_MAX_REPLY GIB   /* bytes in a message from one: a step's index */
+#define PROTOCOL_MAX_REPLY GIB          /* bytes in a message from one: a step's index */
 
 /* A connection may have asked for this many bytes that it has not yet received. */
 #define PROTOCOL_CREDIT (8 * MIB)
@@ -48,7 +48,8 @@ typedef struct seek_request {
     name_buffer stream, name;
     bool latest, skip_ended;
     uint64_t every;
-    position finished;
+    position finished; /* a named reader would resume here */
+    position passed;   /* no step before this is owed to it either, as none of them can be whole */
     position target;
     uint32_t aim;
     uint32_t ahead; /* further steps that the daemon may offer without being asked */
@@ -70,6 +71,9 @@ typedef struct seek_answer {
     position at;
     position from;        /* where the daemon has this reader's first unfinished step */
     uint32_t size, ranks; /* of the writer in all, and on this daemon */
+    uint64_t steps;       /* that those have ended */
+    bool deserted;        /* they have all left */
+    bool superseded;      /* it has a later run than the one asked about */
     uint32_t lost_rank;
     uint32_t missed_because; /* of the steps before `at` that it no longer has */
     bool continues; /* the daemon goes on as if asked for the next step, with the next serial */

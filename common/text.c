@@ -84,8 +84,8 @@ phrase text_tuple(int count, const uint64_t *values) {
     phrase result = {"("};
     size_t length = 1;
     for (int i = 0; i < count; i++)
-        length += (size_t)snprintf(result.text + length, sizeof result.text - length,
-                                   "%s%" PRIu64, i ? ", " : "", values[i]);
+        length += (size_t)snprintf(result.text + length, sizeof result.text - length, "%s%" PRIu64,
+                                   i ? ", " : "", values[i]);
     result.text[length] = ')';
     return result;
 }

@@ -16,7 +16,7 @@ typedef struct parcel {
 } parcel;
 
 typedef struct transport_setup {
-    bool network;          /* false: shared memory and CUDA only, so that no port is opened */
+    bool network;        /* false: shared memory and CUDA only, so that no port is opened */
     const char *devices; /* with `network`: as for UCX_NET_DEVICES, or NULL for all */
     bool gpu;
     void *context;

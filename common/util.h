@@ -79,9 +79,9 @@ static inline bool vector_grow(void *items, size_t *capacity, size_t needed, siz
     vector_grow(&(vector)->items, &(vector)->capacity, (vector)->count + (more),                   \
                 sizeof *(vector)->items)
 #define VECTOR_PUSH(vector, ...)                                                                   \
-    (VECTOR_RESERVE(vector, 1) ? ((vector)->items[(vector)->count] = (__VA_ARGS__),                \
-                                  (vector)->count++, true)                                         \
-                               : false)
+    (VECTOR_RESERVE(vector, 1)                                                                     \
+         ? ((vector)->items[(vector)->count] = (__VA_ARGS__), (vector)->count++, true)             \
+         : false)
 
 static inline void vector_close_gap(void *items, size_t *count, size_t index, size_t removed,
                                     size_t item_size) {
@@ -95,7 +95,7 @@ static inline void vector_close_gap(void *items, size_t *count, size_t index, si
     vector_close_gap((vector)->items, &(vector)->count, index, removed, sizeof *(vector)->items)
 
 #define VECTOR_EACH(item, vector)                                                                  \
-    for (__typeof__(&*(vector)->items)(item) = (vector)->items;                                      \
+    for (__typeof__ (&*(vector)->items)(item) = (vector)->items;                                   \
          (item) && (item) < (vector)->items + (vector)->count; (item)++)
 
 #define VECTOR_SORT(vector, compare)                                                               \

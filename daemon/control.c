@@ -8,7 +8,13 @@
 
 #define GREETING_SECONDS 10.0
 
-typedef enum link_role { ROLE_NEW, ROLE_WRITER, ROLE_HOLDER, ROLE_LAST_HOLDER, ROLE_DONE } link_role;
+typedef enum link_role {
+    ROLE_NEW,
+    ROLE_WRITER,
+    ROLE_HOLDER,
+    ROLE_LAST_HOLDER,
+    ROLE_DONE
+} link_role;
 
 struct control_link {
     uv_poll_t watch;
@@ -62,7 +68,8 @@ static gstage_status open_writer(control_link *link, wire *message, gstage_error
     return GSTAGE_OK;
 }
 
-static gstage_status greet(control_link *link, uint32_t version, wire *message, gstage_error *error) {
+static gstage_status greet(control_link *link, uint32_t version, wire *message,
+                           gstage_error *error) {
     uint32_t kind = 0;
     if (version != CONTROL_VERSION)
         return FAIL(error, GSTAGE_REFUSED,
@@ -164,8 +171,10 @@ static void on_listener(uv_poll_t *watch, int status, int events) {
     if (fd < 0)
         return;
     control_link *link = must_allocate(sizeof *link);
-    *link = (control_link){
-        .owner = c, .channel = channel_open(fd, false), .remote = l->remote, .opened_at = clock_now()};
+    *link = (control_link){.owner = c,
+                           .channel = channel_open(fd, false),
+                           .remote = l->remote,
+                           .opened_at = clock_now()};
     must(!uv_poll_init(watch->loop, &link->watch, fd) && VECTOR_PUSH(&c->links, link));
     link->watch.data = link;
     gstage_error cause;
@@ -214,7 +223,8 @@ static gstage_status listen_on_network(control *c, const char *address, gstage_e
     return GSTAGE_OK;
 }
 
-gstage_status control_listen(control *c, daemon_state *d, const char *address, gstage_error *error) {
+gstage_status control_listen(control *c, daemon_state *d, const char *address,
+                             gstage_error *error) {
     *c = (control){.daemon = d};
     struct sockaddr_un path = contact_socket_address(&d->directory, d->directory_fd);
     unlink(path.sun_path);

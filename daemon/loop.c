@@ -81,7 +81,8 @@ static void on_tick(uv_timer_t *tick) {
     d->ticked = true;
 }
 
-/* A GPU raises its flag without waking anyone. The longer it takes, the less often it is checked. */
+/* A GPU raises its flag without waking anyone. The longer it takes, the less often it is checked.
+ */
 static void watch_flags(daemon_state *d) {
     if (!d->ingest.awaits_flags) {
         d->flags_awaited_since = 0;
@@ -141,8 +142,9 @@ static gstage_status report_leftovers(const daemon_state *d, gstage_error *verdi
                 unstored = max_u64(unstored, (*w)->open_steps);
         if (!left && !unstored)
             continue;
-        error_format(verdict, GSTAGE_TIMEOUT, 0, "%" PRIu64 " steps of stream %s were not delivered",
-                     left + unstored, text_quote((*each)->name).text);
+        error_format(verdict, GSTAGE_TIMEOUT, 0,
+                     "%" PRIu64 " steps of stream %s were not delivered", left + unstored,
+                     text_quote((*each)->name).text);
         log_line(LOG_WARNING, "%s", verdict->text);
     }
     return GSTAGE_OK;

@@ -93,7 +93,8 @@ static gstage_status start(daemon_state *d, gstage_error *error) {
         log_line(LOG_WARNING, "memory.host is more than the %s that there is; lower it",
                  text_size(machine_memory()).text);
     /* Each thread has a few MiB of buffers, which a small budget must also cover. */
-    int threads = (int)min_u64(min_u64((uint64_t)pool_cpu_count(), 16), d->host_budget / (32 * MIB));
+    int threads =
+        (int)min_u64(min_u64((uint64_t)pool_cpu_count(), 16), d->host_budget / (32 * MIB));
     threads = settings->threads ? (int)settings->threads : threads;
     char address[64] = "";
     d->ingest = (ingest){.settings = settings, .store = &d->store, .encoder = &d->encoder};
@@ -103,7 +104,8 @@ static gstage_status start(daemon_state *d, gstage_error *error) {
         const transport_api *unused;
         gstage_error cause;
         if (transport_load(&unused, &cause))
-            return FAIL(error, cause.status, "UCX was asked for, but cannot start: %.900s", cause.text);
+            return FAIL(error, cause.status, "UCX was asked for, but cannot start: %.900s",
+                        cause.text);
     }
     TRY(store_open(&d->store, settings, d->host_budget / 4 * 3, d->host_budget / 20, error));
     TRY(pool_create(threads, "gstage-worker", &d->workers, error));
@@ -114,8 +116,9 @@ static gstage_status start(daemon_state *d, gstage_error *error) {
     random_hex(d->contact.id, sizeof d->contact.id);
     random_hex(d->contact.secret, sizeof d->contact.secret);
     d->egress = (egress){.store = &d->store, .workers = d->workers, .mail = &d->mail};
-    TRY(egress_open(&d->egress, &d->loop, (int)min_u64((uint64_t)(threads + 1) / 2, PROTOCOL_MAX_PORTS), address[0] ? address : NULL,
-                    &d->contact, error));
+    TRY(egress_open(&d->egress, &d->loop,
+                    (int)min_u64((uint64_t)(threads + 1) / 2, PROTOCOL_MAX_PORTS),
+                    address[0] ? address : NULL, &d->contact, error));
     return control_listen(&d->control, d, address, error);
 }
 

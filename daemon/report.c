@@ -5,8 +5,8 @@
 
 #include <unistd.h>
 
-static const char *const path_names[PATHS] = {"shared-memory", "cuda-ipc", "host-staged", "ucx-host",
-                                              "ucx-gpu"};
+static const char *const path_names[PATHS] = {"shared-memory", "cuda-ipc", "host-staged",
+                                              "ucx-host", "ucx-gpu"};
 
 static void report_gpu(outline *o, const engine *gpu) {
     char uuid[48] = "GPU-";

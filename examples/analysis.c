@@ -51,8 +51,8 @@ static void analyse(gstage_reader *reader, const gstage_step *step, float **valu
     MPI_Allreduce(MPI_IN_PLACE, &reacted, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
 #endif
     if (rank == 0)
-        printf("%4" PRIu64 " %12.6g %10.6g %13" PRIu64 " %7.2f %10.2f\n", step->number, v.range.min.f,
-               v.range.max.f, reacted, (double)v.bytes / (double)v.stored_bytes,
+        printf("%4" PRIu64 " %12.6g %10.6g %13" PRIu64 " %7.2f %10.2f\n", step->number,
+               v.range.min.f, v.range.max.f, reacted, (double)v.bytes / (double)v.stored_bytes,
                (double)v.bytes / seconds * 1e-9);
     fflush(stdout);
 }

@@ -11,22 +11,23 @@ __global__ void advance_cells(grid g) {
                           cell % (g.edge + 2));
 }
 
-const processor on_gpu = {
-    "GPU",
-    [](size_t count) {
-        float *field = nullptr;
-        cudaMalloc(&field, count * sizeof(float));
-        return field;
-    },
-    [](float *field) { cudaFree(field); },
-    [](float *to, const float *from, size_t count) {
-        cudaMemcpyAsync(to, from, count * sizeof(float), cudaMemcpyDefault);
-    },
-    [](const grid *g) {
-        grid copy = *g;
-        void *arguments[] = {&copy};
-        cudaLaunchKernel(advance_cells, dim3(grid_plane(g) / 256 + 1, g->planes), dim3(256), arguments);
-    }};
+const processor on_gpu = {"GPU",
+                          [](size_t count) {
+                              float *field = nullptr;
+                              cudaMalloc(&field, count * sizeof(float));
+                              return field;
+                          },
+                          [](float *field) { cudaFree(field); },
+                          [](float *to, const float *from, size_t count) {
+                              cudaMemcpyAsync(to, from, count * sizeof(float), cudaMemcpyDefault);
+                          },
+                          [](const grid *g) {
+                              grid copy = *g;
+                              void *arguments[] = {&copy};
+                              cudaLaunchKernel(advance_cells,
+                                               dim3(grid_plane(g) / 256 + 1, g->planes), dim3(256),
+                                               arguments);
+                          }};
 
 } // namespace
 

@@ -165,8 +165,8 @@ int main(int argc, char **argv) {
             iterate(on, &g);
         double time = (double)output * iterations;
         check(gstage_begin_step(writer, &error));
-        check(gstage_put(writer, "time", &(gstage_array){.data = &time, .type = GSTAGE_FLOAT64}, NULL,
-                         &error));
+        check(gstage_put(writer, "time", &(gstage_array){.data = &time, .type = GSTAGE_FLOAT64},
+                         NULL, &error));
         put_field(writer, "u", &g, g.u, first_plane);
         put_field(writer, "v", &g, g.v, first_plane);
         check(gstage_end_step(writer, &error));

@@ -11,6 +11,13 @@ function(gstage_test name)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1200)
 endfunction()
 
+gstage_test_program(test_common unit/test_common.c)
+gstage_test(common test_common)
+
+gstage_test_program(test_store unit/test_store.c)
+target_link_libraries(test_store PRIVATE gstage_daemon_core)
+gstage_test(store test_store)
+
 gstage_test_program(test_backend unit/test_backend.c)
 gstage_test(backend_host test_backend host 150)
 gstage_test(backend_cuda test_backend cuda 400)
@@ -25,6 +32,10 @@ endif()
 if(GSTAGE_HAS_CUDA)
   gstage_test_program(test_gpu_memory gpu/test_memory.cu)
   target_link_libraries(test_gpu_memory PRIVATE gstage::writer gstage::reader CUDA::cuda_driver)
+endif()
+
+if(GSTAGE_SANITIZE MATCHES fuzzer)
+  add_subdirectory(fuzz)
 endif()
 
 add_subdirectory(bench)

@@ -6,7 +6,8 @@
 #include <math.h>
 #include <unistd.h>
 
-static const char *const causes[] = {"skipped", "expired", "dropped", "refused", "daemon lost", "cancelled"};
+static const char *const causes[] = {"skipped", "expired",     "dropped",
+                                     "refused", "daemon lost", "cancelled"};
 
 static phrase value_text(const gstage_variable *v, gstage_value value, bool json) {
     phrase out;
@@ -56,8 +57,8 @@ static void print_json(gstage_reader *reader, const gstage_step *step) {
             continue;
         }
         phrase shape = text_tuple(v.ndim, v.shape);
-        printf(", \"type\": \"%s\", \"shape\": [%.*s], \"min\": %s, \"max\": %s, \"nan_count\": %" PRIu64
-               ", \"bytes\": %" PRIu64 ", \"ratio\": %.4f}",
+        printf(", \"type\": \"%s\", \"shape\": [%.*s], \"min\": %s, \"max\": %s, \"nan_count\": "
+               "%" PRIu64 ", \"bytes\": %" PRIu64 ", \"ratio\": %.4f}",
                gstage_type_name(v.type), (int)strlen(shape.text) - 2, shape.text + 1,
                value_text(&v, v.range.min, true).text, value_text(&v, v.range.max, true).text,
                v.range.nan_count, v.bytes, ratio_of(&v));
@@ -95,7 +96,8 @@ static int watch(int argc, char **argv) {
                                             {"timeout", required_argument, NULL, 't'},
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
-    gstage_reader_options settings = {.mode = GSTAGE_MODE_LATEST, .timeout = INFINITY, .threads = 1};
+    gstage_reader_options settings = {
+        .mode = GSTAGE_MODE_LATEST, .timeout = INFINITY, .threads = 1};
     bool json = false;
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         char *end = "";

@@ -3,7 +3,8 @@
 #include "common/chunk.h"
 #include "common/error.h"
 
-static bool add_slab(catalog *c, size_t source, const part_entry *entry, const slab_record *record) {
+static bool add_slab(catalog *c, size_t source, const part_entry *entry,
+                     const slab_record *record) {
     const slab_info *info = &record->info;
     slab added = {.name = strdup(info->name),
                   .type = info->type,
@@ -37,9 +38,9 @@ static bool add_attribute(catalog *c, uint32_t rank, const attribute_record *rec
     char *name = values + size + 1;
     char *owner = stpcpy(name, record->name) + 1;
     stpcpy(owner, record->variable);
-    attribute added = {{*owner ? owner : NULL, name, record->type,
-                        size / gstage_type_size(record->type), values},
-                       rank};
+    attribute added = {
+        {*owner ? owner : NULL, name, record->type, size / gstage_type_size(record->type), values},
+        rank};
     if (VECTOR_PUSH(&c->attributes, added))
         return true;
     free(values);
@@ -173,7 +174,8 @@ gstage_status catalog_seal(catalog *c, gstage_error *error) {
     drop_hidden_slabs(c);
     VECTOR_EACH (each, &c->slabs) {
         bool is_new = each == c->slabs.items || strcmp(each[-1].name, each->name) != 0;
-        if (is_new && !VECTOR_PUSH(&c->variables, (variable){.about.name = each->name, .slabs = each}))
+        if (is_new &&
+            !VECTOR_PUSH(&c->variables, (variable){.about.name = each->name, .slabs = each}))
             return FAIL_MEMORY(error);
         c->variables.items[c->variables.count - 1].slab_count++;
     }

@@ -273,7 +273,8 @@ static gstage_status plan_routes(fetch *f, gstage_error *error) {
         for (; end < f->count && f->errands[end].slab->source == index; end++)
             bytes += slab_row(f->errands[end].slab, f->errands[end].tile).chunk_size;
         int lanes = (int)min_u64(most_lanes, divide_up(bytes, BYTES_PER_LANE));
-        if (!VECTOR_PUSH(&f->routes, (route){r->step_sources.items[index], first, first, end, 0, lanes, clock_now(), 0}))
+        if (!VECTOR_PUSH(&f->routes, (route){r->step_sources.items[index], first, first, end, 0,
+                                             lanes, clock_now(), 0}))
             return FAIL_MEMORY(error);
     }
     f->turn = (size_t)r->group.rank;

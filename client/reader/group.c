@@ -65,7 +65,8 @@ gstage_status group_survey(gstage_reader *r, gstage_status status, report_list *
     status = gather(r, &mine, &joined, error);
     all->count = 0;
     int members = 0;
-    for (const char *at = joined.items; !status && at && at < joined.items + joined.count; members++) {
+    for (const char *at = joined.items; !status && at && at < joined.items + joined.count;
+         members++) {
         memcpy(&head, at, sizeof head);
         at += sizeof head;
         if (head.status)
@@ -107,9 +108,10 @@ gstage_status group_share_index(gstage_reader *r, position at, gstage_error *err
             position_compare(s->answer.at, at))
             continue;
         const char *end = (const char *)zmq_msg_data(&s->message) + zmq_msg_size(&s->message);
-        whole = whole && buffer_append(&mine, &(index_head){s->contact, s->parts_size},
-                                       sizeof(index_head)) &&
-                buffer_append(&mine, end - s->parts_size, s->parts_size);
+        whole =
+            whole &&
+            buffer_append(&mine, &(index_head){s->contact, s->parts_size}, sizeof(index_head)) &&
+            buffer_append(&mine, end - s->parts_size, s->parts_size);
     }
     mine.count = whole ? mine.count : 0;
     TRY(gather(r, &mine, &r->index, error));

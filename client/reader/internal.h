@@ -22,14 +22,14 @@ typedef struct lane {
 typedef struct source {
     contact contact;
     uint64_t id;
-    bool listed;      /* its contact file is there */
-    void *control;    /* NULL unless this member asks it */
+    bool listed;   /* its contact file is there */
+    void *control; /* NULL unless this member asks it */
     double quiet_since;
-    int unanswered;   /* questions in a row, about a second apart */
-    bool heard;       /* ever */
-    bool answered;    /* the current question */
-    bool lost;        /* and reported as such */
-    uint64_t in_run;  /* the last of which it had ranks */
+    int unanswered;  /* questions in a row, about a second apart */
+    bool heard;      /* ever */
+    bool answered;   /* the current question */
+    bool lost;       /* and reported as such */
+    uint64_t in_run; /* the last of which it had ranks */
     seek_answer answer;
     zmq_msg_t message; /* the answer, which ends with the step's parts */
     size_t parts_size;
@@ -53,7 +53,7 @@ struct gstage_reader {
     gstage_error rejection;
 
     seek_request question;
-    position next; /* the first step that gstage_next_step has yet to get */
+    position next;     /* the first step that gstage_next_step has yet to get */
     uint64_t last_run; /* from which it has had a step or an end */
     bool in_step, by_number;
     gstage_step step;
@@ -66,13 +66,15 @@ struct gstage_reader {
 };
 
 static inline gstage_status reader_check(const gstage_reader *r, gstage_error *error) {
-    return r ? GSTAGE_OK : FAIL(error, GSTAGE_BAD_STATE, "the reader is closed, or was never opened");
+    return r ? GSTAGE_OK
+             : FAIL(error, GSTAGE_BAD_STATE, "the reader is closed, or was never opened");
 }
 
 static inline gstage_status reader_check_step(const gstage_reader *r, gstage_error *error) {
     TRY(reader_check(r, error));
-    return r->in_step ? GSTAGE_OK
-                      : FAIL(error, GSTAGE_BAD_STATE, "no step is open; call gstage_next_step first");
+    return r->in_step
+               ? GSTAGE_OK
+               : FAIL(error, GSTAGE_BAD_STATE, "no step is open; call gstage_next_step first");
 }
 
 static inline int reader_lanes(const gstage_reader *r) {
@@ -125,6 +127,7 @@ gstage_status reader_attach(gstage_reader *r, gstage_error *error);
 void reader_leave_step(gstage_reader *r);
 
 /* lookup.c */
-gstage_status reader_find(gstage_reader *r, const char *name, variable **result, gstage_error *error);
+gstage_status reader_find(gstage_reader *r, const char *name, variable **result,
+                          gstage_error *error);
 
 #endif

@@ -8,13 +8,16 @@ static gstage_status check_result(const gstage_reader *r, const void *result, gs
     return result ? GSTAGE_OK : FAIL(error, GSTAGE_INVALID, "the place for the result is NULL");
 }
 
-static gstage_status check_index(const char *what, size_t index, size_t count, gstage_error *error) {
+static gstage_status check_index(const char *what, size_t index, size_t count,
+                                 gstage_error *error) {
     if (index < count)
         return GSTAGE_OK;
-    return FAIL(error, GSTAGE_NOT_FOUND, "there is no %s %zu, since there are %zu", what, index, count);
+    return FAIL(error, GSTAGE_NOT_FOUND, "there is no %s %zu, since there are %zu", what, index,
+                count);
 }
 
-gstage_status reader_find(gstage_reader *r, const char *name, variable **result, gstage_error *error) {
+gstage_status reader_find(gstage_reader *r, const char *name, variable **result,
+                          gstage_error *error) {
     TRY(reader_check_step(r, error));
     TRY(name_check("variable", name, error));
     if ((*result = catalog_find(&r->catalog, name)))
@@ -49,8 +52,8 @@ gstage_status gstage_variable_at(gstage_reader *r, size_t index, gstage_variable
     return GSTAGE_OK;
 }
 
-gstage_status gstage_block_at(gstage_reader *r, const char *name, size_t index, gstage_region *block,
-                              gstage_error *error) {
+gstage_status gstage_block_at(gstage_reader *r, const char *name, size_t index,
+                              gstage_region *block, gstage_error *error) {
     variable *found;
     TRY(check_result(r, block, error));
     TRY(reader_find(r, name, &found, error));

@@ -57,7 +57,7 @@ static strided_copy copy_into(const target *t, const box *wanted) {
     strided_copy copy = {.to = t->data + box_offset(about->ndim, wanted->start, t->strides),
                          .element_size = gstage_type_size(about->type),
                          .ndim = about->ndim,
- .past_cache = t->past_cache};
+                         .past_cache = t->past_cache};
     memcpy(copy.count, wanted->count, sizeof copy.count);
     memcpy(copy.to_strides, t->strides, sizeof copy.to_strides);
     return copy;

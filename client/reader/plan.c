@@ -7,7 +7,8 @@ static bool selected_in(const target *t, const box *place, box *result) {
         uint64_t start = t->start[axis];
         uint64_t end = place->start[axis] + place->count[axis];
         uint64_t first = divide_up(max_u64(place->start[axis], start) - start, t->stride[axis]);
-        uint64_t last = min_u64(divide_up(max_u64(end, start) - start, t->stride[axis]), t->count[axis]);
+        uint64_t last =
+            min_u64(divide_up(max_u64(end, start) - start, t->stride[axis]), t->count[axis]);
         if (first >= last)
             return false;
         result->start[axis] = first;
@@ -46,7 +47,8 @@ fetch_request errand_request(const errand *e, box *wanted) {
         request.cut.count[axis] = wanted->count[axis];
         request.stride[axis] = wanted->count[axis] > 1 ? e->target->stride[axis] : 1;
     }
-    /* Cutting costs the daemon a decode, which is worth it if the tile is well over what is wanted. */
+    /* Cutting costs the daemon a decode, which is worth it if the tile is well over what is wanted.
+     */
     uint64_t bytes = box_volume(ndim, wanted->count) * gstage_type_size(s->type);
     bool is_cut = !s->carried && slab_row(s, e->tile).chunk_size > bytes + bytes / 2 + 64;
     request.ndim = is_cut ? s->ndim : 0;
@@ -72,7 +74,8 @@ static bool list_tiles(const target *t, const slab *s, const box *selected, erra
             pitch *= divide_up(s->place.count[axis], s->tile[axis]);
         }
         box tile = tile_place(s, number);
-        if (selected_in(t, &tile, &(box){0}) && !VECTOR_PUSH(errands, (errand){.target = t, .slab = s, .tile = number}))
+        if (selected_in(t, &tile, &(box){0}) &&
+            !VECTOR_PUSH(errands, (errand){.target = t, .slab = s, .tile = number}))
             return false;
     }
     return true;
@@ -112,15 +115,18 @@ static gstage_status fail_hole(const target *t, box selected, gstage_error *erro
         }
     }
     box place = spanned_by(t, &selected);
-    return FAIL(error, GSTAGE_HOLE, "%s has a hole: no rank wrote index %s; a fill value allows that",
+    return FAIL(error, GSTAGE_HOLE,
+                "%s has a hole: no rank wrote index %s; a fill value allows that",
                 text_quote(t->variable->about.name).text, text_tuple(ndim, place.start).text);
 }
 
-static gstage_status check_selection(const gstage_request *request, target *t, gstage_error *error) {
+static gstage_status check_selection(const gstage_request *request, target *t,
+                                     gstage_error *error) {
     const gstage_variable *about = &t->variable->about;
     const gstage_array *to = &request->destination;
     if (to->type != about->type || to->ndim != about->ndim)
-        return FAIL(error, GSTAGE_INVALID, "%s is %s in %d dimensions, but the destination is %s in %d",
+        return FAIL(error, GSTAGE_INVALID,
+                    "%s is %s in %d dimensions, but the destination is %s in %d",
                     text_quote(about->name).text, gstage_type_name(about->type), about->ndim,
                     gstage_type_name(to->type), to->ndim);
     for (int axis = 0; axis < to->ndim; axis++) {
@@ -128,13 +134,15 @@ static gstage_status check_selection(const gstage_request *request, target *t, g
         uint64_t count = t->count[axis] = to->count[axis];
         uint64_t size = about->shape[axis];
         t->stride[axis] = count > 1 ? max_u64(request->selection.stride[axis], 1) : 1;
-        if (count ? start >= size || count - 1 > (size - 1 - start) / t->stride[axis] : start > size)
-            return FAIL(error, GSTAGE_OUT_OF_BOUNDS,
-                        "%s: %llu elements from %llu in strides of %llu are out of bounds on axis %d "
-                        "of shape %s",
-                        text_quote(about->name).text, (unsigned long long)count,
-                        (unsigned long long)start, (unsigned long long)t->stride[axis], axis,
-                        text_tuple(about->ndim, about->shape).text);
+        if (count ? start >= size || count - 1 > (size - 1 - start) / t->stride[axis]
+                  : start > size)
+            return FAIL(
+                error, GSTAGE_OUT_OF_BOUNDS,
+                "%s: %llu elements from %llu in strides of %llu are out of bounds on axis %d "
+                "of shape %s",
+                text_quote(about->name).text, (unsigned long long)count, (unsigned long long)start,
+                (unsigned long long)t->stride[axis], axis,
+                text_tuple(about->ndim, about->shape).text);
     }
     return GSTAGE_OK;
 }
@@ -225,6 +233,7 @@ gstage_status gstage_read(gstage_reader *r, const char *name, const gstage_selec
         return FAIL(error, GSTAGE_INVALID, "%s has shape %.200s, but the destination has %.200s",
                     text_quote(name).text, text_tuple(about->ndim, about->shape).text,
                     text_tuple(about->ndim, destination->count).text);
-    gstage_request request = {name, selection ? *selection : (gstage_selection){.fill = NULL}, *destination};
+    gstage_request request = {name, selection ? *selection : (gstage_selection){.fill = NULL},
+                              *destination};
     return gstage_read_many(r, &request, 1, error);
 }

@@ -35,12 +35,13 @@ static phrase pick_port(const char *endpoints, uint64_t turn) {
     return one;
 }
 
-gstage_status source_connect(gstage_reader *r, const source *s, void **socket, gstage_error *error) {
+gstage_status source_connect(gstage_reader *r, const source *s, void **socket,
+                             gstage_error *error) {
     const contact *daemon = &s->contact;
     const char *endpoint = endpoint_of(r, daemon);
     if (!endpoint)
-        return FAIL(error, GSTAGE_REFUSED, "the daemon of %s listens only there; set listen.interface",
-                    daemon->node);
+        return FAIL(error, GSTAGE_REFUSED,
+                    "the daemon of %s listens only there; set listen.interface", daemon->node);
     void *made = zmq_socket(r->context, ZMQ_DEALER);
     if (!made)
         return FAIL(error, GSTAGE_SYSTEM_ERROR, "cannot make a socket: %s", zmq_strerror(errno));
@@ -51,7 +52,8 @@ gstage_status source_connect(gstage_reader *r, const source *s, void **socket, g
     set_option(made, ZMQ_RCVHWM, 0); /* credits bound what can come */
     set_option(made, ZMQ_RECONNECT_IVL_MAX, 1000);
     set_option(made, ZMQ_IPV6, strchr(endpoint, '[') != NULL);
-    /* The daemon drops a connection that falls silent, and its own pings may be stuck behind tiles. */
+    /* The daemon drops a connection that falls silent, and its own pings may be stuck behind tiles.
+     */
     set_option(made, ZMQ_HEARTBEAT_IVL, 1000);
     set_option(made, ZMQ_HEARTBEAT_TIMEOUT, socket == &s->control ? 10000 : 0);
     if (socket != &s->control)
@@ -63,7 +65,8 @@ gstage_status source_connect(gstage_reader *r, const source *s, void **socket, g
                             set_text(made, ZMQ_CURVE_SECRETKEY, daemon->client_secret_key)
                       : set_text(made, ZMQ_PLAIN_USERNAME, "reader") &&
                             set_text(made, ZMQ_PLAIN_PASSWORD, daemon->secret);
-    if (!is_set || strncmp(endpoint, "tcp://", 6) != 0 || zmq_connect(made, pick_port(endpoint, turn + r->question.session / 2).text)) {
+    if (!is_set || strncmp(endpoint, "tcp://", 6) != 0 ||
+        zmq_connect(made, pick_port(endpoint, turn + r->question.session / 2).text)) {
         zmq_close(made);
         return FAIL(error, GSTAGE_INVALID,
                     "the contact file of %s has an unusable address (%s) or key; tcp:// is needed",
@@ -205,7 +208,8 @@ void sources_ask_next(gstage_reader *r) {
     source *only = r->sources.count == 1 && r->group.size == 1 ? r->sources.items[0] : NULL;
     if (!only || !only->answer.continues || r->question.aim != SEEK_FIRST) {
         /* It grows slowly, since what is offered ahead follows the reader's habits of before. */
-        r->question.ahead = only ? (uint32_t)min_u64(2 * r->question.ahead + 1, PROTOCOL_MAX_AHEAD) : 0;
+        r->question.ahead =
+            only ? (uint32_t)min_u64(2 * r->question.ahead + 1, PROTOCOL_MAX_AHEAD) : 0;
         sources_ask(r, r->next, SEEK_FIRST);
         return;
     }
@@ -231,7 +235,8 @@ void sources_tell(gstage_reader *r, uint32_t kind) {
 }
 
 static void keep_early(source *s, zmq_msg_t *received) {
-    zmq_msg_t *kept = s->early.count <= 4 * (size_t)PROTOCOL_MAX_AHEAD ? malloc(sizeof *kept) : NULL;
+    zmq_msg_t *kept =
+        s->early.count <= 4 * (size_t)PROTOCOL_MAX_AHEAD ? malloc(sizeof *kept) : NULL;
     if (!kept || !VECTOR_PUSH(&s->early, kept)) {
         free(kept);
         return;

@@ -26,16 +26,18 @@ static void listen_for_round(gstage_reader *r, const patience *p, bool is_first)
     }
 }
 
-static gstage_status fail_wait(const gstage_reader *r, gstage_status status, const report_list *last,
-                               const verdict *so_far, gstage_error *error) {
+static gstage_status fail_wait(const gstage_reader *r, gstage_status status,
+                               const report_list *last, const verdict *so_far,
+                               gstage_error *error) {
     bool any_daemon = false;
     VECTOR_EACH (each, last)
         any_daemon |= each->heard && !each->silent;
     char detail[600] = "no writer has opened it";
     if (!any_daemon)
-        snprintf(detail, sizeof detail,
-                 "no daemon answers in the contact directory %s; start gstaged, or use `gstage run`",
-                 text_quote(r->directory.path).text);
+        snprintf(
+            detail, sizeof detail,
+            "no daemon answers in the contact directory %s; start gstaged, or use `gstage run`",
+            text_quote(r->directory.path).text);
     else if (so_far->size)
         snprintf(detail, sizeof detail, "%u of %u ranks have ended step %llu", so_far->ranks,
                  so_far->size, (unsigned long long)r->question.target.step);
@@ -104,15 +106,22 @@ static gstage_status fail_end(gstage_reader *r, const verdict *end, gstage_error
     phrase stream = text_quote(r->question.stream);
     unsigned long long steps = end->at.step;
     if (end->kind == VERDICT_CLOSED)
-        return FAIL(error, GSTAGE_END_OF_STREAM, "stream %s ended after %llu steps", stream.text, steps);
+        return FAIL(error, GSTAGE_END_OF_STREAM, "stream %s ended after %llu steps", stream.text,
+                    steps);
+    if (end->kind == VERDICT_WRITER_LOST && !end->culprit)
+        return FAIL(error, GSTAGE_WRITER_LOST,
+                    "stream %s: a new run has begun, and some ranks of this one never came, or "
+                    "were lost with their daemon",
+                    stream.text);
     if (end->kind == VERDICT_WRITER_LOST)
         return FAIL(error, GSTAGE_WRITER_LOST,
                     "stream %s: rank %u went away after %llu steps, without finishing the run",
                     stream.text, end->culprit->answer.lost_rank, steps);
     VECTOR_EACH (each, &r->sources)
         (*each)->lost |= (*each)->control && source_is_silent(*each);
-    return FAIL(error, GSTAGE_DAEMON_LOST, "stream %s: the daemon of %s is gone, or does not answer",
-                stream.text, end->culprit->node);
+    return FAIL(error, GSTAGE_DAEMON_LOST,
+                "stream %s: the daemon of %s is gone, or does not answer", stream.text,
+                end->culprit->node);
 }
 
 /* Asks until the daemons agree on a step or an end. With SEEK_NUMBER, only the target will do. */
@@ -125,7 +134,8 @@ static gstage_status pursue(gstage_reader *r, position target, uint32_t aim, rep
     unsigned missed_because = 0;
     for (bool is_first = true;; is_first = result->kind == VERDICT_ASK) {
         TRY(survey(r, &p, is_first, reports, result, error));
-        *result = verdict_reach(reports->items, reports->count, r->question.target, r->question.aim);
+        *result =
+            verdict_reach(reports->items, reports->count, r->question.target, r->question.aim);
         result->missed_because = missed_because |= result->missed_because;
         if (result->kind == VERDICT_WAIT)
             continue;
@@ -138,6 +148,7 @@ static gstage_status pursue(gstage_reader *r, position target, uint32_t aim, rep
         bool is_new_run = result->at.run != r->question.target.run;
         if (is_new_run)
             r->question.finished = r->next = result->at;
+        r->question.passed = result->at;
         sources_ask(r, result->at, is_new_run ? aim : SEEK_FIRST);
     }
 }
@@ -165,22 +176,26 @@ static gstage_status open_step(gstage_reader *r, position target, uint32_t aim, 
     unsigned because = r->question.latest ? GSTAGE_MISSED_SKIPPED : GSTAGE_MISSED_EXPIRED;
     if (found.missed_because)
         because = found.missed_because | (because & GSTAGE_MISSED_SKIPPED);
-    r->step = (gstage_step){found.at.run,      found.at.step,
-                            missed,            missed ? because : 0,
-                            (int)found.size,   r->catalog.variables.count,
+    r->step = (gstage_step){found.at.run,
+                            found.at.step,
+                            missed,
+                            missed ? because : 0,
+                            (int)found.size,
+                            r->catalog.variables.count,
                             r->catalog.attributes.count};
     if (step)
         *step = r->step;
     if (!r->by_number) {
         r->next = has_ended ? (position){found.at.run + 1, 0}
                             : (position){found.at.run, found.at.step + 1};
-        r->question.finished = has_ended ? r->next : found.at;
+        r->question.finished = has_ended ? r->next : r->question.finished;
+        r->question.passed = found.at;
         r->last_run = found.at.run;
         /* The next index travels while the caller works on this step. */
-        if (r->question.latest)
-            sources_tell(r, PROTOCOL_FINISH);
-        else
+        if (!r->question.latest)
             sources_ask_next(r);
+        else if (has_ended)
+            sources_tell(r, PROTOCOL_FINISH);
     }
     return status ? FAIL(error, status, "%s", cause.text) : GSTAGE_OK;
 }
@@ -233,6 +248,6 @@ gstage_status gstage_seek_step(gstage_reader *r, uint64_t number, gstage_step *s
     TRY(finish(r, false, error));
     if (!r->next.run)
         TRY(find_run(r, error));
-    return open_step(r, (position){r->last_run ? r->last_run : r->next.run, number}, SEEK_NUMBER, step,
-                     error);
+    return open_step(r, (position){r->last_run ? r->last_run : r->next.run, number}, SEEK_NUMBER,
+                     step, error);
 }

@@ -36,7 +36,8 @@ static phrase describe(const slab *s) {
 static gstage_status check_agreement(const variable *v, gstage_error *error) {
     const slab *first = v->slabs;
     for (const slab *s = first; s < first + v->slab_count; s++) {
-        bool agrees = s->type == first->type && s->ndim == first->ndim && s->layout == first->layout;
+        bool agrees =
+            s->type == first->type && s->ndim == first->ndim && s->layout == first->layout;
         for (uint32_t axis = s->layout == LAYOUT_JOINED; agrees && axis < s->ndim; axis++)
             agrees = s->shape[axis] == first->shape[axis];
         if (!agrees)
@@ -163,7 +164,8 @@ static gstage_status check_overlaps(const variable *v, gstage_error *error) {
             for (int axis = 0; axis < ndim; axis++)
                 corner[axis] = max_u64(s->place.start[axis], other->place.start[axis]);
             return FAIL(error, GSTAGE_CONFLICT, "%s: blocks of rank %u and rank %u overlap at %s",
-                        text_quote(s->name).text, s->rank, other->rank, text_tuple(ndim, corner).text);
+                        text_quote(s->name).text, s->rank, other->rank,
+                        text_tuple(ndim, corner).text);
         }
     }
     return GSTAGE_OK;
@@ -174,10 +176,11 @@ static gstage_status check_scalars(const variable *v, gstage_error *error) {
     for (const gstage_region *other = first; other < first + v->about.block_count; other++)
         if (other->range.known != first->range.known ||
             (first->range.known && other->range.min.u != first->range.min.u))
-            return FAIL(error, GSTAGE_CONFLICT,
-                        "%s: ranks %d and %d put different values of this scalar; for one value from "
-                        "each, put joined blocks of one element",
-                        text_quote(v->about.name).text, first->rank, other->rank);
+            return FAIL(
+                error, GSTAGE_CONFLICT,
+                "%s: ranks %d and %d put different values of this scalar; for one value from "
+                "each, put joined blocks of one element",
+                text_quote(v->about.name).text, first->rank, other->rank);
     return GSTAGE_OK;
 }
 
@@ -202,7 +205,8 @@ gstage_status variable_examine(variable *v, gstage_error *error) {
         if ((v->status = examine(v, &flaw)))
             v->flaw = strdup(flaw.text);
     }
-    return v->status ? FAIL(error, v->status, "%s", v->flaw ? v->flaw : "out of memory") : GSTAGE_OK;
+    return v->status ? FAIL(error, v->status, "%s", v->flaw ? v->flaw : "out of memory")
+                     : GSTAGE_OK;
 }
 
 void variable_free(variable *v) {

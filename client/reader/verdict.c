@@ -1,5 +1,7 @@
 #include "client/reader/verdict.h"
 
+#include <gstage/reader.h>
+
 /* Before it has a run, a reader takes the furthest place that any daemon has for it. */
 static verdict choose_start(const report *reports, size_t count) {
     verdict result = {.kind = VERDICT_WAIT};
@@ -64,6 +66,18 @@ static tally count_up(const report *reports, size_t count, position target) {
     return t;
 }
 
+/* Ranks are missing, as they never came or their daemon died, and a later run has begun. */
+static bool is_abandoned(const report *reports, size_t count, uint64_t *steps) {
+    bool superseded = false;
+    for (const report *r = reports; r < reports + count; r++) {
+        if (r->answered ? is_in_run(r) && !r->answer.deserted : !r->silent)
+            return false;
+        superseded |= r->answered && r->answer.superseded;
+        *steps = is_in_run(r) ? max_u64(*steps, r->answer.steps) : *steps;
+    }
+    return superseded;
+}
+
 static verdict judge_run(const report *reports, size_t count, position target, uint32_t aim) {
     tally t = count_up(reports, count, target);
     if (!t.present)
@@ -86,11 +100,16 @@ static verdict judge_run(const report *reports, size_t count, position target, u
         result.kind = VERDICT_ASK;
         result.at.step = aim == SEEK_NEWEST ? t.lowest : t.highest;
     }
+    uint64_t steps = target.step;
+    if (result.kind == VERDICT_WAIT && t.present < t.size && is_abandoned(reports, count, &steps))
+        return (verdict){
+            VERDICT_WRITER_LOST, {target.run, steps}, t.size, 0, GSTAGE_MISSED_DAEMON_LOST, NULL};
     return result;
 }
 
 verdict verdict_reach(const report *reports, size_t count, position target, uint32_t aim) {
-    verdict result = target.run ? judge_run(reports, count, target, aim) : choose_start(reports, count);
+    verdict result =
+        target.run ? judge_run(reports, count, target, aim) : choose_start(reports, count);
     const report *culprit = NULL;
     bool any_alive = false;
     bool was_needed = false;

@@ -200,11 +200,12 @@ static gstage_status make_way(connection *c, const need *n, gstage_error *error)
         }
     }
     if (home->limit && reserved + (n->all ? n->bytes : 1) > home->limit)
-        return FAIL(error, GSTAGE_TOO_LARGE,
-                    "%s do not fit into this writer's %s of arena, of which reserved spans hold %s; "
-                    "raise memory.%s, or use gstage_put",
-                    text_size(n->bytes).text, text_size(home->limit).text, text_size(reserved).text,
-                    n->arena == HOST_ARENA ? "host" : "device");
+        return FAIL(
+            error, GSTAGE_TOO_LARGE,
+            "%s do not fit into this writer's %s of arena, of which reserved spans hold %s; "
+            "raise memory.%s, or use gstage_put",
+            text_size(n->bytes).text, text_size(home->limit).text, text_size(reserved).text,
+            n->arena == HOST_ARENA ? "host" : "device");
     return GSTAGE_OK;
 }
 
@@ -218,7 +219,8 @@ gstage_status arena_find(gstage_writer *w, need *n, patience *p, segment **resul
         segment *best = roomiest(c, n);
         size_t room = best ? room_in(best) : 0;
         bool denied = polled && home->denied_until > clock_now();
-        bool will_do = room >= n->bytes || (!n->all && best && denied && 2 * room >= best->memory.size);
+        bool will_do =
+            room >= n->bytes || (!n->all && best && denied && 2 * room >= best->memory.size);
         if (will_do && tickets_are_free(c)) {
             n->usable = min_u64(room, n->bytes);
             *result = best;
@@ -230,7 +232,12 @@ gstage_status arena_find(gstage_writer *w, need *n, patience *p, segment **resul
         }
         if (!will_do && !c->asking)
             TRY(denied ? make_way(c, n, error) : ask(c, n, error));
-        TRY(connection_wait(w, p, denied && !home->held ? "an arena, as other writers hold all that the daemon's budget allows" : "room in the arena", error));
+        TRY(connection_wait(
+            w, p,
+            denied && !home->held
+                ? "an arena, as other writers hold all that the daemon's budget allows"
+                : "room in the arena",
+            error));
         if (w->refusal.status && w->refused_step == w->ended)
             return take_refusal(w, error);
     }

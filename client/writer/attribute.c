@@ -1,11 +1,13 @@
 /* Attributes travel on the control socket. */
 #include "client/writer/internal.h"
 
-static gstage_status send_attribute(gstage_writer *w, attribute_record *record, gstage_error *error) {
+static gstage_status send_attribute(gstage_writer *w, attribute_record *record,
+                                    gstage_error *error) {
     connection *c = w->c;
     patience p = patience_start(w->patience);
     TRY(check_more(w, error));
-    while (!tickets_are_free(c) || c->attribute_bytes + record->values.size > MAX_OPEN_ATTRIBUTE_BYTES)
+    while (!tickets_are_free(c) ||
+           c->attribute_bytes + record->values.size > MAX_OPEN_ATTRIBUTE_BYTES)
         TRY(connection_wait(w, &p, "the daemon to take earlier attributes", error));
     ticket_issue(c)->attribute_bytes = record->values.size;
     c->attribute_bytes += record->values.size;
@@ -18,7 +20,8 @@ static gstage_status send_attribute(gstage_writer *w, attribute_record *record, 
     return GSTAGE_OK;
 }
 
-static gstage_status remember(gstage_writer *w, const attribute_record *record, gstage_error *error) {
+static gstage_status remember(gstage_writer *w, const attribute_record *record,
+                              gstage_error *error) {
     char *values = malloc(record->values.size + 1);
     if (!values || !VECTOR_RESERVE(&w->attributes, 1)) {
         free(values);
@@ -26,14 +29,16 @@ static gstage_status remember(gstage_writer *w, const attribute_record *record, 
     }
     attribute_record *kept = w->attributes.items;
     const attribute_record *end = kept + w->attributes.count;
-    while (kept < end && (strcmp(kept->name, record->name) != 0 || strcmp(kept->variable, record->variable) != 0))
+    while (kept < end &&
+           (strcmp(kept->name, record->name) != 0 || strcmp(kept->variable, record->variable) != 0))
         kept++;
     if (kept < end)
         free((void *)kept->values.data);
     else
         w->attributes.count++;
     *kept = *record;
-    kept->values.data = record->values.size ? memcpy(values, record->values.data, record->values.size) : values;
+    kept->values.data =
+        record->values.size ? memcpy(values, record->values.data, record->values.size) : values;
     return GSTAGE_OK;
 }
 
@@ -58,7 +63,8 @@ gstage_status gstage_put_attribute(gstage_writer *w, const char *variable, const
         return FAIL(error, GSTAGE_TOO_LARGE, "attribute %s is over %s; put it as a static variable",
                     text_quote(name).text, text_size(MAX_ATTRIBUTE_BYTES).text);
     if (type == GSTAGE_STRING && !text_is_utf8(values, count))
-        return FAIL(error, GSTAGE_INVALID, "attribute %s is not valid UTF-8", text_quote(name).text);
+        return FAIL(error, GSTAGE_INVALID, "attribute %s is not valid UTF-8",
+                    text_quote(name).text);
     attribute_record record = {.type = type, .values = {values, count * size}};
     memcpy(record.name, name, strlen(name));
     if (variable)

@@ -99,7 +99,8 @@ gstage_status connection_poll(gstage_writer *w, gstage_error *error) {
     uint64_t delivered = c->progress.delivered;
     uint64_t begun = w->ended + (w->state != BETWEEN_STEPS);
     if (delivered >= begun)
-        return FAIL(error, GSTAGE_DAEMON_LOST, "%.700s; every step had been delivered", c->lost.text);
+        return FAIL(error, GSTAGE_DAEMON_LOST, "%.700s; every step had been delivered",
+                    c->lost.text);
     return FAIL(error, GSTAGE_DAEMON_LOST, "%.700s; steps %llu to %llu may not have been delivered",
                 c->lost.text, (unsigned long long)delivered, (unsigned long long)begun - 1);
 }

@@ -22,17 +22,19 @@ static gstage_status fail_connect(const contact_directory *directory, const char
                                   gstage_error *error) {
     if (errno == EMFILE || errno == ENFILE || errno == EACCES)
         return FAIL_ERRNO(error, "cannot connect to the daemon");
-    return FAIL(error, GSTAGE_NOT_FOUND,
-                "no daemon of %s answers in the contact directory %s; start gstaged, or use `gstage "
-                "run`",
-                node, text_quote(directory->path).text);
+    return FAIL(
+        error, GSTAGE_NOT_FOUND,
+        "no daemon of %s answers in the contact directory %s; start gstaged, or use `gstage "
+        "run`",
+        node, text_quote(directory->path).text);
 }
 
 gstage_status dial_local(const contact_directory *directory, channel *link, gstage_error *error) {
     int directory_fd;
     gstage_status status = contact_open(directory, false, &directory_fd, error);
     if (status)
-        return status == GSTAGE_NOT_FOUND ? fail_connect(directory, directory->node, error) : status;
+        return status == GSTAGE_NOT_FOUND ? fail_connect(directory, directory->node, error)
+                                          : status;
     struct sockaddr_un address = contact_socket_address(directory, directory_fd);
     int fd = connect_to(&address, sizeof address);
     int pid;
@@ -50,14 +52,14 @@ static int compare_nodes(const void *a, const void *b) {
     return strcmp(((const contact *)a)->node, ((const contact *)b)->node);
 }
 
-static gstage_status dial_contact(const contact_directory *directory, contact *daemon, channel *link,
-                                  gstage_error *error) {
+static gstage_status dial_contact(const contact_directory *directory, contact *daemon,
+                                  channel *link, gstage_error *error) {
     char *port = strrchr(daemon->writers, ':');
     struct addrinfo *found;
     if (port)
         *port++ = '\0';
-    if (!port || getaddrinfo(daemon->writers, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM},
-                             &found))
+    if (!port ||
+        getaddrinfo(daemon->writers, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found))
         return FAIL(error, GSTAGE_REFUSED,
                     "the daemon of %s takes no writers from other nodes; see listen.writers",
                     daemon->node);
@@ -98,9 +100,11 @@ wire dial_greeting(channel *link, uint32_t kind) {
     return message;
 }
 
-gstage_status dial_await(channel *link, uint32_t kind, patience *p, wire *reply, gstage_error *error) {
+gstage_status dial_await(channel *link, uint32_t kind, patience *p, wire *reply,
+                         gstage_error *error) {
     span frame;
-    for (bool sent = channel_flush(link); !channel_receive(link, &frame); sent = channel_flush(link)) {
+    for (bool sent = channel_flush(link); !channel_receive(link, &frame);
+         sent = channel_flush(link)) {
         if (link->closed)
             return FAIL(error, GSTAGE_NOT_FOUND, "the daemon went away");
         gstage_status status = patience_left(p);

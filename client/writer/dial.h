@@ -18,6 +18,7 @@ gstage_status dial_remote(const contact_directory *directory, const char *node, 
 wire dial_greeting(channel *link, uint32_t kind);
 
 /* Sends what was written, and waits for a message of this kind, which is left in `reply`. */
-gstage_status dial_await(channel *link, uint32_t kind, patience *p, wire *reply, gstage_error *error);
+gstage_status dial_await(channel *link, uint32_t kind, patience *p, wire *reply,
+                         gstage_error *error);
 
 #endif

@@ -68,7 +68,7 @@ typedef struct connection {
     segment segments[MAX_SEGMENTS];
     size_t segment_end;
     arena arenas[MAX_ARENAS];
-    int asking; /* the arena for which a grant is awaited, plus 1; or 0 */
+    int asking;              /* the arena for which a grant is awaited, plus 1; or 0 */
     uint64_t issued, copied; /* tickets; every copy up to `copied` is done */
     size_t unissued;         /* tickets that slabs being filled are going to need */
     size_t attribute_bytes;
@@ -97,7 +97,8 @@ struct gstage_writer {
 };
 
 static inline gstage_status writer_check(const gstage_writer *w, gstage_error *error) {
-    return w ? GSTAGE_OK : FAIL(error, GSTAGE_BAD_STATE, "the writer is closed, or was never opened");
+    return w ? GSTAGE_OK
+             : FAIL(error, GSTAGE_BAD_STATE, "the writer is closed, or was never opened");
 }
 
 /* writer.c: reports, once, that the daemon could not keep a step. */

@@ -59,9 +59,10 @@ static gstage_status check_bounds(const gstage_writer *w, slab_info *info, gstag
     }
     if (box_fits(ndim, &info->block, info->shape))
         return GSTAGE_OK;
-    return FAIL(error, GSTAGE_OUT_OF_BOUNDS, "%s, rank %u: a block of %s at %s is outside the shape %s",
-                text_quote(info->name).text, w->identity.rank, text_tuple(ndim, info->block.count).text,
-                text_tuple(ndim, info->block.start).text, text_tuple(ndim, info->shape).text);
+    return FAIL(
+        error, GSTAGE_OUT_OF_BOUNDS, "%s, rank %u: a block of %s at %s is outside the shape %s",
+        text_quote(info->name).text, w->identity.rank, text_tuple(ndim, info->block.count).text,
+        text_tuple(ndim, info->block.start).text, text_tuple(ndim, info->shape).text);
 }
 
 static size_t slab_bytes(const slab *s) {
@@ -131,12 +132,13 @@ static gstage_status await_ticket(gstage_writer *w, patience *p, gstage_error *e
 
 static gstage_status fill(const slab *s, const gstage_array *array, const int64_t *strides,
                           gstage_error *error) {
-    strided_copy copy = {
-        .to = slab_data(s),
-        .from = (const char *)array->data + box_offset(array->ndim, s->info.slab.start, strides),
-        .element_size = gstage_type_size(array->type),
-        .ndim = array->ndim};
-    copy.past_cache = box_volume(copy.ndim, array->count) * copy.element_size >= COPY_PAST_CACHE_BYTES;
+    strided_copy copy = {.to = slab_data(s),
+                         .from = (const char *)array->data +
+                                 box_offset(array->ndim, s->info.slab.start, strides),
+                         .element_size = gstage_type_size(array->type),
+                         .ndim = array->ndim};
+    copy.past_cache =
+        box_volume(copy.ndim, array->count) * copy.element_size >= COPY_PAST_CACHE_BYTES;
     memcpy(copy.count, s->info.slab.count, sizeof copy.count);
     memcpy(copy.from_strides, strides, sizeof copy.from_strides);
     box_dense_strides(copy.ndim, copy.count, copy.element_size, copy.to_strides);
@@ -268,9 +270,10 @@ gstage_status gstage_reserve(gstage_writer *w, const char *name, const gstage_ar
     int64_t strides[GSTAGE_MAX_DIMS];
     TRY(check_put(w, name, array, false, placement, &s, strides, error));
     if (!data || array->data || array->strides)
-        return FAIL(error, GSTAGE_INVALID,
-                    "%s: a reserved array has no data and no strides, and needs a place for its address",
-                    text_quote(name).text);
+        return FAIL(
+            error, GSTAGE_INVALID,
+            "%s: a reserved array has no data and no strides, and needs a place for its address",
+            text_quote(name).text);
     if (array->memory == GSTAGE_MEMORY_GPU)
         TRY(gpu_for_stream(array->stream, &s.access, error));
     pthread_mutex_lock(&w->lock);

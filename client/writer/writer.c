@@ -35,7 +35,8 @@ gstage_status gstage_writer_open(const char *stream, const gstage_writer_options
     gstage_writer *w = calloc(1, sizeof *w);
     if (!w)
         return FAIL_MEMORY(error);
-    gstage_status status = set_up(w, stream, options ? options : &(gstage_writer_options){0}, error);
+    gstage_status status =
+        set_up(w, stream, options ? options : &(gstage_writer_options){0}, error);
     if (status) {
         free(w);
         return status;
@@ -148,7 +149,8 @@ gstage_status gstage_await_copies(gstage_writer *w, bool wait, gstage_error *err
     TRY(writer_check(w, error));
     patience p = patience_start(w->patience);
     gstage_status status;
-    for (unsigned pause = 10; (status = locked(w, check_copies, error)) && wait; pause += pause / 8) {
+    for (unsigned pause = 10; (status = locked(w, check_copies, error)) && wait;
+         pause += pause / 8) {
         if ((status = patience_left(&p)))
             return FAIL(error, status, "%s waiting for the GPU", patience_verb(status));
         usleep(pause = (unsigned)min_u64(pause, 1000));

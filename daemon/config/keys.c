@@ -55,7 +55,8 @@ static void *field_of(const key *which, const void *object) {
     return (char *)object + which->offset;
 }
 
-static gstage_status set_choice(const key *which, int *field, const char *text, gstage_error *error) {
+static gstage_status set_choice(const key *which, int *field, const char *text,
+                                gstage_error *error) {
     char all[128] = "";
     const char *nearest = which->choices[0];
     for (int i = 0; which->choices[i]; i++) {

@@ -68,7 +68,8 @@ static gstage_status count_value(loader *l, const yaml_node_t *node, int depth) 
     return GSTAGE_OK;
 }
 
-static gstage_status collect(loader *l, yaml_node_t *node, bool loosely, int depth, entry_list *all);
+static gstage_status collect(loader *l, yaml_node_t *node, bool loosely, int depth,
+                             entry_list *all);
 
 static gstage_status merge(loader *l, yaml_node_t *node, bool loosely, int depth, entry_list *all) {
     if (node->type != YAML_SEQUENCE_NODE)
@@ -80,12 +81,14 @@ static gstage_status merge(loader *l, yaml_node_t *node, bool loosely, int depth
 }
 
 /* Adds a mapping's entries, then those that it merges in. The first of a name stands. */
-static gstage_status collect(loader *l, yaml_node_t *node, bool loosely, int depth, entry_list *all) {
+static gstage_status collect(loader *l, yaml_node_t *node, bool loosely, int depth,
+                             entry_list *all) {
     TRY(count_value(l, node, depth));
     if (is_null(node))
         return GSTAGE_OK;
     if (node->type != YAML_MAPPING_NODE)
-        return fail_at(l, node->start_mark, "expected `key: value` pairs, with a space after each colon");
+        return fail_at(l, node->start_mark,
+                       "expected `key: value` pairs, with a space after each colon");
     size_t own = all->count;
     yaml_node_pair_t *pairs = node->data.mapping.pairs.start;
     yaml_node_pair_t *end = node->data.mapping.pairs.top;
@@ -196,7 +199,8 @@ static gstage_status fail_syntax(loader *l, const yaml_parser_t *parser, const c
         hint = " (save the file as UTF-8)";
     else if (strstr(problem, "cannot start any token") || strstr(problem, "tab char"))
         hint = " (indent with spaces, not tabs, and put unusual values in quotes)";
-    else if (parser->context && (strstr(parser->context, "alias") || strstr(parser->context, "flow")))
+    else if (parser->context &&
+             (strstr(parser->context, "alias") || strstr(parser->context, "flow")))
         hint = " (a pattern that starts with *, and ${...} inside brackets or braces, need quotes)";
     return fail_at(l, mark, "%s%s%s%s", problem, parser->context ? " " : "",
                    parser->context ? parser->context : "", hint);
@@ -208,9 +212,10 @@ typedef struct census {
 
 static gstage_status vet_event(loader *l, const yaml_event_t *event, census *seen) {
     bool is_scalar = event->type == YAML_SCALAR_EVENT;
-    bool opens = event->type == YAML_MAPPING_START_EVENT || event->type == YAML_SEQUENCE_START_EVENT;
-    seen->depth += opens - (event->type == YAML_MAPPING_END_EVENT) -
-                   (event->type == YAML_SEQUENCE_END_EVENT);
+    bool opens =
+        event->type == YAML_MAPPING_START_EVENT || event->type == YAML_SEQUENCE_START_EVENT;
+    seen->depth +=
+        opens - (event->type == YAML_MAPPING_END_EVENT) - (event->type == YAML_SEQUENCE_END_EVENT);
     seen->anchors += (opens || is_scalar) && event->data.scalar.anchor;
     seen->documents += event->type == YAML_DOCUMENT_START_EVENT;
     if (seen->depth > MAX_DEPTH || seen->anchors > MAX_ANCHORS)
@@ -245,10 +250,12 @@ static gstage_status load_document(loader *l, yaml_parser_t *parser, const char 
     yaml_node_t *root = yaml_document_get_root_node(&l->document);
     gstage_status status = GSTAGE_OK;
     if (root)
-        status = load_mapping(l, &(key){.kind = KEY_SECTION, .children = config_keys}, result, root);
+        status =
+            load_mapping(l, &(key){.kind = KEY_SECTION, .children = config_keys}, result, root);
     if (!status && result->remote_writers && (!result->interface || result->ingest == INGEST_IPC))
-        status = FAIL(l->error, GSTAGE_INVALID,
-                      "%s: listen.writers needs listen.interface, and ingest: auto or ucx", l->file);
+        status =
+            FAIL(l->error, GSTAGE_INVALID,
+                 "%s: listen.writers needs listen.interface, and ingest: auto or ucx", l->file);
     yaml_document_delete(&l->document);
     return status;
 }

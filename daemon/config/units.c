@@ -50,8 +50,8 @@ const char *parse_duration(const char *text, double *seconds) {
     static const struct {
         const char *name;
         double seconds;
-    } units[] = {{"", 1},        {"ms", 1e-3},    {"s", 1},    {"sec", 1},     {"second", 1},
-                 {"seconds", 1}, {"m", 60},       {"min", 60}, {"minute", 60}, {"minutes", 60},
+    } units[] = {{"", 1},        {"ms", 1e-3},   {"s", 1},       {"sec", 1},     {"second", 1},
+                 {"seconds", 1}, {"m", 60},      {"min", 60},    {"minute", 60}, {"minutes", 60},
                  {"h", 3600},    {"hour", 3600}, {"hours", 3600}};
     double number;
     const char *unit = take_number(text, &number);
@@ -95,7 +95,8 @@ const char *parse_cpus(const char *text, cpu_set_t *result) {
         double last = first;
         if (text && *text == '-')
             text = take_number(text + 1, &last);
-        if (!text || last < first || last >= CPU_SETSIZE || first != (int)first || last != (int)last)
+        if (!text || last < first || last >= CPU_SETSIZE || first != (int)first ||
+            last != (int)last)
             return wrong;
         for (int cpu = (int)first; cpu <= (int)last; cpu++)
             CPU_SET(cpu, result);

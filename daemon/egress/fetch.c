@@ -1,4 +1,5 @@
-/* Tiles go out straight from the store. Of one that is wanted only in part, a worker sends the cut. */
+/* Tiles go out straight from the store. Of one that is wanted only in part, a worker sends the cut.
+ */
 #include "daemon/egress/egress.h"
 
 #include "common/chunk.h"
@@ -103,8 +104,8 @@ static void cut_tile(task *work) {
 static gstage_status fetch_one(egress *e, account *payer, const fetch_request *request,
                                gstage_error *error) {
     const part *p = part_find(e->store, request->part);
-    stored_tile tile = p && request->tile < p->tiles.count ? p->tiles.items[request->tile]
-                                                           : (stored_tile){0};
+    stored_tile tile =
+        p && request->tile < p->tiles.count ? p->tiles.items[request->tile] : (stored_tile){0};
     size_t cost = fetch_cost(request, tile.row.chunk_size, tile.element_size);
     /* ZeroMQ may let go of a tile a little after the reader has it, hence the slack. */
     if (payer->owing + cost > 2 * PROTOCOL_CREDIT)

@@ -56,8 +56,9 @@ static void authenticate(egress *e, frames *request) {
         admitted = frame_equals(frame_at(request, PASSWORD), own->secret, strlen(own->secret));
     if (!admitted)
         log_line(LOG_DEBUG, "turned away a reader without this daemon's secret");
-    span answer[] = {{"1.0", 3}, frame_at(request, ID), {admitted ? "200" : "400", 3},
-                     {"", 0},    {"", 0},               {"", 0}};
+    span answer[] = {
+        {"1.0", 3}, frame_at(request, ID), {admitted ? "200" : "400", 3}, {"", 0}, {"", 0},
+        {"", 0}};
     for (size_t i = 0; i < LENGTH(answer); i++)
         zmq_send(e->authority.socket, answer[i].data, answer[i].size,
                  i + 1 < LENGTH(answer) ? ZMQ_SNDMORE : 0);
@@ -100,7 +101,8 @@ static bool port_has_input(port *p) {
 }
 
 bool egress_has_requests(egress *e) {
-    return port_has_input(&e->authority) || port_has_input(&e->local) || port_has_input(&e->network);
+    return port_has_input(&e->authority) || port_has_input(&e->local) ||
+           port_has_input(&e->network);
 }
 
 bool peer_send(const peer *to, buffer *message, zmq_msg_t *chunk) {
@@ -214,8 +216,9 @@ gstage_status egress_open(egress *e, uv_loop_t *loop, int io_threads, const char
     if (settings->encrypt &&
         (zmq_curve_keypair(published->server_key, secret_key) ||
          zmq_curve_keypair(published->client_public_key, published->client_secret_key)))
-        return FAIL(error, GSTAGE_SYSTEM_ERROR,
-                    "listen.encrypt: this ZeroMQ was built without CURVE; install one with libsodium");
+        return FAIL(
+            error, GSTAGE_SYSTEM_ERROR,
+            "listen.encrypt: this ZeroMQ was built without CURVE; install one with libsodium");
     return router_open(e, &e->network, loop, address, settings->port,
                        settings->encrypt ? secret_key : NULL, published->network, error);
 }

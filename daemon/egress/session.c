@@ -28,7 +28,8 @@ static gstage_status fail_replaced(const session *s, gstage_error *error) {
 static gstage_status session_start(egress *e, const seek_request *question, session **result,
                                    gstage_error *error) {
     if (e->sessions.count == MAX_SESSIONS)
-        return FAIL(error, GSTAGE_TOO_LARGE, "the daemon is at its limit of %d readers", MAX_SESSIONS);
+        return FAIL(error, GSTAGE_TOO_LARGE, "the daemon is at its limit of %d readers",
+                    MAX_SESSIONS);
     stream *owner;
     cursor *reader;
     TRY(store_stream(e->store, question->stream, &owner, error));
@@ -59,7 +60,9 @@ static void add_part(wire *message, const part *p, bool with_tiles) {
         wire_bytes(&carried, &(span){(const char *)tile.chunk, tile.row.chunk_size});
     }
     must(!carried.failed);
-    wire_part_entry(message, &(part_entry){p->id, p->rank, p->checksum,
+    wire_part_entry(message, &(part_entry){p->id,
+                                           p->rank,
+                                           p->checksum,
                                            {p->records.items, p->records.count},
                                            {tiles.items, tiles.count}});
     free(tiles.items);
@@ -103,6 +106,7 @@ static bool answer_once(egress *e, session *s) {
     /* A reader that was told of a step learns by asking if that has gone since. */
     bool stands = s->answer.kind == ANSWER_STEP ? now.ranks == s->answer.ranks
                                                 : same_answer(&now, &s->answer);
+    stands &= now.deserted == s->answer.deserted && now.superseded == s->answer.superseded;
     if (s->answered && stands)
         return false;
     now.serial = question->serial;
@@ -155,7 +159,7 @@ static gstage_status receive_seek(egress *e, const peer *from, wire *message, gs
     s->question = question;
     s->answered = false;
     s->cursor->leases[1] = s->cursor->leases[0];
-    cursor_finish(s->stream, s->cursor, question.finished);
+    cursor_finish(s->stream, s->cursor, question.finished, question.passed);
     answer(e, s);
     return GSTAGE_OK;
 }
@@ -172,7 +176,7 @@ gstage_status session_receive(egress *e, const peer *from, uint32_t kind, wire *
         return FAIL(error, GSTAGE_CORRUPT, "message %u from the reader is malformed", kind);
     session *s = session_find(e, id);
     if (s && s->cursor)
-        cursor_finish(s->stream, s->cursor, finished);
+        cursor_finish(s->stream, s->cursor, finished, finished);
     if (s && kind == PROTOCOL_LEAVE)
         session_end(e, s, false);
     return GSTAGE_OK;

@@ -155,7 +155,8 @@ void encoder_submit(encoder *e, encode_job *job) {
     const engine *on = job->engine;
     size_t bytes = 0;
     for (size_t i = 0; i < job->work.tile_count && bytes <= INLINE_BYTES; i++)
-        bytes += gstage_tile_elements(&job->work.tiles[i]) * gstage_type_size(job->work.tiles[i].type);
+        bytes +=
+            gstage_tile_elements(&job->work.tiles[i]) * gstage_type_size(job->work.tiles[i].type);
     if (on->device >= 0 || bytes > INLINE_BYTES) {
         pool_submit(on->threads, &job->task);
         return;

@@ -102,8 +102,7 @@ static uint64_t size_to_grant(writer *w, engine *on, const control_ask *request)
     }
     /* With two segments or more, the writer fills one while the daemon empties another. */
     uint64_t wish = min_u64(request->wish, max_u64(request->least, fair_share(on) / 2));
-    uint64_t size = min_u64(round_up(wish, grain_of(on)),
-                            room / grain_of(on) * grain_of(on));
+    uint64_t size = min_u64(round_up(wish, grain_of(on)), room / grain_of(on) * grain_of(on));
     if (size < wish)
         recall_excess(w->owner, on);
     return size < request->least ? 0 : size;
@@ -128,7 +127,8 @@ static gstage_status choose_route(writer *w, const control_ask *request, engine 
     *route = needs_ucx || !request->can_map || (request->on_gpu && !gpu) ? ROUTE_UCX : ROUTE_MAPPED;
     if (!request->on_gpu) {
         if (*route == ROUTE_UCX && !may_ucx)
-            return FAIL(error, GSTAGE_REFUSED, "this writer's data can only come through UCX, which %s",
+            return FAIL(error, GSTAGE_REFUSED,
+                        "this writer's data can only come through UCX, which %s",
                         request->can_ucx ? "`ingest: ipc` forbids" : "it cannot use");
     } else if (gpu && gpu->about.unusable[0]) {
         *route = stage(w, gpu->about.unusable);

@@ -63,10 +63,12 @@ static void job_finished(encode_job *done) {
             if (tile->chunk < extent->data || tile->chunk >= extent->data + extent->used)
                 break;
             const gstage_range *range = &tile->range;
-            job->part->tiles.items[job->first_tile + i] =
-                (stored_tile){tile->chunk, home, done->checksums[i],
-                              {range->min, range->max, (uint32_t)range->nan_count, tile->chunk_size},
-                              (uint32_t)gstage_type_size(tile->type)};
+            job->part->tiles.items[job->first_tile + i] = (stored_tile){
+                tile->chunk,
+                home,
+                done->checksums[i],
+                {range->min, range->max, (uint32_t)range->nan_count, tile->chunk_size},
+                (uint32_t)gstage_type_size(tile->type)};
             owner->raw_bytes += tile_bytes(tile);
             owner->stored_bytes += tile->chunk_size;
         }
@@ -108,10 +110,12 @@ static void list_tiles(const writer *w, const item *slab, slab_job *job) {
     size_t most_tiles = on_host ? HOST_JOB_TILES : GPU_JOB_TILES;
     size_t most_bytes = on_host ? HOST_JOB_BYTES : w->owner->store->heap.capacity / 4;
     size_t bytes = 0;
-    for (uint64_t number = slab->tiles_given; job->tiles.count < most_tiles && bytes < most_bytes;) {
+    for (uint64_t number = slab->tiles_given;
+         job->tiles.count < most_tiles && bytes < most_bytes;) {
         const slab_info *info = &slab->record.info;
-        gstage_tile tile = tiling_tile((char *)slab->segment->arena.data + slab->offset, info->type,
-                                       (int)info->ndim, info->slab.count, slab->record.tile, number);
+        gstage_tile tile =
+            tiling_tile((char *)slab->segment->arena.data + slab->offset, info->type,
+                        (int)info->ndim, info->slab.count, slab->record.tile, number);
         tile.codec = slab->codec;
         bytes += tile_bytes(&tile);
         must(VECTOR_PUSH(&job->tiles, tile));

@@ -18,7 +18,13 @@ typedef struct segment {
     bool recalled;
 } segment;
 
-typedef enum item_kind { ITEM_SLAB, ITEM_ATTRIBUTE, ITEM_CANCEL, ITEM_END_STEP, ITEM_DISCARDED } item_kind;
+typedef enum item_kind {
+    ITEM_SLAB,
+    ITEM_ATTRIBUTE,
+    ITEM_CANCEL,
+    ITEM_END_STEP,
+    ITEM_DISCARDED
+} item_kind;
 
 typedef struct item {
     struct item *next;
@@ -110,6 +116,7 @@ gstage_status shared_memory_create(gstage_arena *arena, gstage_error *error);
 gstage_status receiver_open(const writer *w, const engine *target, bool sender_on_gpu,
                             receiver **result, gstage_error *error);
 void receiver_close(receiver *r);
+void receiver_expect(receiver *r);
 span receiver_address(const receiver *r);
 
 /* Sets where a segment lies; NULL for nowhere. False while a slab is on its way into it. */

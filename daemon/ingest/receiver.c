@@ -16,8 +16,9 @@ struct receiver {
     const engine *target;
     _Atomic uint32_t *flags;
     span address;
-    int stop_fd;
+    int bell;
     atomic_bool stopping;
+    atomic_long expected; /* slabs that the writer has announced, less those that have come */
     pthread_mutex_t lock; /* for what follows */
     gstage_arena places[MAX_SEGMENTS];
     size_t arriving[MAX_SEGMENTS];
@@ -47,6 +48,7 @@ static void finished(void *context, const parcel *label, bool whole) {
     r->arriving[label->segment]--;
     r->all_arriving--;
     pthread_mutex_unlock(&r->lock);
+    r->expected--;
     if (whole)
         r->flags[label->ticket % CONTROL_FLAGS] = (uint32_t)label->ticket;
 }
@@ -58,10 +60,10 @@ static gstage_status enter_gpu(const engine *on, gstage_error *error) {
 static void receive(task *work) {
     receiver *r = (receiver *)work;
     enter_gpu(r->target, NULL);
-    struct pollfd waits[] = {{r->api->fd(r->worker), POLLIN, 0}, {r->stop_fd, POLLIN, 0}};
-    while (!r->stopping)
+    struct pollfd waits[] = {{r->api->fd(r->worker), POLLIN, 0}, {r->bell, POLLIN, 0}};
+    for (eventfd_t rings; !r->stopping; eventfd_read(r->bell, &rings))
         if (r->api->progress(r->worker))
-            poll(waits, LENGTH(waits), r->all_arriving ? 1 : -1);
+            poll(waits, LENGTH(waits), r->expected > 0 || r->all_arriving ? 1 : -1);
 }
 
 gstage_status receiver_open(const writer *w, const engine *target, bool sender_on_gpu,
@@ -72,15 +74,15 @@ gstage_status receiver_open(const writer *w, const engine *target, bool sender_o
     receiver *r = must_allocate(sizeof *r);
     *r = (receiver){.task.run = receive, .api = api, .target = target, .flags = w->flags};
     pthread_mutex_init(&r->lock, NULL);
-    r->stop_fd = eventfd(0, EFD_CLOEXEC);
+    r->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     transport_setup setup = {.network = w->remote,
                              .devices = w->remote ? w->owner->ucx_devices : NULL,
                              .gpu = sender_on_gpu && target->device >= 0,
                              .context = r,
                              .place = place,
                              .finished = finished};
-    gstage_status status = r->stop_fd < 0 ? FAIL_ERRNO(error, "cannot make a descriptor")
-                                          : api->open(&setup, &r->worker, error);
+    gstage_status status = r->bell < 0 ? FAIL_ERRNO(error, "cannot make a descriptor")
+                                       : api->open(&setup, &r->worker, error);
     if (!status)
         status = pool_create(1, "gstage-ucx", &r->thread, error);
     if (status) {
@@ -97,11 +99,11 @@ void receiver_close(receiver *r) {
     if (!r)
         return;
     r->stopping = true;
-    eventfd_write(r->stop_fd, 1);
+    eventfd_write(r->bell, 1);
     pool_destroy(r->thread);
     enter_gpu(r->target, NULL);
     r->api->close(r->worker);
-    close(r->stop_fd);
+    close(r->bell);
     pthread_mutex_destroy(&r->lock);
     free(r);
 }
@@ -117,4 +119,10 @@ bool receiver_place(receiver *r, uint32_t number, const gstage_arena *arena) {
         r->places[number] = arena ? *arena : (gstage_arena){0};
     pthread_mutex_unlock(&r->lock);
     return idle;
+}
+
+/* UCX cannot wake a peer in another network namespace, so the control socket does. */
+void receiver_expect(receiver *r) {
+    if (r->expected++ == 0)
+        eventfd_write(r->bell, 1);
 }

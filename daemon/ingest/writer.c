@@ -94,6 +94,8 @@ static void receive_slab(writer *w, wire *message) {
     added->segment = s;
     added->offset = slab.offset;
     added->flagged = slab.flagged || !s->arena.exported;
+    if (!s->arena.exported)
+        receiver_expect(w->receivers[s->engine - w->owner->encoder->engines]);
     w->path_bytes[path_of(s, slab.from_gpu)] += bytes;
 }
 
@@ -255,7 +257,8 @@ static void writer_destroy(writer *w) {
 
 static void leave_run(writer *w) {
     if (!w->closed)
-        log_line(LOG_WARNING, "stream %s: rank %u went away without closing, after %" PRIu64 " steps",
+        log_line(LOG_WARNING,
+                 "stream %s: rank %u went away without closing, after %" PRIu64 " steps",
                  text_quote(w->run->stream->name).text, w->rank, w->progress.stored);
     run_leave(w->owner->store, w->run, w->rank, w->closed ? MEMBER_CLOSED : MEMBER_LOST);
 }

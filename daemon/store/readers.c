@@ -1,6 +1,9 @@
 /* Where each reader of a stream stands, and what it gets next. */
 #include "daemon/store/store.h"
 
+/* The longest that it takes to notice that a reader has vanished. */
+#define NOTICE_SECONDS 5.0
+
 cursor *cursor_create(stream *owner, const char *name) {
     VECTOR_EACH (each, &owner->cursors) {
         const cursor *old = *each;
@@ -34,7 +37,8 @@ static position starting_point(const stream *owner, const seek_request *request)
         if (!(*each)->was_seen && !request->latest)
             return (position){(*each)->id, 0};
     const run *newest = owner->runs.items[owner->runs.count - 1];
-    return (position){newest->id + (request->skip_ended && newest->was_seen && !newest->writing), 0};
+    return (position){newest->id + (request->skip_ended && newest->was_seen && !newest->writing),
+                      0};
 }
 
 static void make_room_for_cursor(stream *owner) {
@@ -65,9 +69,11 @@ gstage_status cursor_attach(stream *owner, const seek_request *request, cursor *
         reader->finished = request->finished;
     else if (owner->cursors.count > known || !reader->name)
         reader->finished = starting_point(owner, request);
+    reader->owed_from = reader->finished;
     reader->latest = request->latest;
     reader->every = request->every;
     reader->attached = owner->had_reader = true;
+    reader->attached_at = clock_now();
     reader->held_until = 0;
     VECTOR_EACH (each, &owner->runs)
         (*each)->was_seen = true;
@@ -75,10 +81,22 @@ gstage_status cursor_attach(stream *owner, const seek_request *request, cursor *
     return GSTAGE_OK;
 }
 
+/* Its replacement may have come before it was missed. */
+static bool was_replaced(const stream *owner, const cursor *reader) {
+    VECTOR_EACH (each, &owner->cursors) {
+        const cursor *other = *each;
+        if (!reader->name && !other->name && !other->latest && other->attached &&
+            other->attached_at > reader->attached_at &&
+            other->attached_at > clock_now() - NOTICE_SECONDS)
+            return true;
+    }
+    return false;
+}
+
 void cursor_detach(store *s, stream *owner, cursor *reader, bool vanished) {
     reader->attached = false;
     memset(reader->leases, 0, sizeof reader->leases);
-    if (!reader->latest && (vanished || reader->name))
+    if (!reader->latest && (vanished || reader->name) && !was_replaced(owner, reader))
         reader->held_until = clock_now() + s->settings->reader_timeout;
     else if (!reader->name)
         cursor_destroy(owner, reader);
@@ -98,12 +116,16 @@ bool cursors_expire(stream *owner) {
     return more;
 }
 
-void cursor_finish(stream *owner, cursor *reader, position finished) {
+void cursor_finish(stream *owner, cursor *reader, position finished, position passed) {
+    passed = position_compare(passed, finished) > 0 ? passed : finished;
+    if (position_compare(passed, reader->owed_from) > 0)
+        reader->owed_from = passed;
     if (position_compare(finished, reader->finished) <= 0)
         return;
     reader->finished = finished;
     for (size_t i = owner->runs.count; i-- > 0 && owner->runs.items[i]->id >= finished.run;)
-        owner->runs.items[i]->confirmed |= owner->runs.items[i]->id == finished.run && finished.step;
+        owner->runs.items[i]->confirmed |=
+            owner->runs.items[i]->id == finished.run && finished.step;
 }
 
 static const step *find_wanted(const run *r, uint64_t from, uint64_t every, bool newest) {
@@ -144,15 +166,19 @@ const step *stream_seek(const stream *owner, const cursor *reader, const seek_re
     if (!r)
         return NULL;
     answer->at.run = r->id;
+    answer->superseded = owner->last_run > target.run;
     if (r->id != request->target.run)
         return NULL;
     *found = r;
     answer->kind = ANSWER_WAIT;
     answer->at.step = target.step;
     answer->size = r->size;
+    answer->steps = r->whole;
+    answer->deserted = !r->writing;
     answer->ranks = (uint32_t)r->members.count;
-    const step *wanted = find_wanted(r, target.step, request->aim == SEEK_NUMBER ? 1 : request->every,
-                                     request->aim == SEEK_NEWEST);
+    const step *wanted =
+        find_wanted(r, target.step, request->aim == SEEK_NUMBER ? 1 : request->every,
+                    request->aim == SEEK_NEWEST);
     if (wanted) {
         answer->kind = ANSWER_STEP;
         answer->at.step = wanted->number;
@@ -161,7 +187,8 @@ const step *stream_seek(const stream *owner, const cursor *reader, const seek_re
     } else if (request->aim == SEEK_NUMBER) {
         answer->at.step = max_u64(target.step, r->whole);
     }
-    uint64_t since = reader->finished.run == r->id ? min_u64(reader->finished.step, target.step) : 0;
+    uint64_t since =
+        reader->finished.run == r->id ? min_u64(reader->finished.step, target.step) : 0;
     for (int cause = 0; cause < MISSED_CAUSES && answer->kind != ANSWER_WAIT; cause++)
         if (r->gone[cause].first < answer->at.step && r->gone[cause].end > since)
             answer->missed_because |= 1U << cause;

@@ -3,7 +3,7 @@
 
 bool step_is_owed_to(const run *r, uint64_t number, const cursor *reader) {
     return cursor_holds_steps(reader) && number % reader->every == 0 &&
-           position_compare(reader->finished, (position){r->id, number}) <= 0;
+           position_compare(reader->owed_from, (position){r->id, number}) <= 0;
 }
 
 /* With `unbroken`, counts only the readers that are owed every step from there on. */
@@ -11,9 +11,9 @@ static uint64_t first_owed(const run *r, bool unbroken) {
     uint64_t first = r->stream->had_reader ? r->whole : 0;
     VECTOR_EACH (each, &r->stream->cursors) {
         const cursor *reader = *each;
-        if (cursor_holds_steps(reader) && reader->finished.run <= r->id &&
+        if (cursor_holds_steps(reader) && reader->owed_from.run <= r->id &&
             (!unbroken || reader->every == 1))
-            first = min_u64(first, reader->finished.run == r->id ? reader->finished.step : 0);
+            first = min_u64(first, reader->owed_from.run == r->id ? reader->owed_from.step : 0);
     }
     return first;
 }

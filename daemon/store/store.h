@@ -72,8 +72,8 @@ typedef struct run {
     uint64_t id;
     uint32_t size;
     bool numbered_here; /* the writers gave no id */
-    bool was_seen; /* by a reader */
-    bool confirmed; /* a reader finished a step, so no further rank will come here */
+    bool was_seen;      /* by a reader */
+    bool confirmed;     /* a reader finished a step, so no further rank will come here */
     VECTOR(member) members;
     VECTOR(step) steps; /* by number, from `oldest` on */
     size_t oldest;
@@ -92,9 +92,11 @@ typedef struct cursor {
     char *name; /* or NULL */
     bool latest;
     uint64_t every;
-    position finished; /* every step before this */
+    position finished;  /* every step before this */
+    position owed_from; /* the same, or later while it passes over steps that cannot be whole */
     position leases[2]; /* the steps that it may have open, which give way last */
     bool attached, configured;
+    double attached_at;
     double held_until; /* steps are owed to it until then, though it is not attached */
 } cursor;
 
@@ -168,7 +170,7 @@ const part *lasting_at(const lasting *item, uint64_t step_number);
 gstage_status cursor_attach(stream *owner, const seek_request *request, cursor **result,
                             gstage_error *error);
 void cursor_detach(store *s, stream *owner, cursor *reader, bool vanished);
-void cursor_finish(stream *owner, cursor *reader, position finished);
+void cursor_finish(stream *owner, cursor *reader, position finished, position passed);
 cursor *cursor_create(stream *owner, const char *name);
 void cursor_destroy(stream *owner, cursor *reader);
 bool cursor_holds_steps(const cursor *reader);

@@ -10,8 +10,8 @@
 
 #define GSTAGE_BACKEND_VERSION 1
 #define GSTAGE_MAX_DEVICES 16
-#define GSTAGE_TILE_BYTES (1u << 20) /* no tile is larger */
-#define GSTAGE_SLAB_BYTES (1u << 30) /* nor is the array that a tile lies in */
+#define GSTAGE_TILE_BYTES (1u << 20)  /* no tile is larger */
+#define GSTAGE_SLAB_BYTES (1u << 30)  /* nor is the array that a tile lies in */
 #define GSTAGE_ARENA_GRAIN (2u << 20) /* arena sizes are multiples of this */
 
 typedef enum gstage_codec {
@@ -87,7 +87,7 @@ typedef struct gstage_job {
     gstage_tile *tiles;
     size_t tile_count;
     gstage_sink sink;
-    size_t scratch_limit; /* device memory that the backend may hold for its own use */
+    size_t scratch_limit;  /* device memory that the backend may hold for its own use */
     double device_seconds; /* set by `encode`: the time for which it occupied the GPU's cores */
 } gstage_job;
 

@@ -20,8 +20,8 @@ typedef struct gstage_group {
     int rank, size;
     void *context;
     /* Gives every member all members' bytes, joined in rank order, in memory from malloc. */
-    gstage_status (*gather)(void *context, const void *mine, size_t size, void **all,
-                            size_t *total, gstage_error *error);
+    gstage_status (*gather)(void *context, const void *mine, size_t size, void **all, size_t *total,
+                            gstage_error *error);
     void (*release)(void *context); /* called once, when the reader is done; may be NULL */
 } gstage_group;
 
@@ -40,12 +40,12 @@ typedef struct gstage_reader_options {
 
 /* Why steps were missed; several can apply to one gap. */
 enum {
-    GSTAGE_MISSED_SKIPPED = 1,     /* a newer step was there (GSTAGE_MODE_LATEST) */
-    GSTAGE_MISSED_EXPIRED = 2,     /* gave way to newer steps while it was owed to no reader */
-    GSTAGE_MISSED_DROPPED = 4,     /* by `on_full: drop` */
-    GSTAGE_MISSED_REFUSED = 8,     /* too large for the store, or the backend failed */
+    GSTAGE_MISSED_SKIPPED = 1,      /* a newer step was there (GSTAGE_MODE_LATEST) */
+    GSTAGE_MISSED_EXPIRED = 2,      /* gave way to newer steps while it was owed to no reader */
+    GSTAGE_MISSED_DROPPED = 4,      /* by `on_full: drop` */
+    GSTAGE_MISSED_REFUSED = 8,      /* too large for the store, or the backend failed */
     GSTAGE_MISSED_DAEMON_LOST = 16, /* died with an earlier daemon */
-    GSTAGE_MISSED_CANCELLED = 32, /* by the writer */
+    GSTAGE_MISSED_CANCELLED = 32,   /* by the writer */
 };
 
 typedef struct gstage_step {
@@ -114,8 +114,8 @@ GSTAGE_API gstage_status gstage_next_step(gstage_reader *reader, gstage_step *st
 
 /* Opens a step of the current run by number, waiting for it if it is still to come. The open step
  * is left unfinished, and gstage_next_step carries on from where it was. */
-GSTAGE_API gstage_status gstage_seek_step(gstage_reader *reader, uint64_t number,
-                                          gstage_step *step, gstage_error *error);
+GSTAGE_API gstage_status gstage_seek_step(gstage_reader *reader, uint64_t number, gstage_step *step,
+                                          gstage_error *error);
 
 /* Tells the daemons that the open step is no longer owed to this reader. */
 GSTAGE_API gstage_status gstage_finish_step(gstage_reader *reader, gstage_error *error);

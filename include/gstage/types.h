@@ -105,9 +105,10 @@ static inline size_t gstage_type_size(gstage_type type) {
 }
 
 static inline const char *gstage_type_name(gstage_type type) {
-    static const char *const names[] = {
-        "invalid", "int8",    "int16",    "int32",   "int64",   "uint8",     "uint16",     "uint32",
-        "uint64",  "float16", "bfloat16", "float32", "float64", "complex64", "complex128", "string"};
+    static const char *const names[] = {"invalid", "int8",      "int16",      "int32",
+                                        "int64",   "uint8",     "uint16",     "uint32",
+                                        "uint64",  "float16",   "bfloat16",   "float32",
+                                        "float64", "complex64", "complex128", "string"};
     return names[gstage_type_size(type) ? (int)type : 0];
 }
 

@@ -67,9 +67,9 @@ residence locate(const void *data, int *gpu) {
     unsigned managed = 0;
     int ordinal = -1;
     CUdeviceptr on_device = 0;
-    CUpointer_attribute which[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                                   CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
+    CUpointer_attribute which[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
     void *values[] = {&type, &managed, &ordinal, &on_device};
     if (cuPointerGetAttributes(4, which, values, address_of(data)) != CUDA_SUCCESS || !type)
         return RESIDES_ON_HOST;
@@ -85,10 +85,12 @@ gstage_status choose(void *stream, int *gpu, gstage_error *error) {
     const Scope scope(*gpu, stream);
     TRY(scope.status(error));
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    TRY(check(cuStreamIsCapturing(static_cast<CUstream>(stream), &capture), "use the stream", error));
+    TRY(check(cuStreamIsCapturing(static_cast<CUstream>(stream), &capture), "use the stream",
+              error));
     if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
-        return FAIL(error, GSTAGE_INVALID,
-                    "the stream is being captured, and gstage calls cannot be part of a CUDA graph");
+        return FAIL(
+            error, GSTAGE_INVALID,
+            "the stream is being captured, and gstage calls cannot be part of a CUDA graph");
     return check(cuCtxGetDevice(gpu), "find the stream's GPU", error);
 }
 
@@ -136,7 +138,8 @@ gstage_status copy(int gpu, void *stream, const strided_copy *what, gstage_error
     TRY(scope.status(error));
     const auto size = static_cast<int64_t>(what->element_size);
     if (what->ndim > 1 || what->to_strides[0] != size || what->from_strides[0] != size)
-        return check(launch_copy(*what, static_cast<cudaStream_t>(stream)), "copy the array", error);
+        return check(launch_copy(*what, static_cast<cudaStream_t>(stream)), "copy the array",
+                     error);
     return check(cuMemcpyAsync(address_of(what->to), address_of(what->from), what->count[0] * size,
                                static_cast<CUstream>(stream)),
                  "copy the array", error);

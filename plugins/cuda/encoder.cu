@@ -131,7 +131,7 @@ gstage_status Encoder::compute(const gstage_tile *tiles, size_t count, gstage_er
         void *pointers[] = {&arguments...};
         if (shared)
             queue(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                   static_cast<int>(shared)));
+                                       static_cast<int>(shared)));
         queue(cudaLaunchKernel(kernel, grid, dim3(threads), pointers, shared, stream));
     };
     for (const TileGroup &group : groups)

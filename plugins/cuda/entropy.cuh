@@ -127,14 +127,17 @@ DEVICE void code_plane(Block<SIZE> &block, int number, int size, const SequenceT
     const int stream = thread / PER_STREAM;
     const int stream_length = (literals.count + 3) / 4;
     const int first = stream * stream_length + thread % PER_STREAM * GRANULE;
-    const int valid = tries_codes ? lesser((stream + 1) * stream_length, literals.count) - first : 0;
+    const int valid =
+        tries_codes ? lesser((stream + 1) * stream_length, literals.count) - first : 0;
     CodedGranule coded;
     if (__all_sync(ALL_LANES, valid >= GRANULE))
         coded.look_up<true>(load_unaligned<GRANULE / 4>(plane, first), valid, block.tables[number]);
     else if (valid > 0)
-        coded.look_up<false>(load_unaligned<GRANULE / 4>(plane, first), valid, block.tables[number]);
+        coded.look_up<false>(load_unaligned<GRANULE / 4>(plane, first), valid,
+                             block.tables[number]);
     const Field sequence = own_sequence(block, literals.runs, tables);
-    const BlockSum<WARPS> sum(coded.bits | sequence.bits << SEQUENCE_SHIFT, block.code_sums[number]);
+    const BlockSum<WARPS> sum(coded.bits | sequence.bits << SEQUENCE_SHIFT,
+                              block.code_sums[number]);
 
     // Lane n has the figures of the stream that warp n works on.
     uint32_t stream_bits = sum.of_warp & LITERAL_BITS;

@@ -57,7 +57,8 @@ __global__ void __launch_bounds__(Block<SIZE>::THREADS, 2) sample_tiles(const Ti
             for (int i = 0; i < GRANULE; i++)
                 atomicAdd(entry_for(own.granule, i, counts), 1);
         }
-        const BlockSum<Block<SIZE>::WARPS> sum(literals | own.starts_run << 16, block.code_sums[number]);
+        const BlockSum<Block<SIZE>::WARPS> sum(literals | own.starts_run << 16,
+                                               block.code_sums[number]);
         const uint32_t total = sum.of_warps(Block<SIZE>::WARPS);
         PlaneCode &code = task.codes[number];
         for (int symbol = thread; symbol < 256; symbol += THREADS)
@@ -70,7 +71,8 @@ __global__ void __launch_bounds__(Block<SIZE>::THREADS, 2) sample_tiles(const Ti
             nonzero += symbol ? static_cast<int>(counts[symbol]) : 0;
         nonzero = __reduce_add_sync(ALL_LANES, nonzero);
         if (thread == 0)
-            choose_runs(code, size, static_cast<int>(total & 0xffff), nonzero, static_cast<int>(total >> 16));
+            choose_runs(code, size, static_cast<int>(total & 0xffff), nonzero,
+                        static_cast<int>(total >> 16));
     }
 }
 
@@ -249,7 +251,8 @@ void launch_group(const TileGroup &group, const SequenceTables *tables, Launch l
                    group.results);
             return;
         }
-        launch(sample_tiles<SIZE>, dim3(group.count), THREADS, sizeof(Workspace<SIZE>), group.tasks);
+        launch(sample_tiles<SIZE>, dim3(group.count), THREADS, sizeof(Workspace<SIZE>),
+               group.tasks);
         launch(build_codes<SIZE>, dim3((group.count * SIZE - 1) / CODE_WARPS + 1), 32 * CODE_WARPS,
                CODE_WARPS * sizeof(HuffmanWorkspace), group.tasks, static_cast<int>(group.count));
         launch(encode_blocks<Element>, pieces(Block<SIZE>::ELEMENTS), THREADS,

@@ -157,8 +157,8 @@ struct Quads {
     }
 
     template <class Loader>
-    static DEVICE void filter_warp(const TileTask &task, Loader load, uint32_t start, Block<SIZE> &block,
-                                   KeyRange<Element> &range) {
+    static DEVICE void filter_warp(const TileTask &task, Loader load, uint32_t start,
+                                   Block<SIZE> &block, KeyRange<Element> &range) {
         constexpr int IN_FLIGHT = in_flight<Loader>;
         Quad earlier = ending_with(warp_id() ? load_one(task, start - 1) : Bits{});
 #pragma unroll 1

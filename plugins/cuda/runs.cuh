@@ -64,8 +64,8 @@ struct GranuleRuns {
         }
     }
 
-    // ORs the literals into zeroed memory, from byte `to` of the plane on. The granule's other bytes
-    // are zeros, and go along harmlessly.
+    // ORs the literals into zeroed memory, from byte `to` of the plane on. The granule's other
+    // bytes are zeros, and go along harmlessly.
     DEVICE void scatter(uint8_t *plane, int to) const {
         const int shifted = to - first;
         uint32_t *words = reinterpret_cast<uint32_t *>(plane) + (shifted >> 2);

@@ -26,9 +26,9 @@ struct TileResult {
 struct TileTask {
     const char *data;
     uint32_t elements;
-    bool in_quads; // four elements at a time can be loaded as aligned vectors
+    bool in_quads;                   // four elements at a time can be loaded as aligned vectors
     Addressing<uint32_t> addressing; // in elements
-    PlaneCode *codes; // one for each byte of an element
+    PlaneCode *codes;                // one for each byte of an element
     uint8_t *chunk;
 };
 

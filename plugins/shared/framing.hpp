@@ -67,8 +67,9 @@ struct SequenceTables {
                                : match >= 32 ? lesser<int>(match / 8 - 3, 3)
                                              : 0;
         // Byte n of each constant: the code, less value >> n, of the lengths with n extra bits.
-        const int literal_code = literal_bits >= 6 ? literal_bits + 19
-                                                   : first_code(0x15120E0800, literal_bits, literals);
+        const int literal_code = literal_bits >= 6
+                                     ? literal_bits + 19
+                                     : first_code(0x15120E0800, literal_bits, literals);
         const int match_code =
             match_bits >= 7 ? match_bits + 36 : first_code(0x2724201A1000, match_bits, match);
         return Field{literal_state[literal_code], 5}

@@ -47,8 +47,8 @@ PORTABLE int code_space(int length) {
 }
 
 // Shortening a code is worth count * 2^length per unit of code space, so the best code gives every
-// symbol about the same worth. The bits of a float serve as its logarithm. False if all codes come out
-// equally long, which Zstandard cannot describe.
+// symbol about the same worth. The bits of a float serve as its logarithm. False if all codes come
+// out equally long, which Zstandard cannot describe.
 template <class Team>
 PORTABLE bool choose_lengths(Team team, const uint32_t *counts, uint8_t *lengths) {
     constexpr int EACH = 256 / Team::SIZE;
@@ -147,7 +147,8 @@ PORTABLE void build_code(Team team, PlaneCode &code, HuffmanWorkspace &w) {
         saved += count * log2f(greater(count, 1.0F));
     }
     const auto total = static_cast<float>(greater(team.sum(samples), 1));
-    const float entropy = log2f(total) - static_cast<float>(team.sum(static_cast<int>(saved))) / total;
+    const float entropy =
+        log2f(total) - static_cast<float>(team.sum(static_cast<int>(saved))) / total;
     // A plane that shrinks by under 3% stays raw, which is much faster at both ends.
     const bool pays = entropy < 7.75F && choose_lengths(team, code.entries, w.lengths);
     team.sync();

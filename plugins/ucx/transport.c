@@ -106,6 +106,7 @@ static gstage_status make_context(transport *t, gstage_error *error) {
         {"TLS", transports},
         {"NET_DEVICES", setup->devices ? setup->devices : "all"},
         {"MM_ERROR_HANDLING", "y"},
+        {"ADAPTIVE_PROGRESS", "n"}, /* it waits for a wake-up that another namespace cannot send */
         {"WARN_INVALID_CONFIG", "n"},
         {"WARN_UNUSED_ENV_VARS", "n"},
     };

@@ -55,7 +55,8 @@ double thrust_speed(const Bytes &data) {
     Preallocated allocator{scratch.data().get()};
     const auto *first = reinterpret_cast<const T *>(data.data().get());
     return speed_of(data.size(), [&] {
-        thrust::minmax_element(thrust::cuda::par(allocator), first, first + data.size() / sizeof(T));
+        thrust::minmax_element(thrust::cuda::par(allocator), first,
+                               first + data.size() / sizeof(T));
     });
 }
 
@@ -97,8 +98,8 @@ double run_ans(const Bytes &data, size_t bytes, size_t size, double &ratio) {
     thrust::device_vector<size_t> device_sizes = sizes;
     thrust::device_vector<size_t> results(streams);
     const double speed = speed_of(bytes, [&] {
-        if (nvcompBatchedANSCompressAsync(device_from.data().get(), device_sizes.data().get(), STREAM,
-                                          streams, scratch.data().get(), scratch_size,
+        if (nvcompBatchedANSCompressAsync(device_from.data().get(), device_sizes.data().get(),
+                                          STREAM, streams, scratch.data().get(), scratch_size,
                                           device_to.data().get(), results.data().get(), options,
                                           nullptr, nullptr) != nvcompSuccess)
             abort();

@@ -101,8 +101,14 @@ static void lay_out(workload *w, const char *layout) {
     }
     char *moved = allocate(w->pitch * w->variables);
     for (size_t i = 0; i < w->variables; i++) {
-        strided_copy copy = {moved + i * w->pitch + offset, (const char *)w->array.data + i * w->bytes,
-                             size, 3, {n[0], n[1], n[2]}, {strides[0], strides[1], strides[2]}, {0}, false};
+        strided_copy copy = {moved + i * w->pitch + offset,
+                             (const char *)w->array.data + i * w->bytes,
+                             size,
+                             3,
+                             {n[0], n[1], n[2]},
+                             {strides[0], strides[1], strides[2]},
+                             {0},
+                             false};
         box_dense_strides(3, n, size, copy.from_strides);
         copy_run(&copy);
     }
@@ -226,9 +232,10 @@ static int run_reader(const workload *w) {
         }
     }
     double gigabytes = (double)(steps - warm) * (double)size * 1e-9;
-    printf("{\"rate\": %.4f, \"steps_per_second\": %.1f, \"reader_cpu_per_gb\": %.4f, \"gb\": %.6f}\n",
-           gigabytes / (ended - began), (double)(steps - warm) / (ended - began), cpu / gigabytes,
-           (double)steps * (double)size * 1e-9);
+    printf(
+        "{\"rate\": %.4f, \"steps_per_second\": %.1f, \"reader_cpu_per_gb\": %.4f, \"gb\": %.6f}\n",
+        gigabytes / (ended - began), (double)(steps - warm) / (ended - began), cpu / gigabytes,
+        (double)steps * (double)size * 1e-9);
     return EXIT_SUCCESS;
 }
 

@@ -1,5 +1,5 @@
-// The peer: ADIOS2's SST engine with statistics on and a queue of 2. BENCH_SST_TRANSPORT chooses its
-// data plane. A build without CUDA is fed through a copy into pinned memory.
+// The peer: ADIOS2's SST engine with statistics on and a queue of 2. BENCH_SST_TRANSPORT chooses
+// its data plane. A build without CUDA is fed through a copy into pinned memory.
 #include "tests/bench/stream.h"
 
 #include <adios2.h>

@@ -152,10 +152,12 @@ TEST(reserved_spans_stay_in_place) {
     assert_ok(gstage_begin_step(writer, &error));
     for (int i = 0; i < 11; i++) {
         const gstage_array span = floats(nullptr, i < 10 ? 1000 : COUNT, GSTAGE_MEMORY_GPU);
-        assert_ok(gstage_reserve(writer, std::to_string(i).c_str(), &span, nullptr, &rows[i], &error));
+        assert_ok(
+            gstage_reserve(writer, std::to_string(i).c_str(), &span, nullptr, &rows[i], &error));
     }
     for (int i = 0; i < 11; i++)
-        fill<<<1, 1024, 0, stream>>>(static_cast<float *>(rows[i]), i < 10 ? 1000 : COUNT, i, 1, 1000000);
+        fill<<<1, 1024, 0, stream>>>(static_cast<float *>(rows[i]), i < 10 ? 1000 : COUNT, i, 1,
+                                     1000000);
     assert_ok(gstage_end_step(writer, &error));
     assert_ok(gstage_next_step(reader, nullptr, &error));
     for (int i = 0; i < 11; i++)

@@ -12,8 +12,8 @@ gstage_status rig_open(rig *r, const char *backend, size_t arena_size, gstage_er
     *r = (rig){.arena = {.size = round_up(arena_size, GSTAGE_ARENA_GRAIN), .exported = true}};
     TRY(plugin_load(name, "gstage_backend", GSTAGE_BACKEND_VERSION, (const void **)&r->api, error));
     r->setup.store_size = 2 * r->arena.size;
-    r->setup.store = mmap(NULL, r->setup.store_size, PROT_READ | PROT_WRITE,
-                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    r->setup.store =
+        mmap(NULL, r->setup.store_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (r->setup.store == MAP_FAILED)
         return FAIL_MEMORY(error);
     madvise(r->setup.store, r->setup.store_size, MADV_HUGEPAGE);
@@ -40,7 +40,8 @@ void rig_close(rig *r) {
     free(r->tiles.items);
 }
 
-gstage_status rig_upload(rig *r, size_t offset, const void *data, size_t size, gstage_error *error) {
+gstage_status rig_upload(rig *r, size_t offset, const void *data, size_t size,
+                         gstage_error *error) {
     strided_copy copy = {(char *)r->arena.data + offset, data, 1, 1, {size}, {1}, {1}, false};
     if (!r->access.api) {
         copy_run(&copy);
@@ -71,7 +72,8 @@ gstage_status rig_encode(rig *r, size_t extent_size, size_t scratch_limit, doubl
     gstage_extent *last = extents;
     last->data = r->setup.store;
     VECTOR_EACH (tile, &r->tiles) {
-        size_t bound = gstage_chunk_bound(gstage_tile_elements(tile) * gstage_type_size(tile->type));
+        size_t bound =
+            gstage_chunk_bound(gstage_tile_elements(tile) * gstage_type_size(tile->type));
         if (last->size && last->size + bound > extent_size) {
             last[1].data = last->data + last->size;
             last++;

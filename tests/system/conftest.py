@@ -112,7 +112,9 @@ class Network:
             self.works = False
         if self.works:
             cleanup.callback(run, "ip", "netns", "delete", self.name)
-            self.works = run(*f"ip -n {self.name} link add hub up type bridge".split()).returncode == 0
+            self.works = (
+                run(*f"ip -n {self.name} link add hub up type bridge".split()).returncode == 0
+            )
 
     def ip(self, namespace, words):
         done = run("ip", "-n", namespace, *words.split())
@@ -149,7 +151,9 @@ class Network:
                 setns(home.fileno(), 0)
 
     def set_connected(self, host_number, connected):
-        self.ip(self.name, f"link set port{host_number} {'master hub' if connected else 'nomaster'}")
+        self.ip(
+            self.name, f"link set port{host_number} {'master hub' if connected else 'nomaster'}"
+        )
 
 
 @pytest.fixture

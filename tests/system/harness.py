@@ -176,7 +176,9 @@ class Actor:
         path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
         self.process = subprocess.Popen(
             [*prefix, sys.executable, "-c", preamble + textwrap.dedent(code)],
-            env=os.environ | {"PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"} | (environment or {}),
+            env=os.environ
+            | {"PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}
+            | (environment or {}),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

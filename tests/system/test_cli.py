@@ -45,11 +45,13 @@ def test_run_passes_on_signals(cleanup):
 
 def test_run_waits_for_a_late_reader(cleanup, reader):
     command = ["gstage", "run", "--", *WRITE_ONE]
-    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=program_environment())
+    process = subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, env=program_environment()
+    )
     cleanup.callback(process.communicate)
     cleanup.callback(process.kill)
     assert any("for readers to take 3 steps" in line for line in process.stderr)
-    assert [step.number for step in reader()] == [0, 1, 2]
+    assert [step.number for step in reader("flow")] == [0, 1, 2]
     assert process.wait(10) == 0
 
 
@@ -92,7 +94,12 @@ def test_status_shows_paths_ratios_and_lag(start, reader, way):
     assert (stream["in_bytes"], stream["readers"][0]["lag_steps"]) == (12 * MIB, 3)
     assert stream["ratio"] > 3
     assert 'gstage_reader_lag_steps{stream="s",reader="slow"} 3\n' in metrics
-    for name in ("out_bytes", "memory_store_bytes", "stream_blocked_seconds", "stream_dropped_steps"):
+    for name in (
+        "out_bytes",
+        "memory_store_bytes",
+        "stream_blocked_seconds",
+        "stream_dropped_steps",
+    ):
         assert f"gstage_{name}" in metrics
 
 

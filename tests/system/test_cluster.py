@@ -8,7 +8,15 @@ import time
 
 import gstage
 import pytest
-from harness import MIB, check_step, need_plugin, need_program, program_environment, run, write_steps
+from harness import (
+    MIB,
+    check_step,
+    need_plugin,
+    need_program,
+    program_environment,
+    run,
+    write_steps,
+)
 
 MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -98,9 +106,19 @@ def test_a_writer_uses_ucx_beside_an_mpi_that_does(start, mpirun, space, expecte
     if "pml: ucx" not in run(need_program("ompi_info")).stdout or space.on_gpu:
         pytest.skip("needs an Open MPI built on the same UCX")
     start(ingest="ucx")
-    on_ucx = {"OMPI_MCA_pml": "ucx", "OMPI_MCA_pml_ucx_tls": "any", "OMPI_MCA_pml_ucx_devices": "any"}
+    on_ucx = {
+        "OMPI_MCA_pml": "ucx",
+        "OMPI_MCA_pml_ucx_tls": "any",
+        "OMPI_MCA_pml_ucx_devices": "any",
+    }
     simulation = mpirun(
-        "-n", 2, "gstage-simulation-mpi", *SIMULATION, UCX_TLS="sm,self", **on_ucx, **space.environment
+        "-n",
+        2,
+        "gstage-simulation-mpi",
+        *SIMULATION,
+        UCX_TLS="sm,self",
+        **on_ucx,
+        **space.environment,
     )
     assert results(run("gstage-analysis").stdout) == expected
     output_of(simulation)
@@ -218,7 +236,24 @@ def keep_reading(steps, size):
 
 def test_the_network_is_cut_and_healed(start, namespaces, reader):
     prefix, interface = namespaces.add_host()
-    run(*prefix, *"tc qdisc add dev eth0 root tbf rate 200mbit burst 64k latency 50ms".split())
+    run(
+        *prefix,
+        *[
+            "tc",
+            "qdisc",
+            "add",
+            "dev",
+            "eth0",
+            "root",
+            "tbf",
+            "rate",
+            "200mbit",
+            "burst",
+            "64k",
+            "latency",
+            "50ms",
+        ],
+    )
     daemon = start(node="far", prefix=prefix, listen={"interface": interface})
     with daemon.writer() as writer:
         write_steps(writer, range(8), 4 * MIB)

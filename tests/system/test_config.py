@@ -63,8 +63,14 @@ BOMB = "x-0: &a0 {k: 1}\n" + "".join(
     ("text", "message"),
     [
         ("log: info\nbakend: cuda", ':2: unknown key "bakend"; did you mean backend?'),
-        ("streams:\n  f:\n    onfull: drop", ':3: streams."f": unknown key "onfull"; did you mean on_full?'),
-        ("backend: cuda\nlog: info\nbackend: host", ':3: duplicate key "backend"; the first is on line 1'),
+        (
+            "streams:\n  f:\n    onfull: drop",
+            ':3: streams."f": unknown key "onfull"; did you mean on_full?',
+        ),
+        (
+            "backend: cuda\nlog: info\nbackend: host",
+            ':3: duplicate key "backend"; the first is on line 1',
+        ),
         ("backend: [cuda, kokkos]", ":1: backend: takes exactly one value"),
         ("backend: cuda, kokkos", "is not one of auto, cuda, kokkos, host"),
         ("backend: cudo", "did you mean cuda?"),
@@ -96,7 +102,9 @@ def test_errors_name_file_line_and_key(check, text, message):
 
 def test_the_most_specific_pattern_wins(start, reader):
     streams = {
-        "flow": {"variables": {"raw_kept": {"compression": "lossless"}, "raw*": {"compression": "none"}}},
+        "flow": {
+            "variables": {"raw_kept": {"compression": "lossless"}, "raw*": {"compression": "none"}}
+        },
         "fl*": {"compression": "lossless"},
         "*": {"compression": "none"},
     }

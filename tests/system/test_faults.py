@@ -174,7 +174,7 @@ def test_a_step_larger_than_the_store_is_refused(start, reader, space):
     daemon = start("64M", **space.config)
     steps = reader()
     with daemon.writer() as writer:
-        with within(5), pytest.raises(gstage.TooLarge, match=r"step 0.*raise memory\.host"):  # noqa: PT012
+        with within(5), pytest.raises(gstage.TooLarge, match=r"step 0.*raise memory\.host"):
             write_steps(writer, [0], 200 * MIB, move=space.move)
             writer.flush()
         writer.begin_step()

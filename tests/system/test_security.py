@@ -63,7 +63,7 @@ class Relay:
 
 
 def listening(pid):
-    inodes = {os.readlink(f"/proc/{pid}/fd/{fd}") for fd in os.listdir(f"/proc/{pid}/fd")}
+    inodes = {os.readlink(fd.path) for fd in os.scandir(f"/proc/{pid}/fd")}
     found = set()
     for table in ("tcp", "tcp6", "udp", "udp6"):
         with open(f"/proc/{pid}/net/{table}") as lines:
@@ -108,7 +108,7 @@ def test_off_the_node_readers_need_the_keys(start, reader, cleanup, tmp_path, en
 
     other = start(node="other", listen={"interface": "lo"}).contact
     wrong = {key: other[key] for key in ("secret", "client_public_key", "client_secret_key")}
-    forgeries = [wrong, {"server_key": "", "secret": ""}] + [{"server_key": ""}] * encrypt
+    forgeries = [wrong, {"server_key": "", "secret": "0"}] + [{"server_key": ""}] * encrypt
     for number, forged in enumerate(forgeries):
         with pytest.raises(gstage.Timeout):
             directory = copy_contact(daemon, tmp_path / str(number), **workstation, **forged)
@@ -242,7 +242,9 @@ def test_nothing_from_a_writer_crashes_the_daemon(start, reader):
     with daemon.writer() as writer:
         write_steps(writer, [0])
     assert check_step(reader().next_step()) == 0
-    assert any(s["name"].startswith("hostile") and s["in_bytes"] for s in daemon.status()["streams"])
+    assert any(
+        s["name"].startswith("hostile") and s["in_bytes"] for s in daemon.status()["streams"]
+    )
 
 
 def test_nothing_from_a_reader_crashes_the_daemon(start, reader):
@@ -251,7 +253,7 @@ def test_nothing_from_a_reader_crashes_the_daemon(start, reader):
     with daemon.writer() as writer:
         write_steps(writer, range(3), 2 * MIB)
     run_id = daemon.stream()["run"]
-    seek = [1, 1, 5, 1, "s", "", 0, 0, 1, 0, 0, run_id, 0, 0, 8, 1000]
+    seek = [1, 1, 5, 1, "s", "", 0, 0, 1, 0, 0, 0, 0, run_id, 0, 0, 8, 1000]
     cut = [4, 0, 2**32, 0, 2, 512, 512, 1, 1, 4, 4, 3, 3]
     messages = [seek, cut, [4, 0, 2**32, 1, 0], [2, 5, run_id, 1], [3, 5, 0, 0]]
     rng = random.Random(2)
@@ -273,7 +275,9 @@ def test_nothing_from_a_reader_crashes_the_daemon(start, reader):
     assert [check_step(step, 2 * MIB) for step in reader()] == [0, 1, 2]
 
 
-@pytest.mark.parametrize("name", ["../../x", 'a"b\\c', "tab\tbell\a\n", "温度 ✓", "%s%n", "x" * 255])
+@pytest.mark.parametrize(
+    "name", ["../../x", 'a"b\\c', "tab\tbell\a\n", "温度 ✓", "%s%n", "x" * 255]
+)
 def test_names_stay_text(start, reader, name):
     daemon = start()
     steps = reader(name, name=name)

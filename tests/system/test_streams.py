@@ -67,7 +67,7 @@ def test_a_named_reader_killed_twenty_times(start, reader, actor):
                 while count == 3:
                     step["u"][...]""")
         seen += [int(fragile.hear()) for _ in range(4)][:3]
-        wait_until(lambda: daemon.stream()["readers"][0]["next_step"] == len(seen))
+        wait_until(lambda at=seen[-1]: daemon.stream()["readers"][0]["next_step"] == at + 1)
         fragile.kill()
         descriptors.append(daemon.descriptors())
     seen += [check_step(step, 2 * MIB) for step in reader(name="fragile")]
@@ -195,7 +195,7 @@ def test_calls_out_of_order(start, reader):
 def test_a_full_store_blocks_says_for_whom_and_can_be_retried(start, reader, space):
     daemon = start("64M", device="16M", streams={"s": {"readers": ["slow"]}}, **space.config)
     writer = daemon.writer(timeout=0.5)
-    with pytest.raises(gstage.Timeout, match='step 0 of stream "s" is kept for reader "slow"'):  # noqa: PT012
+    with pytest.raises(gstage.Timeout, match='step 0 of stream "s" is kept for reader "slow"'):
         for number in range(20):
             writer.begin_step()
             writer.put("u", space.move(values(number, 18 * MIB)))

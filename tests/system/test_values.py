@@ -27,7 +27,11 @@ def trip(start, reader, cleanup, way):
 
 
 def same_bits(got, expected):
-    return (got.shape, got.dtype, got.tobytes()) == (expected.shape, expected.dtype, expected.tobytes())
+    return (got.shape, got.dtype, got.tobytes()) == (
+        expected.shape,
+        expected.dtype,
+        expected.tobytes(),
+    )
 
 
 @pytest.mark.parametrize("copies", [1, 100_000], ids=["tiny", "large"])
@@ -165,7 +169,9 @@ def test_a_span_past_the_arena_is_refused(start):
 def test_threads_put_into_one_step(start, reader, way):
     def put_rows(first):
         for row in range(first, 64, 4):
-            writer.put("a", way.move(array[row : row + 1].copy()), shape=array.shape, start=(row, 0))
+            writer.put(
+                "a", way.move(array[row : row + 1].copy()), shape=array.shape, start=(row, 0)
+            )
 
     array = np.random.default_rng(1).random((64, 70_000))
     with start("128M", **way.config).writer() as writer, writer.step():
@@ -239,7 +245,9 @@ def random_view(rng, shape, dtype):
     pads = [int(rng.random() < odds) for _ in shape]
     whole = np.full([shape[a] * abs(steps[a]) + pads[a] for a in order], 99, dtype)
     whole = whole.transpose(np.argsort(order))
-    return whole[(*(slice(p, None) for p in pads), ...)][(*(slice(None, None, s) for s in steps), ...)]
+    return whole[(*(slice(p, None) for p in pads), ...)][
+        (*(slice(None, None, s) for s in steps), ...)
+    ]
 
 
 def random_key(rng, shape):

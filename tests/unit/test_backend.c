@@ -141,7 +141,8 @@ TEST(random_jobs_decode_exactly) {
         }
         double seconds;
         /* Early rounds have little scratch, so that a job takes several passes. */
-        assert_ok(rig_encode(&backend, 3 * MIB, round < rounds / 2 ? 2 * MIB : GIB, &seconds, &error));
+        assert_ok(
+            rig_encode(&backend, 3 * MIB, round < rounds / 2 ? 2 * MIB : GIB, &seconds, &error));
         for (size_t i = 0; i < LENGTH(trials); i++) {
             trial_check(&trials[i]);
             free((void *)trials[i].array.data);
@@ -160,8 +161,9 @@ TEST(runs_of_every_length_code_decode) {
         for (size_t at = 0; at < SIZE; at++)
             bytes[i][at] = at % (run + literals) < literals ? (uint8_t)random_next(&seed) : 0;
     }
-    check_alone((gstage_array){.data = bytes, .type = GSTAGE_UINT8, .ndim = 1, .count = {sizeof bytes}},
-                GSTAGE_CODEC_LOSSLESS);
+    check_alone(
+        (gstage_array){.data = bytes, .type = GSTAGE_UINT8, .ndim = 1, .count = {sizeof bytes}},
+        GSTAGE_CODEC_LOSSLESS);
 }
 
 /* Blosc2 takes a block whose coded size equals its own for a stored one. */

@@ -100,7 +100,9 @@ def _describe_dlpack(array: Any, stream: Any, writable: bool) -> tuple[Described
     elif device in (_DLPACK_CPU, _DLPACK_PINNED):
         handle, memory, capsule = 0, HOST, array.__dlpack__()
     else:
-        raise Invalid(f"arrays on DLPack device type {int(device)} must be copied to the host first")
+        raise Invalid(
+            f"arrays on DLPack device type {int(device)} must be copied to the host first"
+        )
     address, kind, bits, shape, strides = _native.describe_dlpack(capsule)
     type_code = type_named(f"{_DLPACK_KINDS.get(kind, 'other')}{bits}")
     strides = strides and tuple(stride * bits // 8 for stride in strides)

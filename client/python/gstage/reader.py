@@ -116,14 +116,23 @@ class Reader:
         #: After the end of a run: its `number` of steps, and those `missed` at its end.
         self.end: Step | None = None
         self._handle = _native.reader_open(
-            *(stream, encode_directory(directory), encode_timeout(timeout), _MODES.index(mode)),
-            *(name, every, skip_ended, threads, rank, size, self._gather),
+            stream,
+            encode_directory(directory),
+            encode_timeout(timeout),
+            _MODES.index(mode),
+            name,
+            every,
+            skip_ended,
+            threads,
+            rank,
+            size,
+            self._gather,
         )
         self._finalizer = weakref.finalize(self, _close, self._handle, self._gather)
-        self._finalizer.atexit = comm is None
+        self._finalizer.atexit = comm is None  # type: ignore[misc]
 
     def _leave_step(self) -> None:
-        step = self._step and self._step()
+        step = self._step() if self._step else None
         if step is not None:
             step._reader = None
 

@@ -117,8 +117,8 @@ class Variable:
             stride = next(out_strides)
             if part and part.step < 0:  # read forwards, into a reversed destination
                 address += stride * (len(part) - 1)
-                part, stride = part[::-1], -stride
-            if part is not None:
+                axes.append((part[-1], -part.step, len(part), -stride))
+            elif part is not None:
                 axes.append((part.start, part.step, len(part), stride) if part else (0, 1, 0, 0))
         start, step, count, strides = zip(*axes, strict=True) if axes else ((),) * 4
         raw_fill = None if fill is None else np.array(fill, self.dtype).reshape(()).tobytes()

@@ -43,8 +43,8 @@ int parse_array(PyObject *object, void *array) {
     gstage_array *a = &result->array;
     parsed_tuple shape;
     parsed_tuple strides;
-    if (!PyArg_ParseTuple(object, "O&iO&O&iO&", parse_handle, &a->data, &a->type, parse_tuple, &shape,
-                          parse_tuple, &strides, &a->memory, parse_handle, &a->stream))
+    if (!PyArg_ParseTuple(object, "O&iO&O&iO&", parse_handle, &a->data, &a->type, parse_tuple,
+                          &shape, parse_tuple, &strides, &a->memory, parse_handle, &a->stream))
         return 0;
     a->ndim = shape.count;
     a->strides = strides.count < 0 ? NULL : result->strides;
@@ -83,8 +83,8 @@ static PyObject *describe_dlpack(PyObject *self, PyObject *capsule) {
 
 PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier) */
     static PyMethodDef methods[] = {{"describe_dlpack", describe_dlpack, METH_O, NULL}, {0}};
-    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "gstage._native", .m_size = -1,
-                                     .m_methods = methods};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "gstage._native",
+                                     .m_size = -1, .m_methods = methods};
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddFunctions(module, writer_methods) ||
                    PyModule_AddFunctions(module, reader_methods) ||

@@ -9,7 +9,8 @@ static gstage_status gather(void *context, const void *mine, size_t size, void *
     PyObject *joined = PyObject_CallFunction(context, "y#", mine ? mine : "", (Py_ssize_t)size);
     char *bytes;
     Py_ssize_t length;
-    *all = joined && !PyBytes_AsStringAndSize(joined, &bytes, &length) ? malloc((size_t)length + 1) : NULL;
+    *all = joined && !PyBytes_AsStringAndSize(joined, &bytes, &length) ? malloc((size_t)length + 1)
+                                                                       : NULL;
     if (*all)
         memcpy(*all, bytes, *total = (size_t)length);
     Py_XDECREF(joined);
@@ -28,8 +29,8 @@ static PyObject *reader_open(PyObject *self, PyObject *arguments) {
     gstage_group group = {.gather = gather};
     gstage_reader_options options = {.group = &group, .interrupt = check_signals};
     if (!PyArg_ParseTuple(arguments, "sydizKpiiiO", &stream, &options.directory, &options.timeout,
-                          &options.mode, &options.name, &options.every, &skip_ended, &options.threads,
-                          &group.rank, &group.size, &group.context))
+                          &options.mode, &options.name, &options.every, &skip_ended,
+                          &options.threads, &group.rank, &group.size, &group.context))
         return NULL;
     options.skip_ended = skip_ended;
     gstage_reader *reader = NULL;
@@ -65,7 +66,8 @@ static PyObject *open_step(PyObject *self, PyObject *arguments) {
     gstage_step s;
     WITHOUT_GIL(number < 0 ? gstage_next_step(reader, &s, &error)
                            : gstage_seek_step(reader, (uint64_t)number, &s, &error));
-    if (PyErr_Occurred() || (status && status != GSTAGE_END_OF_STREAM && status != GSTAGE_WRITER_LOST))
+    if (PyErr_Occurred() ||
+        (status && status != GSTAGE_END_OF_STREAM && status != GSTAGE_WRITER_LOST))
         return raise_error(&error);
     uint64_t fields[] = {s.run,     s.number,         s.missed,         s.missed_because,
                          s.writers, s.variable_count, s.attribute_count};
@@ -77,7 +79,8 @@ static PyObject *build_value(gstage_type type, bool known, gstage_value value) {
         return Py_NewRef(Py_None);
     if (type <= GSTAGE_INT64)
         return PyLong_FromLongLong(value.i);
-    return type <= GSTAGE_UINT64 ? PyLong_FromUnsignedLongLong(value.u) : PyFloat_FromDouble(value.f);
+    return type <= GSTAGE_UINT64 ? PyLong_FromUnsignedLongLong(value.u)
+                                 : PyFloat_FromDouble(value.f);
 }
 
 static PyObject *build_range(gstage_type type, const gstage_range *range) {
@@ -112,7 +115,8 @@ static PyObject *find_variable(PyObject *self, PyObject *arguments) {
         gstage_find_variable(reader, name, &v, &error))
         return raise_error(&error);
     return Py_BuildValue("iNNiiKK", (int)v.type, build_tuple(v.ndim, v.shape),
-                         build_range(v.type, &v.range), v.is_static, v.joined, v.bytes, v.stored_bytes);
+                         build_range(v.type, &v.range), v.is_static, v.joined, v.bytes,
+                         v.stored_bytes);
 }
 
 /* The variable's blocks; or, given bounds, the tiles that meet them. */
@@ -139,8 +143,9 @@ static PyObject *regions(PyObject *self, PyObject *arguments) {
         gstage_region *r = &found[i];
         if (!tiles)
             gstage_block_at(reader, name, i, r, NULL);
-        PyObject *item = Py_BuildValue("NNNi", build_tuple(v.ndim, r->start),
-                                       build_tuple(v.ndim, r->count), build_range(v.type, &r->range), r->rank);
+        PyObject *item =
+            Py_BuildValue("NNNi", build_tuple(v.ndim, r->start), build_tuple(v.ndim, r->count),
+                          build_range(v.type, &r->range), r->rank);
         if (!item || PyList_SetItem(list, (Py_ssize_t)i, item))
             Py_CLEAR(list);
     }
@@ -166,8 +171,9 @@ static bool parse_request(PyObject *item, gstage_request *request, parsed_array 
     parsed_tuple start;
     parsed_tuple stride;
     Py_ssize_t size;
-    if (!item || !PyArg_ParseTuple(item, "sO&O&z#O&", &request->name, parse_tuple, &start, parse_tuple,
-                                   &stride, &request->selection.fill, &size, parse_array, array))
+    if (!item ||
+        !PyArg_ParseTuple(item, "sO&O&z#O&", &request->name, parse_tuple, &start, parse_tuple,
+                          &stride, &request->selection.fill, &size, parse_array, array))
         return false;
     memcpy(request->selection.start, start.values, sizeof start.values);
     memcpy(request->selection.stride, stride.values, sizeof stride.values);

@@ -40,8 +40,9 @@ static PyObject *put(PyObject *self, PyObject *arguments) {
     int joined;
     int is_static;
     int reserves;
-    if (!PyArg_ParseTuple(arguments, "O&sO&O&O&ppp", parse_handle, &writer, &name, parse_array, &given,
-                          parse_tuple, &shape, parse_tuple, &start, &joined, &is_static, &reserves))
+    if (!PyArg_ParseTuple(arguments, "O&sO&O&O&ppp", parse_handle, &writer, &name, parse_array,
+                          &given, parse_tuple, &shape, parse_tuple, &start, &joined, &is_static,
+                          &reserves))
         return NULL;
     gstage_placement placement = {shape.count < 0 ? NULL : shape.values,
                                   start.count < 0 ? NULL : start.values, joined, is_static};
@@ -88,7 +89,7 @@ PyMethodDef writer_methods[] = {{"writer_open", writer_open, METH_VARARGS, NULL}
                                 {"begin_step", begin_step, METH_O, NULL},
                                 {"end_step", end_step, METH_O, NULL},
                                 {"cancel_step", cancel_step, METH_O, NULL},
-{"flush", flush, METH_O, NULL},
+                                {"flush", flush, METH_O, NULL},
                                 {"writer_close", writer_close, METH_O, NULL},
                                 {"writer_abort", writer_abort, METH_O, NULL},
                                 {"put", put, METH_VARARGS, NULL},
