@@ -4,6 +4,7 @@ void wire_control_open(wire *w, control_open *message) {
     wire_text(w, message->stream, sizeof message->stream);
     wire_u32(w, &message->rank, MAX_RANKS);
     wire_u32(w, &message->size, MAX_RANKS);
+    wire_u64(w, &message->pid);
     wire_u64(w, &message->run);
     wire_u64(w, &message->first_step);
     wire_text(w, message->secret, sizeof message->secret);
@@ -28,7 +29,8 @@ void wire_control_grant(wire *w, control_grant *message) {
     wire_u64(w, &message->size);
     wire_u64(w, &message->limit);
     wire_bytes(w, &message->ucx_address);
-    wire_bool(w, &message->ucx_network);
+    wire_u32(w, &message->ucx_reach, REACH_NETWORK);
+    wire_error(w, &message->failure);
 }
 
 void wire_control_slab(wire *w, control_slab *message) {

@@ -4,6 +4,7 @@
 #define COMMON_CONTROL_H
 
 #include "common/index.h"
+#include "common/transport.h"
 
 #define CONTROL_VERSION 1
 
@@ -44,6 +45,7 @@ enum control_kind {
 typedef struct control_open {
     name_buffer stream;
     uint32_t rank, size;
+    uint64_t pid;        /* as the writer sees it */
     uint64_t run;        /* 0 lets the daemon choose */
     uint64_t first_step; /* above 0 when the run began with an earlier daemon */
     char secret[65];     /* from the contact file; needed from another node */
@@ -70,7 +72,8 @@ typedef struct control_grant {
     uint64_t size;  /* 0: there is no room now */
     uint64_t limit; /* the most that one segment could ever be */
     span ucx_address;
-    bool ucx_network;
+    uint32_t ucx_reach;
+    gstage_error failure; /* why there is no host arena at all */
 } control_grant;
 
 typedef struct control_slab {

@@ -12,8 +12,14 @@
 static const gpu_api *_Atomic loaded;
 static gstage_error load_failure = {.text = "this process has not loaded a CUDA driver"};
 
-static int is_driver(struct dl_phdr_info *library, size_t size, void *unused) {
-    (void)size, (void)unused;
+static int is_driver(struct dl_phdr_info *library, size_t size, void *context) {
+    (void)size;
+    static _Thread_local unsigned long long examined; /* loads so far, when there was none */
+    bool *is_first = context;
+    if (*is_first && library->dlpi_adds == examined)
+        return -1;
+    examined = library->dlpi_adds;
+    *is_first = false;
     return strstr(library->dlpi_name, "libcuda.so") != NULL;
 }
 
@@ -25,7 +31,7 @@ static void load(void) {
 
 static const gpu_api *plugin(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (!loaded && dl_iterate_phdr(is_driver, NULL))
+    if (!loaded && dl_iterate_phdr(is_driver, &(bool){true}) > 0)
         pthread_once(&once, load);
     return loaded;
 }

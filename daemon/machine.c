@@ -24,6 +24,7 @@ static void forget_blosc_variables(void) {
 gstage_status machine_prepare(const config *settings, gstage_error *error) {
     umask(0077);
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* the limit on files applies to shared memory too */
     forget_blosc_variables();
     setenv("UCX_MEM_EVENTS", "no", 0); /* its hooks are unsafe to set once threads run */
     setenv("UCX_RCACHE_ENABLE", "no", 0);

@@ -29,6 +29,9 @@ if(NOT GSTAGE_SANITIZE) # the sanitizers cannot follow coroutines
   gstage_test(backend_cuda_emulated test_backend emulated 25)
 endif()
 
+add_library(gstage_backend_mock MODULE support/mock_backend.c)
+target_link_libraries(gstage_backend_mock PRIVATE gstage_common)
+
 if(GSTAGE_HAS_CUDA)
   gstage_test_program(test_gpu_memory gpu/test_memory.cu)
   target_link_libraries(test_gpu_memory PRIVATE gstage::writer gstage::reader CUDA::cuda_driver)

@@ -225,6 +225,7 @@ static gstage_status check_alive(fetch *f, route *way, gstage_error *error) {
         way->mended_at = clock_now();
         mend_lanes(f, way);
     }
+    sources_scan(f->reader, NULL);
     sources_listen(f->reader, 0);
     if (s->control ? !source_is_silent(s) : quiet < 4 * SILENT_SECONDS)
         return GSTAGE_OK;

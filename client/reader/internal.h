@@ -81,7 +81,7 @@ static inline int reader_lanes(const gstage_reader *r) {
     return (int)min_u64(divide_up((uint64_t)r->threads, 2), MAX_LANES);
 }
 
-/* A daemon that has taken its contact file away gets one more second for its last words. */
+/* A daemon that has taken its contact file away gets a moment for its last words. */
 static inline bool source_is_silent(const source *s) {
     return s->unanswered >= (s->listed ? SILENT_SECONDS : 1);
 }

@@ -181,7 +181,7 @@ gstage_status sources_scan(gstage_reader *r, gstage_error *error) {
     free(all.items);
     for (size_t i = r->sources.count; i-- > 0;) {
         source *s = r->sources.items[i];
-        if (s->control && !s->listed && (s->lost || !s->heard)) {
+        if (s->control && !s->listed && !r->in_step && (s->lost || !s->heard)) {
             source_destroy(s);
             VECTOR_REMOVE(&r->sources, i, 1);
         }
@@ -290,7 +290,7 @@ static bool source_receive(gstage_reader *r, source *s) {
     }
     zmq_msg_close(&received);
     /* Asking again also restores the session after a broken connection. */
-    if (clock_now() > s->quiet_since + (s->unanswered ? 0.8 : 1.3)) {
+    if (clock_now() > s->quiet_since + (!s->listed ? 0.3 : s->unanswered ? 0.8 : 1.3)) {
         s->unanswered++;
         source_ask(r, s);
     }

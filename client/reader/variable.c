@@ -79,48 +79,46 @@ static gstage_status list_blocks(variable *v, gstage_error *error) {
     return GSTAGE_OK;
 }
 
-static int compare_along(const void *a, const void *b, void *axis) {
-    return compare_u64((*(const slab *const *)a)->place.start[*(int *)axis],
-                       (*(const slab *const *)b)->place.start[*(int *)axis]);
-}
-
-/* Splits between two different starts near the middle, so that a grid's halves do not overlap. */
-static size_t split_point(const slab **slabs, size_t count, int axis) {
-    for (size_t away = 0; away < count / 4 + 1; away++) {
-        size_t sides[] = {count / 2 - away, count / 2 + away};
-        for (size_t i = 0; i < LENGTH(sides); i++)
-            if (sides[i] && sides[i] < count &&
-                compare_along(&slabs[sides[i] - 1], &slabs[sides[i]], &axis))
-                return sides[i];
+/* Moves the slabs that start at `pivot` or before to the front, and counts them. */
+static size_t partition(const slab **slabs, size_t count, int axis, uint64_t pivot) {
+    size_t front = 0;
+    for (size_t i = 0; i < count; i++) {
+        const slab *s = slabs[i];
+        if (s->place.start[axis] <= pivot) {
+            slabs[i] = slabs[front];
+            slabs[front++] = s;
+        }
     }
-    return count / 2;
+    return front;
 }
 
+/* Each node halves the range of starts on the axis that has the most slabs across. */
 static void grow_tree(variable *v, const slab **slabs, size_t count) {
     size_t index = v->tree.count++;
-    bound node = {.leaf = count == 1 ? slabs[0] : NULL};
+    bound node = {.place = slabs[0]->place, .leaf = count == 1 ? slabs[0] : NULL};
+    uint64_t last_start[GSTAGE_MAX_DIMS] = {0};
+    uint64_t end[GSTAGE_MAX_DIMS] = {0};
+    double lengths[GSTAGE_MAX_DIMS] = {0};
+    for (size_t i = 0; i < count; i++) {
+        const box *place = &slabs[i]->place;
+        for (int axis = 0; axis < v->about.ndim; axis++) {
+            node.place.start[axis] = min_u64(node.place.start[axis], place->start[axis]);
+            last_start[axis] = max_u64(last_start[axis], place->start[axis]);
+            end[axis] = max_u64(end[axis], place->start[axis] + place->count[axis]);
+            lengths[axis] += (double)place->count[axis];
+        }
+    }
     int widest = 0;
     double most = 0;
     for (int axis = 0; axis < v->about.ndim; axis++) {
-        uint64_t start = UINT64_MAX;
-        uint64_t end = 0;
-        double lengths = 0;
-        for (size_t i = 0; i < count; i++) {
-            const box *place = &slabs[i]->place;
-            start = min_u64(start, place->start[axis]);
-            end = max_u64(end, place->start[axis] + place->count[axis]);
-            lengths += (double)place->count[axis];
-        }
-        node.place.start[axis] = start;
-        node.place.count[axis] = end - start;
-        if ((double)(end - start) / lengths > most) { /* the axis with the most slabs across */
-            most = (double)(end - start) / lengths;
-            widest = axis;
-        }
+        double across = (double)(last_start[axis] - node.place.start[axis]) / lengths[axis];
+        node.place.count[axis] = end[axis] - node.place.start[axis];
+        widest = across > most ? axis : widest;
+        most = across > most ? across : most;
     }
     if (count > 1) {
-        qsort_r(slabs, count, sizeof(const slab *), compare_along, &widest);
-        size_t half = split_point(slabs, count, widest);
+        uint64_t pivot = (node.place.start[widest] + last_start[widest]) / 2;
+        size_t half = most > 0 ? partition(slabs, count, widest, pivot) : count / 2;
         grow_tree(v, slabs, half);
         grow_tree(v, slabs + half, count - half);
     }

@@ -122,7 +122,9 @@ static void receive_grant(connection *c, wire *message) {
         return;
     if (grant.size)
         tell_return(c, grant.segment);
-    if (!grant.size || home->held)
+    if (grant.failure.status)
+        home->failure = grant.failure;
+    else if (!grant.size || home->held)
         home->denied_until = clock_now() + DENIED_SECONDS;
     else if (!has_means || (number == HOST_ARENA && !mapped))
         home->failure = cause;

@@ -136,6 +136,7 @@ static gstage_status greet(gstage_writer *w, connection *c, patience *p, wire *r
     TRY(remote ? dial_remote(&w->directory, node, identity->rank, &c->link, identity->secret, error)
                : dial_local(&w->directory, &c->link, error));
     identity->first_step = w->ended;
+    identity->pid = (uint64_t)getpid();
     wire message = dial_greeting(&c->link, CONTROL_OPEN);
     wire_control_open(&message, identity);
     if (message.failed)

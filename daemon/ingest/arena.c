@@ -119,9 +119,10 @@ static uint32_t stage(writer *w, const char *reason) {
 static gstage_status choose_route(writer *w, const control_ask *request, engine **target,
                                   uint32_t *route, gstage_error *error) {
     encoder *e = w->owner->encoder;
+    bool remote = w->reach == REACH_NETWORK;
     int way = w->owner->settings->ingest;
-    engine *gpu = request->on_gpu && !w->remote ? encoder_find_gpu(e, request->uuid) : NULL;
-    bool needs_ucx = w->remote || way == INGEST_UCX;
+    engine *gpu = request->on_gpu && !remote ? encoder_find_gpu(e, request->uuid) : NULL;
+    bool needs_ucx = remote || way == INGEST_UCX;
     bool may_ucx = request->can_ucx && way != INGEST_IPC;
     *target = gpu ? gpu : &e->engines[0];
     *route = needs_ucx || !request->can_map || (request->on_gpu && !gpu) ? ROUTE_UCX : ROUTE_MAPPED;
@@ -132,8 +133,8 @@ static gstage_status choose_route(writer *w, const control_ask *request, engine 
                         request->can_ucx ? "`ingest: ipc` forbids" : "it cannot use");
     } else if (gpu && gpu->about.unusable[0]) {
         *route = stage(w, gpu->about.unusable);
-    } else if (e->engine_count == 1 || w->remote) {
-        *route = stage(w, w->remote ? "the writer is on another node" : "the backend is host");
+    } else if (e->engine_count == 1 || remote) {
+        *route = stage(w, remote ? "the writer is on another node" : "the backend is host");
     } else if (*route == ROUTE_UCX && !may_ucx) {
         *route = stage(w, "the GPU's arena cannot be mapped, and UCX cannot be used");
     }
@@ -153,7 +154,7 @@ static gstage_status segment_create(writer *w, engine *on, bool sender_on_gpu, c
     } else {
         receiver_place(w->receivers[index], grant->segment, &arena);
         grant->ucx_address = receiver_address(w->receivers[index]);
-        grant->ucx_network = w->remote;
+        grant->ucx_reach = w->reach;
     }
     w->segments[grant->segment] = (segment){.engine = on, .arena = arena};
     w->held[index] += arena.size;
@@ -179,7 +180,7 @@ gstage_status arena_grant(writer *w, const control_ask *request, gstage_error *e
     if (grant.size && segment_create(w, on, request->on_gpu, &grant, &cause)) {
         log_line(LOG_WARNING, "%s", cause.text);
         if (!request->on_gpu && !w->held[index])
-            return FAIL(error, cause.status, "%s", cause.text);
+            grant.failure = cause;
         grant.size = 0;
     }
     if (request->on_gpu && grant.route != ROUTE_STAGED && !grant.size && !w->held[index] &&

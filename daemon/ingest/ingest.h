@@ -53,7 +53,8 @@ typedef struct writer {
     struct ingest *owner;
     channel *link; /* NULL once it has closed or gone */
     double gone_at;
-    bool closed, remote;
+    bool closed;
+    uint32_t reach;
     int pid;
     run *run;
     uint32_t rank;

@@ -24,7 +24,8 @@ gstage_status writer_open(ingest *in, channel *link, const control_open *request
     writer *w = must_allocate(sizeof *w);
     w->owner = in;
     w->link = link;
-    w->remote = remote;
+    w->reach = request->pid == (uint64_t)pid ? REACH_NODE : REACH_OTHER_PID_NAMESPACE;
+    w->reach = remote ? REACH_NETWORK : w->reach;
     w->pid = pid;
     w->run = r;
     w->rank = request->rank;

@@ -85,8 +85,7 @@ gstage_status cursor_attach(stream *owner, const seek_request *request, cursor *
 static bool was_replaced(const stream *owner, const cursor *reader) {
     VECTOR_EACH (each, &owner->cursors) {
         const cursor *other = *each;
-        if (!reader->name && !other->name && !other->latest && other->attached &&
-            other->attached_at > reader->attached_at &&
+        if (other != reader && !reader->name && !other->name && !other->latest &&
             other->attached_at > clock_now() - NOTICE_SECONDS)
             return true;
     }

@@ -99,13 +99,16 @@ static void transport_close(transport *t) {
 /* Never through the environment, which the application's MPI reads too. */
 static gstage_status make_context(transport *t, gstage_error *error) {
     const transport_setup *setup = &t->setup;
+    bool on_network = setup->reach == REACH_NETWORK;
     char transports[64];
-    snprintf(transports, sizeof transports, "%s%s", setup->network ? "tcp,ib" : "posix",
+    snprintf(transports, sizeof transports, "%s%s", on_network ? "tcp,ib" : "posix",
              setup->gpu ? ",cuda_copy,cuda_ipc" : "");
     const char *settings[][2] = {
         {"TLS", transports},
         {"NET_DEVICES", setup->devices ? setup->devices : "all"},
         {"MM_ERROR_HANDLING", "y"},
+        /* Without the link, segments are files, which a killed process leaves behind. */
+        {"POSIX_USE_PROC_LINK", setup->reach == REACH_NODE ? "y" : "n"},
         {"ADAPTIVE_PROGRESS", "n"}, /* it waits for a wake-up that another namespace cannot send */
         {"WARN_INVALID_CONFIG", "n"},
         {"WARN_UNUSED_ENV_VARS", "n"},
@@ -114,8 +117,7 @@ static gstage_status make_context(transport *t, gstage_error *error) {
     TRY(check(ucp_config_read("GSTAGE", NULL, &config), "read its settings", error));
     ucs_status_t status = UCS_OK;
     for (size_t i = 0; i < LENGTH(settings) && status == UCS_OK; i++)
-        if (!setup->network || strcmp(settings[i][0], "MM_ERROR_HANDLING") != 0)
-            status = ucp_config_modify(config, settings[i][0], settings[i][1]);
+        status = ucp_config_modify(config, settings[i][0], settings[i][1]);
     ucp_params_t wanted = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                            .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
     if (status == UCS_OK)

@@ -74,12 +74,12 @@ def run_pair(program, environment, ranks=1, readers=1, **settings):
 
 
 class Daemon:
-    def __init__(self, directory, config):
-        self.environment = os.environ | {"GSTAGE_DIR": directory}
+    def __init__(self, directory, config, node="bench"):
+        self.environment = os.environ | {"GSTAGE_DIR": directory, "GSTAGE_NODE": node}
         path = Path(directory, "gstage.yaml")
         path.write_text(json.dumps({"log": "warning"} | config))
         self.process = subprocess.Popen(["gstaged", "--config", path], env=self.environment)
-        while not list(Path(directory).glob("*.contact")):
+        while not Path(directory, f"{node}.contact").exists():
             if self.process.poll() is not None:
                 raise Skip("the daemon did not start")
             time.sleep(0.02)
@@ -256,6 +256,26 @@ def bench_small(options):
         report("4 KiB steps, time in the calls", "ms", running.run(**paced)["call_ms"], *peer)
 
 
+def bench_scale(options):
+    """The cost of a step's index, against the number of blocks and of daemons."""
+    cases = [(1, 1000), (1, 10_000), (1, 100_000), (4, 6400), (16, 25_600), (64, 102_400)]
+    for daemons, blocks in cases:
+        with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as stack:
+            config = {"backend": "host", "threads": 1, "memory": {"host": "4G"}}
+            for node in range(daemons):
+                running = Daemon(directory, config, f"n{node}")
+                stack.callback(running.process.wait)
+                stack.callback(running.process.kill)
+            command = ["bench_index", str(daemons), str(blocks)]
+            result = json.loads(subprocess.check_output(command, env=running.environment))
+            stored = running.status()["memory"]["index_bytes"] * daemons / result["steps"]
+        name = f"Index of {blocks:,} blocks on {daemons} daemons"
+        report(f"{name}, time", "ms", result["index_ms"], **result)
+        report("  on the wire", "B/block", result["wire_bytes"] / blocks)
+        report("  in the reader", "B/block", result["reader_bytes"] / blocks)
+        report("  in the daemons", "B/block", stored / blocks)
+
+
 GROUPS = {
     "encoder": bench_encoder,
     "headline": bench_headline,
@@ -263,6 +283,7 @@ GROUPS = {
     "limited": bench_limited,
     "rates": bench_rates,
     "small": bench_small,
+    "scale": bench_scale,
 }
 
 

@@ -2,6 +2,8 @@ import contextlib
 import ctypes
 import os
 import resource
+import shutil
+from pathlib import Path
 
 import gstage
 import numpy as np
@@ -55,6 +57,20 @@ def reader(cleanup):
         return cleanup.enter_context(gstage.Reader(stream, **({"timeout": 30} | options)))
 
     return open_reader
+
+
+@pytest.fixture
+def mock_gpu(tmp_path):
+    """The environment of a daemon whose CUDA backend reports one GPU, which no writer has."""
+    need_plugin("backend_mock")
+    daemon = Path(shutil.which("gstaged"))
+    for name in ("bin", "lib"):
+        (tmp_path / name).mkdir()
+    shutil.copy(daemon, tmp_path / "bin")
+    for plugin in daemon.parents[1].glob("lib*/libgstage_*.so"):
+        if plugin.name != "libgstage_backend_cuda.so":
+            (tmp_path / "lib" / plugin.name.replace("mock", "cuda")).symlink_to(plugin)
+    return {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
 
 
 PATHS = {

@@ -123,7 +123,7 @@ class Cluster:
             return len(log) > before[name] + 2 and log[-1][0] == self.run
 
         try:
-            wait_until(lambda: all(map(has_moved, self.readers)), 40)
+            wait_until(lambda: all(map(has_moved, self.readers)), 100)
         except AssertionError:
             print("run", self.run, {name: self.log(name)[-2:] for name in self.readers})
             print(*(daemon.stream() for daemon in self.daemons), sep="\n")

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import MIB, ROOT, cupy_or_none, run, write_steps
+from harness import MIB, ROOT, check_step, cupy_or_none, run, write_steps
 
 EXAMPLE = """\
 backend: host
@@ -128,6 +128,18 @@ def test_auto_logs_its_choice(start):
     daemon = start()
     assert daemon.status()["backend"] == ("cuda" if cupy_or_none() else "host")
     assert f"backend: {daemon.status()['backend']}" in daemon.log.read_text()
+
+
+def test_a_gpu_in_exclusive_mode_is_left_to_the_simulation(start, reader, mock_gpu, space):
+    variables = mock_gpu | {"MOCK_GPU_UNUSABLE": "it is in exclusive-process mode"}
+    daemon = start(environment=variables)
+    assert "backend: host, since" in daemon.log.read_text()
+    assert "exclusive-process" in daemon.log.read_text()
+    with daemon.writer() as writer:
+        write_steps(writer, [0], 4 * MIB, move=space.move)
+    assert check_step(reader().next_step(), 4 * MIB) == 0
+    with pytest.raises(AssertionError, match="backend cuda cannot start.*exclusive-process"):
+        start(node="other", environment=variables, backend="cuda")
 
 
 @pytest.mark.parametrize(

@@ -218,6 +218,21 @@ def test_a_writer_out_of_descriptors_gets_an_error(start, actor):
     assert "out of descriptors" in " ".join(writer.finish())
 
 
+def test_a_daemon_out_of_shared_memory_says_so_and_recovers(start, reader):
+    def limit_files(soft):
+        done = run(need_program("prlimit"), "--pid", daemon.process.pid, f"--fsize={soft}:")
+        assert done.returncode == 0
+
+    daemon = start()
+    with daemon.writer() as writer:
+        limit_files(MIB)
+        with pytest.raises(gstage.Error, match="cannot make 4 MiB of shared memory"):
+            write_steps(writer, [0])
+        limit_files("unlimited")
+        write_steps(writer, [1])
+    assert check_step(reader().next_step()) == 1
+
+
 def test_more_writers_than_the_arena_has_room_for(start, reader):
     daemon = start("32M")
     writers = [daemon.writer(rank=rank, size=12, timeout=5) for rank in range(12)]

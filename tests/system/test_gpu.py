@@ -30,6 +30,16 @@ def test_a_gpu_hidden_from_the_daemon(start, reader, cupy):
     assert [check_step(step, 8 * MIB) for step in reader()] == [0, 1]
 
 
+def test_a_gpu_that_is_not_among_the_daemons_comes_through_ucx(start, reader, cupy, mock_gpu):
+    need_plugin("transport_ucx")
+    daemon = start(environment=mock_gpu)
+    with daemon.writer() as writer:
+        write_steps(writer, range(2), 8 * MIB, move=cupy.asarray)
+        writer.flush()
+        assert daemon.stream()["writers"][0]["path"] == "ucx-host"
+    assert [check_step(step, 8 * MIB) for step in reader()] == [0, 1]
+
+
 @pytest.mark.parametrize(("ingest", "path"), [("auto", "cuda-ipc"), ("ucx", "ucx-gpu")])
 def test_a_writer_in_another_pid_namespace(start, reader, actor, ingest, path):
     prefix = [need_program("unshare"), "--pid", "--fork", "--kill-child", "--mount-proc"]

@@ -220,7 +220,7 @@ def test_nothing_from_a_writer_crashes_the_daemon(start, reader):
     slab = [7, "u", 11, 1, 0, 0, 0, 1000, 0, 1000, 0, 1000, 0, 0, 0, 0]
     messages = [ask, slab, slab, [6, 0], [8, "", "a", 1, b"x"], [9, 0, ""], [10], [10], [11], [12]]
     for number in range(300):
-        fields = [1, 1, f"hostile{number % 7}", 0, 1, 0, 0, "", *ask]
+        fields = [1, 1, f"hostile{number % 7}", 0, 1, 0, 0, 0, "", *ask]
         fields += [field for _ in range(8) for field in rng.choice(messages)]
         for _ in range(rng.randrange(3)):
             odd = [0, 1, 8, 255, 2**31, 2**58, 2**64 - 1, -1, "", "x" * 300, b"", [], None]

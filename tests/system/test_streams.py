@@ -194,7 +194,7 @@ def test_calls_out_of_order(start, reader):
 
 def test_a_full_store_blocks_says_for_whom_and_can_be_retried(start, reader, space):
     daemon = start("64M", device="16M", streams={"s": {"readers": ["slow"]}}, **space.config)
-    writer = daemon.writer(timeout=0.5)
+    writer = daemon.writer(timeout=5 if space.on_gpu else 1.5)
     with pytest.raises(gstage.Timeout, match='step 0 of stream "s" is kept for reader "slow"'):
         for number in range(20):
             writer.begin_step()
