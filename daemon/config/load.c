@@ -10,6 +10,7 @@ enum { MAX_ENTRIES = 4096 }; /* of one mapping */
 
 typedef struct loader {
     const char *file;
+    size_t size;
     yaml_document_t document;
     size_t values; /* visited so far: aliases can multiply them */
     char path[600];
@@ -197,6 +198,10 @@ static gstage_status fail_syntax(loader *l, const yaml_parser_t *parser, const c
     const char *hint = "";
     if (in_bytes)
         hint = " (save the file as UTF-8)";
+    else if (memmem(text, l->size, "\xc2\xa0", 2))
+        hint = " (the file has no-break spaces; replace them with plain ones)";
+    else if (memmem(text, l->size, "```", 3))
+        hint = " (remove the ``` lines)";
     else if (strstr(problem, "cannot start any token") || strstr(problem, "tab char"))
         hint = " (indent with spaces, not tabs, and put unusual values in quotes)";
     else if (parser->context &&
@@ -266,7 +271,7 @@ gstage_status config_parse(const char *path, const char *text, size_t size, conf
     keys_set_defaults(config_keys, result);
     if (size > MAX_FILE_SIZE)
         return FAIL(error, GSTAGE_TOO_LARGE, "%s: larger than the limit of 1 MiB", path);
-    loader l = {.file = path, .error = error};
+    loader l = {.file = path, .size = size, .error = error};
     gstage_status status = GSTAGE_OK;
     for (int pass = 0; pass < 2 && !status; pass++) {
         yaml_parser_t parser;

@@ -125,7 +125,7 @@ static gstage_status choose_route(writer *w, const control_ask *request, engine 
     bool needs_ucx = remote || way == INGEST_UCX;
     bool may_ucx = request->can_ucx && way != INGEST_IPC;
     *target = gpu ? gpu : &e->engines[0];
-    *route = needs_ucx || !request->can_map || (request->on_gpu && !gpu) ? ROUTE_UCX : ROUTE_MAPPED;
+    *route = needs_ucx || !request->can_map ? ROUTE_UCX : ROUTE_MAPPED;
     if (!request->on_gpu) {
         if (*route == ROUTE_UCX && !may_ucx)
             return FAIL(error, GSTAGE_REFUSED,
@@ -133,20 +133,21 @@ static gstage_status choose_route(writer *w, const control_ask *request, engine 
                         request->can_ucx ? "`ingest: ipc` forbids" : "it cannot use");
     } else if (gpu && gpu->about.unusable[0]) {
         *route = stage(w, gpu->about.unusable);
-    } else if (e->engine_count == 1 || remote) {
-        *route = stage(w, remote ? "the writer is on another node" : "the backend is host");
+    } else if (!gpu) {
+        *route = stage(w, e->engine_count == 1 ? "the backend is host"
+                                               : "the daemon does not see the writer's GPU");
     } else if (*route == ROUTE_UCX && !may_ucx) {
         *route = stage(w, "the GPU's arena cannot be mapped, and UCX cannot be used");
     }
     return GSTAGE_OK;
 }
 
-static gstage_status segment_create(writer *w, engine *on, bool sender_on_gpu, control_grant *grant,
+static gstage_status segment_create(writer *w, engine *on, control_grant *grant,
                                     gstage_error *error) {
     size_t index = index_of(w, on);
     gstage_arena arena = {.size = grant->size, .exported = grant->route == ROUTE_MAPPED};
     if (!arena.exported && !w->receivers[index])
-        TRY(receiver_open(w, on, sender_on_gpu, &w->receivers[index], error));
+        TRY(receiver_open(w, on, &w->receivers[index], error));
     TRY(on->device < 0 ? shared_memory_create(&arena, error)
                        : on->api->create_arena(on->state, on->device, &arena, error));
     if (arena.exported) {
@@ -177,7 +178,7 @@ gstage_status arena_grant(writer *w, const control_ask *request, gstage_error *e
         grant.size = size_to_grant(w, on, request);
     }
     gstage_error cause = {.text = "memory.device is used up"};
-    if (grant.size && segment_create(w, on, request->on_gpu, &grant, &cause)) {
+    if (grant.size && segment_create(w, on, &grant, &cause)) {
         log_line(LOG_WARNING, "%s", cause.text);
         if (!request->on_gpu && !w->held[index])
             grant.failure = cause;

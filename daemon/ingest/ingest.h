@@ -114,8 +114,8 @@ void arena_close(writer *w);
 gstage_status shared_memory_create(gstage_arena *arena, gstage_error *error);
 
 /* receiver.c: a thread that takes one writer's slabs from UCX, and raises their flags. */
-gstage_status receiver_open(const writer *w, const engine *target, bool sender_on_gpu,
-                            receiver **result, gstage_error *error);
+gstage_status receiver_open(const writer *w, const engine *target, receiver **result,
+                            gstage_error *error);
 void receiver_close(receiver *r);
 void receiver_expect(receiver *r);
 span receiver_address(const receiver *r);

@@ -66,8 +66,8 @@ static void receive(task *work) {
             poll(waits, LENGTH(waits), r->expected > 0 || r->all_arriving ? 1 : -1);
 }
 
-gstage_status receiver_open(const writer *w, const engine *target, bool sender_on_gpu,
-                            receiver **result, gstage_error *error) {
+gstage_status receiver_open(const writer *w, const engine *target, receiver **result,
+                            gstage_error *error) {
     const transport_api *api;
     TRY(transport_load(&api, error));
     TRY(enter_gpu(target, error));
@@ -77,7 +77,7 @@ gstage_status receiver_open(const writer *w, const engine *target, bool sender_o
     r->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     transport_setup setup = {.reach = w->reach,
                              .devices = w->reach == REACH_NETWORK ? w->owner->ucx_devices : NULL,
-                             .gpu = sender_on_gpu && target->device >= 0,
+                             .gpu = target->device >= 0,
                              .context = r,
                              .place = place,
                              .finished = finished};

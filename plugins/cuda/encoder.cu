@@ -3,6 +3,7 @@
 #include "plugins/cuda/kernels.cuh"
 
 #include <algorithm>
+#include <future>
 #include <numeric>
 
 namespace gstage {
@@ -16,21 +17,47 @@ PinnedStore::~PinnedStore() {
             cudaHostUnregister(base + i * REGION);
 }
 
+// A region that cannot be pinned still works, more slowly.
+void PinnedStore::pin(size_t region) {
+    uint8_t *start = base + region * REGION;
+    const size_t size = lesser(REGION, total - region * REGION);
+    // The driver would fault the pages in too, but for one thread at a time. Their contents stay.
+    for (size_t at = 0; at < size; at += 4096)
+        __atomic_fetch_or(start + at, 0, __ATOMIC_RELAXED);
+    if (cudaHostRegister(start, size, cudaHostRegisterPortable) == cudaSuccess)
+        regions[region] = State::PINNED;
+}
+
+void PinnedStore::prepare(int device, const gstage_tile *tiles, size_t count) {
+    const std::lock_guard<std::mutex> guard(lock);
+    std::vector<size_t> claimed;
+    for (const gstage_tile *tile = tiles; tile < tiles + count; tile++) {
+        for (const uint8_t *end : {tile->chunk, tile->chunk + tile->chunk_size - 1}) {
+            const size_t region = (end - base) / REGION;
+            if (regions[region] == State::UNTOUCHED)
+                claimed.push_back(region);
+            regions[region] = greater(regions[region], State::CLAIMED);
+        }
+    }
+    std::atomic<size_t> next{0};
+    const auto work = [&] {
+        cudaSetDevice(device);
+        for (size_t i; (i = next++) < claimed.size();)
+            pin(claimed[i]);
+    };
+    std::vector<std::future<void>> helpers;
+    while (helpers.size() < lesser<size_t>(claimed.size(), PINNING_THREADS))
+        helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+    for (std::future<void> &helper : helpers)
+        helper.wait();
+}
+
 gstage_status PinnedStore::fetch(uint8_t *to, const void *from, size_t size, cudaStream_t stream,
                                  gstage_error *error) {
     for (size_t done = 0; done < size;) {
         const size_t offset = to + done - base;
         const size_t start = offset / REGION * REGION;
         const size_t piece = lesser(size - done, start + REGION - offset);
-        {
-            const std::lock_guard<std::mutex> guard(lock);
-            State &state = regions[start / REGION];
-            if (state == State::UNTOUCHED)
-                state = cudaHostRegister(base + start, lesser(REGION, total - start),
-                                         cudaHostRegisterPortable) == cudaSuccess
-                            ? State::PINNED
-                            : State::PAGEABLE;
-        }
         TRY(check(cudaMemcpyAsync(to + done, static_cast<const char *>(from) + done, piece,
                                   cudaMemcpyDeviceToHost, stream),
                   "copy chunks to the host", error));
@@ -157,13 +184,15 @@ gstage_status Encoder::encode(gstage_job &job, PinnedStore &store, gstage_error 
             if ((used += scratch_needed(tiles[count])) > scratch_bytes)
                 break;
         TRY(compute(tiles, count, error));
-        gstage_status status = GSTAGE_OK;
-        for (size_t i = 0; i < count && status == GSTAGE_OK; i++) {
-            const void *body =
+        std::vector<const void *> bodies(count);
+        for (size_t i = 0; i < count; i++)
+            bodies[i] =
                 finish_tile(orders->tasks[slots[i]], orders->results[slots[i]], tiles[i], job.sink);
-            status = store.fetch(tiles[i].chunk + sizeof(chunk_header), body,
+        store.prepare(job.device, tiles, count);
+        gstage_status status = GSTAGE_OK;
+        for (size_t i = 0; i < count && status == GSTAGE_OK; i++)
+            status = store.fetch(tiles[i].chunk + sizeof(chunk_header), bodies[i],
                                  tiles[i].chunk_size - sizeof(chunk_header), stream, error);
-        }
         TRY(wait(error));
         TRY(status);
         float milliseconds = 0;

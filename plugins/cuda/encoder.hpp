@@ -16,12 +16,17 @@ class PinnedStore {
   public:
     explicit PinnedStore(const gstage_backend_setup &setup);
     ~PinnedStore();
+    // Makes the store ready for the chunks of these tiles, on several threads.
+    void prepare(int device, const gstage_tile *tiles, size_t count);
     gstage_status fetch(uint8_t *to, const void *from, size_t size, cudaStream_t stream,
                         gstage_error *error);
 
   private:
     static constexpr size_t REGION = size_t{32} << 20;
-    enum class State : char { UNTOUCHED, PINNED, PAGEABLE };
+    static constexpr size_t PINNING_THREADS = 4;
+    enum class State : char { UNTOUCHED, CLAIMED, PINNED };
+    void pin(size_t region);
+
     uint8_t *base;
     size_t total;
     std::mutex lock;

@@ -149,8 +149,8 @@ PORTABLE void build_code(Team team, PlaneCode &code, HuffmanWorkspace &w) {
     const auto total = static_cast<float>(greater(team.sum(samples), 1));
     const float entropy =
         log2f(total) - static_cast<float>(team.sum(static_cast<int>(saved))) / total;
-    // A plane that shrinks by under 3% stays raw, which is much faster at both ends.
-    const bool pays = entropy < 7.75F && choose_lengths(team, code.entries, w.lengths);
+    // A plane that shrinks by under 5% stays raw, which is much faster at both ends.
+    const bool pays = entropy < 7.6F && choose_lengths(team, code.entries, w.lengths);
     team.sync();
     if (!pays) {
         if (team.rank() == 0)

@@ -258,7 +258,15 @@ def bench_small(options):
 
 def bench_scale(options):
     """The cost of a step's index, against the number of blocks and of daemons."""
-    cases = [(1, 1000), (1, 10_000), (1, 100_000), (4, 6400), (16, 25_600), (64, 102_400)]
+    cases = [
+        (1, 1000),
+        (1, 10_000),
+        (1, 100_000),
+        (1, 400_000),
+        (4, 6400),
+        (16, 25_600),
+        (64, 102_400),
+    ]
     for daemons, blocks in cases:
         with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as stack:
             config = {"backend": "host", "threads": 1, "memory": {"host": "4G"}}

@@ -104,7 +104,9 @@ double run_ans(const Bytes &data, size_t bytes, size_t size, double &ratio) {
                                           nullptr, nullptr) != nvcompSuccess)
             abort();
     });
-    sizes = results;
+    const thrust::host_vector<size_t> coded = results;
+    for (size_t i = 0; i < streams; i++)
+        sizes[i] = std::min(sizes[i], coded[i]); // a stream that grows would be stored raw
     ratio = static_cast<double>(bytes) / std::accumulate(sizes.begin(), sizes.end(), 0.0);
     return speed;
 }

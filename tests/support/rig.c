@@ -4,12 +4,11 @@
 #include "common/plugin.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 gstage_status rig_open(rig *r, const char *backend, size_t arena_size, gstage_error *error) {
     char name[64];
     snprintf(name, sizeof name, "backend_%s", backend);
-    *r = (rig){.arena = {.size = round_up(arena_size, GSTAGE_ARENA_GRAIN), .exported = true}};
+    *r = (rig){.arena = {.size = round_up(arena_size, GSTAGE_ARENA_GRAIN)}};
     TRY(plugin_load(name, "gstage_backend", GSTAGE_BACKEND_VERSION, (const void **)&r->api, error));
     r->setup.store_size = 2 * r->arena.size;
     r->setup.store =
@@ -26,7 +25,6 @@ gstage_status rig_open(rig *r, const char *backend, size_t arena_size, gstage_er
     if (!count || r->devices[0].unusable[0])
         return FAIL(error, GSTAGE_NOT_FOUND, "no usable GPU: %s", r->devices[0].unusable);
     TRY(r->api->create_arena(r->state, 0, &r->arena, error));
-    close(r->arena.fd);
     return gpu_for_stream(NULL, &r->access, error);
 }
 

@@ -198,6 +198,26 @@ def test_a_writer_on_another_node(start, network, actor, reader, space):
         assert [check_step(step, 20 * MIB) for step in steps] == [0, 1, 2, 3]
 
 
+def test_a_writer_in_another_pid_namespace(start, reader, actor, way):
+    prefix = [need_program("unshare"), "--pid", "--fork", "--kill-child", "--mount-proc"]
+    if run(*prefix, "true").returncode:
+        pytest.skip("PID namespaces are not permitted")
+    daemon = start(**way.config)
+    writer = actor(
+        f"""
+        with gstage.Writer("s", timeout=20) as writer:
+            write_steps(writer, range(2), 8 * MIB, move={way.move_code})
+            writer.flush()
+            say(os.getpid())
+            input()""",
+        prefix=prefix,
+    )
+    assert writer.hear() == "1"
+    assert daemon.stream()["writers"][0]["path"] == way.path
+    writer.tell()
+    assert [check_step(step, 8 * MIB) for step in reader()] == [0, 1]
+
+
 def test_writers_on_other_nodes_are_off_by_default_and_need_the_secret(start, monkeypatch):
     need_plugin("transport_ucx")
     start(node="closed", listen={"interface": "lo"})

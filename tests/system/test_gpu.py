@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from harness import MIB, check_step, need_gpu, need_plugin, need_program, run, write_steps
+from harness import MIB, check_step, need_gpu, need_program, run, write_steps
 
 
 @pytest.fixture(autouse=True)
@@ -30,35 +30,12 @@ def test_a_gpu_hidden_from_the_daemon(start, reader, cupy):
     assert [check_step(step, 8 * MIB) for step in reader()] == [0, 1]
 
 
-def test_a_gpu_that_is_not_among_the_daemons_comes_through_ucx(start, reader, cupy, mock_gpu):
-    need_plugin("transport_ucx")
+def test_a_gpu_that_is_not_among_the_daemons(start, reader, cupy, mock_gpu):
     daemon = start(environment=mock_gpu)
     with daemon.writer() as writer:
         write_steps(writer, range(2), 8 * MIB, move=cupy.asarray)
         writer.flush()
-        assert daemon.stream()["writers"][0]["path"] == "ucx-host"
-    assert [check_step(step, 8 * MIB) for step in reader()] == [0, 1]
-
-
-@pytest.mark.parametrize(("ingest", "path"), [("auto", "cuda-ipc"), ("ucx", "ucx-gpu")])
-def test_a_writer_in_another_pid_namespace(start, reader, actor, ingest, path):
-    prefix = [need_program("unshare"), "--pid", "--fork", "--kill-child", "--mount-proc"]
-    if run(*prefix, "true").returncode:
-        pytest.skip("PID namespaces are not permitted")
-    need_plugin("transport_ucx")
-    daemon = start(ingest=ingest)
-    writer = actor(
-        """
-        with gstage.Writer("s", timeout=10) as writer:
-            write_steps(writer, range(2), 8 * MIB, move=need_gpu().asarray)
-            writer.flush()
-            say(os.getpid())
-            input()""",
-        prefix=prefix,
-    )
-    assert writer.hear() == "1"
-    assert daemon.stream()["writers"][0]["path"] == path
-    writer.tell()
+        assert daemon.stream()["writers"][0]["path"] == "host-staged"
     assert [check_step(step, 8 * MIB) for step in reader()] == [0, 1]
 
 
