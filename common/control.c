@@ -29,7 +29,7 @@ void wire_control_grant(wire *w, control_grant *message) {
     wire_u64(w, &message->size);
     wire_u64(w, &message->limit);
     wire_bytes(w, &message->ucx_address);
-    wire_u32(w, &message->ucx_reach, REACH_NETWORK);
+    wire_bool(w, &message->ucx_network);
     wire_error(w, &message->failure);
 }
 

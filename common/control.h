@@ -4,7 +4,6 @@
 #define COMMON_CONTROL_H
 
 #include "common/index.h"
-#include "common/transport.h"
 
 #define CONTROL_VERSION 1
 
@@ -72,7 +71,7 @@ typedef struct control_grant {
     uint64_t size;  /* 0: there is no room now */
     uint64_t limit; /* the most that one segment could ever be */
     span ucx_address;
-    uint32_t ucx_reach;
+    bool ucx_network;
     gstage_error failure; /* why there is no host arena at all */
 } control_grant;
 

@@ -15,11 +15,8 @@ typedef struct parcel {
     uint64_t segment, offset;
 } parcel;
 
-/* Where the peer is. On the node, only shared memory and CUDA are used, so no port is opened. */
-enum transport_reach { REACH_NODE, REACH_OTHER_PID_NAMESPACE, REACH_NETWORK };
-
 typedef struct transport_setup {
-    uint32_t reach;
+    bool network;        /* false: shared memory and CUDA only, so that no port is opened */
     const char *devices; /* on the network: as for UCX_NET_DEVICES, or NULL for all */
     bool gpu;
     void *context;

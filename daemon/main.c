@@ -186,7 +186,7 @@ int main(int argc, char **argv) {
         fputs(usage, stderr);
         return EXIT_USAGE;
     }
-    config settings;
+    static config settings;
     gstage_error error;
     d.settings = &settings;
     gstage_status status = config_load(path, &settings, &error);

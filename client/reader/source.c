@@ -205,17 +205,17 @@ void sources_ask(gstage_reader *r, position target, uint32_t aim) {
 }
 
 void sources_ask_next(gstage_reader *r) {
-    source *only = r->sources.count == 1 && r->group.size == 1 ? r->sources.items[0] : NULL;
-    if (!only || !only->answer.continues || r->question.aim != SEEK_FIRST) {
+    bool is_alone = r->sources.count == 1 && r->group.size == 1;
+    if (!is_alone || !r->sources.items[0]->answer.continues || r->question.aim != SEEK_FIRST) {
         /* It grows slowly, since what is offered ahead follows the reader's habits of before. */
         r->question.ahead =
-            only ? (uint32_t)min_u64(2 * r->question.ahead + 1, PROTOCOL_MAX_AHEAD) : 0;
+            is_alone ? (uint32_t)min_u64(2 * r->question.ahead + 1, PROTOCOL_MAX_AHEAD) : 0;
         sources_ask(r, r->next, SEEK_FIRST);
         return;
     }
     r->question.serial++;
     r->question.target = r->next;
-    only->answered = false;
+    r->sources.items[0]->answered = false;
 }
 
 void sources_tell(gstage_reader *r, uint32_t kind) {

@@ -67,7 +67,7 @@ static gstage_status start(sender *s, const control_grant *grant, gstage_error *
     if ((s->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return FAIL_ERRNO(error, "cannot make a descriptor");
     transport_setup setup = {
-        .reach = grant->ucx_reach, .gpu = s->gpu >= 0, .context = s, .finished = finished};
+        .network = grant->ucx_network, .gpu = s->gpu >= 0, .context = s, .finished = finished};
     TRY(s->api->open(&setup, &s->worker, error));
     TRY(s->api->connect(s->worker, grant->ucx_address.data, error));
     return pool_create(1, "gstage-ucx", &s->thread, error);

@@ -119,18 +119,19 @@ static uint32_t stage(writer *w, const char *reason) {
 static gstage_status choose_route(writer *w, const control_ask *request, engine **target,
                                   uint32_t *route, gstage_error *error) {
     encoder *e = w->owner->encoder;
-    bool remote = w->reach == REACH_NETWORK;
     int way = w->owner->settings->ingest;
-    engine *gpu = request->on_gpu && !remote ? encoder_find_gpu(e, request->uuid) : NULL;
-    bool needs_ucx = remote || way == INGEST_UCX;
-    bool may_ucx = request->can_ucx && way != INGEST_IPC;
+    engine *gpu = request->on_gpu && !w->remote ? encoder_find_gpu(e, request->uuid) : NULL;
+    bool needs_ucx = w->remote || way == INGEST_UCX;
+    bool may_ucx = request->can_ucx && way != INGEST_IPC && !w->foreign;
     *target = gpu ? gpu : &e->engines[0];
     *route = needs_ucx || !request->can_map ? ROUTE_UCX : ROUTE_MAPPED;
     if (!request->on_gpu) {
         if (*route == ROUTE_UCX && !may_ucx)
             return FAIL(error, GSTAGE_REFUSED,
                         "this writer's data can only come through UCX, which %s",
-                        request->can_ucx ? "`ingest: ipc` forbids" : "it cannot use");
+                        w->foreign ? "cannot reach another PID namespace; use `ingest: auto`"
+                        : request->can_ucx ? "`ingest: ipc` forbids"
+                                           : "it cannot use");
     } else if (gpu && gpu->about.unusable[0]) {
         *route = stage(w, gpu->about.unusable);
     } else if (!gpu) {
@@ -155,7 +156,7 @@ static gstage_status segment_create(writer *w, engine *on, control_grant *grant,
     } else {
         receiver_place(w->receivers[index], grant->segment, &arena);
         grant->ucx_address = receiver_address(w->receivers[index]);
-        grant->ucx_reach = w->reach;
+        grant->ucx_network = w->remote;
     }
     w->segments[grant->segment] = (segment){.engine = on, .arena = arena};
     w->held[index] += arena.size;

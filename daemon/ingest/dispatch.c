@@ -307,19 +307,16 @@ static bool dispatch_next(writer *w) {
         w->owner->awaits_flags = true;
         return abandon(w);
     }
-    part *p = next->kind == ITEM_END_STEP ? NULL : part_for(w, next->key);
-    if (p && !p->missed_because && w->step >= w->run->end)
-        writer_fail_part(w, p, GSTAGE_MISSED_EXPIRED, NULL); /* another rank has left */
-    if (p && !p->missed_because) {
-        if (next->segment)
-            return dispatch_tiles(w, next, p);
-        if (!bookkeeping_fits(w))
-            return out_of_room(w, p);
-    } else if (!p) {
-        if (!w->parts.count && !bookkeeping_fits(w))
-            return out_of_room(w, part_for(w, 0));
-        if (next->cancelled)
-            writer_fail_part(w, part_for(w, 0), GSTAGE_MISSED_CANCELLED, NULL);
+    part *p = part_for(w, next->key);
+    if (next->cancelled || w->step >= w->run->end) /* by this rank, or by one that has left */
+        writer_fail_part(w, p, GSTAGE_MISSED_CANCELLED, NULL);
+    if (!p->missed_because && next->segment)
+        return dispatch_tiles(w, next, p);
+    /* A step that has got its room is let through; an empty one has yet to ask for some. */
+    bool is_paid_for = next->kind == ITEM_END_STEP && (p->tiles.count || p->charge);
+    if (!p->missed_because && !is_paid_for && !bookkeeping_fits(w))
+        return out_of_room(w, p);
+    if (next->kind == ITEM_END_STEP) {
         next->parts = w->parts;
         w->parts = (part_list){0};
         w->step++;

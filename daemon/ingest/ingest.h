@@ -53,8 +53,8 @@ typedef struct writer {
     struct ingest *owner;
     channel *link; /* NULL once it has closed or gone */
     double gone_at;
-    bool closed;
-    uint32_t reach;
+    bool closed, remote;
+    bool foreign; /* in another PID namespace, which UCX's shared memory cannot cross */
     int pid;
     run *run;
     uint32_t rank;

@@ -75,8 +75,8 @@ gstage_status receiver_open(const writer *w, const engine *target, receiver **re
     *r = (receiver){.task.run = receive, .api = api, .target = target, .flags = w->flags};
     pthread_mutex_init(&r->lock, NULL);
     r->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    transport_setup setup = {.reach = w->reach,
-                             .devices = w->reach == REACH_NETWORK ? w->owner->ucx_devices : NULL,
+    transport_setup setup = {.network = w->remote,
+                             .devices = w->remote ? w->owner->ucx_devices : NULL,
                              .gpu = target->device >= 0,
                              .context = r,
                              .place = place,

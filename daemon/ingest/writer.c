@@ -24,8 +24,8 @@ gstage_status writer_open(ingest *in, channel *link, const control_open *request
     writer *w = must_allocate(sizeof *w);
     w->owner = in;
     w->link = link;
-    w->reach = request->pid == (uint64_t)pid ? REACH_NODE : REACH_OTHER_PID_NAMESPACE;
-    w->reach = remote ? REACH_NETWORK : w->reach;
+    w->remote = remote;
+    w->foreign = !remote && request->pid != (uint64_t)pid;
     w->pid = pid;
     w->run = r;
     w->rank = request->rank;
@@ -131,7 +131,7 @@ static void receive_cancel(writer *w, wire *message) {
 gstage_status writer_receive(writer *w, uint32_t kind, wire *message, gstage_error *error) {
     control_ask ask = {0};
     uint32_t number = 0;
-    wire_require(message, !w->closed);
+    wire_require(message, !w->closed || kind == CONTROL_RETURN);
     switch (message->failed ? 0 : kind) {
     case CONTROL_ASK:
         wire_control_ask(message, &ask);

@@ -30,11 +30,6 @@ static gstage_status check(ucs_status_t status, const char *doing, gstage_error 
     return FAIL(error, GSTAGE_SYSTEM_ERROR, "UCX cannot %s: %s", doing, ucs_status_string(status));
 }
 
-/* UCX would watch through /proc, and refuses a peer that it cannot see there. */
-static bool watches_peer(const transport *t) {
-    return t->setup.reach != REACH_OTHER_PID_NAMESPACE;
-}
-
 static void transfer_done(void *request, ucs_status_t status, void *context) {
     transfer *done = context;
     done->owner->setup.finished(done->owner->setup.context, &done->label, status == UCS_OK);
@@ -83,7 +78,7 @@ static ucs_status_t arrived(void *context, const void *header, size_t header_siz
 static void transport_close(transport *t) {
     if (!t)
         return;
-    if (t->peer && watches_peer(t)) {
+    if (t->peer) {
         ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                      .flags = UCP_EP_CLOSE_FLAG_FORCE};
         ucs_status_ptr_t request = ucp_ep_close_nbx(t->peer, &force);
@@ -104,16 +99,13 @@ static void transport_close(transport *t) {
 /* Never through the environment, which the application's MPI reads too. */
 static gstage_status make_context(transport *t, gstage_error *error) {
     const transport_setup *setup = &t->setup;
-    bool on_network = setup->reach == REACH_NETWORK;
     char transports[64];
-    snprintf(transports, sizeof transports, "%s%s", on_network ? "tcp,ib" : "posix",
+    snprintf(transports, sizeof transports, "%s%s", setup->network ? "tcp,ib" : "posix",
              setup->gpu ? ",cuda_copy,cuda_ipc" : "");
     const char *settings[][2] = {
         {"TLS", transports},
         {"NET_DEVICES", setup->devices ? setup->devices : "all"},
-        {"MM_ERROR_HANDLING", watches_peer(t) ? "y" : "n"},
-        /* Without the link, segments are files, which a killed process leaves behind. */
-        {"POSIX_USE_PROC_LINK", setup->reach == REACH_NODE ? "y" : "n"},
+        {"MM_ERROR_HANDLING", "y"},
         {"ADAPTIVE_PROGRESS", "n"}, /* it waits for a wake-up that another namespace cannot send */
         {"WARN_INVALID_CONFIG", "n"},
         {"WARN_UNUSED_ENV_VARS", "n"},
@@ -176,12 +168,12 @@ static void peer_failed(void *context, ucp_ep_h peer, ucs_status_t status) {
 }
 
 static gstage_status transport_connect(transport *t, const void *address, gstage_error *error) {
-    ucp_ep_params_t wanted = {
-        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
-        .address = address,
-        .err_mode = watches_peer(t) ? UCP_ERR_HANDLING_MODE_PEER : UCP_ERR_HANDLING_MODE_NONE,
-        .err_handler = {.cb = peer_failed}};
+    ucp_ep_params_t wanted = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+                                            UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                                            UCP_EP_PARAM_FIELD_ERR_HANDLER,
+                              .address = address,
+                              .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+                              .err_handler = {.cb = peer_failed}};
     return check(ucp_ep_create(t->worker, &wanted, &t->peer), "reach the daemon", error);
 }
 
@@ -200,7 +192,7 @@ static void transport_send(transport *t, const parcel *label, const void *data, 
                                                sizeof(parcel), data, size, &settings);
     if (!UCS_PTR_IS_PTR(request))
         transfer_done(NULL, UCS_PTR_STATUS(request), started);
-}
+} /* NOLINT(clang-analyzer-unix.Malloc): UCX holds `started` */
 
 static bool transport_progress(transport *t) {
     for (int round = 0; round < 1024; round++)

@@ -205,13 +205,19 @@ def test_a_writer_in_another_pid_namespace(start, reader, actor, way):
     daemon = start(**way.config)
     writer = actor(
         f"""
-        with gstage.Writer("s", timeout=20) as writer:
-            write_steps(writer, range(2), 8 * MIB, move={way.move_code})
-            writer.flush()
-            say(os.getpid())
-            input()""",
+        try:
+            with gstage.Writer("s", timeout=20) as writer:
+                write_steps(writer, range(2), 8 * MIB, move={way.move_code})
+                writer.flush()
+                say(os.getpid())
+                input()
+        except gstage.Error as error:
+            say(error)""",
         prefix=prefix,
     )
+    if "ucx" in way.path:
+        assert "cannot reach another PID namespace" in writer.hear()
+        return
     assert writer.hear() == "1"
     assert daemon.stream()["writers"][0]["path"] == way.path
     writer.tell()

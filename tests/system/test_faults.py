@@ -233,6 +233,21 @@ def test_a_daemon_out_of_shared_memory_says_so_and_recovers(start, reader):
     assert check_step(reader().next_step()) == 1
 
 
+def test_a_writer_gives_arena_back_to_later_ones_while_it_closes(start, reader, actor):
+    daemon = start("128M", streams={"s": {"readers": ["late"]}})
+    first = actor("""
+        with gstage.Writer("s") as writer:
+            write_steps(writer, range(27), 4 * MIB)
+            say("closing")""")
+    first.hear()
+    second = actor("""
+        with gstage.Writer("t") as writer:
+            write_steps(writer, range(9), 4 * MIB)""")
+    wait_until(lambda: daemon.stream("t") and daemon.stream("t")["writers"][0]["put_bytes"])
+    assert [check_step(step, 4 * MIB) for step in reader(name="late")] == list(range(27))
+    assert first.finish() == second.finish() == []
+
+
 def test_more_writers_than_the_arena_has_room_for(start, reader):
     daemon = start("32M")
     writers = [daemon.writer(rank=rank, size=12, timeout=5) for rank in range(12)]

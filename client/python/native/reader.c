@@ -139,7 +139,7 @@ static PyObject *regions(PyObject *self, PyObject *arguments) {
     PyObject *list = found ? PyList_New((Py_ssize_t)count) : PyErr_NoMemory();
     if (list && tiles)
         gstage_find_tiles(reader, name, low, high, found, count, &count, NULL);
-    for (size_t i = 0; list && i < count; i++) {
+    for (size_t i = 0; found && list && i < count; i++) {
         gstage_region *r = &found[i];
         if (!tiles)
             gstage_block_at(reader, name, i, r, NULL);
