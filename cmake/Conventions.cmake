@@ -29,7 +29,7 @@ endif()
 if(GSTAGE_SANITIZE)
   add_compile_options(
     "$<${on_host}:-fsanitize=${GSTAGE_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer>")
-  add_link_options("$<HOST_LINK:-fsanitize=${GSTAGE_SANITIZE}>")
+  add_link_options(-fsanitize=${GSTAGE_SANITIZE})
 endif()
 add_link_options(LINKER:--as-needed)
 
