@@ -48,6 +48,7 @@ function(gstage_add_library name)
                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_link_libraries(gstage_${name} PRIVATE gstage_common)
   gstage_export_only_api(gstage_${name})
+  target_link_options(gstage_${name} PRIVATE LINKER:-z,nodelete) # threads call into it as they end
   install(TARGETS gstage_${name} EXPORT gstage)
   set(library gstage_${name})
   file(RELATIVE_PATH to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig

@@ -20,8 +20,10 @@ channel channel_open(int fd, bool takes_fds) {
 }
 
 void channel_close(channel *c) {
-    if (c->fd >= 0)
+    if (c->fd >= 0) {
+        shutdown(c->fd, SHUT_RDWR); /* a forked process may have the socket too */
         close(c->fd);
+    }
     VECTOR_EACH (fd, &c->in_fds)
         close(*fd);
     VECTOR_EACH (fd, &c->out_fds)

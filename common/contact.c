@@ -49,8 +49,11 @@ gstage_status contact_locate(const char *given, contact_directory *directory, gs
     const char *job = environment("SLURM_JOB_ID");
     const char *home = environment("HOME");
     int length;
+    char here[PATH_MAX] = ""; /* the program may move on */
+    if (path && *path != '/' && !getcwd(here, sizeof here))
+        return FAIL_ERRNO(error, "cannot find the working directory");
     if (path)
-        length = snprintf(directory->path, PATH_MAX, "%s", path);
+        length = snprintf(directory->path, PATH_MAX, "%s%s%s", here, *here ? "/" : "", path);
     else if (job && home && is_plain_word(job))
         length = snprintf(directory->path, PATH_MAX, "%s/.gstage/job-%s", home, job);
     else

@@ -73,7 +73,7 @@ void wire_bytes(wire *w, span *value) {
     if (w->out) {
         wire_require(w, value->size <= UINT32_MAX);
         msgpack_pack_bin_with_body(PACKER(w), value->data, value->size);
-    } else if (take(w, MSGPACK_OBJECT_BIN, &object)) {
+    } else if (take(w, MSGPACK_OBJECT_BIN, &object) && object.via.bin.size) {
         *value = (span){object.via.bin.ptr, object.via.bin.size};
     } else {
         *value = (span){"", 0};
@@ -95,7 +95,7 @@ void wire_text(wire *w, char *text, size_t capacity) {
     }
     msgpack_object object;
     text[0] = '\0';
-    if (!take(w, MSGPACK_OBJECT_STR, &object))
+    if (!take(w, MSGPACK_OBJECT_STR, &object) || !object.via.str.size)
         return;
     msgpack_object_str found = object.via.str;
     wire_require(w, found.size < capacity && !memchr(found.ptr, 0, found.size) &&

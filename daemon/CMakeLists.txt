@@ -5,7 +5,7 @@ add_library(gstage_daemon_core STATIC
 target_link_libraries(gstage_daemon_core PUBLIC gstage_common PkgConfig::YAML)
 
 add_executable(gstaged
-  control.c loop.c machine.c mailbox.c main.c outline.c report.c
+  control.c doctor.c loop.c machine.c mailbox.c main.c outline.c report.c
   egress/fetch.c egress/server.c egress/session.c encode/encoder.c
   ingest/arena.c ingest/dispatch.c ingest/receiver.c ingest/writer.c)
 target_link_libraries(gstaged

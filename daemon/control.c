@@ -4,6 +4,7 @@
 
 #include <netdb.h>
 #include <sodium.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define GREETING_SECONDS 10.0
@@ -17,7 +18,8 @@ typedef enum link_role {
 } link_role;
 
 struct control_link {
-    uv_poll_t watch;
+    uv_poll_t watch, death_watch;
+    int handles, pid_fd;
     control *owner;
     channel channel;
     link_role role;
@@ -28,7 +30,9 @@ struct control_link {
 };
 
 static void link_freed(uv_handle_t *handle) {
-    free(handle->data);
+    control_link *link = handle->data;
+    if (--link->handles == 0)
+        free(link);
 }
 
 /* The link only has its last words left to send. */
@@ -44,6 +48,27 @@ static void link_close(control_link *link) {
     link_finish(link);
     uv_close((uv_handle_t *)&link->watch, link_freed);
     channel_close(&link->channel);
+    if (link->handles == 1)
+        return;
+    uv_close((uv_handle_t *)&link->death_watch, link_freed);
+    close(link->pid_fd);
+}
+
+/* What the writer sent is still read; then the socket ends. */
+static void on_death(uv_poll_t *watch, int status, int events) {
+    (void)status, (void)events;
+    shutdown(((control_link *)watch->data)->channel.fd, SHUT_RD);
+    uv_poll_stop(watch);
+}
+
+/* The socket alone would not tell, if processes that the writer has forked live on. */
+static void watch_for_death(control_link *link) {
+    if (link->remote || (link->pid_fd = (int)syscall(SYS_pidfd_open, link->pid, 0)) < 0)
+        return;
+    must(!uv_poll_init(link->watch.loop, &link->death_watch, link->pid_fd));
+    link->death_watch.data = link;
+    link->handles++;
+    uv_poll_start(&link->death_watch, UV_READABLE, on_death);
 }
 
 static void reply(control_link *link, gstage_error *outcome, span text) {
@@ -65,6 +90,7 @@ static gstage_status open_writer(control_link *link, wire *message, gstage_error
     TRY(writer_open(&d->ingest, &link->channel, &request, link->pid, link->remote, &link->writer,
                     error));
     link->role = ROLE_WRITER;
+    watch_for_death(link);
     return GSTAGE_OK;
 }
 
@@ -171,7 +197,8 @@ static void on_listener(uv_poll_t *watch, int status, int events) {
     if (fd < 0)
         return;
     control_link *link = must_allocate(sizeof *link);
-    *link = (control_link){.owner = c,
+    *link = (control_link){.handles = 1,
+                           .owner = c,
                            .channel = channel_open(fd, false),
                            .remote = l->remote,
                            .opened_at = clock_now()};

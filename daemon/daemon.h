@@ -47,6 +47,9 @@ gstage_status daemon_announce(daemon_state *d, gstage_error *error);
 /* report.c: the caller frees the text. */
 char *report_make(daemon_state *d, gstage_format format);
 
+/* doctor.c: prints what works on this node and what does not. False if anything does not. */
+bool doctor_run(const config *settings);
+
 /* machine.c */
 gstage_status machine_prepare(const config *settings, gstage_error *error);
 uint64_t machine_memory(void);

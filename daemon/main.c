@@ -13,12 +13,13 @@
 enum { EXIT_USAGE = 2, EXIT_ALREADY_RUNNING = 3 };
 
 static const char usage[] =
-    "usage: gstaged [--config FILE] [--check] [--transient]\n"
+    "usage: gstaged [--config FILE] [--check | --doctor | --transient]\n"
     "\n"
     "The gstage daemon: one for each node and user. It runs in the foreground.\n"
     "\n"
     "  -c, --config FILE  the YAML file; default: $GSTAGE_CONFIG, else the built-in settings\n"
     "      --check        print the effective configuration, and exit\n"
+    "      --doctor       examine this node, and exit\n"
     "      --transient    drain and exit when no `gstage run` holds it any more\n"
     "\n"
     "$GSTAGE_DIR names the contact directory. SIGTERM drains to attached readers, then exits.\n";
@@ -163,14 +164,17 @@ static gstage_status serve(daemon_state *d, bool has_file, gstage_error *error) 
 }
 
 int main(int argc, char **argv) {
-    static const struct option options[] = {
-        {"config", required_argument, NULL, 'c'}, {"check", no_argument, NULL, 'k'},
-        {"transient", no_argument, NULL, 't'},    {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},      {0}};
+    static const struct option options[] = {{"config", required_argument, NULL, 'c'},
+                                            {"check", no_argument, NULL, 'k'},
+                                            {"transient", no_argument, NULL, 't'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {"doctor", no_argument, NULL, 'd'},
+                                            {"version", no_argument, NULL, 'V'},
+                                            {0}};
     static daemon_state d;
     const char *path = getenv("GSTAGE_CONFIG");
     path = path && *path ? path : NULL;
-    bool only_check = false;
+    int errand = 0;
     for (int option; (option = getopt_long(argc, argv, "c:h", options, NULL)) != -1;) {
         if (option == 'h' || option == 'V') {
             fputs(option == 'h' ? usage : "gstaged " GSTAGE_VERSION "\n", stdout);
@@ -179,7 +183,7 @@ int main(int argc, char **argv) {
         if (option == '?')
             return EXIT_USAGE;
         path = option == 'c' ? optarg : path;
-        only_check |= option == 'k';
+        errand = option == 'k' || option == 'd' ? option : errand;
         d.transient |= option == 't';
     }
     if (optind < argc) {
@@ -192,8 +196,10 @@ int main(int argc, char **argv) {
     gstage_status status = config_load(path, &settings, &error);
     if (status)
         fprintf(stderr, "%s\n", error.text);
-    else if (only_check)
+    else if (errand == 'k')
         config_print(&settings, stdout);
+    else if (errand == 'd')
+        status = doctor_run(&settings) ? GSTAGE_OK : GSTAGE_INVALID;
     else if ((status = serve(&d, path, &error)) && (status != GSTAGE_BAD_STATE || !d.transient))
         log_line(LOG_ERROR, "%s", error.text);
     config_free(&settings);

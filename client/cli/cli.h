@@ -16,7 +16,7 @@ typedef struct command {
     int (*run)(int argc, char **argv);
 } command;
 
-extern const command run_command, check_command, status_command, watch_command;
+extern const command run_command, check_command, status_command, watch_command, doctor_command;
 
 int cli_fail(const gstage_error *error);
 

@@ -1,4 +1,4 @@
-/* gstage: the choice of command, and the two that only pass on what the daemon says. */
+/* gstage: the choice of command, and those that only pass on what the daemon says. */
 #include "client/cli/cli.h"
 
 #include "common/plugin.h"
@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 static const command *const commands[] = {&run_command, &check_command, &status_command,
-                                          &watch_command};
+                                          &watch_command, &doctor_command};
 
 int cli_fail(const gstage_error *error) {
     fprintf(stderr, "gstage: %s\n", error->text);
@@ -29,13 +29,16 @@ void cli_daemon_path(char path[PATH_MAX + 16]) {
     snprintf(path + strlen(path), 16, "/gstaged");
 }
 
-static int check(int argc, char **argv) {
+/* `gstage NAME [FILE]` is `gstaged --NAME [--config FILE]`. */
+static int ask_gstaged(int argc, char **argv) {
+    bool checks = !strcmp(argv[0], check_command.name);
     int option = getopt_long(argc, argv, "h", (struct option[]){{"help", 0, NULL, 'h'}, {0}}, NULL);
     if (option != -1 || argc - optind > 1)
-        return cli_usage(&check_command, option);
+        return cli_usage(checks ? &check_command : &doctor_command, option);
     char path[PATH_MAX + 16];
     cli_daemon_path(path);
-    execl(path, "gstaged", "--check", argv[optind] ? "--config" : NULL, argv[optind], NULL);
+    execl(path, "gstaged", checks ? "--check" : "--doctor", argv[optind] ? "--config" : NULL,
+          argv[optind], NULL);
     gstage_error error;
     error_format(&error, GSTAGE_SYSTEM_ERROR, errno, "cannot run %.900s", path);
     return cli_fail(&error);
@@ -48,7 +51,16 @@ const command check_command = {
     "key with the value that the daemon would use.\n\n"
     "example:\n"
     "  gstage check > gstage.yaml    # a file with the defaults, to edit\n",
-    check};
+    ask_gstaged};
+
+const command doctor_command = {
+    "doctor", "examine this node, and say how to mend what does not work",
+    "[FILE]\n\n"
+    "Examines the contact directory, memory limits, the network interface, GPUs and UCX, as a\n"
+    "daemon with this configuration would use them. It exits with 1 if that daemon would fail.\n\n"
+    "example:\n"
+    "  srun --ntasks-per-node=1 --label gstage doctor gstage.yaml\n",
+    ask_gstaged};
 
 static int status(int argc, char **argv) {
     static const struct option options[] = {{"json", no_argument, NULL, 'j'},

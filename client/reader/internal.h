@@ -8,6 +8,7 @@
 #include "common/patience.h"
 #include "common/pool.h"
 
+#include <unistd.h>
 #include <zmq.h>
 
 enum { MAX_LANES = PROTOCOL_MAX_PORTS, SILENT_SECONDS = 4 };
@@ -41,7 +42,7 @@ struct gstage_reader {
     contact_directory directory;
     patience patience;
     gstage_group group;
-    int threads;
+    int threads, pid;
     void *context;
     pool *decoders;
     int bell; /* rung by decoders */
@@ -66,8 +67,11 @@ struct gstage_reader {
 };
 
 static inline gstage_status reader_check(const gstage_reader *r, gstage_error *error) {
-    return r ? GSTAGE_OK
-             : FAIL(error, GSTAGE_BAD_STATE, "the reader is closed, or was never opened");
+    if (!r)
+        return FAIL(error, GSTAGE_BAD_STATE, "the reader is closed, or was never opened");
+    if (r->pid != getpid())
+        return FAIL(error, GSTAGE_BAD_STATE, "a reader cannot be used in a forked process");
+    return GSTAGE_OK;
 }
 
 static inline gstage_status reader_check_step(const gstage_reader *r, gstage_error *error) {
@@ -83,7 +87,7 @@ static inline int reader_lanes(const gstage_reader *r) {
 
 /* A daemon that has taken its contact file away gets a moment for its last words. */
 static inline bool source_is_silent(const source *s) {
-    return s->unanswered >= (s->listed ? SILENT_SECONDS : 1);
+    return s->unanswered >= (s->listed ? SILENT_SECONDS : 2);
 }
 
 /* source.c */
@@ -123,7 +127,8 @@ gstage_status group_share_index(gstage_reader *r, position at, gstage_error *err
 gstage_status group_meet(gstage_reader *r, gstage_error *error);
 
 /* steps.c */
-gstage_status reader_attach(gstage_reader *r, gstage_error *error);
+/* `so_far` tells how this member's own setting up went; the others are to fail with it. */
+gstage_status reader_attach(gstage_reader *r, gstage_error *so_far, gstage_error *error);
 void reader_leave_step(gstage_reader *r);
 
 /* lookup.c */

@@ -9,7 +9,6 @@ enum { MOST_THREADS = 256, DEFAULT_THREADS = 16, MOST_SOCKETS = 60000 };
 
 static gstage_status check_options(const char *stream, const gstage_reader_options *options,
                                    gstage_error *error) {
-    const gstage_group *group = options->group;
     TRY(name_check("stream", stream, error));
     if (options->name)
         TRY(name_check("reader", options->name, error));
@@ -18,7 +17,11 @@ static gstage_status check_options(const char *stream, const gstage_reader_optio
     if (options->threads < 0 || options->threads > MOST_THREADS || options->every > BOX_LIMIT)
         return FAIL(error, GSTAGE_INVALID, "`threads` is at most %d, and `every` at most 2^58",
                     MOST_THREADS);
-    if (group && (group->rank < 0 || group->rank >= group->size || !group->gather))
+    return GSTAGE_OK;
+}
+
+static gstage_status check_group(const gstage_group *group, gstage_error *error) {
+    if (group->rank < 0 || group->rank >= group->size || (group->size > 1 && !group->gather))
         return FAIL(error, GSTAGE_INVALID, "the group needs a rank below its size, and `gather`");
     return GSTAGE_OK;
 }
@@ -54,7 +57,7 @@ static gstage_status set_up(gstage_reader *r, const char *stream,
     zmq_ctx_set(r->context, ZMQ_IO_THREADS, reader_lanes(r));
     zmq_ctx_set(r->context, ZMQ_MAX_SOCKETS, MOST_SOCKETS);
     let_malloc_keep_memory();
-    return reader_attach(r, error);
+    return GSTAGE_OK;
 }
 
 gstage_status gstage_reader_open(const char *stream, const gstage_reader_options *options,
@@ -65,8 +68,15 @@ gstage_status gstage_reader_open(const char *stream, const gstage_reader_options
         return FAIL_MEMORY(error);
     r->bell = -1;
     r->group = given->group ? *given->group : (gstage_group){.size = 1};
-    gstage_status status = reader ? set_up(r, stream, given, error)
-                                  : FAIL(error, GSTAGE_INVALID, "the place for the reader is NULL");
+    r->pid = getpid();
+    gstage_status status = check_group(&r->group, error);
+    if (!status && !reader)
+        status = FAIL(error, GSTAGE_INVALID, "the place for the reader is NULL");
+    if (!status) {
+        gstage_error so_far = {0};
+        set_up(r, stream, given, &so_far);
+        status = reader_attach(r, &so_far, error);
+    }
     if (status)
         gstage_reader_close(r);
     else
@@ -79,7 +89,7 @@ gstage_traffic gstage_reader_traffic(const gstage_reader *r) {
 }
 
 void gstage_reader_close(gstage_reader *r) {
-    if (!r)
+    if (reader_check(r, NULL)) /* a forked process leaves it to its parent */
         return;
     if (r->in_step)
         group_meet(r, NULL); /* other members may still be reading */

@@ -55,7 +55,7 @@ gstage_status source_connect(gstage_reader *r, const source *s, void **socket,
     /* The daemon drops a connection that falls silent, and its own pings may be stuck behind tiles.
      */
     set_option(made, ZMQ_HEARTBEAT_IVL, 1000);
-    set_option(made, ZMQ_HEARTBEAT_TIMEOUT, socket == &s->control ? 10000 : 0);
+    set_option(made, ZMQ_HEARTBEAT_TIMEOUT, socket == &s->control ? 30000 : 0);
     if (socket != &s->control)
         set_option(made, ZMQ_RECONNECT_IVL, -1); /* so that lane_is_broken can tell */
     zmq_setsockopt(made, ZMQ_MAXMSGSIZE, &(int64_t){PROTOCOL_MAX_REPLY}, sizeof(int64_t));

@@ -71,12 +71,13 @@ static bool all_have_answered(const report_list *reports, bool *any) {
     return all;
 }
 
-gstage_status reader_attach(gstage_reader *r, gstage_error *error) {
+gstage_status reader_attach(gstage_reader *r, gstage_error *so_far, gstage_error *error) {
     patience p = patience_start(r->patience);
     r->waiting_since = clock_now();
     report_list reports = {0};
-    gstage_error cause;
-    gstage_status status = GSTAGE_OK;
+    gstage_error cause = *so_far;
+    gstage_status status =
+        cause.status ? group_survey(r, cause.status, &reports, &cause) : GSTAGE_OK;
     bool any = false;
     /* Counting rounds, not seconds, keeps a group's members in step. */
     int rounds_left = (int)(START_SECONDS * 1e3 / GROUP_ROUND_MS);

@@ -8,6 +8,7 @@
 
 #include <gstage/writer.h>
 #include <pthread.h>
+#include <unistd.h>
 
 enum { HOST_ARENA = 0, MAX_ARENAS = 1 + 64 }; /* GPU n has arena 1 + n */
 
@@ -97,8 +98,11 @@ struct gstage_writer {
 };
 
 static inline gstage_status writer_check(const gstage_writer *w, gstage_error *error) {
-    return w ? GSTAGE_OK
-             : FAIL(error, GSTAGE_BAD_STATE, "the writer is closed, or was never opened");
+    if (!w)
+        return FAIL(error, GSTAGE_BAD_STATE, "the writer is closed, or was never opened");
+    if (w->identity.pid != (uint64_t)getpid())
+        return FAIL(error, GSTAGE_BAD_STATE, "a writer cannot be used in a forked process");
+    return GSTAGE_OK;
 }
 
 /* writer.c: reports, once, that the daemon could not keep a step. */

@@ -159,7 +159,7 @@ gstage_status gstage_await_copies(gstage_writer *w, bool wait, gstage_error *err
 }
 
 gstage_progress gstage_writer_progress(gstage_writer *w) {
-    if (!w)
+    if (writer_check(w, NULL))
         return (gstage_progress){0};
     pthread_mutex_lock(&w->lock);
     bool reported = w->loss_reported;
@@ -184,7 +184,7 @@ static gstage_status finish(gstage_writer *w, patience *p, gstage_error *error) 
 }
 
 gstage_status gstage_writer_close(gstage_writer *w, gstage_error *error) {
-    if (!w)
+    if (writer_check(w, NULL)) /* a forked process leaves it to its parent */
         return GSTAGE_OK;
     gstage_status status = locked(w, finish, error);
     patience p = patience_start(w->patience);

@@ -8,8 +8,8 @@ enum { INLINE_BYTES = 16 << 10 };
 
 enum { CHECKSUM_HELPERS = 4, TILES_PER_HELPER = 8, LEAST_DEVICE_BUDGET = 16 << 20 };
 
-static gstage_status open_backend(const char *name, const heap *memory, engine *result,
-                                  gstage_device *devices, int *count, gstage_error *error) {
+gstage_status backend_open(const char *name, const heap *memory, engine *result,
+                           gstage_device *devices, int *count, gstage_error *error) {
     char plugin[64];
     snprintf(plugin, sizeof plugin, "backend_%s", name);
     const gstage_backend_api *api;
@@ -20,12 +20,16 @@ static gstage_status open_backend(const char *name, const heap *memory, engine *
     return GSTAGE_OK;
 }
 
+const char *backend_for_gpus(const config *settings) {
+    return backend_names[settings->backend == BACKEND_AUTO ? BACKEND_CUDA : settings->backend];
+}
+
 static gstage_status open_gpus(encoder *e, const char *name, const config *settings,
                                const heap *memory, gstage_error *error) {
     gstage_device devices[GSTAGE_MAX_DEVICES];
     int count = 0;
     engine shared = {.most_jobs = 2};
-    TRY(open_backend(name, memory, &shared, devices, &count, error));
+    TRY(backend_open(name, memory, &shared, devices, &count, error));
     bool any_usable = false;
     for (int i = 0; i < count; i++)
         any_usable |= !devices[i].unusable[0];
@@ -60,14 +64,14 @@ gstage_status encoder_open(encoder *e, const config *settings, const heap *memor
     *host = (engine){.device = -1, .threads = workers, .most_jobs = 2 * (size_t)worker_count};
     int none;
     gstage_error cause;
-    if (open_backend("host", memory, host, NULL, &none, &cause))
+    if (backend_open("host", memory, host, NULL, &none, &cause))
         return FAIL(error, cause.status, "the host backend cannot start: %.900s", cause.text);
     if (settings->backend == BACKEND_HOST) {
         log_line(LOG_INFO, "backend: host");
         return GSTAGE_OK;
     }
     bool automatic = settings->backend == BACKEND_AUTO;
-    const char *name = backend_names[automatic ? BACKEND_CUDA : settings->backend];
+    const char *name = backend_for_gpus(settings);
     if (!open_gpus(e, name, settings, memory, &cause))
         log_line(LOG_INFO, "backend: %s, with %d x %s", name, e->engine_count - 1,
                  e->engines[1].about.name);

@@ -42,6 +42,12 @@ typedef struct encode_job {
     void (*finished)(struct encode_job *job); /* on the loop thread */
 } encode_job;
 
+const char *backend_for_gpus(const config *settings);
+
+/* Sets the engine's `api` and `state`. */
+gstage_status backend_open(const char *name, const heap *memory, engine *result,
+                           gstage_device *devices, int *count, gstage_error *error);
+
 /* The encoder is to be closed whatever the status. */
 gstage_status encoder_open(encoder *e, const config *settings, const heap *memory, pool *workers,
                            int worker_count, mailbox *mail, gstage_error *error);

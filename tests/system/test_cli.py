@@ -1,14 +1,16 @@
 """The `gstage` command."""
 
 import json
+import os
 import signal
+import socket
 import subprocess
 import sys
 import time
 
 import numpy as np
 import pytest
-from harness import MIB, check_step, program_environment, run, wait_until, write_steps
+from harness import MIB, check_step, cupy_or_none, program_environment, run, wait_until, write_steps
 
 WRITE_ONE = "gstage-simulation 16 3 1".split()  # noqa: SIM905
 
@@ -118,8 +120,31 @@ def test_watch_shows_shapes_and_ranges(start):
     assert "timed out" in run("gstage", "watch", "other", "--timeout", "0.2").stderr
 
 
+def test_doctor(config, directory, mock_gpu):
+    healthy = run("gstage", "doctor")
+    assert healthy.returncode == 0, healthy.stdout
+    for subject in ("directory", "memory", "interface", "GPU", "UCX"):
+        assert subject in healthy.stdout
+    assert ("can be shared" in healthy.stdout) == bool(cupy_or_none())
+    directory.chmod(0o777)
+    exclusive = mock_gpu | {"MOCK_GPU_UNUSABLE": "it is in exclusive-process mode"}
+    path = config("backend: cuda\nlisten: {interface: nosuch0}")
+    sick = run("gstaged", "--doctor", "-c", path, environment=exclusive)
+    assert (sick.returncode, sick.stdout.count("FAIL")) == (1, 3)
+    for remedy in ("set GSTAGE_DIR", "only lo", "default compute mode"):
+        assert remedy in sick.stdout
+
+
+def test_the_service_manager_hears_when_the_daemon_is_ready(start, tmp_path):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(f"\0{tmp_path.name}{os.getpid()}")
+        manager.settimeout(10)
+        start(environment={"NOTIFY_SOCKET": f"@{tmp_path.name}{os.getpid()}"})
+        assert manager.recv(100) == b"READY=1"
+
+
 def test_usage():
-    for command in ("run", "check", "status", "watch"):
+    for command in ("run", "check", "status", "watch", "doctor"):
         assert "example" in run("gstage", command, "--help").stdout
         assert run("gstage", command, "--nonsense").returncode == 2
     assert run("gstage").returncode == run("gstage", "frobnicate").returncode == 2

@@ -268,6 +268,41 @@ def test_a_bad_pointer_is_an_error(start):
             step.put("u", np.asarray(nowhere))
 
 
+@pytest.mark.parametrize("ending", ["close", "kill"])
+def test_a_writers_forked_children_change_nothing(start, reader, actor, ending):
+    start()
+    parent = actor(f"""
+        writer = gstage.Writer("s")
+        if not os.fork():
+            with pytest.raises(gstage.BadState, match="forked"):
+                writer.begin_step()
+            sys.exit()
+        assert os.wait()[1] == 0
+        if not os.fork():
+            sys.stdin.read()
+            os._exit(0)
+        write_steps(writer, [0])
+        writer.flush()
+        writer.close() if "{ending}" == "close" else os.kill(os.getpid(), signal.SIGKILL)""")
+    steps = reader()
+    assert check_step(steps.next_step()) == 0
+    with within(5), pytest.raises(gstage.EndOfStream if ending == "close" else gstage.WriterLost):
+        steps.next_step()
+    parent.kill()
+
+
+def test_a_relative_directory_survives_a_change_of_directory(start, reader, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    daemon = start()
+    steps = reader(directory="contact")
+    monkeypatch.chdir("/")
+    daemon.kill()
+    daemon.start()
+    with daemon.writer() as writer:
+        write_steps(writer, [0])
+    assert check_step(steps.next_step()) == 0
+
+
 def test_ctrl_c_ends_a_wait(start, actor):
     start()
     waiting = actor("""

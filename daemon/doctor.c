@@ -1,0 +1,162 @@
+/* gstage doctor. FAIL is what would stop a daemon with these settings; "note" is what would only
+ * make it slower, or matters only to some uses. */
+#include "daemon/daemon.h"
+
+#include "common/gpu.h"
+#include "common/transport.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+typedef enum finding { FINE, NOTE, FAILURE } finding;
+
+static bool any_failure;
+
+__attribute__((format(printf, 4, 5))) static void
+tell(finding found, const char *subject, const char *remedy, const char *format, ...) {
+    static const char *const marks[] = {"ok", "note", "FAIL"};
+    printf("%-6s%-11s", marks[found], subject);
+    va_list arguments;
+    va_start(arguments, format);
+    vprintf(format, arguments);
+    va_end(arguments);
+    putchar('\n');
+    if (found != FINE && remedy)
+        printf("%17s%s\n", "", remedy);
+    any_failure |= found == FAILURE;
+}
+
+static void examine_directory(void) {
+    contact_directory directory;
+    gstage_error cause;
+    int fd;
+    if (contact_locate(NULL, &directory, &cause) || contact_open(&directory, true, &fd, &cause)) {
+        tell(FAILURE, "directory", "GSTAGE_DIR must name a directory that is yours alone.", "%s",
+             cause.text);
+        return;
+    }
+    phrase name = contact_file_name(&directory, "trial");
+    int file = openat(fd, name.text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    bool locks = file >= 0 && !flock(file, LOCK_EX | LOCK_NB);
+    tell(locks ? FINE : FAILURE, "directory",
+         "Set GSTAGE_DIR to a writable file system with flock.", "%s: %s",
+         text_quote(directory.path).text, locks ? "private, and locks work" : strerror(errno));
+    unlinkat(fd, name.text, 0);
+    if (file >= 0)
+        close(file);
+    close(fd);
+}
+
+static void examine_memory(const config *settings) {
+    uint64_t budget = amount_of(settings->host_memory, machine_memory());
+    tell(budget <= machine_memory() / 2 ? FINE : NOTE, "memory",
+         "The store fills up in a long run; lower memory.host if the simulation needs the rest.",
+         "a budget of %s, of the %s that this process may use", text_size(budget).text,
+         text_size(machine_memory()).text);
+    struct rlimit limit;
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    bool is_needed = settings->remote_writers && limit.rlim_cur < budget / 5;
+    tell(is_needed ? NOTE : FINE, "memory",
+         "UCX over InfiniBand locks the arenas: use `ulimit -l unlimited`.", "lockable: %s",
+         limit.rlim_cur == RLIM_INFINITY ? "unlimited" : text_size(limit.rlim_cur).text);
+}
+
+static void examine_interface(const config *settings, char ucx_devices[128]) {
+    char address[64];
+    gstage_error cause;
+    if (!settings->interface)
+        tell(FINE, "interface", NULL, "none is set, so only this node can connect");
+    else if (machine_interface(settings->interface, address, ucx_devices, &cause))
+        tell(FAILURE, "interface", "Name one of those.", "%s", cause.text);
+    else if (settings->encrypt && !zmq_has("curve"))
+        tell(FAILURE, "interface", "Install a ZeroMQ that has libsodium.", "ZeroMQ cannot encrypt");
+    else
+        tell(FINE, "interface", NULL, "%s has the address %s", settings->interface, address);
+}
+
+/* Exports an arena, and maps it as a writer would. */
+static gstage_status try_sharing(const gstage_backend_api *api, gstage_backend_state *state,
+                                 int device, gstage_error *error) {
+    gpu_access access;
+    gstage_arena arena = {.size = GSTAGE_ARENA_GRAIN, .exported = true};
+    TRY(api->create_arena(state, device, &arena, error));
+    void *mapped;
+    gstage_status status = gpu_for_stream(NULL, &access, error);
+    if (!status && !(status = access.api->map(device, arena.fd, arena.size, &mapped, error)))
+        access.api->unmap(device, true, mapped, arena.size);
+    close(arena.fd);
+    api->destroy_arena(state, device, &arena);
+    return status;
+}
+
+static void examine_gpus(const config *settings) {
+    if (settings->backend == BACKEND_HOST) {
+        tell(FINE, "GPU", NULL, "not used, as the backend is host");
+        return;
+    }
+    finding if_none = settings->backend == BACKEND_AUTO ? NOTE : FAILURE;
+    engine found = {0};
+    gstage_device devices[GSTAGE_MAX_DEVICES];
+    int count = 0;
+    gstage_error cause;
+    if (backend_open(backend_for_gpus(settings), &(heap){0}, &found, devices, &count, &cause)) {
+        tell(if_none, "GPU",
+             "To compress on a GPU, build with nvcc, and run where `nvidia-smi` works.", "%s",
+             cause.text);
+        return;
+    }
+    int usable = 0;
+    for (int i = 0; i < count; i++)
+        usable += !devices[i].unusable[0];
+    for (int i = 0; i < count; i++) {
+        const gstage_device *gpu = &devices[i];
+        if (gpu->unusable[0])
+            tell(usable ? NOTE : if_none, "GPU",
+                 "With `backend: auto` its arrays go through the host. The fast way needs the "
+                 "default compute mode.",
+                 "%s: %s", gpu->name, gpu->unusable);
+        else if (try_sharing(found.api, found.state, i, &cause))
+            tell(NOTE, "GPU",
+                 "Its arrays will come through UCX or the host. Free its memory, or update the "
+                 "driver.",
+                 "%s: %s", gpu->name, cause.text);
+        else
+            tell(FINE, "GPU", NULL, "%s, %s: default compute mode, and its memory can be shared",
+                 gpu->name, text_size(gpu->memory).text);
+    }
+    found.api->close(found.state);
+}
+
+static void examine_ucx(const config *settings, const char *devices) {
+    bool is_needed = settings->ingest == INGEST_UCX || settings->remote_writers;
+    for (int network = 0; network <= (settings->remote_writers && *devices); network++) {
+        const transport_api *api;
+        transport *worker;
+        gstage_error cause;
+        transport_setup setup = {.network = network, .devices = network ? devices : NULL};
+        if (transport_load(&api, &cause) || api->open(&setup, &worker, &cause)) {
+            tell(is_needed ? FAILURE : NOTE, "UCX",
+                 "`ingest: ucx` and listen.writers need a build with UCX; `ucx_info -d` lists its "
+                 "transports.",
+                 "%s", cause.text);
+            return;
+        }
+        api->close(worker);
+        tell(FINE, "UCX", NULL, "starts on %s", network ? devices : "shared memory");
+    }
+}
+
+bool doctor_run(const config *settings) {
+    gstage_error cause;
+    char ucx_devices[128] = "";
+    if (machine_prepare(settings, &cause))
+        tell(FAILURE, "CPUs", "List CPUs that `taskset -cp $$` shows.", "%s", cause.text);
+    examine_directory();
+    examine_memory(settings);
+    examine_interface(settings, ucx_devices);
+    examine_gpus(settings);
+    examine_ucx(settings, ucx_devices);
+    return !any_failure;
+}
