@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(gstage VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Stages arrays from GPU simulations to analysis and visualization")
 
+set(CMAKE_CXX_EXTENSIONS OFF)
 include(GNUInstallDirs)
 include(cmake/Features.cmake)
 include(cmake/Conventions.cmake)

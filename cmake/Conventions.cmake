@@ -5,7 +5,6 @@ endif()
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_CXX_STANDARD 17)
-set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
@@ -56,6 +55,21 @@ function(gstage_add_library name)
   configure_file(${PROJECT_SOURCE_DIR}/cmake/library.pc.in gstage-${name}.pc @ONLY)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/gstage-${name}.pc
           DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+
+# Has Kokkos's own compiler and flags apply to one source of one target.
+function(gstage_use_kokkos target source)
+  if(TARGET trilinos_kokkoscore) # Debian's Kokkos::kokkos names a directory that does not exist
+    target_link_libraries(${target} PRIVATE trilinos_kokkoscore)
+    target_include_directories(${target} SYSTEM PRIVATE ${Kokkos_INCLUDE_DIRS})
+    return()
+  endif()
+  target_link_libraries(${target} PRIVATE Kokkos::kokkos)
+  if(Kokkos_COMPILE_LANGUAGE AND NOT Kokkos_COMPILE_LANGUAGE STREQUAL CXX)
+    set_source_files_properties(${source} PROPERTIES LANGUAGE ${Kokkos_COMPILE_LANGUAGE})
+  elseif(CUDA IN_LIST Kokkos_DEVICES AND NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    kokkos_compilation(TARGET ${target})
+  endif()
 endfunction()
 
 function(gstage_add_plugin name)

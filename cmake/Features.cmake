@@ -58,6 +58,16 @@ if(GSTAGE_HAS_CUDA)
   string(APPEND gstage_summary ", CUDA ${CUDAToolkit_VERSION} for ${CMAKE_CUDA_ARCHITECTURES}")
 endif()
 
+# Kokkos must not change how anything but its own users is compiled.
+gstage_feature(KOKKOS AUTO "the Kokkos plugin")
+if(GSTAGE_KOKKOS)
+  find_package(Kokkos QUIET COMPONENTS separable_compilation)
+endif()
+gstage_decide(KOKKOS Kokkos_FOUND "no Kokkos was found: set Kokkos_ROOT")
+if(GSTAGE_HAS_KOKKOS)
+  string(APPEND gstage_summary ", with ${Kokkos_DEVICES}")
+endif()
+
 gstage_feature(UCX AUTO "the UCX plugin")
 if(GSTAGE_UCX)
   pkg_check_modules(UCX QUIET IMPORTED_TARGET ucx>=1.18)

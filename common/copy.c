@@ -120,6 +120,16 @@ void copy_run(strided_copy *copy) {
 #endif
 }
 
+void tile_gather(const gstage_tile *tile, char *to) {
+    strided_copy copy = {to, tile->data, gstage_type_size(tile->type), .ndim = tile->ndim};
+    for (int axis = 0; axis < tile->ndim; axis++) {
+        copy.count[axis] = tile->count[axis];
+        copy.from_strides[axis] = (int64_t)(tile->pitch[axis] * copy.element_size);
+    }
+    box_dense_strides(copy.ndim, copy.count, copy.element_size, copy.to_strides);
+    copy_run(&copy);
+}
+
 gstage_status array_check(const char *name, const gstage_array *array, bool needs_data,
                           int64_t *strides, gstage_error *error) {
     if (!array)

@@ -2,7 +2,7 @@
 #ifndef COMMON_COPY_H
 #define COMMON_COPY_H
 
-#include <gstage/types.h>
+#include <gstage/backend.h>
 
 typedef struct strided_copy {
     char *to;
@@ -22,6 +22,9 @@ void copy_simplify(strided_copy *copy);
 
 /* Both arrays are in host memory, and have at least one element. */
 void copy_run(strided_copy *copy);
+
+/* Copies a tile in host memory to `to`, densely. */
+void tile_gather(const gstage_tile *tile, char *to);
 
 /* Checks a caller's array and gives its strides. `name` is for the message. */
 gstage_status array_check(const char *name, const gstage_array *array, bool needs_data,

@@ -18,3 +18,10 @@ if(GSTAGE_HAS_MPI)
   target_compile_definitions(gstage-simulation-mpi PRIVATE WITH_MPI)
   target_compile_definitions(gstage-analysis-mpi PRIVATE WITH_MPI)
 endif()
+
+# tpetra/ and hpx/ are projects of their own, for an installed gstage.
+if(GSTAGE_HAS_KOKKOS)
+  add_executable(gstage-heat kokkos/heat.cpp)
+  target_link_libraries(gstage-heat PRIVATE gstage::writer gstage::reader)
+  gstage_use_kokkos(gstage-heat kokkos/heat.cpp)
+endif()

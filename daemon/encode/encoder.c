@@ -30,6 +30,14 @@ static gstage_status open_gpus(encoder *e, const char *name, const config *setti
     int count = 0;
     engine shared = {.most_jobs = 2};
     TRY(backend_open(name, memory, &shared, devices, &count, error));
+    if (!shared.api->create_arena) { /* it works on host memory, in place of the host backend */
+        engine *host = &e->engines[0];
+        host->api->close(host->state);
+        host->api = shared.api;
+        host->state = shared.state;
+        e->backend = name;
+        return GSTAGE_OK;
+    }
     bool any_usable = false;
     for (int i = 0; i < count; i++)
         any_usable |= !devices[i].unusable[0];
@@ -73,8 +81,8 @@ gstage_status encoder_open(encoder *e, const config *settings, const heap *memor
     bool automatic = settings->backend == BACKEND_AUTO;
     const char *name = backend_for_gpus(settings);
     if (!open_gpus(e, name, settings, memory, &cause))
-        log_line(LOG_INFO, "backend: %s, with %d x %s", name, e->engine_count - 1,
-                 e->engines[1].about.name);
+        log_line(LOG_INFO, "backend: %s, on %s", name,
+                 e->engine_count > 1 ? e->engines[1].about.name : "host memory");
     else if (automatic && e->engine_count == 1)
         log_line(LOG_INFO, "backend: host, since CUDA is not usable (%s)", cause.text);
     else

@@ -1,7 +1,7 @@
 // Scans, reductions and unaligned vector loads, for the kernels.
 #pragma once
 
-#include "plugins/cuda/task.hpp"
+#include "plugins/shared/task.hpp"
 
 #ifdef __CUDACC__
 #include <cub/warp/warp_scan.cuh>

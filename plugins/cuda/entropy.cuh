@@ -5,9 +5,6 @@
 
 namespace gstage {
 
-constexpr int FEWEST_CODED_LITERALS = 96;
-constexpr int JUMP_TABLE_BYTES = 6;
-
 // The word of a table in shared memory that byte `i` selects, found with one instruction.
 DEVICE uint32_t *entry_for(const Granule &granule, int i, const uint32_t *table) {
     const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(table));
@@ -135,7 +132,7 @@ DEVICE void code_plane(Block<SIZE> &block, int number, int size, const SequenceT
     else if (valid > 0)
         coded.look_up<false>(load_unaligned<GRANULE / 4>(plane, first), valid,
                              block.tables[number]);
-    const Field sequence = own_sequence(block, literals.runs, tables);
+    const Field sequence = thread < literals.runs ? tables.sequence_of(block.run_starts, thread) : Field{0, 0};
     const BlockSum<WARPS> sum(coded.bits | sequence.bits << SEQUENCE_SHIFT,
                               block.code_sums[number]);
 

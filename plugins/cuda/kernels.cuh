@@ -136,22 +136,14 @@ DEVICE void copy_out(uint8_t *to, const uint8_t *aligned, int offset, int size) 
 template <int SIZE>
 DEVICE void store_block(Block<SIZE> &block, uint8_t *chunk, uint32_t number, uint32_t raw_size,
                         TileResult &result) {
-    const Field empty = block_header(0, false, false);
-    const int prefix = static_cast<int>(sizeof(uint32_t)) + frame_header().bytes();
     if (threadIdx.x == 0) {
-        uint32_t size = frame_header().bytes() + empty.bytes();
+        uint32_t size = 0;
         for (const uint32_t coded : block.coded)
             size += coded & 0xffff;
-        const bool pads = size == raw_size; // Blosc2 would take that for a stored block
-        size += pads ? empty.bytes() : 0;
-        block.place = atomicAdd(&result.chunk_size, size + static_cast<uint32_t>(sizeof size));
+        const BlockFrame frame(size, raw_size);
+        block.place = atomicAdd(&result.chunk_size, frame.total());
         reinterpret_cast<uint32_t *>(chunk + sizeof(chunk_header))[number] = block.place;
-        uint8_t *frame = chunk + block.place + sizeof size;
-        Field{size, 32}.store(frame - sizeof size);
-        frame_header().store(frame);
-        if (pads)
-            empty.store(frame + size - 2 * empty.bytes());
-        block_header(0, false, true).store(frame + size - empty.bytes());
+        frame.store(chunk + block.place);
     }
     __syncthreads();
     constexpr int TEAMS = lesser(SIZE, Block<SIZE>::WARPS);
@@ -160,7 +152,7 @@ DEVICE void store_block(Block<SIZE> &block, uint8_t *chunk, uint32_t number, uin
     for (int plane = static_cast<int>(threadIdx.x / TEAM_THREADS); plane < SIZE; plane += TEAMS) {
         const uint32_t before =
             __reduce_add_sync(ALL_LANES, lane_id() < plane ? block.coded[lane_id()] & 0xffff : 0);
-        copy_out<TEAM_THREADS>(chunk + block.place + prefix + before,
+        copy_out<TEAM_THREADS>(chunk + block.place + BlockFrame::PREFIX + before,
                                reinterpret_cast<uint8_t *>(&block.planes[plane]),
                                static_cast<int>(block.coded[plane] >> 16),
                                static_cast<int>(block.coded[plane] & 0xffff));
@@ -227,14 +219,6 @@ __global__ void __launch_bounds__(RANGE_THREADS)
         range.add(values + head + vector_count * WIDTH + thread, 1);
     publish_range(range, results[blockIdx.y]);
 }
-
-struct TileGroup {
-    gstage_type type;
-    gstage_codec codec;
-    const TileTask *tasks;
-    TileResult *results;
-    unsigned count, most_elements;
-};
 
 // `launch(kernel, grid, threads, shared_bytes, arguments...)` queues one kernel.
 template <class Launch>

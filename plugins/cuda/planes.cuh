@@ -3,6 +3,7 @@
 #pragma once
 
 #include "plugins/cuda/collective.cuh"
+#include "plugins/shared/framing.hpp"
 
 namespace gstage {
 
@@ -23,7 +24,7 @@ struct Block {
     Plane planes[SIZE];
     alignas(16) uint32_t tables[SIZE][256];
     uint32_t run_starts[THREADS + 1]; // position in the plane << 16 | literals before it
-    uint16_t edges[THREADS + 2];
+    GranuleEdges edges[THREADS + 2];
     uint32_t run_sums[WARPS], code_sums[SIZE][WARPS];
     uint32_t coded[SIZE]; // offset from the plane's head << 16 | size
     uint32_t tree_sizes[SIZE], has_runs[SIZE];

@@ -1,7 +1,4 @@
 // Finds the runs of zeros in a plane, to the byte, and closes the literals up.
-//
-// Each thread looks at one granule. A run counts if it touches a boundary between granules and has
-// MIN_RUN bytes in the two granules there, so a granule's literals are always one piece.
 #pragma once
 
 #include "plugins/cuda/planes.cuh"
@@ -13,24 +10,19 @@ using Granule = Words<GRANULE / 4>;
 
 // Bit n is set if byte n is zero.
 DEVICE uint32_t zero_bytes(const Granule &granule) {
-    uint32_t nonzero = 0;
+    uint32_t zeros = 0;
 #pragma unroll
-    for (int i = GRANULE / 4 - 1; i >= 0; i--) {
-        const uint32_t word = granule.at[i];
-        const uint32_t tops = (((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080;
-        nonzero = __funnelshift_l(tops * 0x00204081, nonzero, 4);
-    }
-    return ~nonzero;
+    for (int i = GRANULE / 4 - 1; i >= 0; i--)
+        zeros = __funnelshift_l(zero_bytes_of(granule.at[i]), zeros, 4);
+    return zeros;
 }
 
 DEVICE uint32_t low_bits(int count) {
     return __funnelshift_lc(~0U, 0, greater(count, 0));
 }
 
-struct GranuleRuns {
+struct GranuleRuns : GranuleLiterals {
     Granule granule;
-    int first, end; // of its literals
-    bool starts_run;
     bool plane_has_runs; // false: none for certain
 
     // Has one barrier, which all reads of the plane precede.
@@ -47,21 +39,14 @@ struct GranuleRuns {
         }
         const int lead = __clz(static_cast<int>(__brev(~repeats)));
         const int trail = __clz(static_cast<int>(~repeats));
-        block.edges[thread + 1] = static_cast<uint16_t>(lead << 8 | trail);
+        const GranuleEdges own = {static_cast<uint8_t>(lead), static_cast<uint8_t>(trail)};
+        block.edges[thread + 1] = own;
         if (thread < 2)
-            block.edges[thread ? Block<SIZE>::THREADS + 1 : 0] = 0;
-        first = 0;
-        end = valid;
-        starts_run = false;
+            block.edges[thread ? Block<SIZE>::THREADS + 1 : 0] = {};
         plane_has_runs = __syncthreads_or(2 * greater(lead, trail) >= MIN_RUN);
-        if (!plane_has_runs)
-            return;
-        if ((block.edges[thread] & 255) + lead >= MIN_RUN)
-            first = lead;
-        if (trail + (block.edges[thread + 2] >> 8) >= MIN_RUN) {
-            end = greater(GRANULE - trail, first);
-            starts_run = trail < GRANULE;
-        }
+        static_cast<GranuleLiterals &>(*this) =
+            plane_has_runs ? between(block.edges[thread], own, block.edges[thread + 2], valid)
+                           : GranuleLiterals{0, valid, false};
     }
 
     // ORs the literals into zeroed memory, from byte `to` of the plane on. The granule's other
@@ -109,18 +94,6 @@ DEVICE Literals remove_runs(Block<SIZE> &block, uint8_t *plane, int size) {
         block.run_starts[total >> 16] = size << 16 | (total & 0xffff);
     __syncthreads();
     return {static_cast<int>(total & 0xffff), static_cast<int>(total >> 16)};
-}
-
-// Thread n gets the bits of sequence n.
-template <int SIZE>
-DEVICE Field own_sequence(const Block<SIZE> &block, int runs, const SequenceTables &tables) {
-    const int number = static_cast<int>(threadIdx.x);
-    if (number >= runs)
-        return {0, 0};
-    const uint32_t start = block.run_starts[number];
-    const uint32_t to_next = block.run_starts[number + 1] - start;
-    const uint32_t from_last = start - (number ? block.run_starts[number - 1] : 0);
-    return tables.sequence(from_last & 0xffff, (to_next >> 16) - (to_next & 0xffff));
 }
 
 } // namespace gstage

@@ -30,22 +30,6 @@ FOR_EACH_VECTOR_WIDTH KeyRange<Element> scan(const void *data, size_t count) {
     return keys;
 }
 
-// Everything after this works on a private copy, which the writer cannot change any more.
-void gather(const gstage_tile &tile, char *to) {
-    strided_copy copy = {};
-    copy.to = to;
-    copy.from = static_cast<const char *>(tile.data);
-    copy.element_size = gstage_type_size(tile.type);
-    copy.ndim = tile.ndim;
-    uint64_t stride = copy.element_size;
-    for (int axis = tile.ndim - 1; axis >= 0; stride *= tile.count[axis--]) {
-        copy.count[axis] = tile.count[axis];
-        copy.from_strides[axis] = static_cast<int64_t>(tile.pitch[axis] * copy.element_size);
-        copy.to_strides[axis] = static_cast<int64_t>(stride);
-    }
-    copy_run(&copy);
-}
-
 gstage_status encode_tile(gstage_tile &tile, gstage_sink &sink, gstage_error *error) {
     const size_t count = gstage_tile_elements(&tile);
     const size_t element_size = gstage_type_size(tile.type);
@@ -56,7 +40,7 @@ gstage_status encode_tile(gstage_tile &tile, gstage_sink &sink, gstage_error *er
                           : chunk_thread_buffer(0);
     if (!values)
         return FAIL_MEMORY(error);
-    gather(tile, values);
+    tile_gather(&tile, values); // a private copy, which the writer cannot change any more
     tile.range = with_element(tile.type, [&](auto element) {
         const auto keys = scan<decltype(element)>(values, count);
         return range_from_keys(tile.type, keys.low, keys.high, keys.nans);

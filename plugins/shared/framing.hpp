@@ -8,6 +8,29 @@ namespace gstage {
 
 constexpr int MIN_RUN = 20; // shorter ones cost more as a sequence than as literals
 
+// Bit 28 + n is set if byte n is zero. The lower bits mean nothing.
+PORTABLE uint32_t zero_bytes_of(uint32_t word) {
+    return (~(((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080) * 0x00204081;
+}
+
+// A thread looks at a granule of 32 bytes. A run counts if it touches a boundary between granules
+// and has MIN_RUN bytes in the two there, so a granule's literals are always one piece.
+struct alignas(2) GranuleEdges {
+    uint8_t lead, trail; // bytes at each end that are zeros and follow a zero
+};
+
+struct GranuleLiterals {
+    int first, end;
+    bool starts_run;
+
+    static PORTABLE GranuleLiterals between(GranuleEdges before, GranuleEdges own, GranuleEdges after, int valid) {
+        const int first = before.trail + own.lead >= MIN_RUN ? own.lead : 0;
+        if (own.trail + after.lead < MIN_RUN)
+            return {first, valid, false};
+        return {first, greater(32 - own.trail, first), own.trail < 32};
+    }
+};
+
 // A field of up to 64 bits; for a header, whole bytes, little-endian.
 struct Field {
     uint64_t value;
@@ -48,6 +71,32 @@ PORTABLE Field huffman_literals_header(uint64_t count, uint64_t size) {
     return {2 | format << 2 | count << 4 | size << (4 + bits), 4 + 2 * bits};
 }
 
+// What goes around the planes of a Blosc2 block: its size and the frame's header in front, and an
+// empty last block behind.
+struct BlockFrame {
+    static constexpr uint32_t PREFIX = 10;
+    uint32_t size; // of the frame
+    bool padded;   // Blosc2 would take a frame as long as the raw block for a stored block
+
+    PORTABLE BlockFrame(uint32_t plane_bytes, uint32_t raw_size)
+        : size(plane_bytes + 9), padded(size == raw_size) {
+        size += padded ? 3 : 0;
+    }
+    PORTABLE uint32_t total() const {
+        return size + 4;
+    }
+    PORTABLE void store(uint8_t *block) const {
+        Field{size, 32}.store(block);
+        frame_header().store(block + 4);
+        if (padded)
+            block_header(0, false, false).store(block + total() - 6);
+        block_header(0, false, true).store(block + total() - 3);
+    }
+};
+
+constexpr int FEWEST_CODED_LITERALS = 96;
+constexpr int JUMP_TABLE_BYTES = 6;
+
 // Runs are sequences at offset 1. Every length code in use has one FSE state, which reads the whole
 // of the next state, so each sequence's bits depend on no other sequence. Run lengths have that in
 // the predefined table; literal lengths get a table of their own, once per frame.
@@ -76,6 +125,13 @@ struct SequenceTables {
             .then(run_state[match_code], 6)
             .then(match, match_bits)
             .then(literals, literal_bits);
+    }
+
+    // `starts` has each run's position << 16 | the literals before it, and then the plane's end.
+    PORTABLE Field sequence_of(const uint32_t *starts, int number) const {
+        const uint32_t to_next = starts[number + 1] - starts[number];
+        const uint32_t from_last = starts[number] - (number ? starts[number - 1] : 0);
+        return sequence(from_last & 0xffff, (to_next >> 16) - (to_next & 0xffff));
     }
 
     static PORTABLE int first_code(uint64_t bases, int bits, uint32_t value) {

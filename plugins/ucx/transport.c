@@ -5,6 +5,7 @@
 #include "common/error.h"
 #include "common/util.h"
 
+#include <sys/queue.h>
 #include <ucp/api/ucp.h>
 
 enum { PARCEL_MESSAGE = 1 };
@@ -17,11 +18,13 @@ struct transport {
     ucp_address_t *address;
     size_t address_size;
     int fd;
+    LIST_HEAD(, transfer) open; /* one whose peer has died never ends */
 };
 
 typedef struct transfer {
     transport *owner;
     parcel label;
+    LIST_ENTRY(transfer) link;
 } transfer;
 
 static gstage_status check(ucs_status_t status, const char *doing, gstage_error *error) {
@@ -33,6 +36,7 @@ static gstage_status check(ucs_status_t status, const char *doing, gstage_error 
 static void transfer_done(void *request, ucs_status_t status, void *context) {
     transfer *done = context;
     done->owner->setup.finished(done->owner->setup.context, &done->label, status == UCS_OK);
+    LIST_REMOVE(done, link);
     free(done);
     if (request)
         ucp_request_free(request);
@@ -43,7 +47,8 @@ static void receive_done(void *request, ucs_status_t status, size_t size, void *
     transfer_done(request, status, context);
 }
 
-static ucp_request_param_t transfer_settings(transfer *started, bool on_gpu) {
+static ucp_request_param_t begin_transfer(transfer *started, bool on_gpu) {
+    LIST_INSERT_HEAD(&started->owner->open, started, link);
     return (ucp_request_param_t){
         .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
                         UCP_OP_ATTR_FIELD_MEMORY_TYPE | UCP_OP_ATTR_FIELD_FLAGS,
@@ -67,7 +72,7 @@ static ucs_status_t arrived(void *context, const void *header, size_t header_siz
         free(started);
         return UCS_ERR_REJECTED;
     }
-    ucp_request_param_t settings = transfer_settings(started, on_gpu);
+    ucp_request_param_t settings = begin_transfer(started, on_gpu);
     settings.cb.recv_am = receive_done;
     ucs_status_ptr_t request = ucp_am_recv_data_nbx(t->worker, data, place, size, &settings);
     if (!UCS_PTR_IS_PTR(request))
@@ -93,6 +98,10 @@ static void transport_close(transport *t) {
         ucp_worker_destroy(t->worker);
     if (t->context)
         ucp_cleanup(t->context);
+    for (transfer *next, *left = LIST_FIRST(&t->open); left; left = next) {
+        next = LIST_NEXT(left, link);
+        free(left);
+    }
     free(t);
 }
 
@@ -184,8 +193,8 @@ static void transport_send(transport *t, const parcel *label, const void *data, 
         t->setup.finished(t->setup.context, label, false);
         return;
     }
-    *started = (transfer){t, *label};
-    ucp_request_param_t settings = transfer_settings(started, on_gpu);
+    *started = (transfer){.owner = t, .label = *label};
+    ucp_request_param_t settings = begin_transfer(started, on_gpu);
     settings.cb.send = transfer_done;
     settings.flags = UCP_AM_SEND_FLAG_RNDV;
     ucs_status_ptr_t request = ucp_am_send_nbx(t->peer, PARCEL_MESSAGE, &started->label,

@@ -32,6 +32,15 @@ struct TileTask {
     uint8_t *chunk;
 };
 
+// Tiles of one kind, which kernels take together.
+struct TileGroup {
+    gstage_type type;
+    gstage_codec codec;
+    const TileTask *tasks;
+    TileResult *results;
+    unsigned count, most_elements;
+};
+
 inline size_t scratch_needed(const gstage_tile &tile) {
     const size_t size = gstage_type_size(tile.type);
     if (tile.codec == GSTAGE_CODEC_NONE)

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# sbatch [OPTIONS] job.sbatch 'SIMULATION' 'ANALYSIS'
+#
+# Starts a daemon on each node, runs the two commands beside it, and drains. Each is a command line
+# that usually starts with srun, and leaves GSTAGE_CORES cores of each node free:
+#
+#   sbatch -N 16 --exclusive --gpus-per-node=4 job.sbatch \
+#     'srun --exact -n 64 -c 8 --gpus-per-task=1 ./simulation' 'srun --exact -n 16 --gres=none ./analysis'
+#
+# Set GSTAGE_CONFIG to a file with listen.interface. The contact directory is the job's own.
+set -uo pipefail
+simulation=${1:?the simulation is missing}
+analysis=${2:?the analysis is missing}
+export GSTAGE_DIR=${GSTAGE_DIR:-$HOME/.gstage/job-$SLURM_JOB_ID}
+mkdir -p "$GSTAGE_DIR" && chmod 700 "$GSTAGE_DIR" || exit
+
+# This step has cores of its own, and claims no GPU, so that the simulation can have them all. It
+# sees them all the same, unless the site hides unclaimed devices: see docs/deployment.md.
+# shellcheck disable=SC2016
+srun --job-name=gstaged --exact --nodes="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
+  --ntasks="$SLURM_JOB_NUM_NODES" --cpus-per-task="${GSTAGE_CORES:-4}" --mem=0 --gres=none \
+  --mpi=none env -u CUDA_VISIBLE_DEVICES gstage run -- \
+  sh -c 'until [ -e "$GSTAGE_DIR/done" ]; do sleep 1; done' &
+daemons=$!
+
+until [[ $(find "$GSTAGE_DIR" -name '*.contact' | wc -l) -ge $SLURM_JOB_NUM_NODES ]]; do
+  kill -0 "$daemons" 2>/dev/null || exit 1
+  sleep 0.2
+done
+
+bash -c "$analysis" &
+analysing=$!
+bash -c "$simulation"
+status=$?
+wait "$analysing" || status=$((status ? status : $?))
+
+touch "$GSTAGE_DIR/done"
+wait "$daemons"
+rm -f "$GSTAGE_DIR/done" "$GSTAGE_DIR"/*.lock
+rmdir --ignore-fail-on-non-empty "$GSTAGE_DIR"
+exit "$status"

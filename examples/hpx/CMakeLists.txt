@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.24)
+project(tasks CXX)
+find_package(gstage REQUIRED)
+find_package(HPX REQUIRED)
+add_executable(tasks tasks.cpp)
+target_link_libraries(tasks PRIVATE gstage::writer HPX::hpx)

@@ -1,0 +1,8 @@
+cmake_minimum_required(VERSION 3.24)
+project(vector C CXX)
+find_package(gstage REQUIRED)
+find_package(MPI REQUIRED COMPONENTS CXX)
+find_package(Tpetra REQUIRED)
+add_executable(vector vector.cpp)
+target_include_directories(vector SYSTEM PRIVATE ${Tpetra_INCLUDE_DIRS})
+target_link_libraries(vector PRIVATE gstage::writer ${Tpetra_LIBRARIES} MPI::MPI_CXX)

@@ -1,0 +1,126 @@
+#include "plugins/shared/sharing.hpp"
+
+#include "plugins/cuda/driver.hpp"
+
+#include <atomic>
+#include <future>
+#include <unistd.h>
+
+namespace gstage::sharing {
+
+static gstage_status describe(int number, gstage_device &device, gstage_error *error) {
+    device = {};
+    CUuuid uuid;
+    size_t memory = 0;
+    TRY(check(cuDeviceGetUuid_v2(&uuid, number), "identify a GPU", error));
+    TRY(check(cuDeviceGetName(device.name, sizeof device.name, number), "name a GPU", error));
+    TRY(check(cuDeviceTotalMem(&memory, number), "size a GPU", error));
+    memcpy(device.uuid, uuid.bytes, sizeof device.uuid);
+    device.memory = memory;
+    const auto attribute = [&](CUdevice_attribute which) {
+        int value = 0;
+        cuDeviceGetAttribute(&value, which, number);
+        return static_cast<size_t>(value);
+    };
+    const char *reason = "";
+    if (attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) != CU_COMPUTEMODE_DEFAULT)
+        reason = "it is in exclusive-process mode, so using it would lock the simulation out";
+    else if (!attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
+        reason = "its driver cannot share memory between processes";
+    snprintf(device.unusable, sizeof device.unusable, "%s", reason);
+    return GSTAGE_OK;
+}
+
+gstage_status list_devices(gstage_device *devices, int *count, gstage_error *error) {
+    TRY(check(cuInit(0), "start", error));
+    TRY(check(cudaGetDeviceCount(count), "list the GPUs", error));
+    *count = lesser(*count, GSTAGE_MAX_DEVICES);
+    for (int number = 0; number < *count; number++)
+        TRY(describe(number, devices[number], error));
+    return GSTAGE_OK;
+}
+
+gstage_status enter(int device, gstage_error *error) {
+    return check(cudaSetDevice(device), "make a context", error);
+}
+
+gstage_status create_arena(int device, gstage_arena *arena,
+                           gstage_error *error) {
+    if (!arena->exported) {
+        arena->fd = -1;
+        return check(cudaMalloc(&arena->data, arena->size), "allocate an arena", error);
+    }
+    CUmemAllocationProp properties = {};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    properties.location.id = device;
+    properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    CUmemGenericAllocationHandle handle;
+    TRY(check(cuMemCreate(&handle, arena->size, &properties, 0), "allocate an arena", error));
+    int fd = -1;
+    const CUresult exported =
+        cuMemExportToShareableHandle(&fd, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    if (exported != CUDA_SUCCESS) {
+        cuMemRelease(handle);
+        return check(exported, "export an arena", error);
+    }
+    const gstage_status status = map_allocation(handle, device, arena->size, &arena->data, error);
+    if (status == GSTAGE_OK)
+        arena->fd = fd;
+    else
+        ::close(fd);
+    return status;
+}
+
+void destroy_arena(const gstage_arena *arena) {
+    if (arena->exported)
+        unmap_allocation(arena->data, arena->size);
+    else
+        cudaFree(arena->data);
+}
+
+PinnedStore::PinnedStore(const gstage_backend_setup &setup)
+    : base(setup.store), total(setup.store_size), regions(total / REGION + 1, State::UNTOUCHED) {}
+
+PinnedStore::~PinnedStore() {
+    for (size_t i = 0; i < regions.size(); i++)
+        if (regions[i] == State::PINNED)
+            cudaHostUnregister(base + i * REGION);
+}
+
+// A region that cannot be pinned still works, more slowly.
+void PinnedStore::pin(size_t region) {
+    uint8_t *start = base + region * REGION;
+    const size_t size = lesser(REGION, total - region * REGION);
+    // The driver would fault the pages in too, but for one thread at a time. Their contents stay.
+    for (size_t at = 0; at < size; at += 4096)
+        __atomic_fetch_or(start + at, 0, __ATOMIC_RELAXED);
+    if (cudaHostRegister(start, size, cudaHostRegisterPortable) == cudaSuccess)
+        regions[region] = State::PINNED;
+}
+
+void PinnedStore::prepare(int device, const gstage_tile *tiles, size_t count) {
+    const std::lock_guard<std::mutex> guard(lock);
+    std::vector<size_t> claimed;
+    for (const gstage_tile *tile = tiles; tile < tiles + count; tile++) {
+        for (const uint8_t *end : {tile->chunk, tile->chunk + tile->chunk_size - 1}) {
+            const size_t region = (end - base) / REGION;
+            if (regions[region] == State::UNTOUCHED)
+                claimed.push_back(region);
+            regions[region] = greater(regions[region], State::CLAIMED);
+        }
+    }
+    std::atomic<size_t> next{0};
+    const auto work = [&] {
+        cudaSetDevice(device);
+        for (size_t i; (i = next++) < claimed.size();)
+            pin(claimed[i]);
+    };
+    std::vector<std::future<void>> helpers;
+    while (helpers.size() < lesser<size_t>(claimed.size(), PINNING_THREADS))
+        helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+    for (std::future<void> &helper : helpers)
+        helper.wait();
+}
+
+} // namespace gstage::sharing

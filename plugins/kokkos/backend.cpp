@@ -1,0 +1,230 @@
+// The Kokkos backend, on Kokkos's default execution space. With CUDA it serves one GPU through
+// arenas there. On any other space it takes the place of the host backend.
+#include "common/error.h"
+#include "plugins/kokkos/entropy.hpp"
+#include "plugins/shared/round.hpp"
+#include "plugins/shared/sharing.hpp"
+
+extern "C" {
+#include "common/copy.h"
+#include "common/pool.h"
+}
+
+#include <atomic>
+#include <future>
+#include <memory>
+
+namespace gstage {
+
+#ifdef KOKKOS_ENABLE_CUDA
+constexpr bool HAS_ARENAS = true;
+#else
+constexpr bool HAS_ARENAS = false;
+#endif
+constexpr bool ON_HOST = Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible;
+
+using Bytes = Kokkos::View<uint8_t *, Space::memory_space>;
+template <class Memory>
+using Borrowed = Kokkos::View<uint8_t *, Memory, Kokkos::MemoryUnmanaged>;
+
+class KokkosEncoder {
+  public:
+    std::atomic<size_t> scratch_size{0};
+    std::shared_ptr<sharing::PinnedStore> store; // with arenas only
+
+    KokkosEncoder() : orders(new Orders()), mirror("orders", sizeof(Orders)) {
+        orders->tables = make_sequence_tables();
+    }
+
+    void encode(gstage_job &job) {
+        const Bytes uploaded = HAS_ARENAS || ON_HOST ? Bytes() : upload(job);
+        const size_t size = scratch_to_hold(job, workspace_needed, scratch.size());
+        if (size != scratch.size()) {
+            scratch = Bytes();
+            scratch = Bytes(Kokkos::ViewAllocateWithoutInitializing("scratch"), size);
+            scratch_size = size;
+        }
+        job.device_seconds = 0;
+        for (size_t done = 0; done < job.tile_count;) {
+            auto *on_device = reinterpret_cast<Orders *>(mirror.data());
+            Round round(job, done, {scratch.data(), scratch.size(), workspace_needed}, *orders, on_device);
+            const Kokkos::Timer timer;
+            const size_t result_bytes = round.size() * sizeof(TileResult);
+            send(on_device, orders.get(), offsetof(Orders, results) + result_bytes);
+            send(on_device->tasks, orders->tasks, round.size() * sizeof(TileTask));
+            for (const TileGroup &group : round.groups)
+                launch_group(group, &on_device->tables);
+            fetch(orders->results, on_device->results, result_bytes);
+            space.fence();
+            job.device_seconds += ON_HOST ? 0 : timer.seconds();
+            round.finish(job.sink);
+            if constexpr (HAS_ARENAS)
+                store->prepare(job.device, job.tiles + done, round.size());
+            round.fetch([&](uint8_t *to, const uint8_t *from, size_t bytes) {
+                return fetch(to, from, store ? store->reach(to, bytes) : bytes);
+            });
+            space.fence();
+            done += round.size();
+        }
+    }
+
+  private:
+    static uint8_t *bytes_at(const void *data) {
+        return static_cast<uint8_t *>(const_cast<void *>(data));
+    }
+    void send(void *to, const void *from, size_t size) const {
+        Kokkos::deep_copy(space, Borrowed<Space::memory_space>(bytes_at(to), size),
+                          Borrowed<Kokkos::HostSpace>(bytes_at(from), size));
+    }
+    size_t fetch(void *to, const void *from, size_t size) const {
+        Kokkos::deep_copy(space, Borrowed<Kokkos::HostSpace>(bytes_at(to), size),
+                          Borrowed<Space::memory_space>(bytes_at(from), size));
+        return size;
+    }
+
+    // For a GPU without arenas: each tile is gathered, and moved there.
+    Bytes upload(gstage_job &job) const {
+        const auto room = [](const gstage_tile &tile) {
+            return (gstage_tile_elements(&tile) * gstage_type_size(tile.type) + 15) / 16 * 16;
+        };
+        size_t total = 0;
+        for (size_t i = 0; i < job.tile_count; i++)
+            total += room(job.tiles[i]);
+        std::vector<char> gathered(total);
+        Bytes moved(Kokkos::ViewAllocateWithoutInitializing("tiles"), total);
+        for (size_t i = 0, at = 0; i < job.tile_count; at += room(job.tiles[i++])) {
+            gstage_tile &tile = job.tiles[i];
+            tile_gather(&tile, gathered.data() + at);
+            tile.count[0] = static_cast<uint32_t>(gstage_tile_elements(&tile));
+            tile.pitch[0] = tile.ndim = 1;
+            tile.data = moved.data() + at;
+        }
+        send(moved.data(), gathered.data(), total);
+        space.fence();
+        return moved;
+    }
+
+    template <class Kernel>
+    void launch(int league, int threads, size_t memory, const Kernel &kernel) const {
+        Teams teams(space, league, ON_HOST ? 1 : threads);
+        Kokkos::parallel_for("gstage", teams.set_scratch_size(0, Kokkos::PerTeam(memory + 16)), kernel);
+    }
+
+    void launch_group(const TileGroup &group, const SequenceTables *tables) const {
+        const auto size = static_cast<int>(gstage_type_size(group.type));
+        const Batch batch = {group.tasks, group.results, tables, size, BlockPlanes::blocks(size, group.most_elements)};
+        const auto tiles = static_cast<int>(group.count);
+        const bool stored = group.codec == GSTAGE_CODEC_NONE;
+        with_element(group.type, [&](auto element) {
+            launch(tiles * batch.blocks, 256, 0, Filter<decltype(element)>{batch, stored});
+        });
+        if (stored)
+            return;
+        launch(tiles * size, 256, sizeof(Sample::Counts), Sample{batch});
+        launch(tiles * size, BuildCode::THREADS, sizeof(HuffmanWorkspace), BuildCode{batch});
+        launch(tiles * batch.blocks * size, 256, sizeof(PlaneCoder::Memory), Code{batch});
+        launch(tiles, 32, 0, Lay{batch});
+        launch(tiles * batch.blocks * size, 256, 0, Assemble{batch});
+    }
+
+    Space space;
+    std::unique_ptr<Orders> orders;
+    Bytes mirror, scratch;
+};
+
+} // namespace gstage
+
+// Kokkos belongs to the one thread that started it.
+struct gstage_backend_state {
+    pool *thread = nullptr;
+    std::unique_ptr<gstage::KokkosEncoder> encoder;
+
+    template <class Work>
+    gstage_status on_own_thread(gstage_error *error, Work work) {
+        struct Errand : task {
+            std::packaged_task<void()> call;
+        };
+        auto errand = std::make_unique<Errand>();
+        errand->call = std::packaged_task<void()>(work);
+        errand->run = [](task *own) { std::unique_ptr<Errand>(static_cast<Errand *>(own))->call(); };
+        std::future<void> outcome = errand->call.get_future();
+        pool_submit(thread, errand.release());
+        try {
+            outcome.get();
+        } catch (const std::exception &failure) {
+            return FAIL(error, GSTAGE_GPU_ERROR, "Kokkos failed: %.900s", failure.what());
+        }
+        return GSTAGE_OK;
+    }
+};
+
+namespace gstage {
+namespace {
+
+void close(gstage_backend_state *state) {
+    state->on_own_thread(nullptr, [&] {
+        state->encoder.reset();
+        if (Kokkos::is_initialized())
+            Kokkos::finalize();
+    });
+    pool_destroy(state->thread);
+    delete state;
+}
+
+gstage_status open(const gstage_backend_setup *setup, gstage_backend_state **result,
+                   gstage_device *devices, int *device_count, gstage_error *error) {
+    *device_count = 0;
+    if constexpr (HAS_ARENAS) { // Kokkos itself would abort without a GPU, and take an exclusive one
+        TRY(sharing::list_devices(devices, device_count, error));
+        if (!*device_count || devices[0].unusable[0])
+            return FAIL(error, GSTAGE_GPU_ERROR, "CUDA has no usable first GPU: %s", *device_count ? devices[0].unusable : "there is none");
+        *device_count = 1;
+    }
+    setenv("KOKKOS_DEVICE_ID", "0", 1); // rather than one by a launcher's rank
+    auto state = std::make_unique<gstage_backend_state>();
+    TRY(pool_create(1, "gstage-kokkos", &state->thread, error));
+    const gstage_status status = state->on_own_thread(error, [&] {
+        Kokkos::initialize();
+        state->encoder = std::make_unique<KokkosEncoder>();
+        if constexpr (HAS_ARENAS)
+            state->encoder->store = std::make_shared<sharing::PinnedStore>(*setup);
+    });
+    if (status == GSTAGE_OK)
+        *result = state.release();
+    else
+        close(state.release());
+    return status;
+}
+
+gstage_status encode(gstage_backend_state *state, gstage_job *job, gstage_error *error) {
+    return state->on_own_thread(error, [&] { state->encoder->encode(*job); });
+}
+
+#ifdef KOKKOS_ENABLE_CUDA
+gstage_status enter(gstage_backend_state *, int device, gstage_error *error) {
+    return sharing::enter(device, error);
+}
+
+gstage_status create_arena(gstage_backend_state *, int device, gstage_arena *arena, gstage_error *error) {
+    TRY(sharing::enter(device, error));
+    return sharing::create_arena(device, arena, error);
+}
+
+void destroy_arena(gstage_backend_state *, int device, const gstage_arena *arena) {
+    sharing::enter(device, nullptr);
+    sharing::destroy_arena(arena);
+}
+
+size_t scratch_size(gstage_backend_state *state, int) {
+    return state->encoder->scratch_size;
+}
+#else
+constexpr std::nullptr_t enter = nullptr, create_arena = nullptr, destroy_arena = nullptr, scratch_size = nullptr;
+#endif
+
+} // namespace
+} // namespace gstage
+
+GSTAGE_API const gstage_backend_api gstage_backend = {
+    GSTAGE_BACKEND_VERSION, gstage::open,          gstage::close, gstage::encode,
+    gstage::create_arena,   gstage::destroy_arena, gstage::enter, gstage::scratch_size};

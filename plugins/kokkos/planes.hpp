@@ -1,0 +1,218 @@
+// The kernels before and after coding: ranges and filters, the choice of codes, and assembly.
+#pragma once
+
+#include "plugins/kokkos/workspace.hpp"
+
+namespace gstage {
+
+// Gathers a block, takes its range, and unless it is to be stored, writes its differenced planes.
+template <class Element>
+struct Filter {
+    using Bits = typename Element::Bits;
+    static constexpr int SIZE = sizeof(Bits);
+    struct alignas(lesser(SIZE, 16)) Aligned {
+        Bits bits;
+    };
+    struct Bytes {
+        uint8_t at[SIZE];
+    };
+    Batch batch;
+    bool stored;
+
+    KOKKOS_INLINE_FUNCTION void operator()(const Team &team) const {
+        const int tile = team.league_rank() / batch.blocks;
+        const int block = team.league_rank() % batch.blocks;
+        const TileTask &task = batch.tasks[tile];
+        const BlockPlanes planes(task, SIZE, block);
+        const auto *data = reinterpret_cast<const Aligned *>(task.data);
+        const int first = block * block_elements(SIZE);
+        const bool is_near = task.addressing.jump_count <= 2;
+        Addressing<uint32_t> near;
+        near.step = 1;
+        near.jumps[0] = task.addressing.jumps[0];
+        near.jumps[1] = task.addressing.jumps[1];
+        // Elements past the end repeat the last one, so their differences are 0.
+        const auto load = [&](int i) {
+            const uint32_t element = first + lesser(i, planes.count - 1);
+            return data[is_near ? near.near_offset(element) : task.addressing.offset(element)].bits;
+        };
+        KeyRange<Element> range;
+        for (int quad = team.team_rank(); 4 * quad < (planes.count + 31) / 32 * 32; quad += team.team_size()) {
+            const Bits values[] = {quad ? load(4 * quad - 1) : Bits{}, load(4 * quad), load(4 * quad + 1),
+                                   load(4 * quad + 2), load(4 * quad + 3)};
+            uint32_t words[SIZE] = {};
+            for (int i = 0; i < 4; i++) {
+                if (4 * quad + i < planes.count)
+                    range.add(&values[i + 1], 1);
+                const Bytes now = bits_as<Bytes>(values[i + 1]);
+                const Bytes before = bits_as<Bytes>(values[i]);
+                for (int plane = 0; plane < SIZE; plane++)
+                    words[plane] |= uint32_t{static_cast<uint8_t>(now.at[plane] - before.at[plane])} << 8 * i;
+            }
+            for (int plane = 0; plane < SIZE && !stored; plane++)
+                planes.words(plane)[quad] = words[plane];
+        }
+        long long low = range.low;
+        long long high = range.high;
+        team.team_reduce(Kokkos::Min<long long>(low));
+        team.team_reduce(Kokkos::Max<long long>(high));
+        TileResult &result = batch.results[tile];
+        if (range.nans)
+            Kokkos::atomic_add(&result.nans, range.nans);
+        if (team.team_rank() != 0)
+            return;
+        Kokkos::atomic_fetch_min(&result.low, low);
+        Kokkos::atomic_fetch_max(&result.high, high);
+    }
+};
+
+// Of a plane of `size` bytes.
+KOKKOS_INLINE_FUNCTION GranuleEdges edges_of(const uint32_t *plane, int size, int granule) {
+    if (granule < 0 || granule * GRANULE >= size)
+        return {0, 0};
+    const uint32_t *words = plane + granule * (GRANULE / 4);
+    uint32_t zeros = 0;
+    for (int i = 0; i < GRANULE / 4; i++)
+        zeros |= zero_bytes_of(words[i]) >> 28 << 4 * i;
+    const int valid = size - granule * GRANULE;
+    zeros &= valid < GRANULE ? (1U << valid) - 1 : ~0U;
+    const uint32_t others = ~(zeros & (zeros << 1 | (granule && words[-1] >> 24 == 0)));
+    if (!others)
+        return {GRANULE, GRANULE};
+    return {static_cast<uint8_t>(floor_log2(others & (0U - others))), static_cast<uint8_t>(31 - floor_log2(others))};
+}
+
+// Takes the histogram of one plane from granules all over a tile. Its league is tiles by planes.
+struct Sample {
+    struct Counts {
+        uint32_t of[256], seen, literals, runs;
+    };
+    Batch batch;
+
+    KOKKOS_INLINE_FUNCTION void operator()(const Team &team) const {
+        const TileTask &task = batch.tasks[team.league_rank() / batch.size];
+        const int plane = team.league_rank() % batch.size;
+        Counts &counts = team_memory<Counts>(team);
+        for_each(team, sizeof counts / 4, [&](int i) { reinterpret_cast<uint32_t *>(&counts)[i] = 0; });
+        const int per_block = block_elements(batch.size) / GRANULE;
+        const int granules = static_cast<int>((task.elements - 1) / GRANULE + 1);
+        const int taken = lesser(granules, MAX_GRANULES);
+        for_each(team, taken, [&](int i) {
+            const auto jitter = static_cast<int>(uint64_t{i * 0x9E3779B9U} * (granules - taken) >> 32);
+            const int chosen = (i * granules + jitter) / taken;
+            const int granule = chosen % per_block;
+            const BlockPlanes planes(task, batch.size, chosen / per_block);
+            const uint32_t *words = planes.words(plane);
+            const int valid = lesser(planes.count - granule * GRANULE, int{GRANULE});
+            const auto own = GranuleLiterals::between(edges_of(words, planes.count, granule - 1),
+                                                      edges_of(words, planes.count, granule),
+                                                      edges_of(words, planes.count, granule + 1), valid);
+            const auto *bytes = reinterpret_cast<const uint8_t *>(words) + granule * GRANULE;
+            for (int at = own.first; at < own.end; at++)
+                if (bytes[at])
+                    Kokkos::atomic_add(&counts.of[bytes[at]], 1U);
+            Kokkos::atomic_add(&counts.seen, static_cast<uint32_t>(valid));
+            Kokkos::atomic_add(&counts.literals, static_cast<uint32_t>(own.end - own.first));
+            Kokkos::atomic_add(&counts.runs, uint32_t{own.starts_run});
+        });
+        PlaneCode &code = task.codes[plane];
+        for_each(team, 256, [&](int symbol) { code.entries[symbol] = counts.of[symbol]; });
+        once(team, [&] {
+            uint32_t nonzero = 0;
+            for (const uint32_t count : counts.of)
+                nonzero += count;
+            choose_runs(code, counts.seen, counts.literals, nonzero, counts.runs);
+        });
+    }
+};
+
+// Its league is tiles by planes.
+struct BuildCode {
+    // Every thread of the team takes part in the collectives.
+    template <int THREADS>
+    struct Members {
+        static constexpr int SIZE = THREADS;
+        const Team &team;
+
+        KOKKOS_INLINE_FUNCTION int rank() const {
+            return team.team_rank();
+        }
+        KOKKOS_INLINE_FUNCTION int sum(int value) const {
+            team.team_reduce(Kokkos::Sum<int>(value));
+            return value;
+        }
+        KOKKOS_INLINE_FUNCTION int max(int value) const {
+            team.team_reduce(Kokkos::Max<int>(value));
+            return value;
+        }
+        KOKKOS_INLINE_FUNCTION void sync() const {
+            team.team_barrier();
+        }
+    };
+    static constexpr int THREADS =
+        Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible ? 1 : 32;
+    Batch batch;
+
+    KOKKOS_INLINE_FUNCTION void operator()(const Team &team) const {
+        PlaneCode &code = batch.tasks[team.league_rank() / batch.size].codes[team.league_rank() % batch.size];
+        build_code(Members<THREADS>{team}, code, team_memory<HuffmanWorkspace>(team));
+    }
+};
+
+// Gives each block and plane of a tile its place in the chunk, and writes what goes between them.
+struct Lay {
+    Batch batch;
+
+    KOKKOS_INLINE_FUNCTION void operator()(const Team &team) const {
+        const TileTask &task = batch.tasks[team.league_rank()];
+        for_each(team, BlockPlanes::blocks(batch.size, task.elements), [&](int block) {
+            const BlockPlanes planes(task, batch.size, block);
+            uint32_t size = 0;
+            for (int plane = 0; plane < batch.size; plane++)
+                size += planes.state(plane).head_size + planes.state(plane).body_size;
+            const BlockFrame frame(size, planes.count * batch.size);
+            uint32_t place = Kokkos::atomic_fetch_add(&batch.results[team.league_rank()].chunk_size, frame.total());
+            reinterpret_cast<uint32_t *>(task.chunk + sizeof(chunk_header))[block] = place;
+            frame.store(task.chunk + place);
+            place += BlockFrame::PREFIX;
+            for (int plane = 0; plane < batch.size; plane++) {
+                planes.state(plane).place = place;
+                place += planes.state(plane).head_size + planes.state(plane).body_size;
+            }
+        });
+    }
+};
+
+// Copies a coded plane to its place.
+struct Assemble {
+    Batch batch;
+
+    KOKKOS_INLINE_FUNCTION void operator()(const Team &team) const {
+        const int plane = team.league_rank() % batch.size;
+        const int block = team.league_rank() / batch.size;
+        const TileTask &task = batch.tasks[block / batch.blocks];
+        const BlockPlanes planes(task, batch.size, block % batch.blocks);
+        if (!planes.count)
+            return;
+        const PlaneState &state = planes.state(plane);
+        const uint32_t *words = planes.words(plane);
+        uint8_t *to = task.chunk + state.place;
+        uint8_t *body = to + state.head_size;
+        const int size = static_cast<int>(state.body_size);
+        const int early = lesser<int>((0U - state.place - state.head_size) % 4, size);
+        const int whole = (size - early) / 4;
+        for_each(team, state.head_size + 8, [&](int i) {
+            const int at = i < 4 ? i : early + 4 * whole + i - 4;
+            if (i >= 8)
+                to[i - 8] = state.head[i - 8];
+            else if (at < (i < 4 ? early : size))
+                body[at] = reinterpret_cast<const uint8_t *>(words)[at];
+        });
+        for_each(team, whole, [&](int i) {
+            reinterpret_cast<uint32_t *>(body + early)[i] =
+                static_cast<uint32_t>((uint64_t{words[i + 1]} << 32 | words[i]) >> 8 * early);
+        });
+    }
+};
+
+} // namespace gstage

@@ -1,0 +1,107 @@
+// Where a tile's byte planes wait between the kernels: in scratch memory, behind its chunk.
+#pragma once
+
+#include "plugins/shared/framing.hpp"
+#include "plugins/shared/task.hpp"
+
+#include <Kokkos_Core.hpp>
+
+namespace gstage {
+
+using Space = Kokkos::DefaultExecutionSpace;
+using Teams = Kokkos::TeamPolicy<Space>;
+using Team = Teams::member_type;
+
+constexpr int MAX_PLANE = block_elements(1);
+constexpr int MAX_GRANULES = MAX_PLANE / GRANULE;
+
+// A plane becomes a Zstandard block in two pieces: headers, and then a body in its own place.
+struct alignas(16) PlaneState {
+    uint8_t head[148];
+    uint32_t head_size, body_size;
+    uint32_t place; // in the chunk
+};
+
+// The planes of one block of one tile.
+struct BlockPlanes {
+    static constexpr int SLACK = 64; // sequences may make a body longer than its plane
+    int size;                        // of an element
+    int count;                       // of the block's elements; 0 past the tile's end
+    uint8_t *base;
+
+    static PORTABLE int pitch(int element_size, uint32_t elements) {
+        const int longest = lesser<int>(elements, block_elements(element_size));
+        return static_cast<int>(sizeof(PlaneState)) + (longest + 31) / 32 * 32 + SLACK;
+    }
+    static PORTABLE int blocks(int element_size, uint32_t elements) {
+        return static_cast<int>((elements - 1) / block_elements(element_size) + 1);
+    }
+    // From the start of the chunk. It is more than any chunk needs.
+    static PORTABLE size_t offset(int element_size, uint32_t elements) {
+        return (size_t{elements} * element_size * 65 / 64 + 1024 + 15) / 16 * 16;
+    }
+
+    PORTABLE BlockPlanes(const TileTask &task, int element_size, int block)
+        : size(element_size),
+          count(lesser(greater<int>(task.elements - block * block_elements(size), 0), block_elements(size))),
+          plane_pitch(pitch(size, task.elements)) {
+        base = task.chunk + offset(size, task.elements) + static_cast<size_t>(block) * size * plane_pitch;
+    }
+    PORTABLE PlaneState &state(int plane) const {
+        return *reinterpret_cast<PlaneState *>(base + plane * plane_pitch);
+    }
+    PORTABLE uint32_t *words(int plane) const {
+        return reinterpret_cast<uint32_t *>(&state(plane) + 1);
+    }
+
+  private:
+    int plane_pitch;
+};
+
+inline size_t workspace_needed(const gstage_tile &tile) {
+    const auto size = static_cast<int>(gstage_type_size(tile.type));
+    const auto elements = static_cast<uint32_t>(gstage_tile_elements(&tile));
+    if (tile.codec == GSTAGE_CODEC_NONE)
+        return 0;
+    return size * sizeof(PlaneCode) + BlockPlanes::offset(size, elements) +
+           static_cast<size_t>(BlockPlanes::blocks(size, elements)) * size * BlockPlanes::pitch(size, elements);
+}
+
+// What every kernel is given. Its league is tiles by blocks, or by blocks and planes.
+struct Batch {
+    const TileTask *tasks;
+    TileResult *results;
+    const SequenceTables *tables;
+    int size, blocks;
+};
+
+template <class Body>
+KOKKOS_INLINE_FUNCTION void for_each(const Team &team, int count, Body body) {
+    Kokkos::parallel_for(Kokkos::TeamThreadRange(team, count), body);
+    team.team_barrier();
+}
+
+template <class Body>
+KOKKOS_INLINE_FUNCTION void once(const Team &team, Body body) {
+    for_each(team, 1, [&](int) { body(); });
+}
+
+// Replaces each value by the sum of those before it. `values[count]` becomes the total.
+KOKKOS_INLINE_FUNCTION void accumulate(const Team &team, uint32_t *values, int count) {
+    Kokkos::parallel_scan(Kokkos::TeamThreadRange(team, count), [&](int i, uint32_t &sum, bool last_pass) {
+        const uint32_t own = values[i];
+        if (last_pass)
+            values[i] = sum;
+        sum += own;
+        if (last_pass && i == count - 1)
+            values[count] = sum;
+    });
+    team.team_barrier();
+}
+
+template <class T>
+KOKKOS_INLINE_FUNCTION T &team_memory(const Team &team) {
+    return *static_cast<T *>(team.team_shmem().get_shmem_aligned(sizeof(T), 16));
+}
+
+} // namespace gstage

@@ -1,0 +1,47 @@
+// All that a GPU backend needs from its vendor's own API: to know the GPUs, to share memory on them
+// with writers, and to pin the store. plugins/cuda/sharing.cpp has it for CUDA.
+#pragma once
+
+#include "plugins/shared/portable.hpp"
+
+#include <gstage/backend.h>
+#include <mutex>
+#include <vector>
+
+namespace gstage::sharing {
+
+// Makes no context.
+gstage_status list_devices(gstage_device *devices, int *count, gstage_error *error);
+
+// The calling thread must have entered the device for the two after this.
+gstage_status enter(int device, gstage_error *error);
+gstage_status create_arena(int device, gstage_arena *arena, gstage_error *error);
+void destroy_arena(const gstage_arena *arena);
+
+// The store, pinned region by region as chunks first reach it. Shared by all GPUs.
+class PinnedStore {
+  public:
+    explicit PinnedStore(const gstage_backend_setup &setup);
+    ~PinnedStore();
+
+    // Makes the store ready for the chunks of these tiles, on several threads.
+    void prepare(int device, const gstage_tile *tiles, size_t count);
+
+    // How many of `size` bytes one copy can bring to `to`: it must stay inside a region.
+    size_t reach(const uint8_t *to, size_t size) const {
+        return lesser(size, REGION - static_cast<size_t>(to - base) % REGION);
+    }
+
+  private:
+    static constexpr size_t REGION = size_t{32} << 20;
+    static constexpr size_t PINNING_THREADS = 4;
+    enum class State : char { UNTOUCHED, CLAIMED, PINNED };
+    void pin(size_t region);
+
+    uint8_t *base;
+    size_t total;
+    std::mutex lock;
+    std::vector<State> regions;
+};
+
+} // namespace gstage::sharing
