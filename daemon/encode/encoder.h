@@ -1,5 +1,6 @@
 /* The backends, and the threads that run jobs on them. Slabs in host memory go to the host
- * backend, unless the chosen one takes its place; those on a GPU go to the one that the configuration chose. */
+ * backend, unless the chosen one takes its place; those on a GPU go to the one that the
+ * configuration chose. */
 #ifndef DAEMON_ENCODER_H
 #define DAEMON_ENCODER_H
 

@@ -20,7 +20,8 @@ void compute_row(gstage_writer *writer, uint64_t row) {
     std::iota(values.begin(), values.end(), row * COLUMNS);
     const uint64_t shape[] = {TASKS, COLUMNS};
     const uint64_t start[] = {row, 0};
-    const gstage_array array = {values.data(), GSTAGE_INT64, 2, {1, COLUMNS}, nullptr, GSTAGE_MEMORY_HOST, nullptr};
+    const gstage_array array = {values.data(), GSTAGE_INT64,       2,      {1, COLUMNS},
+                                nullptr,       GSTAGE_MEMORY_HOST, nullptr};
     const gstage_placement block = {shape, start, false, false};
     gstage_error error;
     check(gstage_put(writer, "rows", &array, &block, &error), error);

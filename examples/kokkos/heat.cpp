@@ -32,8 +32,8 @@ bool simulate(Plate &plate, gstage_error *error) {
             Kokkos::parallel_for(ROWS * COLUMNS, Diffuse{plate, next});
             std::swap(plate, next);
         }
-        failed = gstage_begin_step(writer, error) || gstage::put(writer, "T", interior(plate), error) ||
-                 gstage_end_step(writer, error);
+        failed = gstage_begin_step(writer, error) ||
+                 gstage::put(writer, "T", interior(plate), error) || gstage_end_step(writer, error);
     }
     return !gstage_writer_close(writer, failed ? nullptr : error) && !failed;
 }

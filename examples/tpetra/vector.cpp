@@ -23,7 +23,8 @@ int main(int argc, char **argv) {
     bool failed = gstage_writer_open("solver", &options, &writer, &error);
     for (int step = 0; step < 3 && !failed; step++) {
         x.scale(2);
-        const auto own = Kokkos::subview(x.getLocalViewDevice(Tpetra::Access::ReadOnly), Kokkos::ALL, 0);
+        const auto own =
+            Kokkos::subview(x.getLocalViewDevice(Tpetra::Access::ReadOnly), Kokkos::ALL, 0);
         failed = gstage_begin_step(writer, &error) ||
                  gstage::put(writer, "x", own, &error, Kokkos::DefaultExecutionSpace(), &block) ||
                  gstage_end_step(writer, &error);

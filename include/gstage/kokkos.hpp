@@ -1,5 +1,5 @@
-// Puts and gets a Kokkos::View, of any layout and in any memory space. Header only; it neither starts
-// nor finalizes Kokkos, and has nothing to do with the daemon's own backend.
+// Puts and gets a Kokkos::View, of any layout and in any memory space. Header only; it neither
+// starts nor finalizes Kokkos, and has nothing to do with the daemon's own backend.
 #ifndef GSTAGE_KOKKOS_HPP
 #define GSTAGE_KOKKOS_HPP
 
@@ -14,9 +14,10 @@ namespace detail {
 
 template <class T>
 constexpr gstage_type type_of() {
-    constexpr bool is_complex =
-        std::is_same<T, Kokkos::complex<float>>::value || std::is_same<T, std::complex<float>>::value ||
-        std::is_same<T, Kokkos::complex<double>>::value || std::is_same<T, std::complex<double>>::value;
+    constexpr bool is_complex = std::is_same<T, Kokkos::complex<float>>::value ||
+                                std::is_same<T, std::complex<float>>::value ||
+                                std::is_same<T, Kokkos::complex<double>>::value ||
+                                std::is_same<T, std::complex<double>>::value;
     static_assert(is_complex || (std::is_arithmetic<T>::value && sizeof(T) <= 8),
                   "gstage takes Views of integers, float, double, and their complex numbers");
     const int doublings = (sizeof(T) >= 2) + (sizeof(T) >= 4) + (sizeof(T) >= 8);
@@ -24,7 +25,8 @@ constexpr gstage_type type_of() {
         return sizeof(T) == 8 ? GSTAGE_COMPLEX64 : GSTAGE_COMPLEX128;
     if (std::is_floating_point<T>::value)
         return sizeof(T) == 4 ? GSTAGE_FLOAT32 : GSTAGE_FLOAT64;
-    return static_cast<gstage_type>((std::is_signed<T>::value ? GSTAGE_INT8 : GSTAGE_UINT8) + doublings);
+    return static_cast<gstage_type>((std::is_signed<T>::value ? GSTAGE_INT8 : GSTAGE_UINT8) +
+                                    doublings);
 }
 
 // Work on a CUDA instance stays queued. Any other is waited for.
@@ -62,11 +64,13 @@ gstage_status with_array(const Space &space, const View &view, bool writes, Call
         array.count[axis] = view.extent(axis);
         strides[axis] = static_cast<int64_t>(element_strides[axis] * sizeof(Value));
     }
-    if (is_cuda<Memory>::value || Kokkos::SpaceAccessibility<Kokkos::HostSpace, Memory>::accessible) {
+    if (is_cuda<Memory>::value ||
+        Kokkos::SpaceAccessibility<Kokkos::HostSpace, Memory>::accessible) {
         order_after(space, array);
         return call(array);
     }
-    const Kokkos::View<Value *, Memory, Kokkos::MemoryUnmanaged> span(const_cast<Value *>(view.data()), view.span());
+    const Kokkos::View<Value *, Memory, Kokkos::MemoryUnmanaged> span(
+        const_cast<Value *>(view.data()), view.span());
     const Kokkos::View<Value *, Kokkos::HostSpace> copy("gstage", view.span());
     Kokkos::deep_copy(space, copy, span);
     space.fence();

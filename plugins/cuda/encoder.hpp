@@ -2,8 +2,8 @@
 #pragma once
 
 #include "plugins/cuda/driver.hpp"
-#include "plugins/shared/round.hpp"
 #include "plugins/shared/framing.hpp"
+#include "plugins/shared/round.hpp"
 #include "plugins/shared/sharing.hpp"
 
 #include <atomic>

@@ -132,7 +132,8 @@ DEVICE void code_plane(Block<SIZE> &block, int number, int size, const SequenceT
     else if (valid > 0)
         coded.look_up<false>(load_unaligned<GRANULE / 4>(plane, first), valid,
                              block.tables[number]);
-    const Field sequence = thread < literals.runs ? tables.sequence_of(block.run_starts, thread) : Field{0, 0};
+    const Field sequence =
+        thread < literals.runs ? tables.sequence_of(block.run_starts, thread) : Field{0, 0};
     const BlockSum<WARPS> sum(coded.bits | sequence.bits << SEQUENCE_SHIFT,
                               block.code_sums[number]);
 

@@ -44,8 +44,7 @@ gstage_status enter(int device, gstage_error *error) {
     return check(cudaSetDevice(device), "make a context", error);
 }
 
-gstage_status create_arena(int device, gstage_arena *arena,
-                           gstage_error *error) {
+gstage_status create_arena(int device, gstage_arena *arena, gstage_error *error) {
     if (!arena->exported) {
         arena->fd = -1;
         return check(cudaMalloc(&arena->data, arena->size), "allocate an arena", error);

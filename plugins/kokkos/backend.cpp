@@ -47,7 +47,8 @@ class KokkosEncoder {
         job.device_seconds = 0;
         for (size_t done = 0; done < job.tile_count;) {
             auto *on_device = reinterpret_cast<Orders *>(mirror.data());
-            Round round(job, done, {scratch.data(), scratch.size(), workspace_needed}, *orders, on_device);
+            Round round(job, done, {scratch.data(), scratch.size(), workspace_needed}, *orders,
+                        on_device);
             const Kokkos::Timer timer;
             const size_t result_bytes = round.size() * sizeof(TileResult);
             send(on_device, orders.get(), offsetof(Orders, results) + result_bytes);
@@ -107,12 +108,14 @@ class KokkosEncoder {
     template <class Kernel>
     void launch(int league, int threads, size_t memory, const Kernel &kernel) const {
         Teams teams(space, league, ON_HOST ? 1 : threads);
-        Kokkos::parallel_for("gstage", teams.set_scratch_size(0, Kokkos::PerTeam(memory + 16)), kernel);
+        Kokkos::parallel_for("gstage", teams.set_scratch_size(0, Kokkos::PerTeam(memory + 16)),
+                             kernel);
     }
 
     void launch_group(const TileGroup &group, const SequenceTables *tables) const {
         const auto size = static_cast<int>(gstage_type_size(group.type));
-        const Batch batch = {group.tasks, group.results, tables, size, BlockPlanes::blocks(size, group.most_elements)};
+        const Batch batch = {group.tasks, group.results, tables, size,
+                             BlockPlanes::blocks(size, group.most_elements)};
         const auto tiles = static_cast<int>(group.count);
         const bool stored = group.codec == GSTAGE_CODEC_NONE;
         with_element(group.type, [&](auto element) {
@@ -146,7 +149,9 @@ struct gstage_backend_state {
         };
         auto errand = std::make_unique<Errand>();
         errand->call = std::packaged_task<void()>(work);
-        errand->run = [](task *own) { std::unique_ptr<Errand>(static_cast<Errand *>(own))->call(); };
+        errand->run = [](task *own) {
+            std::unique_ptr<Errand>(static_cast<Errand *>(own))->call();
+        };
         std::future<void> outcome = errand->call.get_future();
         pool_submit(thread, errand.release());
         try {
@@ -174,10 +179,12 @@ void close(gstage_backend_state *state) {
 gstage_status open(const gstage_backend_setup *setup, gstage_backend_state **result,
                    gstage_device *devices, int *device_count, gstage_error *error) {
     *device_count = 0;
-    if constexpr (HAS_ARENAS) { // Kokkos itself would abort without a GPU, and take an exclusive one
+    if constexpr (HAS_ARENAS) { // Kokkos itself would abort without a GPU, and take an exclusive
+                                // one
         TRY(sharing::list_devices(devices, device_count, error));
         if (!*device_count || devices[0].unusable[0])
-            return FAIL(error, GSTAGE_GPU_ERROR, "CUDA has no usable first GPU: %s", *device_count ? devices[0].unusable : "there is none");
+            return FAIL(error, GSTAGE_GPU_ERROR, "CUDA has no usable first GPU: %s",
+                        *device_count ? devices[0].unusable : "there is none");
         *device_count = 1;
     }
     setenv("KOKKOS_DEVICE_ID", "0", 1); // rather than one by a launcher's rank
@@ -205,7 +212,8 @@ gstage_status enter(gstage_backend_state *, int device, gstage_error *error) {
     return sharing::enter(device, error);
 }
 
-gstage_status create_arena(gstage_backend_state *, int device, gstage_arena *arena, gstage_error *error) {
+gstage_status create_arena(gstage_backend_state *, int device, gstage_arena *arena,
+                           gstage_error *error) {
     TRY(sharing::enter(device, error));
     return sharing::create_arena(device, arena, error);
 }
@@ -219,7 +227,8 @@ size_t scratch_size(gstage_backend_state *state, int) {
     return state->encoder->scratch_size;
 }
 #else
-constexpr std::nullptr_t enter = nullptr, create_arena = nullptr, destroy_arena = nullptr, scratch_size = nullptr;
+constexpr std::nullptr_t enter = nullptr, create_arena = nullptr, destroy_arena = nullptr,
+                         scratch_size = nullptr;
 #endif
 
 } // namespace

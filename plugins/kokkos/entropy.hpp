@@ -18,16 +18,19 @@ class PlaneCoder {
     };
 
     KOKKOS_INLINE_FUNCTION PlaneCoder(const Team &own_team, uint32_t *own_plane, int own_size)
-        : team(own_team), m(team_memory<Memory>(team)), plane(own_plane), size(own_size), literals(size) {}
+        : team(own_team), m(team_memory<Memory>(team)), plane(own_plane), size(own_size),
+          literals(size) {}
 
-    KOKKOS_INLINE_FUNCTION void run(const PlaneCode &code, const SequenceTables &tables, PlaneState &state) {
+    KOKKOS_INLINE_FUNCTION void run(const PlaneCode &code, const SequenceTables &tables,
+                                    PlaneState &state) {
         if (code.has_runs)
             remove_runs();
         else if (code.tree_size)
             for_each(team, (size + 3) / 4, [&](int i) { literal_word(i) = plane[i]; });
         const int tree_size = static_cast<int>(code.tree_size);
         int sizes[4] = {};
-        const int coded_size = tree_size && literals >= FEWEST_CODED_LITERALS ? measure(code, sizes) : size;
+        const int coded_size =
+            tree_size && literals >= FEWEST_CODED_LITERALS ? measure(code, sizes) : size;
         const bool uses_codes = tree_size + JUMP_TABLE_BYTES + coded_size + 4 < literals;
         int end = uses_codes ? coded_size : literals;
         if (uses_codes || runs) {
@@ -52,7 +55,8 @@ class PlaneCoder {
             block_header(header.bytes() + extra + end, header.bits, false).store(state.head);
             header.store(state.head + 3);
             for (int stream = 0; stream < 3 && uses_codes; stream++)
-                Field{static_cast<uint64_t>(sizes[stream]), 16}.store(tree + tree_size + 2 * stream);
+                Field{static_cast<uint64_t>(sizes[stream]), 16}.store(tree + tree_size +
+                                                                      2 * stream);
             state.head_size = 3 + header.bytes() + extra;
             state.body_size = end;
         });
@@ -66,7 +70,8 @@ class PlaneCoder {
     }
 
     KOKKOS_INLINE_FUNCTION GranuleLiterals literals_of(int granule) const {
-        return GranuleLiterals::between(m.edges[granule], m.edges[granule + 1], m.edges[granule + 2],
+        return GranuleLiterals::between(m.edges[granule], m.edges[granule + 1],
+                                        m.edges[granule + 2],
                                         lesser(size - granule * GRANULE, int{GRANULE}));
     }
 
@@ -85,14 +90,16 @@ class PlaneCoder {
             const GranuleLiterals own = literals_of(i);
             const int before = static_cast<int>(m.sums[i] & 0xffff);
             if (own.starts_run)
-                m.run_starts[m.sums[i] >> 16] = (i * GRANULE + own.end) << 16 | (before + own.end - own.first);
+                m.run_starts[m.sums[i] >> 16] =
+                    (i * GRANULE + own.end) << 16 | (before + own.end - own.first);
             if (i == 0)
                 m.run_starts[runs] = size << 16 | literals;
             // The granule's other bytes are zeros, and go along harmlessly.
             const int shifted = before - own.first + GRANULE;
             uint64_t pending = 0;
             for (int k = 0; k <= GRANULE / 4 && own.end > own.first; k++, pending >>= 32) {
-                pending |= uint64_t{k < GRANULE / 4 ? plane[i * (GRANULE / 4) + k] : 0} << 8 * (shifted % 4);
+                pending |= uint64_t{k < GRANULE / 4 ? plane[i * (GRANULE / 4) + k] : 0}
+                           << 8 * (shifted % 4);
                 if (static_cast<uint32_t>(pending))
                     Kokkos::atomic_fetch_or(&literal_word(shifted / 4 + k - GRANULE / 4),
                                             static_cast<uint32_t>(pending));
@@ -109,7 +116,8 @@ class PlaneCoder {
         const int count = lesser(lesser((stream + 1) * length, literals) - first, int{GRANULE});
         for (int done = 0; done < count; done += 4) {
             const int at = (first + done) / 4;
-            const auto word = static_cast<uint32_t>((uint64_t{literal_word(at + 1)} << 32 | literal_word(at)) >> 8 * (first % 4));
+            const auto word = static_cast<uint32_t>(
+                (uint64_t{literal_word(at + 1)} << 32 | literal_word(at)) >> 8 * (first % 4));
             for (int k = 0; k < 4; k++)
                 visit(done + k < count ? m.table[word >> 8 * k & 255] : 0);
         }
@@ -127,12 +135,15 @@ class PlaneCoder {
         int total = 0;
         for (int stream = 0; stream < 4; stream++)
             total += sizes[stream] =
-                static_cast<int>(m.sums[(stream + 1) * PER_STREAM] - m.sums[stream * PER_STREAM]) / 8 + 1;
+                static_cast<int>(m.sums[(stream + 1) * PER_STREAM] - m.sums[stream * PER_STREAM]) /
+                    8 +
+                1;
         return total;
     }
 
     KOKKOS_INLINE_FUNCTION void emit(uint32_t at, uint64_t value) const {
-        for (uint32_t word = at / 32, shift = at % 32; value; word++, value >>= 32 - shift, shift = 0)
+        for (uint32_t word = at / 32, shift = at % 32; value;
+             word++, value >>= 32 - shift, shift = 0)
             Kokkos::atomic_fetch_or(&m.out[word], static_cast<uint32_t>(value << shift));
     }
 
@@ -149,7 +160,8 @@ class PlaneCoder {
             visit_unit(unit, [&](uint32_t entry) {
                 recent = recent << (entry & 31) | uint64_t{entry} >> (32 - (entry & 31));
                 if ((held += static_cast<int>(entry & 31)) > 32)
-                    Kokkos::atomic_fetch_or(&m.out[word--], static_cast<uint32_t>(recent >> (held -= 32)));
+                    Kokkos::atomic_fetch_or(&m.out[word--],
+                                            static_cast<uint32_t>(recent >> (held -= 32)));
             });
             if (recent)
                 Kokkos::atomic_fetch_or(&m.out[word], static_cast<uint32_t>(recent << (32 - held)));
@@ -170,7 +182,8 @@ class PlaneCoder {
             if (i >= runs)
                 return;
             const Field own = tables.sequence_of(m.run_starts, i);
-            emit(8 * start + m.sums[runs] - m.sums[i + 1], own.value | static_cast<uint64_t>(i == 0) << own.bits);
+            emit(8 * start + m.sums[runs] - m.sums[i + 1], own.value | static_cast<uint64_t>(i == 0)
+                                                                           << own.bits);
         });
         return start + static_cast<int>(m.sums[runs]) / 8 + 1;
     }
@@ -190,7 +203,8 @@ struct Code {
         const TileTask &task = batch.tasks[block / batch.blocks];
         const BlockPlanes planes(task, batch.size, block % batch.blocks);
         if (planes.count)
-            PlaneCoder(team, planes.words(plane), planes.count).run(task.codes[plane], *batch.tables, planes.state(plane));
+            PlaneCoder(team, planes.words(plane), planes.count)
+                .run(task.codes[plane], *batch.tables, planes.state(plane));
     }
 };
 

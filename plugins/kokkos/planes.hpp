@@ -37,9 +37,10 @@ struct Filter {
             return data[is_near ? near.near_offset(element) : task.addressing.offset(element)].bits;
         };
         KeyRange<Element> range;
-        for (int quad = team.team_rank(); 4 * quad < (planes.count + 31) / 32 * 32; quad += team.team_size()) {
-            const Bits values[] = {quad ? load(4 * quad - 1) : Bits{}, load(4 * quad), load(4 * quad + 1),
-                                   load(4 * quad + 2), load(4 * quad + 3)};
+        for (int quad = team.team_rank(); 4 * quad < (planes.count + 31) / 32 * 32;
+             quad += team.team_size()) {
+            const Bits values[] = {quad ? load(4 * quad - 1) : Bits{}, load(4 * quad),
+                                   load(4 * quad + 1), load(4 * quad + 2), load(4 * quad + 3)};
             uint32_t words[SIZE] = {};
             for (int i = 0; i < 4; i++) {
                 if (4 * quad + i < planes.count)
@@ -47,7 +48,8 @@ struct Filter {
                 const Bytes now = bits_as<Bytes>(values[i + 1]);
                 const Bytes before = bits_as<Bytes>(values[i]);
                 for (int plane = 0; plane < SIZE; plane++)
-                    words[plane] |= uint32_t{static_cast<uint8_t>(now.at[plane] - before.at[plane])} << 8 * i;
+                    words[plane] |= uint32_t{static_cast<uint8_t>(now.at[plane] - before.at[plane])}
+                                    << 8 * i;
             }
             for (int plane = 0; plane < SIZE && !stored; plane++)
                 planes.words(plane)[quad] = words[plane];
@@ -79,7 +81,8 @@ KOKKOS_INLINE_FUNCTION GranuleEdges edges_of(const uint32_t *plane, int size, in
     const uint32_t others = ~(zeros & (zeros << 1 | (granule && words[-1] >> 24 == 0)));
     if (!others)
         return {GRANULE, GRANULE};
-    return {static_cast<uint8_t>(floor_log2(others & (0U - others))), static_cast<uint8_t>(31 - floor_log2(others))};
+    return {static_cast<uint8_t>(floor_log2(others & (0U - others))),
+            static_cast<uint8_t>(31 - floor_log2(others))};
 }
 
 // Takes the histogram of one plane from granules all over a tile. Its league is tiles by planes.
@@ -93,20 +96,22 @@ struct Sample {
         const TileTask &task = batch.tasks[team.league_rank() / batch.size];
         const int plane = team.league_rank() % batch.size;
         Counts &counts = team_memory<Counts>(team);
-        for_each(team, sizeof counts / 4, [&](int i) { reinterpret_cast<uint32_t *>(&counts)[i] = 0; });
+        for_each(team, sizeof counts / 4,
+                 [&](int i) { reinterpret_cast<uint32_t *>(&counts)[i] = 0; });
         const int per_block = block_elements(batch.size) / GRANULE;
         const int granules = static_cast<int>((task.elements - 1) / GRANULE + 1);
         const int taken = lesser(granules, MAX_GRANULES);
         for_each(team, taken, [&](int i) {
-            const auto jitter = static_cast<int>(uint64_t{i * 0x9E3779B9U} * (granules - taken) >> 32);
+            const auto jitter =
+                static_cast<int>(uint64_t{i * 0x9E3779B9U} * (granules - taken) >> 32);
             const int chosen = (i * granules + jitter) / taken;
             const int granule = chosen % per_block;
             const BlockPlanes planes(task, batch.size, chosen / per_block);
             const uint32_t *words = planes.words(plane);
             const int valid = lesser(planes.count - granule * GRANULE, int{GRANULE});
-            const auto own = GranuleLiterals::between(edges_of(words, planes.count, granule - 1),
-                                                      edges_of(words, planes.count, granule),
-                                                      edges_of(words, planes.count, granule + 1), valid);
+            const auto own = GranuleLiterals::between(
+                edges_of(words, planes.count, granule - 1), edges_of(words, planes.count, granule),
+                edges_of(words, planes.count, granule + 1), valid);
             const auto *bytes = reinterpret_cast<const uint8_t *>(words) + granule * GRANULE;
             for (int at = own.first; at < own.end; at++)
                 if (bytes[at])
@@ -154,7 +159,8 @@ struct BuildCode {
     Batch batch;
 
     KOKKOS_INLINE_FUNCTION void operator()(const Team &team) const {
-        PlaneCode &code = batch.tasks[team.league_rank() / batch.size].codes[team.league_rank() % batch.size];
+        PlaneCode &code =
+            batch.tasks[team.league_rank() / batch.size].codes[team.league_rank() % batch.size];
         build_code(Members<THREADS>{team}, code, team_memory<HuffmanWorkspace>(team));
     }
 };
@@ -171,7 +177,8 @@ struct Lay {
             for (int plane = 0; plane < batch.size; plane++)
                 size += planes.state(plane).head_size + planes.state(plane).body_size;
             const BlockFrame frame(size, planes.count * batch.size);
-            uint32_t place = Kokkos::atomic_fetch_add(&batch.results[team.league_rank()].chunk_size, frame.total());
+            uint32_t place = Kokkos::atomic_fetch_add(&batch.results[team.league_rank()].chunk_size,
+                                                      frame.total());
             reinterpret_cast<uint32_t *>(task.chunk + sizeof(chunk_header))[block] = place;
             frame.store(task.chunk + place);
             place += BlockFrame::PREFIX;

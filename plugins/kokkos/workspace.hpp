@@ -43,9 +43,11 @@ struct BlockPlanes {
 
     PORTABLE BlockPlanes(const TileTask &task, int element_size, int block)
         : size(element_size),
-          count(lesser(greater<int>(task.elements - block * block_elements(size), 0), block_elements(size))),
+          count(lesser(greater<int>(task.elements - block * block_elements(size), 0),
+                       block_elements(size))),
           plane_pitch(pitch(size, task.elements)) {
-        base = task.chunk + offset(size, task.elements) + static_cast<size_t>(block) * size * plane_pitch;
+        base = task.chunk + offset(size, task.elements) +
+               static_cast<size_t>(block) * size * plane_pitch;
     }
     PORTABLE PlaneState &state(int plane) const {
         return *reinterpret_cast<PlaneState *>(base + plane * plane_pitch);
@@ -64,7 +66,8 @@ inline size_t workspace_needed(const gstage_tile &tile) {
     if (tile.codec == GSTAGE_CODEC_NONE)
         return 0;
     return size * sizeof(PlaneCode) + BlockPlanes::offset(size, elements) +
-           static_cast<size_t>(BlockPlanes::blocks(size, elements)) * size * BlockPlanes::pitch(size, elements);
+           static_cast<size_t>(BlockPlanes::blocks(size, elements)) * size *
+               BlockPlanes::pitch(size, elements);
 }
 
 // What every kernel is given. Its league is tiles by blocks, or by blocks and planes.
@@ -88,14 +91,15 @@ KOKKOS_INLINE_FUNCTION void once(const Team &team, Body body) {
 
 // Replaces each value by the sum of those before it. `values[count]` becomes the total.
 KOKKOS_INLINE_FUNCTION void accumulate(const Team &team, uint32_t *values, int count) {
-    Kokkos::parallel_scan(Kokkos::TeamThreadRange(team, count), [&](int i, uint32_t &sum, bool last_pass) {
-        const uint32_t own = values[i];
-        if (last_pass)
-            values[i] = sum;
-        sum += own;
-        if (last_pass && i == count - 1)
-            values[count] = sum;
-    });
+    Kokkos::parallel_scan(Kokkos::TeamThreadRange(team, count),
+                          [&](int i, uint32_t &sum, bool last_pass) {
+                              const uint32_t own = values[i];
+                              if (last_pass)
+                                  values[i] = sum;
+                              sum += own;
+                              if (last_pass && i == count - 1)
+                                  values[count] = sum;
+                          });
     team.team_barrier();
 }
 

@@ -23,7 +23,8 @@ struct GranuleLiterals {
     int first, end;
     bool starts_run;
 
-    static PORTABLE GranuleLiterals between(GranuleEdges before, GranuleEdges own, GranuleEdges after, int valid) {
+    static PORTABLE GranuleLiterals between(GranuleEdges before, GranuleEdges own,
+                                            GranuleEdges after, int valid) {
         const int first = before.trail + own.lead >= MIN_RUN ? own.lead : 0;
         if (own.trail + after.lead < MIN_RUN)
             return {first, valid, false};

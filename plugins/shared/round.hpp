@@ -59,9 +59,11 @@ class Round {
             prepare_task(tile, scratch.data, orders.tasks[slot], orders.results[slot]);
             scratch.data += scratch.needed(tile);
             if (!slot || kind(by_kind[slot]) != kind(by_kind[slot - 1]))
-                groups.push_back({tile.type, tile.codec, mirror->tasks + slot, mirror->results + slot, 0, 0});
+                groups.push_back(
+                    {tile.type, tile.codec, mirror->tasks + slot, mirror->results + slot, 0, 0});
             groups.back().count++;
-            groups.back().most_elements = greater(groups.back().most_elements, orders.tasks[slot].elements);
+            groups.back().most_elements =
+                greater(groups.back().most_elements, orders.tasks[slot].elements);
         }
     }
 

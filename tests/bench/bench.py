@@ -118,7 +118,9 @@ def daemon(options, **config):
     streams = {"none-*": {"compression": "none"}}
     memory = config.pop("memory", {}) | ({"host": options.host} if options.host else {})
     with tempfile.TemporaryDirectory() as directory:
-        running = Daemon(directory, {"streams": streams, "memory": memory} | config)
+        running = Daemon(
+            directory, {"streams": streams, "memory": memory, "backend": options.backend} | config
+        )
         try:
             yield running
         finally:
@@ -147,6 +149,7 @@ def size_text(size):
 
 def bench_encoder(options):
     backend, size = ("cuda", 1024) if options.gpu else ("host", 64)
+    backend = backend if options.backend == "auto" else options.backend
     ours = json_lines("bench_encoder", backend, str(size))
     has_peers = options.gpu and not options.no_peers and shutil.which("bench_gpu_peers")
     peers = json_lines("bench_gpu_peers", str(size)) if has_peers else [{}] * len(ours)
@@ -236,13 +239,25 @@ def bench_rates(options):
         report_rate(options, running, "", large, total, with_peer=False)
         report_rate(options, running, "", 64 * MIB, total)
         report_rate(options, running, ", compression: none", large, total, False, stream="none")
-        report_rate(options, running, " from 8 writers", large, total, False, ranks=8)
         report_rate(options, running, " as 1,000 variables", large, total, False, variables=1000)
         if options.gpu:
             report_rate(options, running, " from host memory", large, total, memory="host")
         paced = {"memory": "host", "bytes": 256 * MIB, "steps": 8, "pause_us": 500000}
         result = running.run(**paced)
         report("Host put, 256 MiB", "ms", result["call_ms"], result["memcpy_ms"], "memcpy")
+
+
+def bench_writers(options):
+    """The same step from one writer and from eight, in turns, since the machine drifts."""
+    size, memory = (GIB, "gpu") if options.gpu else (256 * MIB, "host")
+    rates = {1: [], 8: []}
+    with daemon(options) as running:
+        running.cycle_store(size, memory=memory)
+        for ranks in [1, 8] * 3:
+            result = running.run(memory=memory, bytes=size, steps=30, warm=5, ranks=ranks)
+            rates[ranks].append(result["rate"])
+    name = f"Delivered rate, {size_text(size)} from 8 writers"
+    report(name, "GB/s", statistics.median(rates[8]), statistics.median(rates[1]), "one writer")
 
 
 def bench_small(options):
@@ -290,6 +305,7 @@ GROUPS = {
     "lost": bench_lost,
     "limited": bench_limited,
     "rates": bench_rates,
+    "writers": bench_writers,
     "small": bench_small,
     "scale": bench_scale,
 }
@@ -300,6 +316,7 @@ def main():
     parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)}, or all")
     parser.add_argument("--json", type=Path, help="where to write the results too")
     parser.add_argument("--host", help="memory.host, in place of the default")
+    parser.add_argument("--backend", default="auto")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--sst", nargs="+", choices=SST_SETUPS, default=list(SST_SETUPS))
     options = parser.parse_args()

@@ -20,7 +20,7 @@ def test_the_systemd_unit_is_valid(tmp_path):
 
 @pytest.fixture
 def slurm(tmp_path, cleanup, namespaces):
-    """A cluster of one node, in a network namespace of its own. Returns a runner of its commands."""
+    """A cluster of one node, in a network namespace. Returns a runner of its commands."""
     programs = {name: need_program(name) for name in ("slurmctld", "slurmd", "sbatch")}
     prefix, _ = namespaces.add_host()
     if not prefix:
@@ -69,9 +69,13 @@ def test_the_job_script_on_a_real_slurm(slurm, tmp_path, monkeypatch):
     monkeypatch.setenv("GSTAGE_CORES", "2")
     step = "srun --exact -n 1"
     programs = [f"{step} gstage-simulation 32 5 1", f"{step} gstage-analysis"]
-    done = slurm("sbatch", "--wait", "--exclusive", "-o", "out", ROOT / "deploy/job.sbatch", *programs)
+    done = slurm(
+        "sbatch", "--wait", "--exclusive", "-o", "out", ROOT / "deploy/job.sbatch", *programs
+    )
     output = (tmp_path / "out").read_text()
     assert done.returncode == 0, done.stderr + output
-    assert [line.split()[0] for line in output.splitlines() if line.startswith("   ")] == list("01234")
+    assert [line.split()[0] for line in output.splitlines() if line.startswith("   ")] == list(
+        "01234"
+    )
     assert f"{tmp_path}/.gstage/job-" in output
     assert not os.listdir(tmp_path / ".gstage")

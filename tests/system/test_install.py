@@ -91,11 +91,22 @@ def test_pkg_config_and_python(made, tmp_path):
     for side in ("writer", "reader"):
         found = plain(PKG_CONFIG_PATH=str(prefix / "lib/pkgconfig"))
         flags = must("pkg-config", "--cflags", "--libs", f"gstage-{side}", **found).split()
-        must("gcc", f"{side}.c", "-o", side, *flags, f"-Wl,-rpath,{prefix}/lib", cwd=project, **plain())
+        must(
+            "gcc",
+            f"{side}.c",
+            "-o",
+            side,
+            *flags,
+            f"-Wl,-rpath,{prefix}/lib",
+            cwd=project,
+            **plain(),
+        )
     check_main_job(prefix / "bin/gstage", project)
     code = "import gstage; gstage.Writer('s').close(); print(gstage.__file__)"
     python = plain(PYTHONPATH=str(prefix / "lib/python"))
-    assert str(prefix) in must(prefix / "bin/gstage", "run", need_program("python3"), "-c", code, **python)
+    assert str(prefix) in must(
+        prefix / "bin/gstage", "run", need_program("python3"), "-c", code, **python
+    )
 
 
 def test_fetch_content(tmp_path):

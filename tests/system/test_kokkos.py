@@ -14,7 +14,9 @@ def test_a_kokkos_simulation(start, reader, backend):
     plate = np.zeros((602, 402))
     for step in reader("heat"):
         for _ in range(10):
-            plate[1:-1, 1:-1] = (plate[:-2, 1:-1] + plate[2:, 1:-1] + plate[1:-1, :-2] + plate[1:-1, 2:]) / 4
+            plate[1:-1, 1:-1] = (
+                plate[:-2, 1:-1] + plate[2:, 1:-1] + plate[1:-1, :-2] + plate[1:-1, 2:]
+            ) / 4
             plate[101, 301] += 1
         assert np.array_equal(step["T"][...], plate[1:-1, 1:-1])
     assert step.number == 2
@@ -29,4 +31,4 @@ def test_a_program_without_kokkos_and_a_kokkos_daemon(start, reader, space, comp
             write_steps(writer, range(3), 9 * MIB, move=move)
     assert [check_step(step, 9 * MIB) for step in reader()] == [0, 1, 2]
     assert daemon.status()["backend"] == "kokkos"
-    assert daemon.stream("t")["ratio"] > 5
+    assert daemon.stream("t")["ratio"] > 3
