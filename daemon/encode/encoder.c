@@ -30,7 +30,7 @@ static gstage_status open_gpus(encoder *e, const char *name, const config *setti
     int count = 0;
     engine shared = {.most_jobs = 2};
     TRY(backend_open(name, memory, &shared, devices, &count, error));
-    if (!shared.api->create_arena) { /* it works on host memory, in place of the host backend */
+    if (!count && !shared.api->create_arena) { /* it takes the place of the host backend */
         engine *host = &e->engines[0];
         host->api->close(host->state);
         host->api = shared.api;
