@@ -15,6 +15,7 @@ typedef struct sending {
     uint8_t *cut; /* from malloc */
     uint32_t cut_size;
     fetch_request request;
+    _Atomic(account *) debtor; /* set last: it publishes the rest to ZeroMQ's thread */
 } sending;
 
 static account *account_for(egress *e, const peer *from) {
@@ -49,7 +50,8 @@ static void sending_end(task *work) {
 static void written(void *data, void *context) {
     (void)data;
     sending *s = context;
-    s->account->owing -= s->cost;
+    account *debtor = s->debtor;
+    debtor->owing -= s->cost;
     mailbox_post(s->owner->mail, &s->task, sending_end);
 }
 
@@ -68,6 +70,7 @@ static void send_tile(task *work) {
     wire_kind(&message, PROTOCOL_TILE);
     wire_tile_reply(&message, &s->reply);
     s->owner->bytes_out += size;
+    s->debtor = s->account;
     peer_send(&s->account->peer, &out, &chunk);
 }
 
