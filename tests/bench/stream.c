@@ -74,7 +74,7 @@ static workload make_workload(void) {
     char *values = make_source(wanted * w.variables, &type);
     uint64_t count = wanted / gstage_type_size(type);
     uint64_t edge = number("edge", "512");
-    while (edge * edge * edge > 2 * count)
+    while (edge * edge * edge > 2 * count * (uint64_t)w.ranks) /* one array for any ranks */
         edge /= 2;
     w.array = (gstage_array){values, type, 3, {count / edge / edge, edge, edge}, NULL, 0, NULL};
     w.pitch = w.bytes = box_volume(3, w.array.count) * gstage_type_size(type);
