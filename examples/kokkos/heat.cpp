@@ -36,7 +36,7 @@ bool simulate(Plate &plate, gstage_error *error) {
                  gstage::put(writer, "T", interior(plate), error) || gstage_end_step(writer, error);
     }
     return !gstage_writer_close(writer, failed ? nullptr : error) && !failed;
-}
+} // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): Views count their references
 
 bool read_back(const Plate &plate, gstage_error *error) {
     const Kokkos::View<double **, Kokkos::LayoutRight> copy("copy", ROWS, COLUMNS);
