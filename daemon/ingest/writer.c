@@ -128,6 +128,11 @@ static void receive_cancel(writer *w, wire *message) {
     must(!out.failed);
 }
 
+static void mark_disconnected(const writer *w) {
+    run_member(w->run, w->rank)->connected = false;
+    w->run->stream->changed = true;
+}
+
 gstage_status writer_receive(writer *w, uint32_t kind, wire *message, gstage_error *error) {
     control_ask ask = {0};
     uint32_t number = 0;
@@ -160,7 +165,7 @@ gstage_status writer_receive(writer *w, uint32_t kind, wire *message, gstage_err
         break;
     case CONTROL_CLOSE:
         w->closed = true;
-        run_member(w->run, w->rank)->connected = false;
+        mark_disconnected(w);
         break;
     default:
         message->failed = true;
@@ -238,7 +243,7 @@ static void tell_progress(writer *w) {
 void writer_disconnect(writer *w) {
     w->link = NULL;
     w->gone_at = clock_now();
-    run_member(w->run, w->rank)->connected = false;
+    mark_disconnected(w);
     /* A step that it did not end is of no use, and must not wait for room. */
     item *last_end = NULL;
     for (item *each = w->undispatched; each; each = each->next)

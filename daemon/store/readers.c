@@ -173,7 +173,10 @@ const step *stream_seek(const stream *owner, const cursor *reader, const seek_re
     answer->at.step = target.step;
     answer->size = r->size;
     answer->steps = r->whole;
-    answer->deserted = !r->writing;
+    /* Their last steps may still wait for room, which only this reader's moving on makes. */
+    answer->deserted = true;
+    VECTOR_EACH (each, &r->members)
+        answer->deserted &= !each->connected;
     answer->ranks = (uint32_t)r->members.count;
     const step *wanted =
         find_wanted(r, target.step, request->aim == SEEK_NUMBER ? 1 : request->every,

@@ -318,3 +318,19 @@ def test_ctrl_c_ends_a_wait(start, actor):
     time.sleep(0.3)
     waiting.process.send_signal(signal.SIGINT)
     assert waiting.finish() == ["interrupted"]
+
+
+def test_a_dead_rank_that_waits_for_room_does_not_hold_up_the_next_run(start, actor, reader):
+    daemon = start("64M")
+    stuck = actor("""
+        write_steps(gstage.Writer("s", rank=0, size=2, run=1), range(1000), MIB)""")
+    wait_until(lambda: daemon.status()["streams"] and daemon.stream()["blocked_seconds"] > 0.2)
+    steps = reader(timeout=1)
+    with pytest.raises(TimeoutError, match="1 of 2 ranks"):
+        steps.next_step()
+    stuck.kill()
+    with daemon.writer(run=2) as writer:
+        with pytest.raises(gstage.WriterLost, match="a new run has begun"):
+            steps.next_step()
+        write_steps(writer, [0])
+        assert check_step(steps.next_step()) == 0
