@@ -66,6 +66,7 @@ typedef struct gstage_variable {
     bool is_static, joined;
     size_t block_count;
     uint64_t bytes, stored_bytes; /* as written, and as compressed */
+    double error_bound;           /* no value is further from what was put; 0 when lossless */
 } gstage_variable;
 
 /* A block (one put) or a tile (the unit of statistics and transfer) of a variable. */
