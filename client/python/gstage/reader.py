@@ -74,9 +74,17 @@ class Step(Mapping[str, Variable]):
         """The stream's attributes as of this step."""
         return self._attributes.get(None, {})
 
-    def read(self, names: Iterable[str] | None = None) -> dict[str, Any]:
-        """Reads whole variables (by default all) in one round trip."""
-        plans = {name: self[name]._plan(...) for name in (self if names is None else names)}
+    def read(
+        self, names: Iterable[str] | None = None, *, out: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Reads whole variables in one round trip, into the arrays of `out` where it has them.
+
+        Without `names`, those are the variables of `out`, or else all.
+        """
+        if names is None:
+            names = self if out is None else out
+        given = out or {}
+        plans = {name: self[name]._plan(..., given.get(name)) for name in names}
         _native.read_many(self._handle, [request for request, _ in plans.values()])
         return {name: result for name, (_, result) in plans.items()}
 
