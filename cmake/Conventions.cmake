@@ -22,6 +22,7 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 set(on_host "$<COMPILE_LANGUAGE:C,CXX>")
 add_compile_definitions("$<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>")
 add_compile_options("$<${on_host}:-Wall;-Wextra;-Wshadow;-Wvla>")
+add_compile_options("$<$<COMPILE_LANG_AND_ID:Fortran,GNU>:-Wall;-std=f2018>")
 if(GSTAGE_WERROR)
   set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
 endif()
@@ -37,6 +38,7 @@ function(gstage_export_only_api target)
                       LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 endfunction()
 
+# The caller may set `requires` and `include_subdirectory` for the pkg-config file.
 function(gstage_add_library name)
   add_library(gstage_${name} SHARED ${ARGN})
   add_library(gstage::${name} ALIAS gstage_${name})
@@ -52,8 +54,9 @@ function(gstage_add_library name)
   set(library gstage_${name})
   file(RELATIVE_PATH to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
        ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-  configure_file(${PROJECT_SOURCE_DIR}/cmake/library.pc.in gstage-${name}.pc @ONLY)
-  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/gstage-${name}.pc
+  string(REPLACE _ - package ${library})
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/library.pc.in ${package}.pc @ONLY)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${package}.pc
           DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endfunction()
 

@@ -1,4 +1,6 @@
 # Finds the libraries, and decides which optional parts are built.
+include(CheckLanguage)
+include(CheckSourceCompiles)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(BLOSC2 REQUIRED IMPORTED_TARGET blosc2>=2.10)
@@ -45,7 +47,6 @@ endfunction()
 
 gstage_feature(CUDA AUTO "the CUDA plugins")
 if(GSTAGE_CUDA)
-  include(CheckLanguage)
   check_language(CUDA)
 endif()
 gstage_decide(CUDA CMAKE_CUDA_COMPILER "no CUDA compiler was found: put nvcc on the PATH")
@@ -86,6 +87,30 @@ if(PROJECT_IS_TOP_LEVEL)
 else()
   set(top_level_default OFF)
 endif()
+
+# Inside another project, the module is built if that project has Fortran.
+if(CMAKE_Fortran_COMPILER_LOADED)
+  gstage_feature(FORTRAN AUTO "the Fortran module")
+else()
+  gstage_feature(FORTRAN ${top_level_default} "the Fortran module")
+endif()
+if(GSTAGE_FORTRAN)
+  check_language(Fortran)
+endif()
+if(GSTAGE_FORTRAN AND CMAKE_Fortran_COMPILER)
+  enable_language(Fortran)
+  check_source_compiles(Fortran "subroutine s(text, values) bind(c)
+    character(*) :: text; type(*), optional :: values(..); end; end" GSTAGE_FORTRAN_2018 SRC_EXT f90)
+  cmake_path(GET CMAKE_Fortran_COMPILER PARENT_PATH beside_compiler)
+  find_file(GSTAGE_FORTRAN_BINDING ISO_Fortran_binding.h NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH
+            HINTS ${CMAKE_Fortran_IMPLICIT_INCLUDE_DIRECTORIES} ${beside_compiler}/../include
+            PATH_SUFFIXES ../include flang)
+  if(GSTAGE_FORTRAN_2018 AND GSTAGE_FORTRAN_BINDING)
+    set(fortran_is_fit ON)
+  endif()
+endif()
+gstage_decide(FORTRAN fortran_is_fit
+              "no Fortran 2018 compiler with ISO_Fortran_binding.h was found: set FC")
 
 gstage_feature(PYTHON ${top_level_default} "the Python package")
 if(GSTAGE_PYTHON)

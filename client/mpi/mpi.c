@@ -1,3 +1,4 @@
+#include "client/mpi/running.h"
 #include "common/error.h"
 #include "common/util.h"
 
@@ -17,14 +18,6 @@ static gstage_status check(int result, gstage_error *error) {
     char text[MPI_MAX_ERROR_STRING];
     MPI_Error_string(result, text, &(int){0});
     return FAIL(error, GSTAGE_SYSTEM_ERROR, "MPI failed: %.900s", text);
-}
-
-static bool mpi_is_running(void) {
-    int started = 0;
-    int ended = 0;
-    MPI_Initialized(&started);
-    MPI_Finalized(&ended);
-    return started && !ended;
 }
 
 static void party_free(void *context) {

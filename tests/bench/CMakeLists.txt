@@ -16,6 +16,12 @@ endif()
 add_executable(bench_stream_gstage stream_gstage.c)
 target_link_libraries(bench_stream_gstage PRIVATE bench_stream gstage::writer gstage::reader)
 
+if(GSTAGE_HAS_FORTRAN)
+  add_executable(bench_stream_fortran stream_fortran.f90)
+  target_link_libraries(bench_stream_fortran PRIVATE bench_stream gstage::fortran)
+  set_target_properties(bench_stream_fortran PROPERTIES LINKER_LANGUAGE C) # main is in C
+endif()
+
 # The peers are slow to compile, and are built only for `./dev bench`.
 add_custom_target(bench_peers)
 find_package(ADIOS2 2.10 QUIET COMPONENTS CXX)

@@ -16,13 +16,17 @@ pytestmark = [
 LEAN = [f"-DGSTAGE_{part}=OFF" for part in ("CUDA", "KOKKOS", "MPI", "TESTS", "EXAMPLES")]
 PROJECT = """
 cmake_minimum_required(VERSION 3.24)
-project(outside C)
+project(outside {name})
 {get}
 foreach(side writer reader)
-  add_executable(${{side}} ${{side}}.c)
-  target_link_libraries(${{side}} gstage::${{side}})
+  add_executable(${{side}} ${{side}}.{suffix})
+  target_link_libraries(${{side}} gstage::{target})
 endforeach()
 """
+LANGUAGES = {
+    "c": {"name": "C", "page": "c-api.md", "suffix": "c", "target": "${side}"},
+    "fortran": {"name": "Fortran", "page": "fortran.md", "suffix": "f90", "target": "fortran"},
+}
 
 
 def must(*command, **options):
@@ -49,18 +53,20 @@ def copy_source(into):
     return into
 
 
-def write_project(into, get):
+def write_project(into, get, language="c"):
     into.mkdir()
-    sources = re.findall(r"```c\n(.*?)```", (ROOT / "docs/c-api.md").read_text(), re.S)
-    for side, source in zip(("writer", "reader"), sources, strict=True):
-        (into / f"{side}.c").write_text(source)
-    (into / "CMakeLists.txt").write_text(PROJECT.format(get=get))
+    about = LANGUAGES[language]
+    page = (ROOT / "docs" / about["page"]).read_text()
+    sources = re.findall(rf"```{language}\n(.*?)```", page, re.S)
+    for side, source in zip(("writer", "reader"), sources[:2], strict=True):
+        (into / f"{side}.{about['suffix']}").write_text(source)
+    (into / "CMakeLists.txt").write_text(PROJECT.format(get=get, **about))
     return into
 
 
-def check_main_job(gstage, programs):
+def check_main_job(gstage, programs, expected="0\n"):
     script = f"{programs}/writer && {programs}/reader"
-    assert must(gstage, "run", "--", "sh", "-c", script, **plain()) == "0\n"
+    assert must(gstage, "run", "--", "sh", "-c", script, **plain()) == expected
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +115,21 @@ def test_pkg_config_and_python(made, tmp_path):
     )
 
 
+def test_fortran_through_cmake_and_pkg_config(made, tmp_path):
+    prefix = made / "installed"
+    compiler = need_program(os.environ.get("FC", "gfortran"))
+    flags = must(
+        *("pkg-config", "--cflags", "--libs", "gstage-fortran"),
+        **plain(PKG_CONFIG_PATH=str(prefix / "lib/pkgconfig")),
+    ).split()
+    project = write_project(tmp_path / "project", "find_package(gstage 0.1 REQUIRED)", "fortran")
+    for side in ("writer", "reader"):
+        command = [compiler, f"{side}.f90", "-o", side, *flags, f"-Wl,-rpath,{prefix}/lib"]
+        must(*command, cwd=project, **plain())
+    for programs in (project, build(project, tmp_path / "build", f"-Dgstage_ROOT={prefix}")):
+        check_main_job(prefix / "bin/gstage", programs, "step 0: 1.0 to 1.0\n")
+
+
 def test_fetch_content(tmp_path):
     source = copy_source(tmp_path / "source")
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
@@ -134,7 +155,8 @@ def test_libraries_export_only_their_own_names_and_need_little():
         if "emulated" in library.name:
             continue
         names = must("nm", "-D", "--defined-only", "--format=just-symbols", library).split()
-        assert all(name.startswith("gstage_") for name in names), library
+        own = ("gstage_", "__gstage_MOD_", "_QMgstage")  # as gfortran and flang name a module's
+        assert all(name.startswith(own) for name in names), library
         if library.stem in ("libgstage_writer", "libgstage_reader"):
             dynamic = must("readelf", "-d", library)
             assert f"[{library.name}.0]" in dynamic

@@ -1,0 +1,95 @@
+/* Fortran's arguments in the C API's terms. An optional argument that is absent is NULL. */
+#ifndef CLIENT_FORTRAN_ARGUMENTS_H
+#define CLIENT_FORTRAN_ARGUMENTS_H
+
+#include "common/error.h"
+#include "common/text.h"
+
+#include <ISO_Fortran_binding.h>
+#include <gstage/reader.h>
+#include <gstage/writer.h>
+#include <limits.h>
+
+typedef const CFI_cdesc_t *argument;
+
+/* The module's gstage_error. */
+typedef struct outcome {
+    gstage_error error;
+    bool reported;
+} outcome;
+
+/* The status that is held, which goes to standard error the first time that it is met. */
+gstage_status outcome_held(outcome *o);
+gstage_status outcome_at_close(outcome *o); /* the end of a stream is no failure here */
+gstage_status outcome_begin(outcome *o, const void *handle, bool wanted_open, const char *what);
+
+static inline gstage_status reader_begin(gstage_reader *const *r, outcome *o) {
+    return outcome_begin(o, *r, true, "reader");
+}
+
+/* Says so in the messages that quote the C API's places and shapes. */
+gstage_status in_c_order(gstage_status status, gstage_error *error);
+
+/* Ends a procedure of the module with the call's status, unless that is GSTAGE_OK. */
+#define MUST(o, call)                                                                              \
+    do {                                                                                           \
+        if (((o)->error.status = (call)))                                                          \
+            return;                                                                                \
+    } while (0)
+
+/* Has room for more than any name or path, so that the C API refuses one that was cut. */
+typedef struct string {
+    char text[PATH_MAX + 1];
+} string;
+
+/* Without trailing blanks, which are padding. */
+size_t trimmed_length(const char *text, size_t length);
+const char *string_from(argument text, string *room);
+const char *string_or_null(argument text, string *room); /* NULL if absent or blank */
+
+static inline int int_or_zero(const int *value) {
+    return value ? *value : 0;
+}
+
+/* This and the lists below leave their result as it is if the argument is absent. */
+gstage_status number_from(argument number, const char *what, uint64_t *result, gstage_error *error);
+
+gstage_status check_ndim(const char *name, size_t ndim, gstage_error *error);
+
+/* One integer of at least `least` for each axis, reversed. */
+gstage_status axes_from(argument list, const char *name, const char *what, int ndim, int64_t least,
+                        uint64_t *result, gstage_error *error);
+gstage_status start_from(argument list, const char *name, int ndim, uint64_t *result,
+                         gstage_error *error);
+
+/* The way back, with `origin` added, and 1 for the axes past `ndim`. */
+void axes_to(int ndim, const uint64_t *axes, uint64_t origin, uint64_t result[GSTAGE_MAX_DIMS]);
+phrase axes_text(int ndim, const uint64_t *axes, uint64_t origin);
+
+/* `wanted` names another type of the same size, for those that Fortran lacks. */
+gstage_status type_from(argument values, const char *name, const int *wanted, gstage_type *result,
+                        gstage_error *error);
+
+/* Sets all but the memory and the stream. The array's strides are kept in `strides`. */
+gstage_status array_from(argument values, const char *name, const int *type, gstage_array *array,
+                         int64_t strides[GSTAGE_MAX_DIMS], gstage_error *error);
+void memory_from(const int *memory, void *const *stream, gstage_array *array);
+
+/* The elements of a scalar, or of an array of one dimension. */
+gstage_status list_length(argument list, const char *name, size_t *length, gstage_error *error);
+
+static inline char *list_item(argument list, size_t index) {
+    return (char *)list->base_addr + (list->rank ? (CFI_index_t)index * list->dim[0].sm : 0);
+}
+
+typedef struct reader_settings {
+    gstage_reader_options options;
+    string directory, name;
+} reader_settings;
+
+gstage_status reader_settings_from(argument directory, const double *timeout, const int *mode,
+                                   argument name, argument every, argument skip_ended,
+                                   const int *threads, reader_settings *settings,
+                                   gstage_error *error);
+
+#endif

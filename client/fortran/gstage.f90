@@ -1,0 +1,340 @@
+! gstage for Fortran: link with -lgstage_fortran. The calls do what <gstage/writer.h> and
+! <gstage/reader.h> say of their namesakes, with the first axis fastest and indices from 1.
+!
+! The procedures are written in C against the compiler's array descriptors. A `type(*)` argument
+! takes any kind, and is checked when the call is made. Those that take arrays are reached through
+! Fortran: given `a%x` for a bind(c) procedure, gfortran moves the caller's own `a`.
+module gstage
+  use, intrinsic :: iso_c_binding, only: c_bool, c_char, c_double, c_float, c_int, c_int8_t, &
+    c_int16_t, c_int32_t, c_int64_t, c_null_char, c_null_ptr, c_ptr
+  implicit none
+  private :: c_bool, c_char, c_double, c_float, c_int, c_int8_t, c_int16_t, c_int32_t, c_int64_t, &
+    c_null_char, c_null_ptr, c_ptr, is_set, or_blank
+
+  integer, parameter :: GSTAGE_MAX_DIMS = 8, GSTAGE_MAX_NAME = 255
+
+  enum, bind(c)
+    enumerator :: GSTAGE_OK = 0, GSTAGE_TIMEOUT, GSTAGE_END_OF_STREAM, GSTAGE_WRITER_LOST, &
+      GSTAGE_DAEMON_LOST, GSTAGE_INVALID, GSTAGE_BAD_STATE, GSTAGE_NOT_FOUND, &
+      GSTAGE_OUT_OF_BOUNDS, GSTAGE_HOLE, GSTAGE_CONFLICT, GSTAGE_TOO_LARGE, GSTAGE_REFUSED, &
+      GSTAGE_STEP_GONE, GSTAGE_CORRUPT, GSTAGE_GPU_ERROR, GSTAGE_INTERRUPTED, GSTAGE_SYSTEM_ERROR
+    enumerator :: GSTAGE_INT8 = 1, GSTAGE_INT16, GSTAGE_INT32, GSTAGE_INT64, GSTAGE_UINT8, &
+      GSTAGE_UINT16, GSTAGE_UINT32, GSTAGE_UINT64, GSTAGE_FLOAT16, GSTAGE_BFLOAT16, &
+      GSTAGE_FLOAT32, GSTAGE_FLOAT64, GSTAGE_COMPLEX64, GSTAGE_COMPLEX128, GSTAGE_STRING
+    enumerator :: GSTAGE_MEMORY_DETECT = 0, GSTAGE_MEMORY_HOST, GSTAGE_MEMORY_GPU
+    enumerator :: GSTAGE_MODE_ALL = 0, GSTAGE_MODE_LATEST
+    enumerator :: GSTAGE_MISSED_SKIPPED = 1, GSTAGE_MISSED_EXPIRED = 2, GSTAGE_MISSED_DROPPED = 4, &
+      GSTAGE_MISSED_REFUSED = 8, GSTAGE_MISSED_DAEMON_LOST = 16, GSTAGE_MISSED_CANCELLED = 32
+  end enum
+
+  ! Holds the first failure. Until `status` is set back to GSTAGE_OK, calls that are given it do
+  ! nothing, and the first of them writes the failure to standard error.
+  type, bind(c) :: gstage_error
+    integer(c_int) :: status = GSTAGE_OK
+    character(kind=c_char), private :: text(1020) = c_null_char
+    logical(c_bool), private :: reported = .false.
+  end type
+
+  type, bind(c) :: gstage_writer
+    type(c_ptr), private :: handle = c_null_ptr
+  end type
+
+  type, bind(c) :: gstage_reader
+    type(c_ptr), private :: handle = c_null_ptr
+  end type
+
+  type, bind(c) :: gstage_progress
+    integer(c_int64_t) :: ended, stored, delivered
+  end type
+
+  type, bind(c) :: gstage_step
+    integer(c_int64_t) :: run, number, missed
+    integer(c_int) :: missed_because, writers, variable_count, attribute_count
+  end type
+
+  type, bind(c) :: gstage_range
+    logical(c_bool) :: known
+    real(c_double) :: min, max
+    integer(c_int64_t) :: integer_min, integer_max ! exact, for integer types
+    integer(c_int64_t) :: nan_count
+  end type
+
+  ! Here and in a region, the axes past `ndim` are 1.
+  type, bind(c) :: gstage_variable
+    integer(c_int) :: type, ndim
+    integer(c_int64_t) :: shape(GSTAGE_MAX_DIMS)
+    type(gstage_range) :: range
+    logical(c_bool) :: static, joined
+    integer(c_int64_t) :: block_count, bytes, stored_bytes
+    real(c_double) :: error_bound
+  end type
+
+  type, bind(c) :: gstage_region
+    integer(c_int64_t) :: start(GSTAGE_MAX_DIMS), count(GSTAGE_MAX_DIMS)
+    type(gstage_range) :: range
+    integer(c_int) :: rank
+  end type
+
+  type, bind(c) :: gstage_attribute
+    integer(c_int) :: type
+    integer(c_int) :: count  ! of numbers or strings
+    integer(c_int) :: length ! of the longest string
+  end type
+
+  interface gstage_open
+    subroutine gstage_writer_open(writer, stream, error, directory, timeout, rank, size, run) &
+        bind(c, name="gstage_fortran_writer_open")
+      import
+      type(gstage_writer), intent(inout) :: writer
+      character(*, c_char), intent(in) :: stream
+      type(gstage_error), intent(inout) :: error
+      character(*, c_char), intent(in), optional :: directory
+      real(c_double), intent(in), optional :: timeout
+      integer(c_int), intent(in), optional :: rank, size
+      type(*), intent(in), optional :: run(..)
+    end subroutine
+
+    subroutine gstage_reader_open(reader, stream, error, directory, timeout, mode, name, every, &
+                                  skip_ended, threads) bind(c, name="gstage_fortran_reader_open")
+      import
+      type(gstage_reader), intent(inout) :: reader
+      character(*, c_char), intent(in) :: stream
+      type(gstage_error), intent(inout) :: error
+      character(*, c_char), intent(in), optional :: directory, name
+      real(c_double), intent(in), optional :: timeout
+      integer(c_int), intent(in), optional :: mode, threads
+      type(*), intent(in), optional :: every(..), skip_ended(..)
+    end subroutine
+  end interface
+
+  ! Closes even if `error` holds a failure. A writer's readers are then told that it was lost.
+  interface gstage_close
+    subroutine gstage_writer_close(writer, error) bind(c, name="gstage_fortran_writer_close")
+      import
+      type(gstage_writer), intent(inout) :: writer
+      type(gstage_error), intent(inout) :: error
+    end subroutine
+
+    subroutine gstage_reader_close(reader, error) bind(c, name="gstage_fortran_reader_close")
+      import
+      type(gstage_reader), intent(inout) :: reader
+      type(gstage_error), intent(inout) :: error
+    end subroutine
+  end interface
+
+  ! gstage_put and gstage_get (arrays.f90.in), gstage_put_attribute and gstage_get_attribute
+  ! (attributes.f90.in), for each kind.
+  include "generics.inc"
+
+  abstract interface
+    subroutine gstage_action(writer, error) bind(c)
+      import
+      type(gstage_writer), intent(in) :: writer
+      type(gstage_error), intent(inout) :: error
+    end subroutine
+  end interface
+
+  procedure(gstage_action), bind(c, name="gstage_fortran_begin_step") :: gstage_begin_step
+  procedure(gstage_action), bind(c, name="gstage_fortran_end_step") :: gstage_end_step
+  procedure(gstage_action), bind(c, name="gstage_fortran_cancel_step") :: gstage_cancel_step
+  procedure(gstage_action), bind(c, name="gstage_fortran_flush") :: gstage_flush
+  procedure(gstage_action), bind(c, name="gstage_fortran_await_copies") :: gstage_await_copies
+
+  interface
+    subroutine gstage_c_put(writer, name, array, error, shape, start, joined, static, type, memory, &
+                     stream) bind(c, name="gstage_fortran_put")
+      import
+      type(gstage_writer), intent(in) :: writer
+      character(*, c_char), intent(in) :: name
+      type(*), intent(in) :: array(..)
+      type(gstage_error), intent(inout) :: error
+      type(*), intent(in), optional :: shape(..), start(..)
+      type(c_ptr), intent(in), optional :: stream
+      logical(c_bool), value :: joined, static
+      integer(c_int), intent(in), optional :: type, memory
+    end subroutine
+
+    subroutine gstage_c_reserve(writer, name, type, count, data, error, shape, start, joined, &
+                         static, memory, stream) bind(c, name="gstage_fortran_reserve")
+      import
+      type(gstage_writer), intent(in) :: writer
+      character(*, c_char), intent(in) :: name
+      integer(c_int), value :: type
+      type(*), intent(in) :: count(..)
+      type(c_ptr), intent(out) :: data
+      type(gstage_error), intent(inout) :: error
+      type(*), intent(in), optional :: shape(..), start(..)
+      type(c_ptr), intent(in), optional :: stream
+      logical(c_bool), value :: joined, static
+      integer(c_int), intent(in), optional :: memory
+    end subroutine
+
+    subroutine gstage_c_put_attribute(writer, name, values, error, variable, type) &
+        bind(c, name="gstage_fortran_put_attribute")
+      import
+      type(gstage_writer), intent(in) :: writer
+      character(*, c_char), intent(in) :: name
+      type(*), intent(in) :: values(..)
+      type(gstage_error), intent(inout) :: error
+      character(*, c_char), intent(in), optional :: variable
+      integer(c_int), intent(in), optional :: type
+    end subroutine
+
+    subroutine gstage_writer_progress(writer, progress) bind(c, name="gstage_fortran_progress")
+      import
+      type(gstage_writer), intent(in) :: writer
+      type(gstage_progress), intent(out) :: progress
+    end subroutine
+
+    subroutine gstage_abort(writer, error) bind(c, name="gstage_fortran_abort")
+      import
+      type(gstage_writer), intent(inout) :: writer
+      type(gstage_error), intent(inout) :: error
+    end subroutine
+
+    subroutine gstage_next_step(reader, error, step) bind(c, name="gstage_fortran_next_step")
+      import
+      type(gstage_reader), intent(in) :: reader
+      type(gstage_error), intent(inout) :: error
+      type(gstage_step), intent(out), optional :: step
+    end subroutine
+
+    subroutine gstage_seek_step(reader, number, error, step) &
+        bind(c, name="gstage_fortran_seek_step")
+      import
+      type(gstage_reader), intent(in) :: reader
+      type(*), intent(in) :: number(..)
+      type(gstage_error), intent(inout) :: error
+      type(gstage_step), intent(out), optional :: step
+    end subroutine
+
+    subroutine gstage_finish_step(reader, error) bind(c, name="gstage_fortran_finish_step")
+      import
+      type(gstage_reader), intent(in) :: reader
+      type(gstage_error), intent(inout) :: error
+    end subroutine
+
+    subroutine gstage_c_get(reader, name, array, error, start, stride, fill, type, memory, stream) &
+        bind(c, name="gstage_fortran_get")
+      import
+      type(gstage_reader), intent(in) :: reader
+      character(*, c_char), intent(in) :: name
+      type(*), intent(inout) :: array(..)
+      type(gstage_error), intent(inout) :: error
+      type(*), intent(in), optional :: start(..), stride(..), fill
+      type(c_ptr), intent(in), optional :: stream
+      integer(c_int), intent(in), optional :: type, memory
+    end subroutine
+
+    subroutine gstage_find_variable(reader, name, variable, error) &
+        bind(c, name="gstage_fortran_find_variable")
+      import
+      type(gstage_reader), intent(in) :: reader
+      character(*, c_char), intent(in) :: name
+      type(gstage_variable), intent(out) :: variable
+      type(gstage_error), intent(inout) :: error
+    end subroutine
+
+    subroutine gstage_variable_name(reader, index, name, error) &
+        bind(c, name="gstage_fortran_variable_name")
+      import
+      type(gstage_reader), intent(in) :: reader
+      integer(c_int), value :: index
+      character(*, c_char), intent(out) :: name
+      type(gstage_error), intent(inout) :: error
+    end subroutine
+
+    subroutine gstage_find_blocks(reader, name, blocks, error) &
+        bind(c, name="gstage_fortran_find_blocks")
+      import
+      type(gstage_reader), intent(in) :: reader
+      character(*, c_char), intent(in) :: name
+      type(gstage_region), allocatable, intent(inout) :: blocks(:)
+      type(gstage_error), intent(inout) :: error
+    end subroutine
+
+    subroutine gstage_find_tiles(reader, name, low, high, tiles, error) &
+        bind(c, name="gstage_fortran_find_tiles")
+      import
+      type(gstage_reader), intent(in) :: reader
+      character(*, c_char), intent(in) :: name
+      real(c_double), value :: low, high
+      type(gstage_region), allocatable, intent(inout) :: tiles(:)
+      type(gstage_error), intent(inout) :: error
+    end subroutine
+
+    subroutine gstage_c_get_attribute(reader, name, values, error, variable, type) &
+        bind(c, name="gstage_fortran_get_attribute")
+      import
+      type(gstage_reader), intent(in) :: reader
+      character(*, c_char), intent(in) :: name
+      type(*), intent(inout) :: values(..)
+      type(gstage_error), intent(inout) :: error
+      character(*, c_char), intent(in), optional :: variable
+      integer(c_int), intent(in), optional :: type
+    end subroutine
+
+    subroutine gstage_find_attribute(reader, name, attribute, error, variable) &
+        bind(c, name="gstage_fortran_find_attribute")
+      import
+      type(gstage_reader), intent(in) :: reader
+      character(*, c_char), intent(in) :: name
+      type(gstage_attribute), intent(out) :: attribute
+      type(gstage_error), intent(inout) :: error
+      character(*, c_char), intent(in), optional :: variable
+    end subroutine
+
+    subroutine gstage_attribute_name(reader, index, name, variable, error) &
+        bind(c, name="gstage_fortran_attribute_name")
+      import
+      type(gstage_reader), intent(in) :: reader
+      integer(c_int), value :: index
+      character(*, c_char), intent(out) :: name, variable
+      type(gstage_error), intent(inout) :: error
+    end subroutine
+  end interface
+
+contains
+
+  include "specifics.inc"
+
+  subroutine gstage_reserve(writer, name, type, count, data, error, shape, start, joined, static, &
+                            memory, stream)
+    type(gstage_writer), intent(in) :: writer
+    character(*), intent(in) :: name
+    integer(c_int), intent(in) :: type
+    type(*), intent(in) :: count(..)
+    type(c_ptr), intent(out) :: data
+    type(gstage_error), intent(inout) :: error
+    type(*), intent(in), optional :: shape(..), start(..)
+    type(c_ptr), intent(in), optional :: stream
+    logical, intent(in), optional :: joined, static
+    integer(c_int), intent(in), optional :: memory
+    call gstage_c_reserve(writer, name, type, count, data, error, shape, start, is_set(joined), &
+                   is_set(static), memory, stream)
+  end subroutine
+
+  pure logical(c_bool) function is_set(flag)
+    logical, intent(in), optional :: flag
+    is_set = .false.
+    if (present(flag)) is_set = flag
+  end function
+
+  pure function or_blank(text)
+    character(*), intent(in), optional :: text
+    character(:), allocatable :: or_blank
+    or_blank = ""
+    if (present(text)) or_blank = text
+  end function
+
+  ! What went wrong; empty if nothing did.
+  pure function gstage_message(error) result(text)
+    type(gstage_error), intent(in) :: error
+    character(:), allocatable :: text
+    integer :: length
+    length = 0
+    if (error%status /= GSTAGE_OK) length = findloc(error%text, c_null_char, 1) - 1
+    text = transfer(error%text(:length), repeat(" ", length))
+  end function
+
+end module

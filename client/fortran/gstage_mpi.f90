@@ -1,0 +1,34 @@
+! Writers and readers on a communicator: link with -lgstage_fortran_mpi. See <gstage/mpi.h>.
+! `comm` is a type(MPI_Comm) of mpi_f08, or an integer of the module mpi.
+module gstage_mpi
+  use, intrinsic :: iso_c_binding, only: c_char, c_double, c_int
+  use gstage
+  implicit none
+  private :: c_char, c_double, c_int
+
+  interface gstage_mpi_open
+    subroutine gstage_mpi_writer_open(writer, stream, comm, error, directory, timeout) &
+        bind(c, name="gstage_fortran_mpi_writer_open")
+      import
+      type(gstage_writer), intent(inout) :: writer
+      character(*, c_char), intent(in) :: stream
+      type(*), intent(in) :: comm(..)
+      type(gstage_error), intent(inout) :: error
+      character(*, c_char), intent(in), optional :: directory
+      real(c_double), intent(in), optional :: timeout
+    end subroutine
+
+    subroutine gstage_mpi_reader_open(reader, stream, comm, error, directory, timeout, mode, name, &
+        every, skip_ended, threads) bind(c, name="gstage_fortran_mpi_reader_open")
+      import
+      type(gstage_reader), intent(inout) :: reader
+      type(*), intent(in) :: comm(..)
+      type(*), intent(in), optional :: every(..), skip_ended(..)
+      type(gstage_error), intent(inout) :: error
+      character(*, c_char), intent(in) :: stream
+      character(*, c_char), intent(in), optional :: directory, name
+      integer(c_int), intent(in), optional :: mode, threads
+      real(c_double), intent(in), optional :: timeout
+    end subroutine
+  end interface
+end module

@@ -1,0 +1,40 @@
+/* The procedures that gstage_mpi.f90 declares. */
+#include "client/fortran/arguments.h"
+#include "client/mpi/running.h"
+
+#include <gstage/mpi.h>
+
+/* A type(MPI_Comm) holds nothing but the integer handle. Converting one aborts unless MPI runs. */
+static gstage_status comm_from(argument handle, MPI_Comm *comm, gstage_error *error) {
+    if (handle->rank || handle->elem_len != sizeof(MPI_Fint) || handle->type == CFI_type_float)
+        return FAIL(error, GSTAGE_INVALID, "`comm` must be a type(MPI_Comm) or an integer");
+    *comm = mpi_is_running() ? MPI_Comm_f2c(*(const MPI_Fint *)handle->base_addr) : MPI_COMM_NULL;
+    return GSTAGE_OK;
+}
+
+GSTAGE_API void gstage_fortran_mpi_writer_open(gstage_writer **w, argument stream, argument handle,
+                                               outcome *o, argument directory,
+                                               const double *timeout) {
+    string name, path;
+    MPI_Comm comm;
+    MUST(o, outcome_begin(o, *w, false, "writer"));
+    MUST(o, comm_from(handle, &comm, &o->error));
+    gstage_writer_options options = {.directory = string_or_null(directory, &path),
+                                     .timeout = timeout ? *timeout : 0};
+    MUST(o, gstage_mpi_writer_open(string_from(stream, &name), comm, &options, w, &o->error));
+}
+
+GSTAGE_API void gstage_fortran_mpi_reader_open(gstage_reader **r, argument stream, argument handle,
+                                               outcome *o, argument directory,
+                                               const double *timeout, const int *mode,
+                                               argument name, argument every, argument skip_ended,
+                                               const int *threads) {
+    string own;
+    reader_settings s;
+    MPI_Comm comm;
+    MUST(o, outcome_begin(o, *r, false, "reader"));
+    MUST(o, comm_from(handle, &comm, &o->error));
+    MUST(o, reader_settings_from(directory, timeout, mode, name, every, skip_ended, threads, &s,
+                                 &o->error));
+    MUST(o, gstage_mpi_reader_open(string_from(stream, &own), comm, &s.options, r, &o->error));
+}

@@ -1,0 +1,148 @@
+! The staging of stream.h through the Fortran module. The values, which may be in a GPU's memory,
+! are seen as a Fortran array and put as a section of it.
+module stream_fortran
+  use, intrinsic :: iso_c_binding
+  use gstage
+  implicit none
+  private
+
+  type, bind(c) :: c_array
+    type(c_ptr) :: data
+    integer(c_int) :: type, ndim
+    integer(c_int64_t) :: count(GSTAGE_MAX_DIMS)
+    type(c_ptr) :: strides
+    integer(c_int) :: memory
+    type(c_ptr) :: stream
+  end type
+
+  type, bind(c) :: workload
+    type(c_ptr) :: stream
+    integer(c_int) :: rank, ranks
+    integer(c_size_t) :: variables
+    type(c_array) :: array
+    integer(c_size_t) :: bytes, pitch, offset
+    logical(c_bool) :: reserves
+  end type
+
+  type(gstage_writer) :: writer
+  type(gstage_reader) :: reader
+  type(gstage_error) :: error
+
+contains
+
+  subroutine check()
+    if (error%status /= GSTAGE_OK) error stop "bench: "//gstage_message(error)
+  end subroutine
+
+  function stream_of(w) result(text)
+    type(workload), intent(in) :: w
+    character(GSTAGE_MAX_NAME) :: text
+    character(kind=c_char), pointer :: letters(:)
+    integer :: i
+    call c_f_pointer(w%stream, letters, [len(text)])
+    text = ""
+    do i = 1, len(text)
+      if (letters(i) == c_null_char) exit
+      text(i:i) = letters(i)
+    end do
+  end function
+
+  character(24) function name_of(variable)
+    integer(c_size_t), intent(in) :: variable
+    write (name_of, "('u', i0)") variable
+  end function
+
+  type(c_ptr) function moved(pointer, bytes)
+    type(c_ptr), intent(in) :: pointer
+    integer(c_size_t), intent(in) :: bytes
+    moved = transfer(transfer(pointer, 0_c_intptr_t) + bytes, pointer)
+  end function
+
+  subroutine staging_open_writer(w) bind(c)
+    type(workload), intent(in) :: w
+    if (w%reserves) error stop "bench: the layout reserve is measured in C only"
+    call gstage_open(writer, stream_of(w), error, rank=w%rank, size=w%ranks)
+    call check()
+  end subroutine
+
+  subroutine put(w, variable)
+    type(workload), intent(in) :: w
+    integer(c_size_t), intent(in) :: variable
+    integer(c_int32_t), pointer :: narrow(:, :, :)
+    integer(c_int64_t), pointer :: wide(:, :, :), strides(:)
+    integer(c_int64_t) :: n(3), outer(3), gap, bytes
+    n = w%array%count(3:1:-1)
+    bytes = w%bytes/product(n)
+    outer = n
+    gap = 1
+    if (c_associated(w%array%strides)) then
+      call c_f_pointer(w%array%strides, strides, [3])
+      if (strides(1) < strides(3)) error stop "bench: in Fortran, the dense layout is by column"
+      outer(1:2) = [strides(2)/bytes, strides(1)/strides(2)]
+      gap = strides(3)/bytes
+    end if
+    select case (bytes)
+    case (4)
+      call c_f_pointer(moved(w%array%data, variable*w%pitch), narrow, outer)
+      call gstage_put(writer, name_of(variable), narrow(:n(1)*gap:gap, :n(2), :), error, &
+                      joined=.true., type=w%array%type, memory=w%array%memory, stream=w%array%stream)
+    case (8)
+      call c_f_pointer(moved(w%array%data, variable*w%pitch), wide, outer)
+      call gstage_put(writer, name_of(variable), wide(:n(1)*gap:gap, :n(2), :), error, &
+                      joined=.true., type=w%array%type, memory=w%array%memory, stream=w%array%stream)
+    case default
+      error stop "bench: in Fortran, a field's elements have 4 or 8 bytes"
+    end select
+  end subroutine
+
+  subroutine staging_write(w) bind(c)
+    type(workload), intent(in) :: w
+    integer(c_size_t) :: i
+    call gstage_begin_step(writer, error)
+    do i = 0, w%variables - 1
+      call put(w, i)
+    end do
+    call gstage_end_step(writer, error)
+    call check()
+  end subroutine
+
+  subroutine staging_close_writer() bind(c)
+    call gstage_close(writer, error)
+    call check()
+  end subroutine
+
+  subroutine staging_open_reader(w) bind(c)
+    type(workload), intent(in) :: w
+    call gstage_open(reader, stream_of(w), error)
+    call check()
+  end subroutine
+
+  logical(c_bool) function staging_read(w, values) bind(c)
+    type(workload), intent(in) :: w
+    type(c_ptr), value :: values
+    integer(c_int32_t), pointer :: narrow(:, :, :)
+    integer(c_int64_t), pointer :: wide(:, :, :)
+    integer(c_int64_t) :: n(3)
+    integer(c_size_t) :: i
+    call gstage_next_step(reader, error)
+    staging_read = error%status /= GSTAGE_END_OF_STREAM
+    if (.not. staging_read) return
+    n = w%array%count(3:1:-1)*[1, 1, w%ranks]
+    do i = 0, w%variables - 1
+      if (w%bytes*w%ranks == 4*product(n)) then
+        call c_f_pointer(moved(values, i*w%bytes*w%ranks), narrow, n)
+        call gstage_get(reader, name_of(i), narrow, error, type=w%array%type)
+      else
+        call c_f_pointer(moved(values, i*w%bytes*w%ranks), wide, n)
+        call gstage_get(reader, name_of(i), wide, error, type=w%array%type)
+      end if
+    end do
+    call check()
+  end function
+
+  subroutine staging_close_reader() bind(c)
+    call gstage_close(reader, error)
+    call check()
+  end subroutine
+
+end module
