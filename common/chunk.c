@@ -13,6 +13,7 @@ enum { BLOCK_SIZE = 256 << 10 };
 typedef struct thread_state {
     blosc2_context *decoder, *encoder;
     size_t block_size, element_size; /* of the encoder */
+    chunk_effort effort;
     planes_decoder *planes;
     char *buffers[2];
 } thread_state;
@@ -58,25 +59,34 @@ char *chunk_thread_buffer(int which) {
 }
 
 /* A context keeps the smallest block size that it has ever used, so it serves only one. */
-static blosc2_context *encoder_get(thread_state *state, size_t size, size_t element_size) {
+static blosc2_context *encoder_get(thread_state *state, size_t size, size_t element_size,
+                                   chunk_effort effort) {
     size_t block_size = size < BLOCK_SIZE ? size : BLOCK_SIZE;
-    if (state->encoder && state->block_size == block_size && state->element_size == element_size)
+    if (state->encoder && state->block_size == block_size && state->element_size == element_size &&
+        state->effort == effort)
         return state->encoder;
     if (state->encoder)
         blosc2_free_ctx(state->encoder);
     blosc2_cparams settings = BLOSC2_CPARAMS_DEFAULTS;
     settings.compcode = BLOSC_LZ4;
     settings.clevel = 5;
+    if ((state->effort = effort) == CHUNK_SMALL) {
+        settings.compcode = BLOSC_ZSTD;
+        settings.clevel = 1;
+        settings.filters[4] = CHUNK_SHUFFLE;
+        settings.filters[5] = CHUNK_BYTEDELTA;
+        settings.filters_meta[5] = (uint8_t)element_size;
+    }
     settings.splitmode = BLOSC_ALWAYS_SPLIT;
     settings.typesize = (int32_t)(state->element_size = element_size);
     settings.blocksize = (int32_t)(state->block_size = block_size);
     return state->encoder = blosc2_create_cctx(settings);
 }
 
-gstage_status chunk_encode(const void *data, size_t size, size_t element_size, void *chunk,
-                           uint32_t *chunk_size, gstage_error *error) {
+gstage_status chunk_encode(const void *data, size_t size, size_t element_size, chunk_effort effort,
+                           void *chunk, uint32_t *chunk_size, gstage_error *error) {
     thread_state *state = state_get();
-    blosc2_context *encoder = state ? encoder_get(state, size, element_size) : NULL;
+    blosc2_context *encoder = state ? encoder_get(state, size, element_size, effort) : NULL;
     if (!encoder)
         return FAIL_MEMORY(error);
     int written = blosc2_compress_ctx(encoder, data, (int32_t)size, chunk,

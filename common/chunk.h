@@ -6,9 +6,12 @@
 
 uint64_t chunk_checksum(const void *data, size_t size);
 
+/* LZ4, or Zstandard on differences. */
+typedef enum chunk_effort { CHUNK_FAST, CHUNK_SMALL } chunk_effort;
+
 /* `chunk` has room for gstage_chunk_bound(size) bytes. */
-gstage_status chunk_encode(const void *data, size_t size, size_t element_size, void *chunk,
-                           uint32_t *chunk_size, gstage_error *error);
+gstage_status chunk_encode(const void *data, size_t size, size_t element_size, chunk_effort effort,
+                           void *chunk, uint32_t *chunk_size, gstage_error *error);
 
 /* A chunk, and what it must be. */
 typedef struct chunk_claim {

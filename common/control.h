@@ -31,7 +31,7 @@ enum control_kind {
     CONTROL_CANCEL_STEP,
     CONTROL_CLOSE,
     /* From the daemon. */
-    CONTROL_WELCOME = 32, /* run; with the descriptor of the flags, on the daemon's node */
+    CONTROL_WELCOME = 32, /* run, whole_blocks; with the flags' descriptor, on the same node */
     CONTROL_GRANT,        /* with the descriptor of the segment, if it is to be mapped */
     CONTROL_RECALL,       /* segment: return it once it is idle */
     CONTROL_PROGRESS,

@@ -42,6 +42,11 @@ void wire_slab_record(wire *w, slab_record *record) {
                                 sizeof(tile_row));
 }
 
+void wire_bound(wire *w, double *error_bound) {
+    wire_fixed(w, error_bound, sizeof *error_bound);
+    wire_require(w, *error_bound > 0 && isfinite(*error_bound));
+}
+
 void wire_attribute(wire *w, attribute_record *record) {
     wire_text(w, record->variable, sizeof record->variable);
     wire_text(w, record->name, sizeof record->name);
@@ -58,6 +63,19 @@ static bool value_is_below(gstage_type type, gstage_value a, gstage_value b) {
     if (type <= GSTAGE_UINT64)
         return a.u < b.u;
     return a.f < b.f || (a.f == b.f && signbit(a.f) && !signbit(b.f));
+}
+
+tile_row tile_row_make(const gstage_range *range, uint32_t chunk_size) {
+    gstage_value one = {.f = 1}; /* above 0 as an integer too */
+    return (tile_row){range->known ? range->min : one,
+                      range->known ? range->max : (gstage_value){0}, (uint32_t)range->nan_count,
+                      chunk_size};
+}
+
+gstage_range tile_row_range(gstage_type type, const tile_row *row) {
+    if (value_is_below(type, row->max, row->min))
+        return (gstage_range){.nan_count = row->nan_count};
+    return (gstage_range){true, row->min, row->max, row->nan_count};
 }
 
 void range_merge(gstage_type type, gstage_range *range, const gstage_range *other) {

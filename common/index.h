@@ -30,7 +30,7 @@ typedef struct attribute_record {
     span values;
 } attribute_record;
 
-/* A row of the table of tiles, little-endian. It has a range unless every element is NaN. */
+/* A row of the table of tiles, little-endian. Without a range, `min` is above `max`. */
 typedef struct tile_row {
     gstage_value min, max;
     uint32_t nan_count, chunk_size;
@@ -46,12 +46,16 @@ typedef struct slab_record {
     span rows;
 } slab_record;
 
-enum { RECORD_SLAB = 1, RECORD_ATTRIBUTE, RECORD_CANCEL };
+enum { RECORD_SLAB = 1, RECORD_ATTRIBUTE, RECORD_CANCEL, RECORD_BOUND };
 
 /* Reading also checks that boxes, sizes and counts are consistent. */
 void wire_slab_info(wire *w, slab_info *info);
 void wire_slab_record(wire *w, slab_record *record);
+void wire_bound(wire *w, double *error_bound); /* of the slab before it */
 void wire_attribute(wire *w, attribute_record *record);
+
+tile_row tile_row_make(const gstage_range *range, uint32_t chunk_size);
+gstage_range tile_row_range(gstage_type type, const tile_row *row);
 
 /* Widens `range` to take in `other`. */
 void range_merge(gstage_type type, gstage_range *range, const gstage_range *other);

@@ -86,7 +86,7 @@ static gstage_status add_part(catalog *c, size_t source, const part_entry *entry
     size_t first = c->slabs.count;
     for (bool stored = true; wire_has_more(&records);) {
         uint32_t kind = 0;
-        wire_u32(&records, &kind, RECORD_CANCEL);
+        wire_u32(&records, &kind, RECORD_BOUND);
         if (kind == RECORD_SLAB) {
             slab_record record = {0};
             wire_slab_record(&records, &record);
@@ -95,6 +95,8 @@ static gstage_status add_part(catalog *c, size_t source, const part_entry *entry
             attribute_record record = {0};
             wire_attribute(&records, &record);
             stored = records.failed || add_attribute(c, entry->rank, &record);
+        } else if (kind == RECORD_BOUND && c->slabs.count > first) {
+            wire_bound(&records, &c->slabs.items[c->slabs.count - 1].error_bound);
         } else {
             uint64_t block_id = 0;
             wire_require(&records, kind == RECORD_CANCEL);

@@ -16,6 +16,7 @@ typedef struct slab {
     uint64_t shape[GSTAGE_MAX_DIMS], tile[GSTAGE_MAX_DIMS];
     box block;
     box place; /* in the variable */
+    double error_bound;
     span rows;
     size_t carried; /* where its tiles begin in the catalog's `carried`, plus 1; or 0 */
 } slab;

@@ -12,8 +12,7 @@ tile_row slab_row(const slab *s, uint64_t number) {
 gstage_region slab_tile(const slab *s, uint64_t number) {
     box place = tiling_box((int)s->ndim, s->place.count, s->tile, number);
     tile_row row = slab_row(s, number);
-    bool known = row.nan_count < box_volume((int)s->ndim, place.count);
-    gstage_region tile = {.range = {known, row.min, row.max, row.nan_count}, .rank = (int)s->rank};
+    gstage_region tile = {.range = tile_row_range(s->type, &row), .rank = (int)s->rank};
     for (uint32_t axis = 0; axis < s->ndim; axis++) {
         tile.start[axis] = s->place.start[axis] + place.start[axis];
         tile.count[axis] = place.count[axis];
@@ -68,6 +67,8 @@ static gstage_status list_blocks(variable *v, gstage_error *error) {
                         text_quote(about->name).text);
         s->place.start[0] += about->joined ? block->start[0] : 0;
         about->is_static &= s->is_static;
+        about->error_bound =
+            s->error_bound > about->error_bound ? s->error_bound : about->error_bound;
         about->bytes += box_volume(about->ndim, s->place.count) * gstage_type_size(about->type);
         for (uint64_t number = 0; number < slab_tile_count(s); number++) {
             gstage_range range = slab_tile(s, number).range;

@@ -143,6 +143,7 @@ static gstage_status greet(gstage_writer *w, connection *c, patience *p, wire *r
         return FAIL_MEMORY(error);
     TRY(dial_await(&c->link, CONTROL_WELCOME, p, reply, error));
     wire_u64(reply, &identity->run);
+    wire_bool(reply, &c->whole_blocks);
     if (remote)
         return GSTAGE_OK;
     int fd = channel_take_fd(&c->link);

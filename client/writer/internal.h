@@ -64,6 +64,7 @@ typedef struct connection {
     channel link;
     gstage_error lost;    /* why it is of no more use */
     gstage_error blocked; /* why the daemon takes nothing more for now */
+    bool whole_blocks;    /* the daemon wants to see them at once, to take their ranges */
     host_memory flags, twin_flags;
     const gpu_api *gpu;
     segment segments[MAX_SEGMENTS];

@@ -94,6 +94,13 @@ static gstage_status find_room(gstage_writer *w, const slab *s, need *n, patienc
     return s->access.api ? prepare_for_gpu(w->c, *found, s->access.gpu, error) : GSTAGE_OK;
 }
 
+static bool ends_block(const slab_info *info) {
+    for (uint32_t axis = 0; axis < info->ndim; axis++)
+        if (info->slab.start[axis] + info->slab.count[axis] < info->block.count[axis])
+            return false;
+    return true;
+}
+
 /* A ticket is free. If this fails, the slab's place has been given up. */
 static gstage_status commit(gstage_writer *w, const slab *s, gstage_error *error) {
     connection *c = w->c;
@@ -119,7 +126,8 @@ static gstage_status commit(gstage_writer *w, const slab *s, gstage_error *error
     if (home && !home->mapped)
         sender_queue(c->arenas[home->arena].sender, &(parcel){number, told.segment, told.offset},
                      slab_data(s), slab_bytes(s), flag);
-    if (home && home->arena == HOST_ARENA && slab_bytes(s) > PROMPT_BYTES)
+    if (home && home->arena == HOST_ARENA && slab_bytes(s) > PROMPT_BYTES &&
+        (!c->whole_blocks || ends_block(&s->info)))
         channel_flush(&c->link);
     return GSTAGE_OK;
 }

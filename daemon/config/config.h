@@ -25,7 +25,9 @@ typedef struct rule rule;
 typedef VECTOR(rule) rule_list;
 struct rule {
     char *pattern;
-    int on_full, compression; /* -1 where not given */
+    int on_full, compression;           /* -1 where not given */
+    double error_bound, relative_bound; /* 0 where not given */
+    long double fill_value;             /* NaN where not given */
     name_list readers;
     rule_list variables;
 };
@@ -53,7 +55,18 @@ void config_print(const config *settings, FILE *file);
 
 /* Of the matching rules that set a key, the one with the most specific pattern wins. */
 bool config_drops(const config *settings, const char *stream);
-gstage_codec config_codec(const config *settings, const char *stream, const char *variable);
+
+typedef struct coding {
+    gstage_codec codec;
+    double error_bound, relative_bound; /* or 0 */
+    long double fill;                   /* or NaN */
+} coding;
+
+coding config_coding(const config *settings, const char *stream, const char *variable);
+
+/* Whether any variable of the stream may have a relative bound. */
+bool config_surveys(const config *settings, const char *stream);
+
 bool rule_matches(const rule *candidate, const char *name);
 
 uint64_t amount_of(amount value, uint64_t whole);

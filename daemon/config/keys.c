@@ -2,6 +2,7 @@
 
 #include "daemon/config/units.h"
 
+#include <math.h>
 #include <strings.h>
 
 const char *const backend_names[] = {"auto", "cuda", "kokkos", "host", NULL};
@@ -10,15 +11,25 @@ static const char *const log_names[] = {"error", "warning", "info", "debug", NUL
 static const char *const on_full_names[] = {"block", "drop", NULL};
 static const char *const codec_names[] = {"lossless", "none", NULL};
 
+static const key bound_keys[] = {
+    {"error_bound", KEY_BOUND, .offset = offsetof(rule, error_bound)},
+    {"relative_bound", KEY_SHARE, .offset = offsetof(rule, relative_bound)},
+    {0},
+};
+
 static const key variable_keys[] = {
-    {"compression", KEY_CHOICE, offsetof(rule, compression), .choices = codec_names},
+    {"compression", KEY_CHOICE, offsetof(rule, compression), .choices = codec_names,
+     .children = bound_keys},
+    {"fill_value", KEY_NUMBER, .offset = offsetof(rule, fill_value)},
     {0},
 };
 
 static const key stream_keys[] = {
     {"on_full", KEY_CHOICE, offsetof(rule, on_full), .choices = on_full_names},
     {"readers", KEY_NAMES, .offset = offsetof(rule, readers)},
-    {"compression", KEY_CHOICE, offsetof(rule, compression), .choices = codec_names},
+    {"compression", KEY_CHOICE, offsetof(rule, compression), .choices = codec_names,
+     .children = bound_keys},
+    {"fill_value", KEY_NUMBER, .offset = offsetof(rule, fill_value)},
     {"variables", KEY_RULES, offsetof(rule, variables), .children = variable_keys},
     {0},
 };
@@ -69,6 +80,8 @@ static gstage_status set_choice(const key *which, int *field, const char *text,
             nearest = choice;
         snprintf(all + strlen(all), sizeof all - strlen(all), "%s%s", i ? ", " : "", choice);
     }
+    for (const key *each = which->children; each && each->name; each++)
+        snprintf(all + strlen(all), sizeof all - strlen(all), ", {%s: NUMBER}", each->name);
     return FAIL(error, GSTAGE_INVALID, "%s is not one of %s; did you mean %s?",
                 text_quote(text).text, all, nearest);
 }
@@ -95,6 +108,13 @@ gstage_status key_set(const key *which, void *object, const char *text, gstage_e
         if (!wrong && *(uint64_t *)field > which->limit)
             return FAIL(error, GSTAGE_INVALID, "%s is above the limit of %" PRIu64,
                         text_quote(text).text, which->limit);
+        break;
+    case KEY_BOUND:
+    case KEY_SHARE:
+        wrong = parse_bound(text, which->kind == KEY_SHARE, field);
+        break;
+    case KEY_NUMBER:
+        wrong = parse_number(text, field);
         break;
     case KEY_FLAG:
         wrong = parse_flag(text, field);
@@ -165,9 +185,29 @@ static void print_amount(FILE *file, amount value) {
         fprintf(file, "%" PRIu64 " GiB", value.bytes / GIB);
 }
 
-static bool is_given(const key *which, const void *field) {
-    if (which->kind == KEY_CHOICE)
+/* With the fewest digits that load to the same. */
+static void print_number(FILE *file, long double value, bool is_double) {
+    char text[64];
+    for (int digits = 6; digits <= 40; digits++) {
+        snprintf(text, sizeof text, "%.*Lg", digits, value);
+        if ((is_double ? strtod(text, NULL) : strtold(text, NULL)) == value)
+            break;
+    }
+    fputs(text, file);
+}
+
+static bool is_given(const key *which, const void *object) {
+    const void *field = field_of(which, object);
+    if (which->kind == KEY_CHOICE) {
+        for (const key *each = which->children; each && each->name; each++)
+            if (is_given(each, object))
+                return true;
         return *(const int *)field >= 0;
+    }
+    if (which->kind == KEY_BOUND || which->kind == KEY_SHARE)
+        return *(const double *)field > 0;
+    if (which->kind == KEY_NUMBER)
+        return !isnan(*(const long double *)field);
     if (which->kind == KEY_NAMES)
         return ((const name_list *)field)->count;
     if (which->kind == KEY_RULES)
@@ -184,6 +224,10 @@ static void print_value(FILE *file, const key *which, const void *field) {
         fprintf(file, "%.10gs", *(const double *)field);
     } else if (which->kind == KEY_COUNT) {
         fprintf(file, *(const uint64_t *)field ? "%" PRIu64 : "auto", *(const uint64_t *)field);
+    } else if (which->kind == KEY_BOUND || which->kind == KEY_SHARE) {
+        print_number(file, *(const double *)field, true);
+    } else if (which->kind == KEY_NUMBER) {
+        print_number(file, *(const long double *)field, false);
     } else if (which->kind == KEY_FLAG) {
         fputs(*(const bool *)field ? "true" : "false", file);
     } else if (which->kind == KEY_NAMES) {
@@ -201,10 +245,11 @@ static void print_value(FILE *file, const key *which, const void *field) {
 static void keys_print(FILE *file, const key *keys, const void *object, int indent) {
     for (const key *each = keys; each->name; each++) {
         const void *field = field_of(each, object);
-        if (!is_given(each, field))
+        if (!is_given(each, object))
             continue;
-        fprintf(file, "%*s%s:%c", indent, "", each->name, each->children ? '\n' : ' ');
-        if (each->kind == KEY_SECTION) {
+        bool nests = each->kind == KEY_CHOICE ? *(const int *)field < 0 : each->children != NULL;
+        fprintf(file, "%*s%s:%c", indent, "", each->name, nests ? '\n' : ' ');
+        if (nests && each->kind != KEY_RULES) {
             keys_print(file, each->children, object, indent + 2);
         } else if (each->kind == KEY_RULES) {
             VECTOR_EACH (item, (const rule_list *)field) {

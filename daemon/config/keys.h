@@ -5,10 +5,13 @@
 #include "daemon/config/config.h"
 
 typedef enum key_kind {
-    KEY_CHOICE,   /* int: an index into `choices`, or -1 */
+    KEY_CHOICE,   /* int: an index into `choices`, or -1. Or else `children`, as in a section */
     KEY_AMOUNT,   /* amount, of `limit` bytes at least */
     KEY_DURATION, /* double */
     KEY_COUNT,    /* uint64_t, of `limit` at most */
+    KEY_BOUND,    /* double, above 0; or 0 */
+    KEY_SHARE,    /* the same, and below 1 */
+    KEY_NUMBER,   /* long double, or NaN */
     KEY_FLAG,     /* bool */
     KEY_TEXT,     /* char *, or NULL */
     KEY_CPUS,     /* the same */

@@ -2,6 +2,7 @@
 #include "daemon/config/keys.h"
 #include "daemon/config/units.h"
 
+#include <math.h>
 #include <strings.h>
 #include <yaml.h>
 
@@ -131,7 +132,7 @@ static gstage_status load_scalar(loader *l, const key *which, void *object, yaml
 static gstage_status load_mapping(loader *l, const key *owner, void *object, yaml_node_t *node);
 
 static gstage_status load_value(loader *l, const key *which, void *object, yaml_node_t *node) {
-    if (which->children)
+    if (which->children && (which->kind != KEY_CHOICE || node->type == YAML_MAPPING_NODE))
         return load_mapping(l, which, object, node);
     if (is_null(node))
         return GSTAGE_OK;
@@ -152,9 +153,17 @@ static gstage_status load_key(loader *l, const key *keys, void *object, const en
     if (keys == config_keys && !strncmp(given->name, "x-", 2))
         return GSTAGE_OK; /* a place for anchors */
     const key *nearest = keys;
-    for (const key *each = keys; each->name; each++)
+    const key *home = NULL;
+    for (const key *each = keys; each->name; each++) {
         if (word_distance(given->name, each->name) < word_distance(given->name, nearest->name))
             nearest = each;
+        for (const key *inner = each->children; inner && inner->name; inner++)
+            home = same_key(inner->name, given->name, true) ? each : home;
+    }
+    if (home && !same_key(nearest->name, given->name, true))
+        return fail_at(l, given->key->start_mark, "unknown key %s; it belongs under %s%s",
+                       text_quote(given->name).text, home->name,
+                       home->kind == KEY_RULES ? ", and there under a pattern" : "");
     if (!same_key(nearest->name, given->name, true))
         return fail_at(l, given->key->start_mark, "unknown key %s; did you mean %s?",
                        text_quote(given->name).text, nearest->name);
@@ -164,7 +173,7 @@ static gstage_status load_key(loader *l, const key *keys, void *object, const en
 
 static gstage_status load_rule(loader *l, const key *owner, void *object, const entry *given) {
     rule_list *rules = (rule_list *)((char *)object + owner->offset);
-    must(VECTOR_PUSH(rules, (rule){.on_full = -1, .compression = -1}));
+    must(VECTOR_PUSH(rules, (rule){.on_full = -1, .compression = -1, .fill_value = NAN}));
     rule *added = &rules->items[rules->count - 1];
     gstage_error cause;
     if (expand_variables(given->name, &added->pattern, &cause) ||

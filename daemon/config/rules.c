@@ -2,6 +2,7 @@
 #include "daemon/config/config.h"
 
 #include <fnmatch.h>
+#include <math.h>
 
 /* 0 for no match. A name beats a glob, and a glob with more plain characters one with fewer. */
 static size_t specificity(const rule *candidate, const char *name) {
@@ -19,37 +20,78 @@ bool rule_matches(const rule *candidate, const char *name) {
     return specificity(candidate, name);
 }
 
+typedef bool (*key_test)(const rule *candidate);
+
 typedef struct choice {
-    int value;
+    const rule *winner;
     size_t rank;
 } choice;
 
-static void consider(choice *best, int value, size_t rank) {
-    if (value >= 0 && rank && rank >= best->rank)
-        *best = (choice){value, rank};
+static void consider(choice *best, const rule *candidate, size_t rank) {
+    if (candidate && rank && rank >= best->rank)
+        *best = (choice){candidate, rank};
+}
+
+static const rule *best_of(const rule_list *rules, const char *name, key_test sets) {
+    choice best = {0};
+    VECTOR_EACH (each, rules)
+        if (sets(each))
+            consider(&best, each, specificity(each, name));
+    return best.winner;
+}
+
+static const rule *rule_for(const config *settings, const char *stream, const char *variable,
+                            key_test sets) {
+    choice best = {0};
+    VECTOR_EACH (each, &settings->streams) {
+        size_t rank = each->variables.count ? specificity(each, stream) : 0;
+        if (rank)
+            consider(&best, best_of(&each->variables, variable, sets), rank);
+    }
+    return best.winner ? best.winner : best_of(&settings->streams, stream, sets);
+}
+
+static bool sets_on_full(const rule *candidate) {
+    return candidate->on_full >= 0;
+}
+
+static bool sets_bound(const rule *candidate) {
+    return candidate->error_bound > 0 || candidate->relative_bound > 0;
+}
+
+static bool sets_compression(const rule *candidate) {
+    return candidate->compression >= 0 || sets_bound(candidate);
+}
+
+static bool sets_fill(const rule *candidate) {
+    return !isnan(candidate->fill_value);
 }
 
 bool config_drops(const config *settings, const char *stream) {
-    choice best = {ON_FULL_BLOCK, 0};
-    VECTOR_EACH (each, &settings->streams)
-        consider(&best, each->on_full, specificity(each, stream));
-    return best.value == ON_FULL_DROP;
+    const rule *found = best_of(&settings->streams, stream, sets_on_full);
+    return found && found->on_full == ON_FULL_DROP;
 }
 
-gstage_codec config_codec(const config *settings, const char *stream, const char *variable) {
-    choice by_stream = {GSTAGE_CODEC_LOSSLESS, 0};
-    choice by_variable = {-1, 0};
+coding config_coding(const config *settings, const char *stream, const char *variable) {
+    const rule *filling = rule_for(settings, stream, variable, sets_fill);
+    const rule *found = rule_for(settings, stream, variable, sets_compression);
+    long double fill = filling ? filling->fill_value : NAN;
+    if (!found)
+        return (coding){.codec = GSTAGE_CODEC_LOSSLESS, .fill = fill};
+    return (coding){sets_bound(found) ? GSTAGE_CODEC_BOUNDED : (gstage_codec)found->compression,
+                    found->error_bound, found->relative_bound, fill};
+}
+
+bool config_surveys(const config *settings, const char *stream) {
+    bool any = false;
     VECTOR_EACH (each, &settings->streams) {
-        size_t rank = specificity(each, stream);
-        if (!rank)
+        if (!rule_matches(each, stream))
             continue;
-        consider(&by_stream, each->compression, rank);
-        choice inner = {-1, 0};
-        VECTOR_EACH (sub, &each->variables)
-            consider(&inner, sub->compression, specificity(sub, variable));
-        consider(&by_variable, inner.value, rank);
+        any |= each->relative_bound > 0;
+        VECTOR_EACH (inner, &each->variables)
+            any |= inner->relative_bound > 0;
     }
-    return by_variable.rank ? by_variable.value : by_stream.value;
+    return any;
 }
 
 uint64_t amount_of(amount value, uint64_t whole) {

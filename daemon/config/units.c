@@ -1,6 +1,7 @@
 #include "daemon/config/units.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <strings.h>
 
 static const char *skip_spaces(const char *text) {
@@ -73,6 +74,27 @@ const char *parse_count(const char *text, uint64_t *result) {
         return "is not a whole number, or auto";
     *result = (uint64_t)number;
     return NULL;
+}
+
+const char *parse_bound(const char *text, bool is_share, double *result) {
+    char *rest;
+    double number = strtod(text, &rest);
+    bool in_percent = is_share && is_word(skip_spaces(rest), "%");
+    if (rest == text || (*skip_spaces(rest) && !in_percent) || !isfinite(number))
+        return is_share ? "is not a number such as 1e-3, 0.001 or 0.1%"
+                        : "is not a number such as 1e-3 or 0.001";
+    *result = in_percent ? number / 100 : number;
+    if (*result <= 0)
+        return "is not above 0; for no error at all, write `compression: lossless`";
+    return is_share && *result >= 1 ? "is not below 1, which is the whole range" : NULL;
+}
+
+const char *parse_number(const char *text, long double *result) {
+    char *rest;
+    *result = strtold(text, &rest);
+    return rest == text || *skip_spaces(rest) || !isfinite(*result)
+               ? "is not a finite number such as -9999 or 1e20; NaN and infinities are always kept"
+               : NULL;
 }
 
 const char *parse_flag(const char *text, bool *result) {

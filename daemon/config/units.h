@@ -9,6 +9,8 @@
 const char *parse_amount(const char *text, amount *result);
 const char *parse_duration(const char *text, double *seconds);
 const char *parse_count(const char *text, uint64_t *result);
+const char *parse_bound(const char *text, bool is_share, double *result);
+const char *parse_number(const char *text, long double *result);
 const char *parse_flag(const char *text, bool *result);
 const char *parse_cpus(const char *text, cpu_set_t *result);
 

@@ -93,7 +93,7 @@ static gstage_status make_cut(sending *s) {
     copy_run(&copy);
     size_t bytes = box_volume(ndim, request->cut.count) * size;
     s->cut = must_allocate(gstage_chunk_bound(bytes));
-    TRY(chunk_encode(copy.to, bytes, size, s->cut, &s->cut_size, NULL));
+    TRY(chunk_encode(copy.to, bytes, size, CHUNK_FAST, s->cut, &s->cut_size, NULL));
     s->reply.checksum = chunk_checksum(s->cut, s->cut_size);
     return GSTAGE_OK;
 }

@@ -118,7 +118,8 @@ static void job_deliver(task *work) {
 
 /* True for the last helper to finish. */
 static bool take_checksums(encode_job *job) {
-    for (size_t i; !job->error.status && (i = job->next_checksum++) < job->work.tile_count;)
+    for (size_t i;
+         job->checksums && !job->error.status && (i = job->next_checksum++) < job->work.tile_count;)
         job->checksums[i] = chunk_checksum(job->work.tiles[i].chunk, job->work.tiles[i].chunk_size);
     return --job->helpers == 0;
 }
@@ -144,8 +145,9 @@ static void job_run(task *work) {
     engine *on = job->engine;
     job->error.status = on->api->encode(on->state, &job->work, &job->error);
     /* A GPU's thread has better things to do than a large job's checksums. */
-    size_t helpers =
-        on->device < 0 ? 0 : min_u64(CHECKSUM_HELPERS, job->work.tile_count / TILES_PER_HELPER);
+    size_t helpers = on->device < 0 || !job->checksums
+                         ? 0
+                         : min_u64(CHECKSUM_HELPERS, job->work.tile_count / TILES_PER_HELPER);
     pool *workers = job->owner->workers;
     job->helpers = max_u64(helpers, 1);
     if (!helpers)

@@ -37,7 +37,7 @@ typedef struct encode_job {
     encoder *owner;
     engine *engine;
     gstage_job work;
-    uint64_t *checksums;
+    uint64_t *checksums; /* NULL if the job makes no chunks */
     atomic_size_t helpers, next_checksum;
     gstage_error error;
     void (*finished)(struct encode_job *job); /* on the loop thread */

@@ -62,13 +62,10 @@ static void job_finished(encode_job *done) {
             const gstage_tile *tile = &job->tiles.items[i];
             if (tile->chunk < extent->data || tile->chunk >= extent->data + extent->used)
                 break;
-            const gstage_range *range = &tile->range;
-            job->part->tiles.items[job->first_tile + i] = (stored_tile){
-                tile->chunk,
-                home,
-                done->checksums[i],
-                {range->min, range->max, (uint32_t)range->nan_count, tile->chunk_size},
-                (uint32_t)gstage_type_size(tile->type)};
+            job->part->tiles.items[job->first_tile + i] =
+                (stored_tile){tile->chunk, home, done->checksums[i],
+                              tile_row_make(&tile->range, tile->chunk_size),
+                              (uint32_t)gstage_type_size(tile->type)};
             owner->raw_bytes += tile_bytes(tile);
             owner->stored_bytes += tile->chunk_size;
         }
@@ -88,19 +85,19 @@ static part *part_for(writer *w, uint64_t key) {
     return added;
 }
 
-static bool is_ready(const writer *w, const item *slab) {
-    return !slab->flagged || w->flags[slab->ticket % CONTROL_FLAGS] == (uint32_t)slab->ticket;
-}
-
 static bool shares_job(const item *slab, const item *next) {
     return next && next->kind == ITEM_SLAB && next->key == slab->key && next->segment &&
            next->segment->engine == slab->segment->engine;
 }
 
-/* A GPU's job waits for all of its slabs; a host job takes those that are there. */
+/* A GPU's job waits for all of its slabs; a host job takes those that are there, and a survey
+ * those of a block. */
 static bool can_start(const writer *w, const item *slab) {
-    for (; is_ready(w, slab); slab = slab->next)
-        if (slab->segment->engine->device < 0 || !shares_job(slab, slab->next))
+    for (; slab_is_ready(w, slab); slab = slab->next)
+        if (!shares_job(slab, slab->next) ||
+            (slab->segment->engine->device < 0 &&
+             (slab->relative_bound <= 0 ||
+              slab->next->record.info.block_id != slab->record.info.block_id)))
             return true;
     return false;
 }
@@ -113,15 +110,18 @@ static void list_tiles(const writer *w, const item *slab, slab_job *job) {
     for (uint64_t number = slab->tiles_given;
          job->tiles.count < most_tiles && bytes < most_bytes;) {
         const slab_info *info = &slab->record.info;
-        gstage_tile tile =
-            tiling_tile((char *)slab->segment->arena.data + slab->offset, info->type,
-                        (int)info->ndim, info->slab.count, slab->record.tile, number);
+        gstage_tile tile = tiling_tile(slab_data(slab), info->type, (int)info->ndim,
+                                       info->slab.count, slab->record.tile, number);
         tile.codec = slab->codec;
+        tile.error_bound = slab->error_bound;
+        tile.has_fill = slab->has_fill;
+        tile.fill = slab->fill;
         bytes += tile_bytes(&tile);
         must(VECTOR_PUSH(&job->tiles, tile));
         if (++number < slab->tile_count)
             continue;
-        if (!shares_job(slab, slab->next) || !is_ready(w, slab->next))
+        if (!shares_job(slab, slab->next) || !slab_is_ready(w, slab->next) ||
+            slab->next->relative_bound > 0)
             break;
         slab = slab->next;
         number = 0;
@@ -272,6 +272,10 @@ static void submit(writer *w, part *p, slab_job *job) {
 static bool dispatch_tiles(writer *w, item *slab, part *p) {
     const engine *on = slab->segment->engine;
     if (on->jobs >= on->most_jobs)
+        return false;
+    if (slab->relative_bound > 0 && !slab->jobs)
+        bounds_survey(w, slab);
+    if (slab->relative_bound > 0)
         return false;
     if (!bookkeeping_fits(w))
         return out_of_room(w, p);

@@ -38,6 +38,10 @@ typedef struct item {
     uint64_t offset; /* for an attribute: the size of its values */
     bool flagged;
     gstage_codec codec;
+    double error_bound;
+    double relative_bound; /* 0 once a survey has taken it into `error_bound` */
+    bool has_fill;
+    uint64_t fill;
     uint64_t tile_count, tiles_given;
     /* An attribute, or the cancelling of a block: */
     buffer bytes;
@@ -48,6 +52,12 @@ typedef struct item {
 } item;
 
 enum { PATH_SHARED, PATH_CUDA_IPC, PATH_STAGED, PATH_UCX_HOST, PATH_UCX_GPU, PATHS };
+
+/* From a variable's attribute _FillValue. */
+typedef struct declared_fill {
+    uint64_t key; /* a hash of the variable's name */
+    long double value;
+} declared_fill;
 
 typedef struct writer {
     struct ingest *owner;
@@ -68,6 +78,9 @@ typedef struct writer {
     size_t open_steps, open_attribute_bytes, step_items;
     uint64_t step; /* that is being dispatched */
     part_list parts;
+    VECTOR(declared_fill) fills; /* by key */
+    uint64_t surveyed_block;
+    gstage_range surveyed_range; /* of as much of that block as has come */
     control_progress progress, told;
     double blocked_since; /* or 0 */
     char blocked_by[700];
@@ -84,6 +97,14 @@ typedef struct ingest {
     size_t turn;
     bool awaits_flags; /* as of the last ingest_advance */
 } ingest;
+
+static inline const char *slab_data(const item *slab) {
+    return (const char *)slab->segment->arena.data + slab->offset;
+}
+
+static inline bool slab_is_ready(const writer *w, const item *slab) {
+    return !slab->flagged || w->flags[slab->ticket % CONTROL_FLAGS] == (uint32_t)slab->ticket;
+}
 
 /* writer.c */
 gstage_status writer_open(ingest *in, channel *link, const control_open *request, int pid,
@@ -104,6 +125,15 @@ void ingest_close(ingest *in);
 /* dispatch.c */
 void writer_dispatch(writer *w);
 void writer_fail_part(writer *w, part *p, unsigned missed_because, const gstage_error *cause);
+
+/* bounds.c */
+void bounds_note_attribute(writer *w, const attribute_record *record);
+
+/* Sets a slab's codec, bounds and fill value. */
+void bounds_choose(const writer *w, item *slab);
+
+/* Starts a job that settles the relative bounds of this slab, and of the step's later ones. */
+void bounds_survey(writer *w, item *first);
 
 /* arena.c */
 gstage_status arena_grant(writer *w, const control_ask *request, gstage_error *error);

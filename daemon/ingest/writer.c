@@ -34,6 +34,7 @@ gstage_status writer_open(ingest *in, channel *link, const control_open *request
     must(VECTOR_PUSH(&in->writers, w));
     wire message = channel_message(link, CONTROL_WELCOME);
     wire_u64(&message, &r->id);
+    wire_bool(&message, &(bool){config_surveys(in->settings, owner->name)});
     log_line(LOG_DEBUG, "stream %s: rank %u of %u opened", text_quote(owner->name).text, w->rank,
              r->size);
     *result = w;
@@ -85,14 +86,14 @@ static void receive_slab(writer *w, wire *message) {
     item *added = enqueue(w, ITEM_SLAB);
     added->record.info = *info;
     added->key = info->is_static ? lasting_key(RECORD_SLAB, info->name, "") : 0;
-    added->codec = config_codec(w->owner->settings, w->run->stream->name, info->name);
+    added->segment = s;
+    bounds_choose(w, added);
     tiling_choose((int)info->ndim, info->slab.count, size, added->codec == GSTAGE_CODEC_NONE,
                   added->record.tile);
     added->tile_count = tiling_count((int)info->ndim, info->slab.count, added->record.tile);
     if (!s)
         return;
     s->slabs++;
-    added->segment = s;
     added->offset = slab.offset;
     added->flagged = slab.flagged || !s->arena.exported;
     if (!s->arena.exported)
@@ -105,6 +106,7 @@ static void receive_attribute(writer *w, wire *message) {
     wire_attribute(message, &record);
     if (message->failed)
         return;
+    bounds_note_attribute(w, &record);
     item *added = enqueue(w, ITEM_ATTRIBUTE);
     added->key = lasting_key(RECORD_ATTRIBUTE, record.variable, record.name);
     added->offset = record.values.size;
@@ -186,6 +188,10 @@ static void record_slab(item *slab) {
     wire out = wire_writer(&slab->part->records);
     wire_kind(&out, RECORD_SLAB);
     wire_slab_record(&out, &slab->record);
+    if (slab->codec == GSTAGE_CODEC_BOUNDED) {
+        wire_kind(&out, RECORD_BOUND);
+        wire_bound(&out, &slab->error_bound);
+    }
     must(!out.failed);
     free(rows);
 }
@@ -258,6 +264,7 @@ static void writer_destroy(writer *w) {
     parts_destroy(w->owner->store, &w->parts);
     arena_close(w);
     munmap((void *)w->flags, CONTROL_FLAG_BYTES);
+    free(w->fills.items);
     free(w);
 }
 

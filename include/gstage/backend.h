@@ -16,8 +16,15 @@
 
 typedef enum gstage_codec {
     GSTAGE_CODEC_LOSSLESS = 0,
-    GSTAGE_CODEC_NONE, /* such tiles are always contiguous in memory */
+    GSTAGE_CODEC_NONE,
+    GSTAGE_CODEC_BOUNDED, /* floating-point values may move by up to the tile's `error_bound` */
+    GSTAGE_CODEC_SURVEY,  /* no chunk, only a range, which skips the infinities too */
 } gstage_codec;
+
+/* Tiles of the other codecs are always contiguous in memory. */
+static inline bool gstage_codec_compresses(gstage_codec codec) {
+    return codec == GSTAGE_CODEC_LOSSLESS || codec == GSTAGE_CODEC_BOUNDED;
+}
 
 /* A brick of a dense array. Its chunk holds the elements with the last axis fastest. */
 typedef struct gstage_tile {
@@ -27,9 +34,12 @@ typedef struct gstage_tile {
     int ndim;
     uint32_t count[GSTAGE_MAX_DIMS];
     uint64_t pitch[GSTAGE_MAX_DIMS]; /* elements per index; 1 on the last axis */
+    double error_bound;
+    bool has_fill; /* never for a complex type */
+    uint64_t fill; /* the bits of an element that is neither rounded nor part of the range */
     /* Set by `encode`: */
-    gstage_range range;
-    uint8_t *chunk; /* one Blosc2 chunk, in the sink */
+    gstage_range range; /* of the values before rounding */
+    uint8_t *chunk;     /* one Blosc2 chunk, in the sink */
     uint32_t chunk_size;
 } gstage_tile;
 

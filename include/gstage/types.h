@@ -91,9 +91,10 @@ typedef union gstage_value {
     double f;
 } gstage_value;
 
-/* Skips NaN, orders -0 below +0, and covers the modulus of complex values. */
+/* Skips NaN and a declared fill value, orders -0 below +0, and covers the modulus of complex
+ * values. */
 typedef struct gstage_range {
-    bool known; /* false when there are no values, or only NaN */
+    bool known; /* false when no value is left */
     gstage_value min, max;
     uint64_t nan_count;
 } gstage_range;

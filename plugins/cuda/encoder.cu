@@ -6,6 +6,16 @@
 
 namespace gstage {
 
+constexpr int MOVE_THREADS = 256;
+
+// Orders and results cross to and from pinned memory in a kernel. A copy engine's turn in between
+// would split the burst, and cost the simulation two more context switches.
+__global__ void move_words(uint64_t *to, const uint64_t *from, uint32_t count) {
+    const uint32_t word = blockIdx.x * MOVE_THREADS + threadIdx.x;
+    if (word < count)
+        to[word] = from[word];
+}
+
 bool Encoder::runs_on(int device) {
     int major = 0;
     int shared = 0;
@@ -68,12 +78,6 @@ gstage_status Encoder::compute(const Round &round, gstage_error *error) {
     const size_t count = round.size();
     cudaError_t result = cudaSuccess;
     const auto queue = [&](cudaError_t next) { result = result == cudaSuccess ? next : result; };
-    const size_t result_bytes = count * sizeof(TileResult);
-    queue(cudaMemcpyAsync(device_orders, orders, offsetof(Orders, results) + result_bytes,
-                          cudaMemcpyHostToDevice, stream));
-    queue(cudaMemcpyAsync(device_orders->tasks, orders->tasks, count * sizeof(TileTask),
-                          cudaMemcpyHostToDevice, stream));
-    queue(cudaEventRecord(began, stream));
     const auto launch = [&](auto kernel, dim3 grid, int threads, size_t shared, auto... arguments) {
         void *pointers[] = {&arguments...};
         if (shared)
@@ -81,11 +85,18 @@ gstage_status Encoder::compute(const Round &round, gstage_error *error) {
                                        static_cast<int>(shared)));
         queue(cudaLaunchKernel(kernel, grid, dim3(threads), pointers, shared, stream));
     };
+    const auto move = [&](void *to, const void *from, size_t size) {
+        const auto words = static_cast<uint32_t>(size / sizeof(uint64_t));
+        launch(move_words, dim3((words - 1) / MOVE_THREADS + 1), MOVE_THREADS, 0, to, from, words);
+    };
+    const size_t result_bytes = count * sizeof(TileResult);
+    move(device_orders, orders, offsetof(Orders, results) + result_bytes);
+    move(device_orders->tasks, orders->tasks, count * sizeof(TileTask));
+    queue(cudaEventRecord(began, stream));
     for (const TileGroup &group : round.groups)
         launch_group(group, &device_orders->tables, launch);
     queue(cudaEventRecord(ended, stream));
-    queue(cudaMemcpyAsync(orders->results, device_orders->results, result_bytes,
-                          cudaMemcpyDeviceToHost, stream));
+    move(orders->results, device_orders->results, result_bytes);
     TRY(wait(error));
     return check(result, "start the encoder", error);
 }

@@ -96,6 +96,17 @@ DEVICE void finish_plane(Block<SIZE> &block, int number, Field literals_header, 
         (start - header.bytes()) << 16 | (PLANE_HEAD - start + header.bytes() + size);
 }
 
+// The first of some planes of zeros in a row stands for them all.
+template <int SIZE>
+DEVICE void finish_zeros(Block<SIZE> &block, int number, int size) {
+    int end = number + 1;
+    while (end < SIZE && !block.bits_in(end))
+        end++;
+    const Field whole = zeros_block((end - number) * size);
+    whole.store(block.planes[number].head);
+    block.coded[number] = number && !block.bits_in(number - 1) ? 0 : whole.bytes();
+}
+
 // Codes the first `size` bytes of a plane. `has_tables` says whether an earlier plane of the block
 // had sequences. The plane's head holds its tree already.
 template <int SIZE>
@@ -111,10 +122,17 @@ DEVICE void code_plane(Block<SIZE> &block, int number, int size, const SequenceT
     uint8_t *plane = block.planes[number].bytes;
     auto *words = reinterpret_cast<uint32_t *>(plane);
 
+    const uint32_t set_bits = block.bits_in(number);
+    if (!set_bits) {
+        if (writes_headers)
+            finish_zeros(block, number, size);
+        return;
+    }
     const Literals literals =
         block.has_runs[number] ? remove_runs(block, plane, size) : Literals{size, 0};
     const int tree_size = static_cast<int>(block.tree_sizes[number]);
-    const bool tries_codes = tree_size && literals.count >= FEWEST_CODED_LITERALS;
+    const bool tries_codes = tree_size && literals.count >= FEWEST_CODED_LITERALS &&
+                             !(set_bits & block.uncoded_bits[number]);
     if (!tries_codes && !literals.runs) {
         if (writes_headers)
             finish_plane(block, number, {0, 0}, 0, size);

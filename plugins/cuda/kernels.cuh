@@ -32,7 +32,7 @@ using ElementOfSize = std::conditional_t<
         SIZE == 8, int64_t,
         std::conditional_t<SIZE == 4, int32_t, std::conditional_t<SIZE == 2, int16_t, int8_t>>>>>;
 
-template <int SIZE>
+template <class Element, bool ROUNDS, int SIZE = sizeof(typename Element::Bits)>
 __global__ void __launch_bounds__(Block<SIZE>::THREADS, 2) sample_tiles(const TileTask *tasks) {
     constexpr int THREADS = Block<SIZE>::THREADS;
     Block<SIZE> &block = reinterpret_cast<Workspace<SIZE> *>(shared_memory)->block;
@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(Block<SIZE>::THREADS, 2) sample_tiles(const Ti
     for (int i = thread; i < SIZE * 256; i += THREADS)
         block.tables[i / 256][i % 256] = 0;
     __syncthreads();
-    using Filter = Quads<ElementOfSize<SIZE>>;
+    using Filter = Quads<Element, ROUNDS>;
     Filter::with_loader(task, task.elements >= Block<SIZE>::ELEMENTS,
                         [&](auto load) { Filter::sample(task, load, block); });
     __syncthreads();
@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(Block<SIZE>::THREADS, 2) sample_tiles(const Ti
             nonzero += symbol ? static_cast<int>(counts[symbol]) : 0;
         nonzero = __reduce_add_sync(ALL_LANES, nonzero);
         if (thread == 0)
-            choose_runs(code, size, static_cast<int>(total & 0xffff), nonzero,
+            choose_runs(code, ROUNDS, size, static_cast<int>(total & 0xffff), nonzero,
                         static_cast<int>(total >> 16));
     }
 }
@@ -92,6 +92,7 @@ DEVICE void load_codes(Block<SIZE> &block, const PlaneCode *codes) {
         if (lane_id() == 0) {
             block.tree_sizes[number] = tree_size;
             block.has_runs[number] = code.has_runs;
+            block.uncoded_bits[number] = tree_size ? code.uncoded_bits : 0;
         }
         if (!tree_size)
             continue;
@@ -160,17 +161,19 @@ DEVICE void store_block(Block<SIZE> &block, uint8_t *chunk, uint32_t number, uin
 }
 
 // The grid is blocks by tiles.
-template <class Element, int SIZE = sizeof(typename Element::Bits)>
+template <class Element, bool ROUNDS, int SIZE = sizeof(typename Element::Bits)>
 __global__ void __launch_bounds__(Block<SIZE>::THREADS, SIZE >= 8 ? 3 : 2)
     encode_blocks(const TileTask *tasks, TileResult *results, const SequenceTables *given_tables) {
     auto &[block, task, tables] = *reinterpret_cast<Workspace<SIZE> *>(shared_memory);
     copy_together(task, tasks[blockIdx.y]);
     copy_together(tables, *given_tables);
+    if (threadIdx.x < sizeof block.changes / 4)
+        block.changes[threadIdx.x] = 0;
     __syncthreads();
     const uint32_t first = blockIdx.x * Block<SIZE>::ELEMENTS;
     if (first >= task.elements)
         return;
-    Quads<Element>::filter(task, first, block, results[blockIdx.y]);
+    Quads<Element, ROUNDS>::filter(task, first, block, results[blockIdx.y]);
     load_codes(block, task.codes);
     __syncthreads();
     const int size = lesser<int>(task.elements - first, Block<SIZE>::ELEMENTS);
@@ -202,6 +205,7 @@ __global__ void __launch_bounds__(RANGE_THREADS)
     const int head = lesser<int>(-reinterpret_cast<uintptr_t>(values) % 16 / sizeof(Bits), count);
     const auto *vectors = reinterpret_cast<const Words<4> *>(values + head);
     const int vector_count = (count - head) / WIDTH;
+    const RangeRules rules = task.rules;
     KeyRange<Element> range;
     for (int at = thread; at < vector_count; at += IN_FLIGHT * RANGE_THREADS) {
         Words<4> loaded[IN_FLIGHT];
@@ -211,35 +215,37 @@ __global__ void __launch_bounds__(RANGE_THREADS)
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; i++)
             if (at + i * RANGE_THREADS < vector_count)
-                range.add(bits_as<Vector>(loaded[i]).at, WIDTH);
+                range.add(bits_as<Vector>(loaded[i]).at, WIDTH, rules);
     }
     if (thread < head)
-        range.add(values + thread, 1);
+        range.add(values + thread, 1, rules);
     if (head + vector_count * WIDTH + thread < count)
-        range.add(values + head + vector_count * WIDTH + thread, 1);
+        range.add(values + head + vector_count * WIDTH + thread, 1, rules);
     publish_range(range, results[blockIdx.y]);
 }
 
 // `launch(kernel, grid, threads, shared_bytes, arguments...)` queues one kernel.
 template <class Launch>
 void launch_group(const TileGroup &group, const SequenceTables *tables, Launch launch) {
-    with_element(group.type, [&](auto element) {
+    with_coding(group.type, group.codec, [&](auto element, auto rounds) {
         using Element = decltype(element);
+        constexpr bool ROUNDS = decltype(rounds)::value;
         constexpr int SIZE = sizeof(typename Element::Bits);
         constexpr int THREADS = Block<SIZE>::THREADS;
         const auto pieces = [&](unsigned elements) {
             return dim3((group.most_elements - 1) / elements + 1, group.count);
         };
-        if (group.codec == GSTAGE_CODEC_NONE) {
+        if (!gstage_codec_compresses(group.codec)) {
             launch(find_ranges<Element>, pieces(RANGE_BYTES / SIZE), RANGE_THREADS, 0, group.tasks,
                    group.results);
             return;
         }
-        launch(sample_tiles<SIZE>, dim3(group.count), THREADS, sizeof(Workspace<SIZE>),
+        using Sampled = std::conditional_t<ROUNDS, Element, ElementOfSize<SIZE>>;
+        launch(sample_tiles<Sampled, ROUNDS>, dim3(group.count), THREADS, sizeof(Workspace<SIZE>),
                group.tasks);
         launch(build_codes<SIZE>, dim3((group.count * SIZE - 1) / CODE_WARPS + 1), 32 * CODE_WARPS,
                CODE_WARPS * sizeof(HuffmanWorkspace), group.tasks, static_cast<int>(group.count));
-        launch(encode_blocks<Element>, pieces(Block<SIZE>::ELEMENTS), THREADS,
+        launch(encode_blocks<Element, ROUNDS>, pieces(Block<SIZE>::ELEMENTS), THREADS,
                sizeof(Workspace<SIZE>), group.tasks, group.results, tables);
     });
 }

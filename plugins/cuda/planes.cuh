@@ -27,8 +27,13 @@ struct Block {
     GranuleEdges edges[THREADS + 2];
     uint32_t run_sums[WARPS], code_sums[SIZE][WARPS];
     uint32_t coded[SIZE]; // offset from the plane's head << 16 | size
-    uint32_t tree_sizes[SIZE], has_runs[SIZE];
-    uint32_t place; // of the block in its chunk
+    uint32_t tree_sizes[SIZE], has_runs[SIZE], uncoded_bits[SIZE];
+    uint32_t changes[(SIZE + 3) / 4]; // byte n is the OR of all of plane n
+    uint32_t place;                   // of the block in its chunk
+
+    DEVICE uint32_t bits_in(int plane) const {
+        return changes[plane / 4] >> 8 * (plane % 4) & 255;
+    }
 };
 
 DEVICE uint32_t subtract_bytes(uint32_t a, uint32_t b) {
@@ -37,12 +42,13 @@ DEVICE uint32_t subtract_bytes(uint32_t a, uint32_t b) {
 }
 
 // Four elements of SIZE bytes are SIZE words.
-template <class Element>
+template <class Element, bool ROUNDS>
 struct Quads {
     using Bits = typename Element::Bits;
     static constexpr int SIZE = sizeof(Bits);
     static constexpr int LAST = greater(SIZE / 4, 1); // words that hold the last element
     using Quad = Words<SIZE>;
+    using Round = Rounder<Element, ROUNDS>;
     struct alignas(lesser(SIZE, 16)) Aligned {
         Bits bits;
     };
@@ -111,6 +117,12 @@ struct Quads {
         return bits_as<Quad>(Values{{last, last, last, last}});
     }
 
+    static DEVICE Quad rounded(const Round &round, const Quad &quad) {
+        const Values values = bits_as<Values>(quad);
+        return bits_as<Quad>(Values{
+            {round(values.at[0]), round(values.at[1]), round(values.at[2]), round(values.at[3])}});
+    }
+
     // Each lane's quad follows that of the lane below, and lane 0's follows lane 31's `earlier`.
     static DEVICE Quad differences(const Quad &quad, const Quad &earlier) {
         uint32_t words[LAST + SIZE];
@@ -161,7 +173,9 @@ struct Quads {
     static DEVICE void filter_warp(const TileTask &task, Loader load, uint32_t start,
                                    Block<SIZE> &block, KeyRange<Element> &range) {
         constexpr int IN_FLIGHT = in_flight<Loader>;
-        Quad earlier = ending_with(warp_id() ? load_one(task, start - 1) : Bits{});
+        const Round round(task.rounding);
+        Quad earlier = ending_with(warp_id() ? round(load_one(task, start - 1)) : Bits{});
+        uint32_t changes[LAST] = {};
 #pragma unroll 1
         for (int stripe = 0; stripe < STRIPES; stripe += IN_FLIGHT) {
             const uint32_t first = start + stripe * STRIPE + 4 * lane_id();
@@ -173,16 +187,29 @@ struct Quads {
             for (int i = 0; i < IN_FLIGHT; i++) {
                 const Values values = bits_as<Values>(quads[i]);
                 if (!std::is_same_v<Loader, Anyhow> || first + i * STRIPE + 4 <= task.elements) {
-                    range.add(values.at, 4);
+                    range.add(values.at, 4, task.rules);
                 } else {
 #pragma unroll
                     for (int k = 0; k < 3; k++)
                         if (first + i * STRIPE + k < task.elements)
-                            range.add(&values.at[k], 1);
+                            range.add(&values.at[k], 1, task.rules);
                 }
-                store(block, stripe + i, differences(quads[i], earlier));
-                earlier = quads[i];
+                const Quad own = rounded(round, quads[i]);
+                const Quad deltas = differences(own, earlier);
+                store(block, stripe + i, deltas);
+                earlier = own;
+#pragma unroll
+                for (int word = 0; word < SIZE; word++)
+                    changes[word % LAST] |= deltas.at[word];
             }
+        }
+#pragma unroll
+        for (int word = 0; word < LAST; word++) {
+            uint32_t bytes = __reduce_or_sync(ALL_LANES, changes[word]);
+            for (int width = 2; width >= SIZE; width /= 2)
+                bytes |= bytes >> 8 * width;
+            if (lane_id() == 0)
+                atomicOr(&block.changes[word], bytes);
         }
     }
 
@@ -204,6 +231,7 @@ struct Quads {
     static DEVICE void sample(const TileTask &task, Loader load, Block<SIZE> &block) {
         constexpr uint32_t TAKEN = Block<SIZE>::ELEMENTS / STRIPE;
         constexpr int IN_FLIGHT = greater(in_flight<Loader> / 2, 1);
+        const Round round(task.rounding);
         const uint32_t stripes = greater(task.elements / STRIPE, TAKEN);
 #pragma unroll 1
         for (int stripe = 0; stripe < STRIPES; stripe += IN_FLIGHT) {
@@ -219,7 +247,8 @@ struct Quads {
             }
 #pragma unroll
             for (int i = 0; i < IN_FLIGHT; i++)
-                store(block, stripe + i, differences(quads[i], ending_with(before[i])));
+                store(block, stripe + i,
+                      differences(rounded(round, quads[i]), ending_with(round(before[i]))));
         }
     }
 };

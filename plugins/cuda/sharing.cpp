@@ -2,8 +2,6 @@
 
 #include "plugins/cuda/driver.hpp"
 
-#include <atomic>
-#include <future>
 #include <unistd.h>
 
 namespace gstage::sharing {
@@ -82,6 +80,7 @@ PinnedStore::PinnedStore(const gstage_backend_setup &setup)
     : base(setup.store), total(setup.store_size), regions(total / REGION + 1, State::UNTOUCHED) {}
 
 PinnedStore::~PinnedStore() {
+    ahead.clear();
     for (size_t i = 0; i < regions.size(); i++)
         if (regions[i] == State::PINNED)
             cudaHostUnregister(base + i * REGION);
@@ -98,28 +97,46 @@ void PinnedStore::pin(size_t region) {
         regions[region] = State::PINNED;
 }
 
+void PinnedStore::claim(size_t first_byte, size_t end_byte, std::vector<size_t> &claimed) {
+    for (size_t region = first_byte / REGION; region * REGION < lesser(end_byte, total); region++) {
+        if (regions[region] == State::UNTOUCHED)
+            claimed.push_back(region);
+        regions[region] = greater(regions[region], State::CLAIMED);
+    }
+}
+
+// The futures wait for their threads when they are destroyed. Without threads nothing is pinned.
+std::vector<std::future<void>> PinnedStore::start_pinning(int device,
+                                                          const std::vector<size_t> &claimed) {
+    std::vector<std::future<void>> helpers;
+    for (size_t first = 0; first < lesser<size_t>(claimed.size(), PINNING_THREADS); first++)
+        helpers.push_back(
+            std::async(std::launch::async | std::launch::deferred, [this, device, claimed, first] {
+                cudaSetDevice(device);
+                for (size_t i = first; i < claimed.size(); i += PINNING_THREADS)
+                    pin(claimed[i]);
+            }));
+    return helpers;
+}
+
 void PinnedStore::prepare(int device, const gstage_tile *tiles, size_t count) {
     const std::lock_guard<std::mutex> guard(lock);
+    ahead.clear();
     std::vector<size_t> claimed;
+    size_t end = 0;
+    size_t bytes = 0;
     for (const gstage_tile *tile = tiles; tile < tiles + count; tile++) {
-        for (const uint8_t *end : {tile->chunk, tile->chunk + tile->chunk_size - 1}) {
-            const size_t region = (end - base) / REGION;
-            if (regions[region] == State::UNTOUCHED)
-                claimed.push_back(region);
-            regions[region] = greater(regions[region], State::CLAIMED);
-        }
+        if (!tile->chunk_size)
+            continue;
+        const size_t start = tile->chunk - base;
+        claim(start, start + tile->chunk_size, claimed);
+        end = greater(end, start + tile->chunk_size);
+        bytes += gstage_tile_elements(tile) * gstage_type_size(tile->type);
     }
-    std::atomic<size_t> next{0};
-    const auto work = [&] {
-        cudaSetDevice(device);
-        for (size_t i; (i = next++) < claimed.size();)
-            pin(claimed[i]);
-    };
-    std::vector<std::future<void>> helpers;
-    while (helpers.size() < lesser<size_t>(claimed.size(), PINNING_THREADS))
-        helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
-    for (std::future<void> &helper : helpers)
-        helper.wait();
+    start_pinning(device, claimed);
+    claimed.clear();
+    claim(end, end + bytes, claimed); // the store is handed out from the bottom
+    ahead = start_pinning(device, claimed);
 }
 
 } // namespace gstage::sharing

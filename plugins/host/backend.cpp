@@ -1,7 +1,7 @@
 // The backend for host memory: vectorized statistics, and c-blosc2, on the caller's thread.
 #include "common/chunk_header.h"
 #include "common/error.h"
-#include "plugins/shared/range.hpp"
+#include "plugins/shared/rounding.hpp"
 
 extern "C" {
 #include "common/chunk.h"
@@ -21,16 +21,36 @@ namespace gstage {
 namespace {
 
 template <class Element>
-FOR_EACH_VECTOR_WIDTH KeyRange<Element> scan(const void *data, size_t count) {
+FOR_EACH_VECTOR_WIDTH KeyRange<Element> scan(const void *data, size_t count, RangeRules rules) {
     constexpr size_t GROUP = 16384 / sizeof(typename Element::Bits);
     const auto *values = static_cast<const typename Element::Bits *>(data);
     KeyRange<Element> keys;
     for (size_t at = 0; at < count; at += GROUP)
-        keys.add(values + at, static_cast<int>(lesser(GROUP, count - at)));
+        keys.add(values + at, static_cast<int>(lesser(GROUP, count - at)), rules);
     return keys;
 }
 
+template <class Element>
+FOR_EACH_VECTOR_WIDTH void round_all(void *data, size_t count, const Rounding &rounding) {
+    const Rounder<Element, true> round(rounding);
+    auto *values = static_cast<typename Element::Bits *>(data);
+    for (size_t i = 0; i < count; i++)
+        values[i] = round(values[i]);
+}
+
+void find_range(gstage_tile &tile, const void *values) {
+    tile.range = with_element(tile.type, [&](auto element) {
+        const auto keys =
+            scan<decltype(element)>(values, gstage_tile_elements(&tile), range_rules_for(tile));
+        return range_from_keys(tile.type, keys.low, keys.high, keys.nans);
+    });
+}
+
 gstage_status encode_tile(gstage_tile &tile, gstage_sink &sink, gstage_error *error) {
+    if (tile.codec == GSTAGE_CODEC_SURVEY) {
+        find_range(tile, tile.data);
+        return GSTAGE_OK;
+    }
     const size_t count = gstage_tile_elements(&tile);
     const size_t element_size = gstage_type_size(tile.type);
     const size_t size = count * element_size;
@@ -41,16 +61,18 @@ gstage_status encode_tile(gstage_tile &tile, gstage_sink &sink, gstage_error *er
     if (!values)
         return FAIL_MEMORY(error);
     tile_gather(&tile, values); // a private copy, which the writer cannot change any more
-    tile.range = with_element(tile.type, [&](auto element) {
-        const auto keys = scan<decltype(element)>(values, count);
-        return range_from_keys(tile.type, keys.low, keys.high, keys.nans);
+    find_range(tile, values);
+    with_coding(tile.type, tile.codec, [&](auto element, auto rounds) {
+        if constexpr (decltype(rounds)::value)
+            round_all<decltype(element)>(values, count, rounding_for(tile));
     });
     if (stored) {
         const chunk_header header = chunk_header_stored(size, element_size);
         memcpy(tile.chunk, &header, sizeof header);
         tile.chunk_size = header.chunk_size;
     } else {
-        TRY(chunk_encode(values, size, element_size, tile.chunk, &tile.chunk_size, error));
+        const chunk_effort effort = tile.codec == GSTAGE_CODEC_BOUNDED ? CHUNK_SMALL : CHUNK_FAST;
+        TRY(chunk_encode(values, size, element_size, effort, tile.chunk, &tile.chunk_size, error));
     }
     gstage_sink_take(&sink, tile.chunk_size);
     return GSTAGE_OK;

@@ -117,17 +117,19 @@ class KokkosEncoder {
         const Batch batch = {group.tasks, group.results, tables, size,
                              BlockPlanes::blocks(size, group.most_elements)};
         const auto tiles = static_cast<int>(group.count);
-        const bool stored = group.codec == GSTAGE_CODEC_NONE;
-        with_element(group.type, [&](auto element) {
-            launch(tiles * batch.blocks, 256, 0, Filter<decltype(element)>{batch, stored});
+        const bool stored = !gstage_codec_compresses(group.codec);
+        with_coding(group.type, group.codec, [&](auto element, auto rounds) {
+            launch(tiles * batch.blocks, 256, 0,
+                   Filter<decltype(element), decltype(rounds)::value>{batch, stored});
         });
         if (stored)
             return;
         launch(tiles * size, 256, sizeof(Sample::Counts), Sample{batch});
         launch(tiles * size, BuildCode::THREADS, sizeof(HuffmanWorkspace), BuildCode{batch});
-        launch(tiles * batch.blocks * size, 256, sizeof(PlaneCoder::Memory), Code{batch});
+        launch(tiles * batch.blocks * size, 256, sizeof(PlaneCoder::Memory),
+               EachPlane<Code>{batch});
         launch(tiles, 32, 0, Lay{batch});
-        launch(tiles * batch.blocks * size, 256, 0, Assemble{batch});
+        launch(tiles * batch.blocks * size, 256, 0, EachPlane<Assemble>{batch});
     }
 
     Space space;

@@ -27,10 +27,19 @@ class PlaneCoder {
             remove_runs();
         else if (code.tree_size)
             for_each(team, (size + 3) / 4, [&](int i) { literal_word(i) = plane[i]; });
+        if (runs == 1 && literals == 1 && literal_word(0) == 0) {
+            once(team, [&] {
+                zeros_block(size).store(state.head);
+                state.head_size = zeros_block(size).bytes();
+                state.body_size = 0;
+            });
+            return;
+        }
         const int tree_size = static_cast<int>(code.tree_size);
         int sizes[4] = {};
-        const int coded_size =
-            tree_size && literals >= FEWEST_CODED_LITERALS ? measure(code, sizes) : size;
+        const int coded_size = tree_size && literals >= FEWEST_CODED_LITERALS && suits(code)
+                                   ? measure(code, sizes)
+                                   : size;
         const bool uses_codes = tree_size + JUMP_TABLE_BYTES + coded_size + 4 < literals;
         int end = uses_codes ? coded_size : literals;
         if (uses_codes || runs) {
@@ -123,6 +132,16 @@ class PlaneCoder {
         }
     }
 
+    KOKKOS_INLINE_FUNCTION bool suits(const PlaneCode &code) const {
+        const uint32_t uncoded = code.uncoded_bits * 0x01010101;
+        int misfits = 0;
+        if (uncoded)
+            Kokkos::parallel_reduce(
+                Kokkos::TeamThreadRange(team, (literals + 3) / 4),
+                [&](int i, int &sum) { sum += (literal_word(i) & uncoded) != 0; }, misfits);
+        return !misfits;
+    }
+
     // Returns the size of the four streams together.
     KOKKOS_INLINE_FUNCTION int measure(const PlaneCode &code, int *sizes) {
         for_each(team, 256, [&](int symbol) { m.table[symbol] = code.entries[symbol]; });
@@ -195,16 +214,11 @@ class PlaneCoder {
 };
 
 struct Code {
-    Batch batch;
-
-    KOKKOS_INLINE_FUNCTION void operator()(const Team &team) const {
-        const int plane = team.league_rank() % batch.size;
-        const int block = team.league_rank() / batch.size;
-        const TileTask &task = batch.tasks[block / batch.blocks];
-        const BlockPlanes planes(task, batch.size, block % batch.blocks);
-        if (planes.count)
-            PlaneCoder(team, planes.words(plane), planes.count)
-                .run(task.codes[plane], *batch.tables, planes.state(plane));
+    KOKKOS_INLINE_FUNCTION static void run(const Team &team, const Batch &batch,
+                                           const TileTask &task, const BlockPlanes &planes,
+                                           int plane) {
+        PlaneCoder(team, planes.words(plane), planes.count)
+            .run(task.codes[plane], *batch.tables, planes.state(plane));
     }
 };
 

@@ -6,7 +6,7 @@
 namespace gstage {
 
 // Gathers a block, takes its range, and unless it is to be stored, writes its differenced planes.
-template <class Element>
+template <class Element, bool ROUNDS>
 struct Filter {
     using Bits = typename Element::Bits;
     static constexpr int SIZE = sizeof(Bits);
@@ -36,6 +36,8 @@ struct Filter {
             const uint32_t element = first + lesser(i, planes.count - 1);
             return data[is_near ? near.near_offset(element) : task.addressing.offset(element)].bits;
         };
+        const Rounder<Element, ROUNDS> round(task.rounding);
+        const RangeRules rules = task.rules;
         KeyRange<Element> range;
         for (int quad = team.team_rank(); 4 * quad < (planes.count + 31) / 32 * 32;
              quad += team.team_size()) {
@@ -44,9 +46,9 @@ struct Filter {
             uint32_t words[SIZE] = {};
             for (int i = 0; i < 4; i++) {
                 if (4 * quad + i < planes.count)
-                    range.add(&values[i + 1], 1);
-                const Bytes now = bits_as<Bytes>(values[i + 1]);
-                const Bytes before = bits_as<Bytes>(values[i]);
+                    range.add(&values[i + 1], 1, rules);
+                const Bytes now = bits_as<Bytes>(round(values[i + 1]));
+                const Bytes before = bits_as<Bytes>(round(values[i]));
                 for (int plane = 0; plane < SIZE; plane++)
                     words[plane] |= uint32_t{static_cast<uint8_t>(now.at[plane] - before.at[plane])}
                                     << 8 * i;
@@ -126,7 +128,8 @@ struct Sample {
             uint32_t nonzero = 0;
             for (const uint32_t count : counts.of)
                 nonzero += count;
-            choose_runs(code, counts.seen, counts.literals, nonzero, counts.runs);
+            choose_runs(code, task.rounding.limit > 0, counts.seen, counts.literals, nonzero,
+                        counts.runs);
         });
     }
 };
@@ -192,15 +195,8 @@ struct Lay {
 
 // Copies a coded plane to its place.
 struct Assemble {
-    Batch batch;
-
-    KOKKOS_INLINE_FUNCTION void operator()(const Team &team) const {
-        const int plane = team.league_rank() % batch.size;
-        const int block = team.league_rank() / batch.size;
-        const TileTask &task = batch.tasks[block / batch.blocks];
-        const BlockPlanes planes(task, batch.size, block % batch.blocks);
-        if (!planes.count)
-            return;
+    KOKKOS_INLINE_FUNCTION static void run(const Team &team, const Batch &, const TileTask &task,
+                                           const BlockPlanes &planes, int plane) {
         const PlaneState &state = planes.state(plane);
         const uint32_t *words = planes.words(plane);
         uint8_t *to = task.chunk + state.place;

@@ -63,7 +63,7 @@ struct BlockPlanes {
 inline size_t workspace_needed(const gstage_tile &tile) {
     const auto size = static_cast<int>(gstage_type_size(tile.type));
     const auto elements = static_cast<uint32_t>(gstage_tile_elements(&tile));
-    if (tile.codec == GSTAGE_CODEC_NONE)
+    if (!gstage_codec_compresses(tile.codec))
         return 0;
     return size * sizeof(PlaneCode) + BlockPlanes::offset(size, elements) +
            static_cast<size_t>(BlockPlanes::blocks(size, elements)) * size *
@@ -76,6 +76,20 @@ struct Batch {
     TileResult *results;
     const SequenceTables *tables;
     int size, blocks;
+};
+
+// A kernel with a team for each plane of each block.
+template <class Work>
+struct EachPlane {
+    Batch batch;
+
+    KOKKOS_INLINE_FUNCTION void operator()(const Team &team) const {
+        const int block = team.league_rank() / batch.size;
+        const TileTask &task = batch.tasks[block / batch.blocks];
+        const BlockPlanes planes(task, batch.size, block % batch.blocks);
+        if (planes.count)
+            Work::run(team, batch, task, planes, team.league_rank() % batch.size);
+    }
 };
 
 template <class Body>

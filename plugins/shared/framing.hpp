@@ -59,6 +59,11 @@ PORTABLE Field block_header(uint32_t size, bool compressed, bool last) {
     return {size << 3 | (compressed ? 4U : 0U) | last, 24};
 }
 
+// A whole block that stands for `size` zeros.
+PORTABLE Field zeros_block(uint32_t size) {
+    return {size << 3 | 2, 32};
+}
+
 PORTABLE Field raw_literals_header(uint32_t count) {
     if (count < 32)
         return {count << 3, 8};

@@ -1,6 +1,7 @@
 // Turns the histogram of a byte plane into a Huffman code and its Zstandard description.
 //
-// The histogram comes from a sample, so every byte value gets a code. A Team is the threads that
+// The histogram comes from a sample, so byte values that it lacks get codes too, but for those
+// with low bits that rounding has plainly cleared. A Team is the threads that
 // work on one plane: SIZE of them, each with a rank(), and collective sum(), max() and sync().
 #pragma once
 
@@ -19,6 +20,7 @@ struct alignas(16) PlaneCode {
     uint8_t tree[MAX_TREE_BYTES];
     uint32_t tree_size; // 0: Huffman coding does not pay
     uint32_t has_runs;
+    uint32_t uncoded_bits; // a plane in which a byte has one of these cannot use the code
 };
 
 struct HuffmanWorkspace {
@@ -31,13 +33,17 @@ struct HuffmanWorkspace {
     uint8_t tree[256];
 };
 
-// Finding runs takes time, so they must save 2% of a plane. Completes the histogram of a sample of
-// `size` bytes with the zeros that will be coded.
-PORTABLE void choose_runs(PlaneCode &code, int size, int literals, int nonzero, int runs) {
+// Finding runs takes time, so they must save 2% of a plane; or after rounding, which leaves far
+// less of it, 0.1%. Completes the histogram of a sample of `size` bytes with the zeros that will be
+// coded.
+PORTABLE void choose_runs(PlaneCode &code, bool rounded, int size, int literals, int nonzero,
+                          int runs) {
     constexpr int BITS_PER_RUN = 22;
     const int zeros = size - nonzero;
     const int bits_per_zero = zeros ? lesser(floor_log2(size / zeros) + 1, 8) : 0;
-    code.has_runs = ((size - literals) * bits_per_zero - runs * BITS_PER_RUN) * 50 > 8 * size;
+    code.has_runs =
+        ((size - literals) * bits_per_zero - runs * BITS_PER_RUN) * (rounded ? 1000 : 50) >
+        8 * size;
     code.entries[0] = code.has_runs ? literals - nonzero : zeros;
 }
 
@@ -50,20 +56,23 @@ PORTABLE int code_space(int length) {
 // symbol about the same worth. The bits of a float serve as its logarithm. False if all codes come
 // out equally long, which Zstandard cannot describe.
 template <class Team>
-PORTABLE bool choose_lengths(Team team, const uint32_t *counts, uint8_t *lengths) {
+PORTABLE bool choose_lengths(Team team, const uint32_t *counts, int uncoded_bits,
+                             uint8_t *lengths) {
     constexpr int EACH = 256 / Team::SIZE;
     constexpr int OCTAVE = 23;
     int worth[EACH];
     int length[EACH];
     for (int i = 0; i < EACH; i++) {
         const int symbol = i * Team::SIZE + team.rank();
-        worth[i] = (bits_as<int>(static_cast<float>(counts[symbol]) + 0.25F) & ~255) | symbol;
+        worth[i] = (bits_as<int>(static_cast<float>(counts[symbol]) + 0.0625F) & ~255) | symbol;
+        if (symbol & uncoded_bits && symbol < 255) // the description ends with a coded symbol
+            worth[i] = 0;
     }
     const auto room_at = [&](int level) {
         int used = 0;
         for (int i = 0; i < EACH; i++) {
             length[i] = lesser(greater((level - worth[i]) >> OCTAVE, 1), MAX_CODE_BITS);
-            used += code_space(length[i]);
+            used += worth[i] ? code_space(length[i]) : 0;
         }
         return code_space(0) - team.sum(used);
     };
@@ -74,7 +83,7 @@ PORTABLE bool choose_lengths(Team team, const uint32_t *counts, uint8_t *lengths
     for (int room = room_at(too_low + (1 << 12)); room > 0;) {
         int best = 0;
         for (int i = 0; i < EACH; i++)
-            if (code_space(length[i]) <= room)
+            if (worth[i] && code_space(length[i]) <= room)
                 best = greater(best, worth[i] + (length[i] << OCTAVE));
         best = team.max(best);
         int taken = 0;
@@ -85,10 +94,11 @@ PORTABLE bool choose_lengths(Team team, const uint32_t *counts, uint8_t *lengths
     }
     int longest = 0;
     for (int i = 0; i < EACH; i++) {
+        length[i] = worth[i] ? length[i] : 0;
         lengths[i * Team::SIZE + team.rank()] = static_cast<uint8_t>(length[i]);
         longest = greater(longest, length[i]);
     }
-    return team.max(longest) > 8;
+    return team.max(longest) > 8 || uncoded_bits;
 }
 
 // The weights of the first 255 symbols, coded by two FSE states that take turns.
@@ -100,9 +110,9 @@ PORTABLE int describe_tree(HuffmanWorkspace &w) {
     w.of_length[w.lengths[255]]--;
     int commonest = 0;
     int given = 0;
-    w.shares[0] = 0;
-    for (int weight = 1; weight <= longest; weight++) {
-        const int count = w.of_length[longest + 1 - weight];
+    const auto weight_of = [&](int length) { return length ? longest + 1 - length : 0; };
+    for (int weight = 0; weight <= longest; weight++) {
+        const int count = w.of_length[weight_of(weight)]; // the mapping is its own inverse
         w.shares[weight] = static_cast<int8_t>(count ? greater(count * STATES / 255, 1) : 0);
         given += w.shares[weight];
         if (w.shares[weight] > w.shares[commonest])
@@ -117,10 +127,10 @@ PORTABLE int describe_tree(HuffmanWorkspace &w) {
     for (int state = 0; state < STATES; state++)
         w.states[w.filled[w.symbol_at[state]]++] = static_cast<uint8_t>(state);
 
-    int turn = w.states[w.first_state[longest + 1 - w.lengths[254]]];
-    int other = w.states[w.first_state[longest + 1 - w.lengths[253]]];
+    int turn = w.states[w.first_state[weight_of(w.lengths[254])]];
+    int other = w.states[w.first_state[weight_of(w.lengths[253])]];
     for (int symbol = 252; symbol >= 0; symbol--) {
-        const int weight = longest + 1 - w.lengths[symbol];
+        const int weight = weight_of(w.lengths[symbol]);
         const int share = static_cast<uint8_t>(w.shares[weight]);
         const int next = turn + STATES;
         int bits = HuffmanWorkspace::LOG - floor_log2(share);
@@ -140,24 +150,28 @@ PORTABLE int describe_tree(HuffmanWorkspace &w) {
 template <class Team>
 PORTABLE void build_code(Team team, PlaneCode &code, HuffmanWorkspace &w) {
     int samples = 0;
-    float saved = 0; // the sum of count * log2(count), from which the entropy follows
+    int top_bits = 0; // that hold all that is ever set
+    float saved = 0;  // the sum of count * log2(count), from which the entropy follows
     for (int symbol = team.rank(); symbol < 256; symbol += Team::SIZE) {
         const auto count = static_cast<float>(code.entries[symbol]);
         samples += static_cast<int>(code.entries[symbol]);
+        if (symbol && code.entries[symbol])
+            top_bits = greater(top_bits, 8 - floor_log2(symbol & -symbol));
         saved += count * log2f(greater(count, 1.0F));
     }
     const auto total = static_cast<float>(greater(team.sum(samples), 1));
     const float entropy =
         log2f(total) - static_cast<float>(team.sum(static_cast<int>(saved))) / total;
+    const int uncoded_bits = 255 >> greater(team.max(top_bits) + 1, 2); // with one to spare
     // A plane that shrinks by under 5% stays raw, which is much faster at both ends.
-    const bool pays = entropy < 7.6F && choose_lengths(team, code.entries, w.lengths);
+    const bool pays = entropy < 7.6F && choose_lengths(team, code.entries, uncoded_bits, w.lengths);
     team.sync();
     if (!pays) {
         if (team.rank() == 0)
             code.tree_size = 0;
         return;
     }
-    for (int length = 1 + team.rank(); length <= MAX_CODE_BITS; length += Team::SIZE) {
+    for (int length = team.rank(); length <= MAX_CODE_BITS; length += Team::SIZE) {
         int count = 0;
         for (const uint8_t own : w.lengths)
             count += own == length;
@@ -180,8 +194,10 @@ PORTABLE void build_code(Team team, PlaneCode &code, HuffmanWorkspace &w) {
     team.sync();
     for (int i = team.rank(); i < MAX_TREE_BYTES; i += Team::SIZE)
         code.tree[i] = i < size ? w.tree[i] : 0;
-    if (team.rank() == 0)
+    if (team.rank() == 0) {
         code.tree_size = size <= MAX_TREE_BYTES ? size : 0;
+        code.uncoded_bits = uncoded_bits;
+    }
 }
 
 } // namespace gstage

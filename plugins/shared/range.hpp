@@ -6,7 +6,7 @@
 #include "plugins/shared/portable.hpp"
 
 #include <cmath>
-#include <gstage/types.h>
+#include <gstage/backend.h>
 #include <type_traits>
 
 namespace gstage {
@@ -111,6 +111,29 @@ auto with_element(gstage_type type, Visit visit) {
     }
 }
 
+// What a tile's range leaves out besides NaN.
+struct RangeRules {
+    long long least, most; // every key from one to the other counts
+    long long fill;
+    bool has_fill, finite_only;
+};
+
+inline RangeRules range_rules_for(const gstage_tile &tile) {
+    return with_element(tile.type, [&](auto element) {
+        const bool finite_only = tile.codec == GSTAGE_CODEC_SURVEY;
+        const long long most = element.INFINITE - finite_only;
+        RangeRules rules = {~most, most, 0, tile.has_fill, finite_only};
+        typename decltype(element)::Bits fill = {};
+        memcpy(&fill, &tile.fill, lesser(sizeof fill, sizeof tile.fill));
+        rules.fill = element.key(fill);
+        if (rules.has_fill && rules.fill < 0)
+            rules.least = greater(rules.least, rules.fill + 1);
+        else if (rules.has_fill)
+            rules.most = lesser(rules.most, rules.fill - 1);
+        return rules;
+    });
+}
+
 template <class Element>
 struct KeyRange {
     using Key = typename Element::Key;
@@ -122,21 +145,24 @@ struct KeyRange {
         return (key > Element::INFINITE) | (key < ~Element::INFINITE);
     }
 
-    // Takes a group at face value, and looks at each element only if that turned up a NaN.
-    PORTABLE void add(const typename Element::Bits *values, int count) {
+    // Takes a group at face value, and looks at each element only if that turned up an odd one.
+    PORTABLE void add(const typename Element::Bits *values, int count, const RangeRules &rules) {
         Key least = low;
         Key most = high;
         for (int i = 0; i < count; i++) {
             least = lesser(least, Element::key(values[i]));
             most = greater(most, Element::key(values[i]));
         }
-        if (most > Element::INFINITE || least < ~Element::INFINITE) {
+        if (most > static_cast<Key>(rules.most) || least < static_cast<Key>(rules.least)) {
             least = low;
             most = high;
             uint32_t found = 0;
             for (int i = 0; i < count; i++) {
                 const Key key = Element::key(values[i]);
-                const auto mask = static_cast<Key>(-static_cast<Key>(is_nan(key)));
+                const bool infinite = (key == Element::INFINITE) | (key == ~Element::INFINITE);
+                const bool skipped = is_nan(key) | (rules.finite_only & infinite) |
+                                     (rules.has_fill & (key == static_cast<Key>(rules.fill)));
+                const auto mask = static_cast<Key>(-static_cast<Key>(skipped));
                 found += is_nan(key);
                 least = lesser(least, static_cast<Key>((key & ~mask) | (KEY_MAX<Key> & mask)));
                 most = greater(most, static_cast<Key>((key & ~mask) | (KEY_MIN<Key> & mask)));

@@ -4,6 +4,7 @@
 
 #include "plugins/shared/portable.hpp"
 
+#include <future>
 #include <gstage/backend.h>
 #include <mutex>
 #include <vector>
@@ -18,13 +19,13 @@ gstage_status enter(int device, gstage_error *error);
 gstage_status create_arena(int device, gstage_arena *arena, gstage_error *error);
 void destroy_arena(const gstage_arena *arena);
 
-// The store, pinned region by region as chunks first reach it. Shared by all GPUs.
+// The store, pinned region by region just ahead of the chunks. Shared by all GPUs.
 class PinnedStore {
   public:
     explicit PinnedStore(const gstage_backend_setup &setup);
     ~PinnedStore();
 
-    // Makes the store ready for the chunks of these tiles, on several threads.
+    // Makes the store ready for the chunks of these tiles, and starts on as much again beyond them.
     void prepare(int device, const gstage_tile *tiles, size_t count);
 
     // How many of `size` bytes one copy can bring to `to`: it must stay inside a region.
@@ -34,14 +35,17 @@ class PinnedStore {
 
   private:
     static constexpr size_t REGION = size_t{32} << 20;
-    static constexpr size_t PINNING_THREADS = 4;
+    static constexpr size_t PINNING_THREADS = 12;
     enum class State : char { UNTOUCHED, CLAIMED, PINNED };
     void pin(size_t region);
+    void claim(size_t first_byte, size_t end_byte, std::vector<size_t> &claimed);
+    std::vector<std::future<void>> start_pinning(int device, const std::vector<size_t> &claimed);
 
     uint8_t *base;
     size_t total;
     std::mutex lock;
     std::vector<State> regions;
+    std::vector<std::future<void>> ahead; // nothing else touches `regions` until these are done
 };
 
 } // namespace gstage::sharing

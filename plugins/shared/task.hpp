@@ -4,7 +4,7 @@
 #include "common/chunk_header.h"
 #include "plugins/shared/addressing.hpp"
 #include "plugins/shared/huffman.hpp"
-#include "plugins/shared/range.hpp"
+#include "plugins/shared/rounding.hpp"
 
 #include <gstage/backend.h>
 
@@ -30,6 +30,8 @@ struct TileTask {
     Addressing<uint32_t> addressing; // in elements
     PlaneCode *codes;                // one for each byte of an element
     uint8_t *chunk;
+    RangeRules rules;
+    Rounding rounding;
 };
 
 // Tiles of one kind, which kernels take together.
@@ -43,7 +45,7 @@ struct TileGroup {
 
 inline size_t scratch_needed(const gstage_tile &tile) {
     const size_t size = gstage_type_size(tile.type);
-    if (tile.codec == GSTAGE_CODEC_NONE)
+    if (!gstage_codec_compresses(tile.codec))
         return 0;
     return size * sizeof(PlaneCode) + gstage_chunk_bound(gstage_tile_elements(&tile) * size);
 }
@@ -67,6 +69,8 @@ inline void prepare_task(const gstage_tile &tile, uint8_t *scratch, TileTask &ta
                     (where.row % 4 == 0 || where.jump_count == 0);
     task.codes = reinterpret_cast<PlaneCode *>(scratch);
     task.chunk = scratch + size * sizeof(PlaneCode);
+    task.rules = range_rules_for(tile);
+    task.rounding = rounding_for(tile);
     const uint32_t blocks = (task.elements - 1) / block_elements(size) + 1;
     result = {KEY_MAX<long long>, KEY_MIN<long long>, 0,
               static_cast<uint32_t>(sizeof(chunk_header) + blocks * sizeof(uint32_t))};
@@ -76,13 +80,16 @@ inline void prepare_task(const gstage_tile &tile, uint8_t *scratch, TileTask &ta
 // the rest of the chunk is on the GPU.
 inline const void *finish_tile(const TileTask &task, const TileResult &result, gstage_tile &tile,
                                gstage_sink &sink) {
+    tile.range = range_from_keys(tile.type, result.low, result.high, result.nans);
+    tile.chunk_size = 0;
+    if (tile.codec == GSTAGE_CODEC_SURVEY)
+        return nullptr;
     const auto size = static_cast<uint32_t>(gstage_type_size(tile.type));
     const bool stored = tile.codec == GSTAGE_CODEC_NONE;
     const chunk_header header =
         stored ? chunk_header_stored(task.elements * size, size)
                : chunk_header_planes(task.elements * size, size, block_elements(size) * size,
                                      result.chunk_size);
-    tile.range = range_from_keys(tile.type, result.low, result.high, result.nans);
     tile.chunk_size = header.chunk_size;
     tile.chunk = gstage_sink_take(&sink, header.chunk_size);
     memcpy(tile.chunk, &header, sizeof header);

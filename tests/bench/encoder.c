@@ -2,7 +2,8 @@
  *
  * The ratio is that of the field as it is. Speeds are of the field repeated to size, once stacked
  * in its own shape, whose rows are mostly odd, and once in planes of 512 x 512. On a GPU they count
- * all kernels, from the first sample to the finished chunk, and not the copy to the host. */
+ * all kernels, from the first sample to the finished chunk, and not the copy to the host. The
+ * bounded figures are for an error of 1/1000 of the range. */
 #include "tests/support/rig.h"
 #include "tests/support/samples.h"
 
@@ -19,11 +20,11 @@ static void check(gstage_status status) {
 }
 
 /* Returns GB/s, the median of the runs after the first. */
-static double measure(const gstage_array *array, gstage_codec codec, size_t runs, double *ratio) {
+static double measure(const gstage_array *array, gstage_tile like, size_t runs, double *ratio) {
     uint64_t tile[GSTAGE_MAX_DIMS];
     double seconds[8] = {0};
     backend.tiles.count = 0;
-    rig_add_array(&backend, 0, array, codec, tile);
+    rig_add_array(&backend, 0, array, &like, tile);
     for (size_t i = 0; i <= runs; i++) {
         double began = clock_now();
         check(rig_encode(&backend, 16 * MIB, 16 * GIB, &seconds[i], &error));
@@ -48,13 +49,22 @@ static void bench_field(const field *f, size_t size) {
     double ratio;
     double stacked_ratio;
     double unused;
-    measure(&f->array, GSTAGE_CODEC_LOSSLESS, 1, &ratio);
-    double stacked_speed = measure(&stacked, GSTAGE_CODEC_LOSSLESS, runs, &stacked_ratio);
-    double planes_speed = measure(&planes, GSTAGE_CODEC_LOSSLESS, runs, &unused);
-    double range_speed = measure(&stacked, GSTAGE_CODEC_NONE, runs, &unused);
+    gstage_tile lossless = {.codec = GSTAGE_CODEC_LOSSLESS};
+    measure(&f->array, lossless, 1, &ratio);
+    double stacked_speed = measure(&stacked, lossless, runs, &stacked_ratio);
+    double planes_speed = measure(&planes, lossless, runs, &unused);
+    double range_speed =
+        measure(&stacked, (gstage_tile){.codec = GSTAGE_CODEC_NONE}, runs, &unused);
     printf("{\"field\": \"%s\", \"ratio\": %.4f, \"stacked_ratio\": %.4f, \"speed\": %.2f, "
-           "\"planes_speed\": %.2f, \"range_speed\": %.2f}\n",
+           "\"planes_speed\": %.2f, \"range_speed\": %.2f",
            f->name, ratio, stacked_ratio, stacked_speed, planes_speed, range_speed);
+    if (f->array.type >= GSTAGE_FLOAT16) {
+        gstage_tile bounded = field_bounded(f, 1e-3);
+        measure(&f->array, bounded, 1, &ratio);
+        printf(", \"bounded_ratio\": %.4f, \"bounded_speed\": %.2f", ratio,
+               measure(&stacked, bounded, runs, &unused));
+    }
+    puts("}");
 }
 
 int main(int argc, char **argv) {

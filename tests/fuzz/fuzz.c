@@ -21,7 +21,7 @@ void fuzz_config(span input) {
         FILE *out = open_memstream(&printed, &size);
         config_print(&settings, out);
         fclose(out);
-        config_codec(&settings, "flow", "u");
+        config_coding(&settings, "flow", "u");
     }
     config_free(&settings);
     config_parse("fuzz", printed ? printed : "", size, &settings, NULL);

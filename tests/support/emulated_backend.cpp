@@ -27,7 +27,8 @@ gstage_status encode(gstage_backend_state *, gstage_job *job, gstage_error *) {
                          emulation::launch(grid, threads, [=] { kernel(arguments...); });
                      });
         const void *body = finish_tile(task, result, tile, job->sink);
-        memcpy(tile.chunk + sizeof(chunk_header), body, tile.chunk_size - sizeof(chunk_header));
+        if (body)
+            memcpy(tile.chunk + sizeof(chunk_header), body, tile.chunk_size - sizeof(chunk_header));
     }
     return GSTAGE_OK;
 }

@@ -119,6 +119,10 @@ T __reduce_add_sync(unsigned, T value) {
     const int64_t *all = emulation::meet_warp(value);
     return static_cast<T>(std::accumulate(all, all + 32, int64_t{0}));
 }
+inline uint32_t __reduce_or_sync(unsigned, uint32_t value) {
+    const int64_t *all = emulation::meet_warp(value);
+    return static_cast<uint32_t>(std::accumulate(all, all + 32, int64_t{0}, std::bit_or<>()));
+}
 inline int __reduce_min_sync(unsigned, int value) {
     const int64_t *all = emulation::meet_warp(value);
     return static_cast<int>(*std::min_element(all, all + 32));

@@ -49,14 +49,17 @@ gstage_status rig_upload(rig *r, size_t offset, const void *data, size_t size,
     return r->access.api->wait(0, NULL, error);
 }
 
-void rig_add_array(rig *r, size_t offset, const gstage_array *array, gstage_codec codec,
+void rig_add_array(rig *r, size_t offset, const gstage_array *array, const gstage_tile *like,
                    uint64_t *tile) {
     tiling_choose(array->ndim, array->count, gstage_type_size(array->type),
-                  codec == GSTAGE_CODEC_NONE, tile);
+                  !gstage_codec_compresses(like->codec), tile);
     for (uint64_t i = 0; i < tiling_count(array->ndim, array->count, tile); i++) {
         gstage_tile next = tiling_tile((char *)r->arena.data + offset, array->type, array->ndim,
                                        array->count, tile, i);
-        next.codec = codec;
+        next.codec = like->codec;
+        next.error_bound = like->error_bound;
+        next.has_fill = like->has_fill;
+        next.fill = like->fill;
         if (!VECTOR_PUSH(&r->tiles, next))
             abort();
     }

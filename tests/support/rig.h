@@ -23,8 +23,9 @@ void rig_close(rig *r);
 
 gstage_status rig_upload(rig *r, size_t offset, const void *data, size_t size, gstage_error *error);
 
-/* Appends the tiles of an array that lies `offset` bytes into the arena. Sets their counts. */
-void rig_add_array(rig *r, size_t offset, const gstage_array *array, gstage_codec codec,
+/* Appends the tiles of an array that lies `offset` bytes into the arena. Sets their counts.
+ * They get the codec, bound and fill value of `like`. */
+void rig_add_array(rig *r, size_t offset, const gstage_array *array, const gstage_tile *like,
                    uint64_t *tile);
 
 /* Encodes all tiles, into extents of at most `extent_size` bytes. */

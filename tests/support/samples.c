@@ -119,6 +119,24 @@ static long double value_at(gstage_type type, const void *data, size_t i) {
     return fabs(ldexp(sqrt(fma(re, re, im * im)), scale));
 }
 
+long double reference_error(gstage_type type, const void *before, const void *after, size_t i) {
+    gstage_type part = component_type(type);
+    size_t size = gstage_type_size(part);
+    size_t parts = gstage_type_size(type) / size;
+    long double error = 0;
+    for (size_t k = i * parts; k < (i + 1) * parts; k++) {
+        if (!memcmp((const char *)before + k * size, (const char *)after + k * size, size))
+            continue;
+        long double moved = real_at(part, after, k) - real_at(part, before, k);
+        error = isfinite(moved) ? hypotl(error, moved) : INFINITY;
+    }
+    return error;
+}
+
+bool reference_is_infinite(gstage_type type, const void *data, size_t i) {
+    return isinf(value_at(type, data, i));
+}
+
 static bool is_below(long double a, long double b) {
     return a < b || (a == b && signbit(a) && !signbit(b));
 }
@@ -209,4 +227,20 @@ size_t fields_load(field fields[MAX_FIELDS]) {
 void fields_free(field *fields, size_t count) {
     for (size_t i = 0; i < count; i++)
         free((void *)fields[i].array.data);
+}
+
+gstage_tile field_bounded(const field *f, double relative_bound) {
+    const long double fill = 0x1.ep122;
+    long double low = INFINITY;
+    long double high = -INFINITY;
+    gstage_tile like = {.codec = GSTAGE_CODEC_BOUNDED,
+                        .fill = bits_near(f->array.type, (double)fill)};
+    for (size_t i = 0; i < f->bytes / gstage_type_size(f->array.type); i++) {
+        long double value = value_at(f->array.type, f->array.data, i);
+        like.has_fill |= value == fill;
+        low = value == fill ? low : fminl(low, value);
+        high = value == fill ? high : fmaxl(high, value);
+    }
+    like.error_bound = (double)(high - low) * relative_bound;
+    return like;
 }

@@ -2,7 +2,7 @@
 #ifndef TESTS_SAMPLES_H
 #define TESTS_SAMPLES_H
 
-#include <gstage/types.h>
+#include <gstage/backend.h>
 
 /* The exit status by which a test program tells CTest that it could not run. */
 #define EXIT_SKIPPED 77
@@ -14,6 +14,11 @@ uint64_t random_below(uint64_t *state, uint64_t bound);
 void sample_fill(uint64_t *state, gstage_type type, void *data, size_t count);
 
 gstage_range reference_range(gstage_type type, const void *data, size_t count);
+
+/* How far element `i` has moved: 0 only for equal values, and infinite if a NaN or an infinity is
+ * not what it was. */
+long double reference_error(gstage_type type, const void *before, const void *after, size_t i);
+bool reference_is_infinite(gstage_type type, const void *data, size_t i);
 bool same_range(const gstage_range *a, const gstage_range *b);
 
 /* Sorts the values. */
@@ -30,5 +35,8 @@ enum { MAX_FIELDS = 32 };
 /* Loads the .npy files of GSTAGE_TEST_DATA in the order of their names, and returns how many. */
 size_t fields_load(field fields[MAX_FIELDS]);
 void fields_free(field *fields, size_t count);
+
+/* The codec, bound and fill value for a relative bound on a field. Fill is as netCDF has it. */
+gstage_tile field_bounded(const field *f, double relative_bound);
 
 #endif

@@ -18,13 +18,14 @@ typedef struct trial {
     gstage_array array;
     uint64_t tile[GSTAGE_MAX_DIMS];
     size_t first_tile;
+    gstage_tile like;
 } trial;
 
-static size_t trial_add(trial *t, size_t offset, gstage_codec codec) {
+static size_t trial_add(trial *t, size_t offset) {
     size_t bytes = box_volume(t->array.ndim, t->array.count) * gstage_type_size(t->array.type);
     assert_ok(rig_upload(&backend, offset, t->array.data, bytes, &error));
     t->first_tile = backend.tiles.count;
-    rig_add_array(&backend, offset, &t->array, codec, t->tile);
+    rig_add_array(&backend, offset, &t->array, &t->like, t->tile);
     return offset + bytes;
 }
 
@@ -42,6 +43,40 @@ static void gather_plainly(const trial *t, const box *place, char *to) {
     }
 }
 
+static bool is_fill(const gstage_tile *tile, const char *values, size_t i) {
+    size_t size = gstage_type_size(tile->type);
+    return tile->has_fill && !memcmp(values + i * size, &tile->fill, size);
+}
+
+static void check_range(const gstage_tile *tile, const char *values) {
+    static char counted[GSTAGE_TILE_BYTES];
+    size_t size = gstage_type_size(tile->type);
+    size_t kept = 0;
+    for (size_t i = 0; i < gstage_tile_elements(tile); i++)
+        if (!is_fill(tile, values, i) &&
+            (tile->codec != GSTAGE_CODEC_SURVEY || !reference_is_infinite(tile->type, values, i)))
+            memcpy(counted + size * kept++, values + i * size, size);
+    gstage_range range = reference_range(tile->type, counted, kept);
+    if (!same_range(&range, &tile->range))
+        fail_msg("%s: range %llx..%llx, not %llx..%llx", gstage_type_name(tile->type),
+                 (long long)tile->range.min.i, (long long)tile->range.max.i, (long long)range.min.i,
+                 (long long)range.max.i);
+}
+
+static void check_values(const gstage_tile *tile, const char *expected, const char *decoded) {
+    size_t count = gstage_tile_elements(tile);
+    if (tile->codec != GSTAGE_CODEC_BOUNDED) {
+        assert_true(!memcmp(decoded, expected, count * gstage_type_size(tile->type)));
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        long double moved = reference_error(tile->type, expected, decoded, i);
+        if (moved > tile->error_bound || is_fill(tile, expected, i) != is_fill(tile, decoded, i))
+            fail_msg("%s: element %zu has moved by %Lg, with a bound of %g",
+                     gstage_type_name(tile->type), i, moved, tile->error_bound);
+    }
+}
+
 /* Returns the size of the chunks. */
 static size_t trial_check(const trial *t) {
     static char expected[GSTAGE_TILE_BYTES];
@@ -54,32 +89,34 @@ static size_t trial_check(const trial *t) {
         box place = tiling_box(array->ndim, array->count, t->tile, i);
         size_t count = gstage_tile_elements(tile);
         gather_plainly(t, &place, expected);
-        gstage_range range = reference_range(array->type, expected, count);
-        if (!same_range(&range, &tile->range))
-            fail_msg("%s: range %llx..%llx, not %llx..%llx", gstage_type_name(array->type),
-                     (long long)tile->range.min.i, (long long)tile->range.max.i,
-                     (long long)range.min.i, (long long)range.max.i);
+        check_range(tile, expected);
+        if (tile->codec == GSTAGE_CODEC_SURVEY)
+            continue;
         assert_true(tile->chunk_size <= gstage_chunk_bound(count * size));
         assert_int_equal(
             blosc2_decompress(tile->chunk, (int32_t)tile->chunk_size, decoded, sizeof decoded),
             count * size);
-        assert_true(!memcmp(decoded, expected, count * size));
+        check_values(tile, expected, decoded);
         chunk_claim claim = {tile->chunk, tile->chunk_size,
                              chunk_checksum(tile->chunk, tile->chunk_size), count, size};
-        assert_ok(chunk_decode(&claim, memset(decoded, 0xee, count * size), NULL, &error));
+        assert_ok(chunk_decode(&claim, memset(expected, 0xee, count * size), NULL, &error));
         assert_true(!memcmp(decoded, expected, count * size));
         stored += tile->chunk_size;
     }
     return stored;
 }
 
-static size_t check_alone(gstage_array array, gstage_codec codec) {
-    trial t = {.array = array};
+static size_t check_like(gstage_array array, gstage_tile like) {
+    trial t = {.array = array, .like = like};
     double seconds;
     backend.tiles.count = 0;
-    trial_add(&t, 0, codec);
+    trial_add(&t, 0);
     assert_ok(rig_encode(&backend, 16 * MIB, GIB, &seconds, &error));
     return trial_check(&t);
+}
+
+static size_t check_alone(gstage_array array, gstage_codec codec) {
+    return check_like(array, (gstage_tile){.codec = codec});
 }
 
 static gstage_range range_of(const float *values, uint64_t count) {
@@ -126,7 +163,28 @@ static gstage_array random_array(uint64_t *seed) {
     return array;
 }
 
-TEST(random_jobs_decode_exactly) {
+/* Bounds are mostly near the values, but also among the denormals and near the largest number. */
+static gstage_tile random_coding(uint64_t *seed, const gstage_array *array) {
+    static const int exponents[] = {-1074, -1022, -149, -126, -20, -12, -6,  0,
+                                    0,     5,     9,    100,  124, 965, 1019};
+    gstage_tile like = {.codec = random_below(seed, 5) ? GSTAGE_CODEC_LOSSLESS : GSTAGE_CODEC_NONE};
+    if (array->type >= GSTAGE_FLOAT16 && random_below(seed, 3))
+        like.codec = random_below(seed, 6) ? GSTAGE_CODEC_BOUNDED : GSTAGE_CODEC_SURVEY;
+    like.error_bound =
+        ldexp(1 + (double)random_below(seed, 5) / 5,
+              exponents[random_below(seed, LENGTH(exponents))] + (int)random_below(seed, 4));
+    if (array->type > GSTAGE_FLOAT64 || random_below(seed, 2))
+        return like;
+    size_t size = gstage_type_size(array->type);
+    size_t chosen = random_below(seed, box_volume(array->ndim, array->count));
+    if (random_below(seed, 4))
+        memcpy(&like.fill, (const char *)array->data + chosen * size, size);
+    like.has_fill = reference_range(array->type, &like.fill, 1).known &&
+                    !reference_is_infinite(array->type, &like.fill, 0);
+    return like;
+}
+
+TEST(random_jobs_decode_within_their_bounds) {
     for (long round = 0; round < rounds; round++) {
         uint64_t seed = (uint64_t)round;
         trial trials[4];
@@ -136,8 +194,8 @@ TEST(random_jobs_decode_exactly) {
             trials[i].array = random_array(&seed);
             offset = round_up(offset, random_below(&seed, 2) ? 256 : 16) +
                      random_below(&seed, 2) * gstage_type_size(trials[i].array.type);
-            offset = trial_add(&trials[i], offset,
-                               random_below(&seed, 5) ? GSTAGE_CODEC_LOSSLESS : GSTAGE_CODEC_NONE);
+            trials[i].like = random_coding(&seed, &trials[i].array);
+            offset = trial_add(&trials[i], offset);
         }
         double seconds;
         /* Early rounds have little scratch, so that a job takes several passes. */
@@ -147,6 +205,29 @@ TEST(random_jobs_decode_exactly) {
             trial_check(&trials[i]);
             free((void *)trials[i].array.data);
         }
+    }
+}
+
+/* Every 16-bit pattern; as the top of a wider element, with the rest all 0, all 1 or random. */
+TEST(rounding_holds_its_bound_at_every_scale) {
+    enum { COUNT = 1 << 16 };
+    static uint16_t words[4 * COUNT];
+    uint64_t seed = 3;
+    for (long round = 0; round < rounds; round++) {
+        gstage_array array = {
+            .data = words, .type = GSTAGE_FLOAT16 + round % 4, .ndim = 1, .count = {COUNT}};
+        size_t each = gstage_type_size(array.type) / 2;
+        for (size_t i = 0; i < COUNT; i++) {
+            uint64_t rest = random_below(&seed, 2) ? random_next(&seed) : -random_below(&seed, 2);
+            memcpy(words + i * each, &rest, 2 * each);
+            words[i * each + each - 1] = (uint16_t)i;
+        }
+        int reach = array.type == GSTAGE_FLOAT16 ? 26 : array.type == GSTAGE_FLOAT64 ? 1023 : 150;
+        int exponent = (int)random_below(&seed, 2 * (uint64_t)reach + 1) - reach;
+        check_like(array,
+                   (gstage_tile){.codec = GSTAGE_CODEC_BOUNDED,
+                                 .error_bound =
+                                     ldexp(1 + (double)random_below(&seed, 3) * 0.4999, exponent)});
     }
 }
 
@@ -178,7 +259,8 @@ TEST(blocks_near_break_even_decode) {
     }
 }
 
-TEST(public_fields_decode_exactly_and_shrink) {
+/* The geometric mean of the ratios. With a bound, only floating-point fields count. */
+static double check_public_fields(double relative_bound) {
     field fields[MAX_FIELDS];
     size_t count = fields_load(fields);
     if (!count) {
@@ -186,16 +268,28 @@ TEST(public_fields_decode_exactly_and_shrink) {
         skip();
     }
     double logs = 0;
-    for (size_t i = 0; i < count; i++) {
-        double ratio =
-            (double)fields[i].bytes / (double)check_alone(fields[i].array, GSTAGE_CODEC_LOSSLESS);
-        print_message("%-40s %.3f\n", fields[i].name, ratio);
+    size_t taken = 0;
+    for (const field *f = fields; f < fields + count; f++) {
+        if (relative_bound > 0 && f->array.type < GSTAGE_FLOAT16)
+            continue;
+        gstage_tile like = relative_bound > 0 ? field_bounded(f, relative_bound) : (gstage_tile){0};
+        double ratio = (double)f->bytes / (double)check_like(f->array, like);
+        print_message("%-40s %.3f\n", f->name, ratio);
         logs += log(ratio);
+        taken++;
     }
     fields_free(fields, count);
-    double mean = exp(logs / (double)count);
+    double mean = exp(logs / (double)taken);
     print_message("%-40s %.3f\n", "geometric mean", mean);
-    assert_true(mean >= (strcmp(backend_name, "host") ? 2.10 : 1.9));
+    return mean;
+}
+
+TEST(public_fields_decode_exactly_and_shrink) {
+    assert_true(check_public_fields(0) >= (strcmp(backend_name, "host") ? 2.10 : 1.9));
+}
+
+TEST(public_fields_shrink_tenfold_with_a_bound) {
+    assert_true(check_public_fields(1e-3) >= (strcmp(backend_name, "kokkos") ? 10 : 9.9));
 }
 
 int main(int argc, char **argv) {
@@ -210,7 +304,9 @@ int main(int argc, char **argv) {
     }
     blosc2_init();
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(random_jobs_decode_exactly),
+        cmocka_unit_test(random_jobs_decode_within_their_bounds),
+        cmocka_unit_test(rounding_holds_its_bound_at_every_scale),
+        cmocka_unit_test(public_fields_shrink_tenfold_with_a_bound),
         cmocka_unit_test(ranges_skip_nan_and_keep_signs),
         cmocka_unit_test(runs_of_every_length_code_decode),
         cmocka_unit_test(blocks_near_break_even_decode),

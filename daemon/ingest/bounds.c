@@ -1,0 +1,203 @@
+/* Error bounds and fill values: what applies to a slab, and the surveys that turn a relative bound
+ * into an absolute one. */
+#include "daemon/ingest/ingest.h"
+
+#include "common/chunk.h"
+
+#include <float.h>
+#include <math.h>
+
+/* Of a larger block only pieces are read. Their range is no wider than the block's, so the bound
+ * that follows is no looser than the one asked for. */
+enum { WHOLE_BYTES = 32 << 20, MOST_THINNING = 16, PIECE_BYTES = 64 << 10, SURVEY_SLABS = 8192 };
+
+static int fraction_bits(gstage_type half) {
+    return half == GSTAGE_FLOAT16 ? 10 : 7;
+}
+
+/* Of the smallest value's one bit. */
+static int least_exponent(gstage_type half) {
+    return half == GSTAGE_FLOAT16 ? -24 : -133;
+}
+
+typedef union element {
+    uint64_t bits;
+    float single;
+    double real;
+} element;
+
+static long double element_value(gstage_type type, element given) {
+    int unused = 64 - 8 * (int)gstage_type_size(type);
+    if (type <= GSTAGE_INT64)
+        return (int64_t)(given.bits << unused) >> unused;
+    if (type <= GSTAGE_UINT64)
+        return given.bits;
+    if (type >= GSTAGE_FLOAT32)
+        return type == GSTAGE_FLOAT32 ? given.single : given.real;
+    uint64_t size = given.bits & 0x7fff;
+    uint64_t octave = max_u64(size >> fraction_bits(type), 1) - 1;
+    if (octave + 1 == 0x7fffU >> fraction_bits(type))
+        return NAN;
+    return ldexpl(size - (octave << fraction_bits(type)), (int)octave + least_exponent(type)) *
+           (given.bits >> 15 ? -1 : 1);
+}
+
+/* The nearest element, or for integers the equal one. False if there is none. */
+static bool element_near(gstage_type type, long double value, uint64_t *bits) {
+    element made = {0};
+    if (!isfinite(value) || type > GSTAGE_FLOAT64 || (type <= GSTAGE_UINT64 && value < -0x1p63L))
+        return false;
+    if (type <= GSTAGE_UINT64) {
+        made.bits = value < 0 ? (uint64_t)(int64_t)value : (uint64_t)fmodl(value, 0x1p64L);
+        *bits = made.bits &= UINT64_MAX >> (64 - 8 * gstage_type_size(type));
+        return element_value(type, made) == value;
+    }
+    if (type == GSTAGE_FLOAT32) {
+        made.single = (float)value;
+    } else if (type == GSTAGE_FLOAT64) {
+        made.real = (double)value;
+    } else {
+        int lowest = least_exponent(type);
+        int last_place = (int)fmaxl(logbl(value) - fraction_bits(type), lowest);
+        made.bits = ((uint64_t)(last_place - lowest) << fraction_bits(type)) +
+                    (uint64_t)rintl(ldexpl(fabsl(value), -last_place));
+        made.bits = min_u64(made.bits, 0x7fff) | (signbit(value) ? 0x8000 : 0);
+    }
+    *bits = made.bits;
+    return isfinite(element_value(type, made));
+}
+
+/* Where the variable's entry is, or would be. */
+static size_t fill_place(const writer *w, uint64_t key) {
+    size_t first = 0;
+    for (size_t end = w->fills.count; first < end;) {
+        size_t middle = (first + end) / 2;
+        if (w->fills.items[middle].key < key)
+            first = middle + 1;
+        else
+            end = middle;
+    }
+    return first;
+}
+
+void bounds_note_attribute(writer *w, const attribute_record *record) {
+    size_t size = gstage_type_size(record->type);
+    if (strcmp(record->name, "_FillValue") != 0 || record->type > GSTAGE_FLOAT64 ||
+        record->values.size != size)
+        return;
+    element given = {0};
+    memcpy(&given, record->values.data, size);
+    uint64_t key = chunk_checksum(record->variable, strlen(record->variable));
+    size_t at = fill_place(w, key);
+    must(VECTOR_RESERVE(&w->fills, 1));
+    declared_fill *place = &w->fills.items[at];
+    if (at == w->fills.count || place->key != key)
+        memmove(place + 1, place, (w->fills.count++ - at) * sizeof *place);
+    *place = (declared_fill){key, element_value(record->type, given)};
+}
+
+void bounds_choose(const writer *w, item *slab) {
+    const slab_info *info = &slab->record.info;
+    coding wanted = config_coding(w->owner->settings, w->run->stream->name, info->name);
+    uint64_t key = chunk_checksum(info->name, strlen(info->name));
+    size_t at = fill_place(w, key);
+    if (isnan(wanted.fill) && at < w->fills.count && w->fills.items[at].key == key)
+        wanted.fill = w->fills.items[at].value;
+    slab->has_fill = element_near(info->type, wanted.fill, &slab->fill);
+    slab->codec = wanted.codec;
+    if (slab->codec != GSTAGE_CODEC_BOUNDED)
+        return;
+    if (info->type < GSTAGE_FLOAT16 || !info->ndim || !slab->segment) {
+        slab->codec = GSTAGE_CODEC_LOSSLESS;
+        return;
+    }
+    slab->error_bound = wanted.error_bound > 0 ? wanted.error_bound : DBL_MAX;
+    slab->relative_bound = wanted.relative_bound;
+}
+
+typedef struct survey {
+    encode_job job;
+    writer *writer;
+    VECTOR(gstage_tile) pieces;
+    VECTOR(item *) slabs;
+    VECTOR(size_t) ends; /* of each slab's pieces */
+} survey;
+
+static void list_pieces(survey *s, const item *slab) {
+    const slab_info *info = &slab->record.info;
+    size_t size = gstage_type_size(info->type);
+    uint64_t bytes = box_volume((int)info->ndim, info->slab.count) * size;
+    uint64_t thinning =
+        min_u64(divide_up(box_volume((int)info->ndim, info->block.count) * size, WHOLE_BYTES),
+                MOST_THINNING);
+    uint64_t length = thinning > 1 ? PIECE_BYTES : GSTAGE_TILE_BYTES;
+    for (uint64_t i = 0; i * thinning * length < bytes; i++) {
+        uint64_t scrambled = (uint32_t)(i * 0x9E3779B9) * thinning >> 32; /* favours no period */
+        uint64_t start = (i * thinning + scrambled) * length;
+        if (start >= bytes)
+            break;
+        must(VECTOR_PUSH(&s->pieces,
+                         (gstage_tile){.data = slab_data(slab) + start,
+                                       .type = info->type,
+                                       .codec = GSTAGE_CODEC_SURVEY,
+                                       .ndim = 1,
+                                       .count = {(uint32_t)(min_u64(length, bytes - start) / size)},
+                                       .pitch = {1},
+                                       .has_fill = slab->has_fill,
+                                       .fill = slab->fill}));
+    }
+    must(VECTOR_PUSH(&s->ends, s->pieces.count));
+}
+
+static void settle(item *slab, const gstage_range *range) {
+    double half = range->known ? range->max.f / 2 - range->min.f / 2 : 0;
+    /* The last factor makes up for rounding in this line. */
+    slab->error_bound = fmin(slab->error_bound, half * slab->relative_bound * (2 - 0x1p-49));
+    slab->relative_bound = 0;
+    slab->jobs--;
+    if (slab->error_bound < DBL_MIN) {
+        slab->codec = GSTAGE_CODEC_LOSSLESS;
+        slab->error_bound = 0;
+    }
+}
+
+/* If the backend has failed, no range is known, and the slabs are to be lossless. */
+static void survey_finished(encode_job *done) {
+    survey *s = (survey *)done;
+    writer *w = s->writer;
+    for (size_t i = 0, settled = 0, next = 0; i < s->slabs.count; i++) {
+        const slab_info *info = &s->slabs.items[i]->record.info;
+        if (info->block_id != w->surveyed_block)
+            w->surveyed_range = (gstage_range){0};
+        w->surveyed_block = info->block_id;
+        for (; next < s->ends.items[i] && !done->error.status; next++)
+            range_merge(info->type, &w->surveyed_range, &s->pieces.items[next].range);
+        if (i + 1 < s->slabs.count && s->slabs.items[i + 1]->record.info.block_id == info->block_id)
+            continue;
+        while (settled <= i)
+            settle(s->slabs.items[settled++], &w->surveyed_range);
+    }
+    free(s->pieces.items);
+    free((void *)s->slabs.items);
+    free(s->ends.items);
+    free(s);
+}
+
+void bounds_survey(writer *w, item *first) {
+    survey *s = must_allocate(sizeof *s);
+    engine *on = first->segment->engine;
+    for (item *each = first; each && each->kind != ITEM_END_STEP && s->slabs.count < SURVEY_SLABS;
+         each = each->next) {
+        if (each->kind != ITEM_SLAB || each->relative_bound <= 0 || each->jobs ||
+            each->segment->engine != on || !slab_is_ready(w, each))
+            continue;
+        each->jobs++;
+        must(VECTOR_PUSH(&s->slabs, each));
+        list_pieces(s, each);
+    }
+    s->writer = w;
+    s->job.engine = on;
+    s->job.finished = survey_finished;
+    s->job.work = (gstage_job){.tiles = s->pieces.items, .tile_count = s->pieces.count};
+    encoder_submit(w->owner->encoder, &s->job);
+}
