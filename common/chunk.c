@@ -2,6 +2,7 @@
 
 #include "common/error.h"
 #include "common/planes.h"
+#include "common/util.h"
 
 #include <blosc2.h>
 #include <gstage/backend.h>
@@ -54,7 +55,8 @@ static thread_state *state_get(void) {
 char *chunk_thread_buffer(int which) {
     thread_state *state = state_get();
     if (state && !state->buffers[which])
-        state->buffers[which] = aligned_alloc(4096, GSTAGE_TILE_BYTES);
+        state->buffers[which] =
+            aligned_alloc(4096, round_up(gstage_chunk_bound(GSTAGE_TILE_BYTES), 4096));
     return state ? state->buffers[which] : NULL;
 }
 

@@ -32,7 +32,7 @@ typedef struct chunk_sink {
 gstage_status chunk_decode(const chunk_claim *claim, void *room, const chunk_sink *sink,
                            gstage_error *error);
 
-/* One of the calling thread's two buffers of GSTAGE_TILE_BYTES, or NULL if memory ran out. */
+/* One of the calling thread's two buffers for a tile or its chunk, or NULL if memory ran out. */
 char *chunk_thread_buffer(int which);
 
 #endif

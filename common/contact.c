@@ -29,6 +29,7 @@ static const struct field {
     FIELD(client_public_key),
     FIELD(client_secret_key),
     FIELD(settings),
+    FIELD(pid),
 };
 
 static const char *environment(const char *name) {

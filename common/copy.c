@@ -38,18 +38,30 @@ static inline void copy_each(char *to, int64_t to_stride, const char *from, int6
         memcpy(to + i * to_stride, from + i * from_stride, size);
 }
 
-/* Whole cache lines are written without being read first. */
+#ifdef __SSE2__
+static inline void stream_line(char *to, const char *from, size_t ahead) {
+    __builtin_prefetch(from + ahead);
+    for (int i = 0; i < 4; i++)
+        _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i *)from + i));
+}
+#endif
+
+/* Whole cache lines are written without being read first. Taking several pages in turn keeps more
+ * of the processor's prefetchers at work. */
 static void copy_past_cache(char *to, const char *from, size_t size) {
     size_t at = 0;
 #ifdef __SSE2__
     at = min_u64(-(uintptr_t)to % 64, size);
     memcpy(to, from, at);
-    for (; at + 64 <= size; at += 64) {
-        __builtin_prefetch(from + at + 2048);
-        for (int i = 0; i < 4; i++)
-            _mm_stream_si128((__m128i *)(to + at) + i,
-                             _mm_loadu_si128((const __m128i *)(from + at) + i));
-    }
+    const size_t page = 4096;
+    for (; at + 4 * page <= size; at += 4 * page)
+        for (size_t pair = at; pair < at + page; pair += 128)
+            for (size_t i = 0; i < 8; i++) {
+                size_t line = pair + i / 2 * page + i % 2 * 64;
+                stream_line(to + line, from + line, 4 * page);
+            }
+    for (; at + 64 <= size; at += 64)
+        stream_line(to + at, from + at, 2048);
 #endif
     memcpy(to + at, from + at, size - at);
 }

@@ -20,6 +20,12 @@ typedef struct strided_copy {
  * axis remains. */
 void copy_simplify(strided_copy *copy);
 
+/* Of a simplified copy: both sides are one stretch of memory. */
+static inline bool copy_is_dense(const strided_copy *copy) {
+    return copy->ndim == 1 && copy->to_strides[0] == (int64_t)copy->element_size &&
+           copy->from_strides[0] == copy->to_strides[0];
+}
+
 /* Both arrays are in host memory, and have at least one element. */
 void copy_run(strided_copy *copy);
 

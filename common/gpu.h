@@ -14,6 +14,21 @@ typedef enum residence {
     RESIDES_ON_GPU,
 } residence;
 
+enum { GPU_BATCH = 128 };
+
+typedef struct dense_copy {
+    char *to; /* aligned to 16 bytes */
+    const char *from;
+    size_t size;
+} dense_copy;
+
+/* Each of `count` numbers from `first` on is to be written to its place in a ring, in pinned
+ * memory. */
+typedef struct flag_run {
+    uint32_t *ring;
+    uint32_t ring_size, first, count;
+} flag_run;
+
 typedef struct gpu_api {
     uint32_t version;
     /* `*gpu` is the one that holds the memory, if it resides on one. */
@@ -27,10 +42,12 @@ typedef struct gpu_api {
     /* Lets every GPU reach this host memory at the same address. */
     gstage_status (*pin)(int gpu, void *data, size_t size, gstage_error *error);
     void (*unpin)(int gpu, void *data);
-    /* These two are queued on the stream. The copy has been simplified. */
+    /* These three are queued on the stream. The copy has been simplified, and counts are from 1 to
+     * GPU_BATCH. */
     gstage_status (*copy)(int gpu, void *stream, const strided_copy *copy, gstage_error *error);
-    gstage_status (*signal)(int gpu, void *stream, uint32_t *flag, uint32_t value,
-                            gstage_error *error);
+    gstage_status (*copy_many)(int gpu, void *stream, const dense_copy *copies, size_t count,
+                               gstage_error *error);
+    gstage_status (*signal)(int gpu, void *stream, const flag_run *flags, gstage_error *error);
     gstage_status (*wait)(int gpu, void *stream, gstage_error *error);
     /* Gives the calling thread, which is the library's own, a context on the GPU. */
     gstage_status (*enter)(int gpu, gstage_error *error);

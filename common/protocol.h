@@ -11,6 +11,7 @@
 /* A connection may have asked for this many bytes that it has not yet received. */
 #define PROTOCOL_CREDIT (8 * MIB)
 
+#define PROTOCOL_LEAST_LOCATED (64 * KIB)
 #define PROTOCOL_MAX_PORTS 8
 #define PROTOCOL_MAX_AHEAD 64
 #define PROTOCOL_MAX_CARRY (256 * KIB)
@@ -20,10 +21,12 @@ enum protocol_kind {
     PROTOCOL_FINISH, /* session, position: every step before it is finished */
     PROTOCOL_LEAVE,  /* the same, and the reader closes */
     PROTOCOL_FETCH,  /* any number of fetch_request */
+    PROTOCOL_LOCATE, /* the same, from a reader that can copy out of the daemon's memory */
     PROTOCOL_ANSWER = 16,
     PROTOCOL_TILE, /* tile_reply; its chunk is a second frame */
     PROTOCOL_PING,
     PROTOCOL_REJECT, /* error */
+    PROTOCOL_PLACE,  /* tile_reply, and the chunk's address */
 };
 
 /* Positions are ordered by run, then by step. Run 0 means "wherever this reader should start". */
@@ -103,7 +106,12 @@ typedef struct tile_reply {
     uint64_t checksum;
 } tile_reply;
 
-/* What a request takes of the credit. */
+/* Whether PROTOCOL_LOCATE gets an address for this request, rather than a chunk. */
+static inline bool fetch_can_locate(const fetch_request *request, size_t chunk_size) {
+    return !request->ndim && chunk_size >= PROTOCOL_LEAST_LOCATED;
+}
+
+/* What a request for a chunk takes of the credit. */
 static inline size_t fetch_cost(const fetch_request *request, size_t chunk_size,
                                 size_t element_size) {
     size_t cut = box_volume((int)request->ndim, request->cut.count) * element_size;

@@ -1,5 +1,6 @@
 /* Carries out errands. The calling thread keeps requests out on several connections to each daemon,
- * and hands the tiles to the decoders. What has been asked for and not yet decoded is bounded. */
+ * and hands the tiles to the decoders. What has been asked for and not yet decoded is bounded.
+ * Of a daemon on this host it asks only where large tiles lie, and the decoders copy them out. */
 #include "client/reader/plan.h"
 
 #include <stdatomic.h>
@@ -17,6 +18,7 @@ typedef struct route {
     size_t outstanding;
     int lanes;
     double heard_at, mended_at;
+    int pid; /* see source_process */
 } route;
 
 typedef struct fetch {
@@ -37,9 +39,11 @@ typedef struct fetch {
 typedef struct decoding {
     task task;
     fetch *owner;
-    const errand *errand;
+    errand *errand;
     size_t cost;
     uint64_t checksum;
+    int pid; /* if the chunk is at `address` there; or 0 */
+    uint64_t address;
     zmq_msg_t chunk;
 } decoding;
 
@@ -51,8 +55,10 @@ static void fail_once(fetch *f, const gstage_error *cause) {
 static void decode(decoding *d) {
     fetch *f = d->owner;
     gstage_error cause;
-    if (!f->failures && errand_place(d->errand, zmq_msg_data(&d->chunk), zmq_msg_size(&d->chunk),
-                                     d->checksum, &cause))
+    if (!f->failures && d->pid)
+        d->errand->eluded = !errand_place_from(d->errand, d->pid, d->address, d->checksum);
+    else if (!f->failures && errand_place(d->errand, zmq_msg_data(&d->chunk),
+                                          zmq_msg_size(&d->chunk), d->checksum, &cause))
         fail_once(f, &cause);
     zmq_msg_close(&d->chunk);
     f->held -= d->cost;
@@ -68,8 +74,9 @@ static void decode_in_pool(task *work) {
 }
 
 /* Takes over the chunk. */
-static gstage_status start_decoding(fetch *f, errand *e, uint64_t checksum, zmq_msg_t *chunk,
-                                    gstage_error *error) {
+static gstage_status start_decoding(const decoding *plan, zmq_msg_t *chunk, gstage_error *error) {
+    fetch *f = plan->owner;
+    errand *e = plan->errand;
     gstage_reader *r = f->reader;
     size_t bytes = box_volume((int)e->slab->ndim, e->slab->tile) * gstage_type_size(e->slab->type);
     bool in_pool = f->count > 1 && bytes > INLINE_BYTES;
@@ -78,7 +85,7 @@ static gstage_status start_decoding(fetch *f, errand *e, uint64_t checksum, zmq_
     decoding *d = malloc(sizeof *d);
     if (!d)
         return FAIL_MEMORY(error);
-    *d = (decoding){{.run = decode_in_pool}, f, e, e->cost, checksum, {{0}}};
+    *d = *plan;
     zmq_msg_init(&d->chunk);
     zmq_msg_move(&d->chunk, chunk);
     e->has_come = true;
@@ -103,11 +110,16 @@ static gstage_status take_reply(fetch *f, route *way, lane *on, zmq_msg_t *head,
         wire_error(&message, &told);
     else
         wire_tile_reply(&message, &reply);
+    uint64_t address = 0;
+    bool is_place = kind == PROTOCOL_PLACE && way->pid;
+    if (is_place)
+        wire_u64(&message, &address);
     if (told.status)
         return FAIL(error, told.status, "%s", told.text);
     uint64_t index = reply.tag - f->first_tag;
     errand *e = index < f->count ? &f->errands[index] : NULL;
-    if (message.failed || kind != PROTOCOL_TILE || !e || e->has_come || e->asked_on != on)
+    if (message.failed || (kind != PROTOCOL_TILE && !is_place) || !e || e->has_come ||
+        e->asked_on != on)
         return FAIL(error, GSTAGE_CORRUPT, "the daemon of %s sent what was not asked for",
                     way->source->contact.node);
     if (reply.status)
@@ -119,7 +131,10 @@ static gstage_status take_reply(fetch *f, route *way, lane *on, zmq_msg_t *head,
     on->owed -= e->cost;
     way->outstanding--;
     way->heard_at = clock_now();
-    return start_decoding(f, e, reply.checksum, chunk, error);
+    f->reader->traffic.data_bytes += is_place ? slab_row(e->slab, e->tile).chunk_size : 0;
+    decoding plan = {{.run = decode_in_pool}, f,       e,    e->cost, reply.checksum,
+                     is_place ? way->pid : 0, address, {{0}}};
+    return start_decoding(&plan, chunk, error);
 }
 
 static gstage_status receive(fetch *f, route *way, lane *on, gstage_error *error) {
@@ -162,10 +177,11 @@ static gstage_status ask_some(fetch *f, route *way, bool *asked, gstage_error *e
         fetch_request request = errand_request(e, &(box){0});
         size_t size = min_u64(slab_row(e->slab, e->tile).chunk_size, (size_t)2 * GSTAGE_TILE_BYTES);
         size_t cost = fetch_cost(&request, size, gstage_type_size(e->slab->type));
+        cost = way->pid && fetch_can_locate(&request, size) ? PROTOCOL_LEAST_LOCATED : cost;
         if (on->owed + cost > PROTOCOL_CREDIT || f->held + cost > f->most_held)
             break;
         if (!added)
-            wire_kind(&message, PROTOCOL_FETCH);
+            wire_kind(&message, way->pid ? PROTOCOL_LOCATE : PROTOCOL_FETCH);
         request.tag = f->first_tag + way->next++;
         wire_fetch_request(&message, &request);
         if (!way->outstanding++ && !e->cost)
@@ -274,8 +290,9 @@ static gstage_status plan_routes(fetch *f, gstage_error *error) {
         for (; end < f->count && f->errands[end].slab->source == index; end++)
             bytes += slab_row(f->errands[end].slab, f->errands[end].tile).chunk_size;
         int lanes = (int)min_u64(most_lanes, divide_up(bytes, BYTES_PER_LANE));
-        if (!VECTOR_PUSH(&f->routes, (route){r->step_sources.items[index], first, first, end, 0,
-                                             lanes, clock_now(), 0}))
+        source *s = r->step_sources.items[index];
+        if (!VECTOR_PUSH(&f->routes, (route){s, first, first, end, 0, lanes, clock_now(), 0,
+                                             source_process(r, s)}))
             return FAIL_MEMORY(error);
     }
     f->turn = (size_t)r->group.rank;
@@ -302,8 +319,7 @@ static gstage_status carry_out(fetch *f, gstage_error *error) {
     return GSTAGE_OK;
 }
 
-gstage_status errands_run(gstage_reader *r, errand_list *errands, gstage_error *error) {
-    VECTOR_SORT(errands, compare_sources);
+static gstage_status run_once(gstage_reader *r, errand_list *errands, gstage_error *error) {
     fetch f = {.reader = r,
                .errands = errands->items,
                .count = errands->count,
@@ -321,4 +337,24 @@ gstage_status errands_run(gstage_reader *r, errand_list *errands, gstage_error *
     free(f.routes.items);
     free(f.polled.items);
     return f.failures ? FAIL(error, f.failure.status, "%s", f.failure.text) : GSTAGE_OK;
+}
+
+/* A tile eludes the reader if the system forbids the copy, or if its step has just had to go.
+ * Asking for the chunk itself tells which. */
+gstage_status errands_run(gstage_reader *r, errand_list *errands, gstage_error *error) {
+    VECTOR_SORT(errands, compare_sources);
+    TRY(run_once(r, errands, error));
+    size_t left = 0;
+    VECTOR_EACH (each, errands) {
+        if (!each->eluded)
+            continue;
+        r->step_sources.items[each->slab->source]->opaque = true;
+        errands->items[left++] =
+            (errand){.target = each->target, .slab = each->slab, .tile = each->tile};
+    }
+    errands->count = left;
+    gstage_status status = left ? errands_run(r, errands, error) : GSTAGE_OK;
+    VECTOR_EACH (each, &r->step_sources)
+        (*each)->opaque &= status != GSTAGE_STEP_GONE;
+    return status;
 }

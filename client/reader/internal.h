@@ -29,6 +29,7 @@ typedef struct source {
     int unanswered;  /* questions in a row, about a second apart */
     bool heard;      /* ever */
     bool answered;   /* the current question */
+    bool opaque;     /* copying out of its memory has failed */
     bool lost;       /* and reported as such */
     uint64_t in_run; /* the last of which it had ranks */
     seek_answer answer;
@@ -97,6 +98,9 @@ gstage_status source_add(gstage_reader *r, const contact *daemon, source **resul
 void source_destroy(source *s);
 gstage_status source_connect(gstage_reader *r, const source *s, void **socket, gstage_error *error);
 void source_close_lanes(source *s);
+
+/* The daemon's process, if tiles are to be copied out of its memory; or 0. */
+int source_process(const gstage_reader *r, const source *s);
 bool lane_is_broken(const lane *l);
 void lane_close(lane *l);
 

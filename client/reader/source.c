@@ -11,6 +11,11 @@ static const char *endpoint_of(const gstage_reader *r, const contact *daemon) {
     return !strcmp(daemon->host, r->directory.host) ? daemon->local : NULL;
 }
 
+int source_process(const gstage_reader *r, const source *s) {
+    bool is_near = endpoint_of(r, &s->contact) == s->contact.local;
+    return is_near && !s->opaque ? (int)strtol(s->contact.pid, NULL, 10) : 0;
+}
+
 static void set_option(void *socket, int option, int value) {
     zmq_setsockopt(socket, option, &value, sizeof value);
 }

@@ -245,6 +245,12 @@ gstage_status arena_find(gstage_writer *w, need *n, patience *p, segment **resul
     }
 }
 
+segment *arena_find_now(connection *c, const need *n) {
+    bool staged = n->arena != HOST_ARENA && c->arenas[n->arena].staged_until > clock_now();
+    segment *best = staged ? NULL : roomiest(c, n);
+    return best && room_in(best) >= n->bytes && tickets_are_free(c) ? best : NULL;
+}
+
 place arena_fill(segment *s, size_t bytes) {
     place taken = {s, s->filled};
     s->filled += round_up(bytes, ALIGNMENT);

@@ -138,6 +138,7 @@ typedef struct need {
 /* Finds a segment with room, which arena_fill then takes. */
 gstage_status arena_find(gstage_writer *w, need *n, patience *p, segment **result,
                          gstage_error *error);
+segment *arena_find_now(connection *c, const need *n); /* or NULL */
 place arena_fill(segment *s, size_t bytes);
 void arena_release(connection *c, segment *s);
 void arena_receive(connection *c, uint32_t kind, wire *message);
@@ -149,8 +150,37 @@ void host_memory_unmap(const connection *c, host_memory *memory);
 /* attribute.c: sends those that the present daemon has not had. */
 gstage_status attributes_resend(gstage_writer *w, gstage_error *error);
 
-/* put.c. Whether the step can take one more put or attribute. */
+static inline size_t slab_bytes(const slab *s) {
+    return box_volume((int)s->info.ndim, s->info.slab.count) * gstage_type_size(s->info.type);
+}
+
+static inline char *slab_data(const slab *s) {
+    return s->place.segment->memory.data + s->place.offset;
+}
+
+/* slab.c. The arena for a put. */
+int slab_arena(gstage_writer *w, const slab *whole);
+
+/* Makes the segment and its flags reachable for the GPU, if one is to fill the slab. */
+gstage_status slab_prepare(connection *c, const slab *s, segment *home, gstage_error *error);
+
+/* The simplified copy that fills it. */
+strided_copy slab_copy(const slab *s, const gstage_array *array, const int64_t *strides);
+bool slabs_share_flags(const slab *a, const slab *b);
+
+/* One slab, or several that share flags. Tickets are free. A failure gives up their places. */
+gstage_status slabs_commit(gstage_writer *w, const slab *slabs, size_t count, gstage_error *error);
+
+/* put.c. The halves of gstage_put. The first needs no lock, and the second takes it. */
+gstage_status put_examine(const gstage_writer *w, const char *name, const gstage_array *array,
+                          const gstage_placement *placement, slab *s, int64_t *strides,
+                          gstage_error *error);
+gstage_status put_examined(gstage_writer *w, slab *s, const gstage_array *array,
+                           const int64_t *strides, gstage_error *error);
+
+/* Whether the step can take one more put or attribute. */
 gstage_status check_more(gstage_writer *w, gstage_error *error);
+gstage_status check_step(gstage_writer *w, const char *name, gstage_error *error);
 gstage_status commit_spans(gstage_writer *w, patience *p, gstage_error *error);
 
 /* sender.c: a thread that hands slabs to UCX once their flags are up. `gpu` is -1 for the host. */

@@ -1,12 +1,7 @@
-/* Puts and reserved spans. Each slab is reserved, filled, committed, and released by
- * the daemon. Slabs from a GPU are not announced until the step ends or the arena is full, so that
- * the daemon can encode them in one burst. */
+/* Puts and reserved spans: checking them, and cutting them into slabs. */
 #include "client/writer/internal.h"
 
-enum { GPU_SLAB_BYTES = 256 << 20, HOST_SLAB_BYTES = 16 << 20, PROMPT_BYTES = 256 << 10 };
-
-/* Small GPU arrays go straight to host memory: that is quicker than a context switch. */
-enum { SMALL_ARRAY_BYTES = 256 << 10, SMALL_STEP_BYTES = 1 << 20 };
+enum { GPU_SLAB_BYTES = 256 << 20, HOST_SLAB_BYTES = 16 << 20 };
 
 static gstage_status describe(const char *name, const gstage_array *array,
                               const gstage_placement *placement, slab_info *info,
@@ -37,12 +32,12 @@ static gstage_status describe(const char *name, const gstage_array *array,
 gstage_status check_more(gstage_writer *w, gstage_error *error) {
     if (w->c->lost.status)
         return connection_poll(w, error);
-    if (w->step_slabs + w->spans.count >= MAX_STEP_SLABS)
+    if (w->step_slabs + w->spans.count + w->c->unissued >= MAX_STEP_SLABS)
         return FAIL(error, GSTAGE_TOO_LARGE, "a rank's step is limited to %u puts", MAX_STEP_SLABS);
     return GSTAGE_OK;
 }
 
-static gstage_status check_step(gstage_writer *w, const char *name, gstage_error *error) {
+gstage_status check_step(gstage_writer *w, const char *name, gstage_error *error) {
     if (w->state != IN_STEP)
         return FAIL(error, GSTAGE_BAD_STATE, "%s: no step is open; call gstage_begin_step first",
                     text_quote(name).text);
@@ -65,71 +60,12 @@ static gstage_status check_bounds(const gstage_writer *w, slab_info *info, gstag
         text_tuple(ndim, info->block.start).text, text_tuple(ndim, info->shape).text);
 }
 
-static size_t slab_bytes(const slab *s) {
-    return box_volume((int)s->info.ndim, s->info.slab.count) * gstage_type_size(s->info.type);
-}
-
-static char *slab_data(const slab *s) {
-    return s->place.segment->memory.data + s->place.offset;
-}
-
-static host_memory *flags_for(connection *c, const segment *s) {
-    return s->mapped ? &c->flags : &c->twin_flags;
-}
-
-/* Makes the segment and its flags reachable for the GPU that is to fill the slab. */
-static gstage_status prepare_for_gpu(connection *c, segment *s, int gpu, gstage_error *error) {
-    host_memory *flags = flags_for(c, s);
-    if (!flags->data)
-        TRY(host_memory_map(flags, -1, CONTROL_FLAG_BYTES, error));
-    TRY(host_memory_pin(c, flags, gpu, error));
-    return s->arena == HOST_ARENA ? host_memory_pin(c, &s->memory, gpu, error) : GSTAGE_OK;
-}
-
 static gstage_status find_room(gstage_writer *w, const slab *s, need *n, patience *p,
                                segment **found, gstage_error *error) {
     if (s->access.api)
         w->c->gpu = s->access.api;
     TRY(arena_find(w, n, p, found, error));
-    return s->access.api ? prepare_for_gpu(w->c, *found, s->access.gpu, error) : GSTAGE_OK;
-}
-
-static bool ends_block(const slab_info *info) {
-    for (uint32_t axis = 0; axis < info->ndim; axis++)
-        if (info->slab.start[axis] + info->slab.count[axis] < info->block.count[axis])
-            return false;
-    return true;
-}
-
-/* A ticket is free. If this fails, the slab's place has been given up. */
-static gstage_status commit(gstage_writer *w, const slab *s, gstage_error *error) {
-    connection *c = w->c;
-    segment *home = s->place.segment;
-    uint64_t number = c->issued + 1;
-    uint32_t *flag = NULL;
-    if (home && s->access.api) {
-        flag = (uint32_t *)flags_for(c, home)->data + number % CONTROL_FLAGS;
-        gstage_status status =
-            s->access.api->signal(s->access.gpu, s->stream, flag, (uint32_t)number, error);
-        if (status) {
-            arena_release(c, home);
-            return status;
-        }
-    }
-    *ticket_issue(c) = (ticket){home, flag, 0};
-    w->step_slabs++;
-    control_slab told = {s->info, home ? (uint32_t)(home - c->segments) : 0, s->place.offset,
-                         flag != NULL, s->access.api != NULL};
-    wire message = channel_message(&c->link, CONTROL_SLAB);
-    wire_control_slab(&message, &told);
-    connection_check(c, &message);
-    if (home && !home->mapped)
-        sender_queue(c->arenas[home->arena].sender, &(parcel){number, told.segment, told.offset},
-                     slab_data(s), slab_bytes(s), flag);
-    if (home && home->arena == HOST_ARENA && slab_bytes(s) > PROMPT_BYTES &&
-        (!c->whole_blocks || ends_block(&s->info)))
-        channel_flush(&c->link);
-    return GSTAGE_OK;
+    return slab_prepare(w->c, s, *found, error);
 }
 
 static gstage_status await_ticket(gstage_writer *w, patience *p, gstage_error *error) {
@@ -140,31 +76,11 @@ static gstage_status await_ticket(gstage_writer *w, patience *p, gstage_error *e
 
 static gstage_status fill(const slab *s, const gstage_array *array, const int64_t *strides,
                           gstage_error *error) {
-    strided_copy copy = {.to = slab_data(s),
-                         .from = (const char *)array->data +
-                                 box_offset(array->ndim, s->info.slab.start, strides),
-                         .element_size = gstage_type_size(array->type),
-                         .ndim = array->ndim};
-    copy.past_cache =
-        box_volume(copy.ndim, array->count) * copy.element_size >= COPY_PAST_CACHE_BYTES;
-    memcpy(copy.count, s->info.slab.count, sizeof copy.count);
-    memcpy(copy.from_strides, strides, sizeof copy.from_strides);
-    box_dense_strides(copy.ndim, copy.count, copy.element_size, copy.to_strides);
-    if (!s->access.api) {
-        copy_run(&copy);
-        return GSTAGE_OK;
-    }
-    copy_simplify(&copy);
-    return s->access.api->copy(s->access.gpu, s->stream, &copy, error);
-}
-
-static int choose_arena(gstage_writer *w, const slab *s, size_t bytes) {
-    if (!s->access.api)
-        return HOST_ARENA;
-    if (bytes > SMALL_ARRAY_BYTES || w->step_small_bytes + bytes > SMALL_STEP_BYTES)
-        return 1 + s->access.gpu;
-    w->step_small_bytes += max_u64(bytes, 16 * KIB);
-    return HOST_ARENA;
+    strided_copy copy = slab_copy(s, array, strides);
+    if (s->access.api)
+        return s->access.api->copy(s->access.gpu, s->stream, &copy, error);
+    copy_run(&copy);
+    return GSTAGE_OK;
 }
 
 /* `*done` counts the elements that were committed. */
@@ -175,9 +91,9 @@ static gstage_status put_slabs(gstage_writer *w, slab *s, const gstage_array *ar
     uint64_t total = box_volume(array->ndim, array->count);
     if (!total) {
         TRY(await_ticket(w, &p, error));
-        return commit(w, s, error);
+        return slabs_commit(w, s, 1, error);
     }
-    need n = {.arena = choose_arena(w, s, total * size)};
+    need n = {.arena = slab_arena(w, s)};
     while (*done < total) {
         n.bytes = min_u64((total - *done) * size,
                           n.arena == HOST_ARENA ? HOST_SLAB_BYTES : GPU_SLAB_BYTES);
@@ -193,7 +109,7 @@ static gstage_status put_slabs(gstage_writer *w, slab *s, const gstage_array *ar
         if (status)
             arena_release(w->c, found);
         TRY(status);
-        TRY(commit(w, s, error));
+        TRY(slabs_commit(w, s, 1, error));
         *done += slab_bytes(s) / size;
     }
     return GSTAGE_OK;
@@ -208,10 +124,9 @@ static void cancel(gstage_writer *w, slab_info *info) {
     connection_check(w->c, &message);
 }
 
-static gstage_status check_put(gstage_writer *w, const char *name, const gstage_array *array,
+static gstage_status check_put(const gstage_writer *w, const char *name, const gstage_array *array,
                                bool has_data, const gstage_placement *placement, slab *s,
                                int64_t *strides, gstage_error *error) {
-    TRY(writer_check(w, error));
     TRY(name_check("variable", name, error));
     TRY(array_check(name, array, has_data, strides, error));
     *s = (slab){.stream = array->stream};
@@ -219,25 +134,36 @@ static gstage_status check_put(gstage_writer *w, const char *name, const gstage_
     return check_bounds(w, &s->info, error);
 }
 
+gstage_status put_examine(const gstage_writer *w, const char *name, const gstage_array *array,
+                          const gstage_placement *placement, slab *s, int64_t *strides,
+                          gstage_error *error) {
+    TRY(check_put(w, name, array, true, placement, s, strides, error));
+    return slab_bytes(s) ? gpu_examine(name, array, &s->access, error) : GSTAGE_OK;
+}
+
+gstage_status put_examined(gstage_writer *w, slab *s, const gstage_array *array,
+                           const int64_t *strides, gstage_error *error) {
+    uint64_t done = 0;
+    pthread_mutex_lock(&w->lock);
+    s->info.block_id = w->blocks++;
+    gstage_status status = check_step(w, s->info.name, error);
+    if (!status)
+        status = put_slabs(w, s, array, strides, &done, error);
+    if (status && done)
+        cancel(w, &s->info);
+    pthread_mutex_unlock(&w->lock);
+    if (!status && s->access.must_wait)
+        return s->access.api->wait(s->access.gpu, s->stream, error);
+    return status;
+}
+
 gstage_status gstage_put(gstage_writer *w, const char *name, const gstage_array *array,
                          const gstage_placement *placement, gstage_error *error) {
     slab s;
     int64_t strides[GSTAGE_MAX_DIMS] = {0};
-    TRY(check_put(w, name, array, true, placement, &s, strides, error));
-    if (slab_bytes(&s))
-        TRY(gpu_examine(name, array, &s.access, error));
-    uint64_t done = 0;
-    pthread_mutex_lock(&w->lock);
-    s.info.block_id = w->blocks++;
-    gstage_status status = check_step(w, name, error);
-    if (!status)
-        status = put_slabs(w, &s, array, strides, &done, error);
-    if (status && done)
-        cancel(w, &s.info);
-    pthread_mutex_unlock(&w->lock);
-    if (!status && s.access.must_wait)
-        return s.access.api->wait(s.access.gpu, s.stream, error);
-    return status;
+    TRY(writer_check(w, error));
+    TRY(put_examine(w, name, array, placement, &s, strides, error));
+    return put_examined(w, &s, array, strides, error);
 }
 
 static gstage_status reserve(gstage_writer *w, slab *s, gstage_error *error) {
@@ -276,6 +202,7 @@ gstage_status gstage_reserve(gstage_writer *w, const char *name, const gstage_ar
                              const gstage_placement *placement, void **data, gstage_error *error) {
     slab s;
     int64_t strides[GSTAGE_MAX_DIMS];
+    TRY(writer_check(w, error));
     TRY(check_put(w, name, array, false, placement, &s, strides, error));
     if (!data || array->data || array->strides)
         return FAIL(
@@ -296,11 +223,19 @@ gstage_status commit_spans(gstage_writer *w, patience *p, gstage_error *error) {
     gstage_status status = GSTAGE_OK;
     size_t done = 0;
     while (done < w->spans.count && !status && !(status = await_ticket(w, p, error))) {
-        const slab *s = &w->spans.items[done++];
-        if (s->place.segment)
+        const slab *first = &w->spans.items[done];
+        size_t count = 1;
+        while (count < min_u64(w->spans.count - done, GPU_BATCH) &&
+               slabs_share_flags(first, first + count))
+            count++;
+        for (const slab *s = first; s < first + count && s->place.segment; s++)
             s->place.segment->spans--;
-        status = commit(w, s, error);
+        done += count;
+        status = slabs_commit(w, first, count, error);
     }
     VECTOR_REMOVE(&w->spans, 0, done);
     return status;
 }
+
+#include "client/writer/batch.c"
+#include "client/writer/slab.c"

@@ -84,6 +84,7 @@ void sessions_answer(egress *e);
 void sessions_ping(egress *e);
 
 /* fetch.c */
-gstage_status fetch_receive(egress *e, const peer *from, wire *message, gstage_error *error);
+gstage_status fetch_receive(egress *e, const peer *from, bool locates, wire *message,
+                            gstage_error *error);
 
 #endif

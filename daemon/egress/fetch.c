@@ -104,11 +104,26 @@ static void cut_tile(task *work) {
     mailbox_post(s->owner->mail, &s->task, send_tile);
 }
 
-static gstage_status fetch_one(egress *e, account *payer, const fetch_request *request,
-                               gstage_error *error) {
+/* The tile is not held for the reader: if it goes meanwhile, its checksum will not match. */
+static void send_place(egress *e, const peer *to, uint64_t tag, const stored_tile *tile) {
+    buffer out = {0};
+    wire message = wire_writer(&out);
+    wire_kind(&message, PROTOCOL_PLACE);
+    wire_tile_reply(&message, &(tile_reply){tag, GSTAGE_OK, tile->checksum});
+    wire_u64(&message, &(uint64_t){(uintptr_t)tile->chunk});
+    e->bytes_out += tile->row.chunk_size;
+    peer_send(to, &out, NULL);
+}
+
+static gstage_status fetch_one(egress *e, account *payer, bool locates,
+                               const fetch_request *request, gstage_error *error) {
     const part *p = part_find(e->store, request->part);
     stored_tile tile =
         p && request->tile < p->tiles.count ? p->tiles.items[request->tile] : (stored_tile){0};
+    if (locates && fetch_can_locate(request, tile.row.chunk_size)) {
+        send_place(e, &payer->peer, request->tag, &tile);
+        return GSTAGE_OK;
+    }
     size_t cost = fetch_cost(request, tile.row.chunk_size, tile.element_size);
     /* ZeroMQ may let go of a tile a little after the reader has it, hence the slack. */
     if (payer->owing + cost > 2 * PROTOCOL_CREDIT)
@@ -133,7 +148,8 @@ static gstage_status fetch_one(egress *e, account *payer, const fetch_request *r
     return GSTAGE_OK;
 }
 
-gstage_status fetch_receive(egress *e, const peer *from, wire *message, gstage_error *error) {
+gstage_status fetch_receive(egress *e, const peer *from, bool locates, wire *message,
+                            gstage_error *error) {
     account *payer = account_for(e, from);
     payer->sends++;
     gstage_status status = GSTAGE_OK;
@@ -141,7 +157,7 @@ gstage_status fetch_receive(egress *e, const peer *from, wire *message, gstage_e
         fetch_request request = {0};
         wire_fetch_request(message, &request);
         status = message->failed ? FAIL(error, GSTAGE_CORRUPT, "the reader's request is malformed")
-                                 : fetch_one(e, payer, &request, error);
+                                 : fetch_one(e, payer, locates, &request, error);
     }
     account_release(e, payer);
     return status;

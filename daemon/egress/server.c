@@ -3,6 +3,7 @@
 #include "daemon/egress/egress.h"
 
 #include <sodium.h>
+#include <unistd.h>
 
 enum { REQUESTS_AT_ONCE = 64, MOST_FRAMES = 8, MOST_QUEUED = 16384 };
 
@@ -74,8 +75,9 @@ static void serve(egress *e, port *on, frames *request) {
     uint32_t kind = 0;
     wire_u32(&message, &kind, UINT32_MAX);
     gstage_error cause;
-    if (kind == PROTOCOL_FETCH ? fetch_receive(e, &from, &message, &cause)
-                               : session_receive(e, &from, kind, &message, &cause))
+    bool locates = kind == PROTOCOL_LOCATE && on == &e->local;
+    if (kind == PROTOCOL_FETCH || locates ? fetch_receive(e, &from, locates, &message, &cause)
+                                          : session_receive(e, &from, kind, &message, &cause))
         peer_reject(&from, &cause);
 }
 
@@ -202,6 +204,7 @@ gstage_status egress_open(egress *e, uv_loop_t *loop, int io_threads, const char
                           contact *published, gstage_error *error) {
     const config *settings = e->store->settings;
     e->contact = published;
+    snprintf(published->pid, sizeof published->pid, "%d", getpid());
     if (!(e->context = zmq_ctx_new()))
         return FAIL(error, GSTAGE_SYSTEM_ERROR, "cannot start ZeroMQ: %s", zmq_strerror(errno));
     zmq_ctx_set(e->context, ZMQ_IO_THREADS, io_threads);

@@ -6,7 +6,7 @@
 /* Waking a worker takes longer than encoding this much. */
 enum { INLINE_BYTES = 16 << 10 };
 
-enum { CHECKSUM_HELPERS = 4, TILES_PER_HELPER = 8, LEAST_DEVICE_BUDGET = 16 << 20 };
+enum { CHECKSUM_HELPERS = 8, TILES_PER_HELPER = 8, LEAST_DEVICE_BUDGET = 16 << 20 };
 
 gstage_status backend_open(const char *name, const heap *memory, engine *result,
                            gstage_device *devices, int *count, gstage_error *error) {

@@ -1,6 +1,6 @@
 /* The simulation's side: link with -lgstage_writer.
  *
- * gstage_put, gstage_reserve and gstage_put_attribute may be called from several threads at once.
+ * Puts, gstage_reserve and gstage_put_attribute may be called from several threads at once.
  * No other call may overlap another on the same writer. A call that waits gives up with
  * GSTAGE_TIMEOUT at the writer's deadline and can then be made again. */
 #ifndef GSTAGE_WRITER_H
@@ -27,6 +27,12 @@ typedef struct gstage_placement {
     bool is_static;        /* part of this and every later step, until this rank puts it again */
 } gstage_placement;
 
+typedef struct gstage_put_request {
+    const char *name;
+    gstage_array array;
+    gstage_placement placement;
+} gstage_put_request;
+
 /* Step counts, which are also the numbers of the first step that has not come so far. */
 typedef struct gstage_progress {
     uint64_t ended;     /* by gstage_end_step */
@@ -52,6 +58,11 @@ GSTAGE_API gstage_status gstage_begin_step(gstage_writer *writer, gstage_error *
 GSTAGE_API gstage_status gstage_put(gstage_writer *writer, const char *name,
                                     const gstage_array *array, const gstage_placement *placement,
                                     gstage_error *error);
+
+/* Puts in order, up to the first that fails: the fast way for many small GPU arrays, which share
+ * their launches. Unless NULL, `*done` becomes the number that are in the step. */
+GSTAGE_API gstage_status gstage_put_many(gstage_writer *writer, const gstage_put_request *requests,
+                                         size_t count, size_t *done, gstage_error *error);
 
 /* A put without the copy: sets `*data` to dense memory for the caller to fill before the step
  * ends, on the GPU of `array->stream` if `array->memory` is GSTAGE_MEMORY_GPU and on the host

@@ -2,10 +2,6 @@
 #include "plugins/cuda/driver.hpp"
 #include "plugins/cuda/gather.hpp"
 
-extern "C" {
-#include "common/gpu.h"
-}
-
 #include <mutex>
 
 namespace gstage {
@@ -136,21 +132,36 @@ void unpin(int gpu, void *data) {
 gstage_status copy(int gpu, void *stream, const strided_copy *what, gstage_error *error) {
     const Scope scope(gpu, stream);
     TRY(scope.status(error));
-    const auto size = static_cast<int64_t>(what->element_size);
-    if (what->ndim > 1 || what->to_strides[0] != size || what->from_strides[0] != size)
+    if (!copy_is_dense(what))
         return check(launch_copy(*what, static_cast<cudaStream_t>(stream)), "copy the array",
                      error);
-    return check(cuMemcpyAsync(address_of(what->to), address_of(what->from), what->count[0] * size,
-                               static_cast<CUstream>(stream)),
+    return check(cuMemcpyAsync(address_of(what->to), address_of(what->from),
+                               what->count[0] * what->element_size, static_cast<CUstream>(stream)),
                  "copy the array", error);
 }
 
-gstage_status signal(int gpu, void *stream, uint32_t *flag, uint32_t value, gstage_error *error) {
+gstage_status copy_many(int gpu, void *stream, const dense_copy *copies, size_t count,
+                        gstage_error *error) {
+    const Scope scope(gpu, stream);
+    TRY(scope.status(error));
+    return check(launch_copies(copies, count, static_cast<cudaStream_t>(stream)), "copy the arrays",
+                 error);
+}
+
+gstage_status signal(int gpu, void *stream, const flag_run *flags, gstage_error *error) {
     const Scope scope(gpu, stream);
     TRY(scope.status(error));
     CUdeviceptr address = 0;
-    TRY(check(cuMemHostGetDevicePointer(&address, flag, 0), "reach the arena's flags", error));
-    return check(cuStreamWriteValue32(static_cast<CUstream>(stream), address, value, 0),
+    TRY(check(cuMemHostGetDevicePointer(&address, flags->ring, 0), "reach the arena's flags",
+              error));
+    flag_run reachable = *flags;
+    reachable.ring = reinterpret_cast<uint32_t *>(address);
+    if (flags->count > 1)
+        return check(launch_flags(reachable, static_cast<cudaStream_t>(stream)), "queue flags",
+                     error);
+    return check(cuStreamWriteValue32(static_cast<CUstream>(stream),
+                                      address_of(reachable.ring + flags->first % flags->ring_size),
+                                      flags->first, 0),
                  "queue a flag", error);
 }
 
@@ -170,5 +181,6 @@ gstage_status enter(int gpu, gstage_error *error) {
 } // namespace gstage
 
 GSTAGE_API const gpu_api gstage_gpu = {
-    GPU_API_VERSION, gstage::locate, gstage::choose, gstage::identify, gstage::map,  gstage::unmap,
-    gstage::pin,     gstage::unpin,  gstage::copy,   gstage::signal,   gstage::wait, gstage::enter};
+    GPU_API_VERSION, gstage::locate, gstage::choose, gstage::identify, gstage::map,
+    gstage::unmap,   gstage::pin,    gstage::unpin,  gstage::copy,     gstage::copy_many,
+    gstage::signal,  gstage::wait,   gstage::enter};

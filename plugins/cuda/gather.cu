@@ -127,7 +127,67 @@ cudaError_t launch(const strided_copy &copy, WordCopy words, cudaStream_t stream
                             0, stream);
 }
 
+constexpr uint32_t PIECE = THREADS * IN_FLIGHT * sizeof(uint4);
+
+struct DenseCopies {
+    dense_copy at[GPU_BATCH];
+};
+
+template <class Word>
+__device__ void copy_piece(char *to, const char *from, uint32_t size) {
+    const uint32_t count = size / sizeof(Word);
+    for (uint32_t first = threadIdx.x; first < count; first += THREADS * IN_FLIGHT) {
+        Word words[IN_FLIGHT];
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++)
+            words[i] = reinterpret_cast<const Word *>(from)[lesser(first + i * THREADS, count - 1)];
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++)
+            if (first + i * THREADS < count)
+                reinterpret_cast<Word *>(to)[first + i * THREADS] = words[i];
+    }
+    if (const uint32_t rest = count * sizeof(Word) + threadIdx.x; rest < size)
+        to[rest] = from[rest];
+}
+
+// The grid is pieces by copies.
+__global__ void __launch_bounds__(THREADS) copy_dense(const __grid_constant__ DenseCopies copies) {
+    const dense_copy &own = copies.at[blockIdx.y];
+    const size_t start = size_t{blockIdx.x} * PIECE;
+    if (start >= own.size)
+        return;
+    const auto size = static_cast<uint32_t>(lesser<size_t>(own.size - start, PIECE));
+    const auto address = reinterpret_cast<uintptr_t>(own.from);
+    if (address % 16 == 0)
+        copy_piece<uint4>(own.to + start, own.from + start, size);
+    else if (address % 4 == 0)
+        copy_piece<uint32_t>(own.to + start, own.from + start, size);
+    else
+        copy_piece<uint8_t>(own.to + start, own.from + start, size);
+}
+
+__global__ void raise_flags(flag_run flags) {
+    const uint32_t number = flags.first + threadIdx.x;
+    __threadfence_system();
+    *static_cast<volatile uint32_t *>(flags.ring + number % flags.ring_size) = number;
+}
+
 } // namespace
+
+cudaError_t launch_copies(const dense_copy *copies, size_t count, cudaStream_t stream) {
+    DenseCopies all = {};
+    size_t largest = 0;
+    for (size_t i = 0; i < count; i++)
+        largest = greater(largest, (all.at[i] = copies[i]).size);
+    void *arguments[] = {&all};
+    return cudaLaunchKernel(copy_dense, dim3((largest - 1) / PIECE + 1, count), dim3(THREADS),
+                            arguments, 0, stream);
+}
+
+cudaError_t launch_flags(flag_run flags, cudaStream_t stream) {
+    void *arguments[] = {&flags};
+    return cudaLaunchKernel(raise_flags, dim3(1), dim3(flags.count), arguments, 0, stream);
+}
 
 cudaError_t launch_copy(const strided_copy &copy, cudaStream_t stream) {
     const int last = copy.ndim - 1;

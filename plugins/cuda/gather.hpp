@@ -1,8 +1,8 @@
-// Strided copies on the GPU.
+// The kernels of a put: strided copies, batches of dense ones, and their flags.
 #pragma once
 
 extern "C" {
-#include "common/copy.h"
+#include "common/gpu.h"
 }
 
 #include <cuda_runtime.h>
@@ -11,5 +11,7 @@ namespace gstage {
 
 // The copy has been simplified, and is of under 2 GiB.
 cudaError_t launch_copy(const strided_copy &copy, cudaStream_t stream);
+cudaError_t launch_copies(const dense_copy *copies, size_t count, cudaStream_t stream);
+cudaError_t launch_flags(flag_run flags, cudaStream_t stream);
 
 } // namespace gstage

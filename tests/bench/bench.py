@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import json
 import os
-import re
 import shutil
 import statistics
 import subprocess
@@ -13,138 +12,25 @@ import tempfile
 import time
 from pathlib import Path
 
-MIB = 2**20
-GIB = 2**30
-SKIPPED = 77
-# ADIOS2 is up to three times faster with these, so it gets them.
-TUNED_MALLOC = (
-    "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=68719476736:"
-    "glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1"
+from grid import bench_grid
+from link import bench_link
+from running import (
+    ELSEWHERE,
+    GIB,
+    MIB,
+    PROGRAMS,
+    SST_SETUPS,
+    Daemon,
+    Skip,
+    adios2,
+    daemon,
+    json_lines,
+    report,
+    report_lost,
+    report_rate,
+    rows,
+    size_text,
 )
-SST_SETUPS = {
-    "UCX": {"BENCH_SST_TRANSPORT": "UCX", "UCX_TLS": "sm,self"},
-    "TCP": {"BENCH_SST_TRANSPORT": "WAN"},
-}
-
-rows = []
-
-
-class Skip(Exception):
-    pass
-
-
-def report(name, unit, ours, peer=None, peer_name="", **details):
-    rows.append(
-        {"name": name, "unit": unit, "gstage": ours, "peer": peer, "peer_name": peer_name} | details
-    )
-    beside = "" if peer is None else f"{peer:>10.5g}  {peer_name}"
-    print(f"{name:<58}{unit:<8}{ours:>10.5g}{beside}", flush=True)
-
-
-def json_lines(*command):
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
-    if done.returncode == SKIPPED:
-        raise Skip(f"{command[0]} cannot run here")
-    done.check_returncode()
-    return [json.loads(line) for line in done.stdout.splitlines()]
-
-
-def run_pair(program, environment, ranks=1, readers=1, **settings):
-    """Returns what the first writer and the first reader measured."""
-    words = [f"{key}={value}" for key, value in settings.items()] + [f"ranks={ranks}"]
-    roles = [["read"]] * readers + [["write", f"rank={rank}"] for rank in range(ranks)]
-    processes = [
-        subprocess.Popen([program, *role, *words], stdout=subprocess.PIPE, env=environment)
-        for role in roles
-    ]
-    try:
-        deadline = time.monotonic() + 300
-        while None in (codes := [p.poll() for p in processes]) and not any(codes):
-            if time.monotonic() > deadline:
-                raise Skip(f"{program} hangs")
-            time.sleep(0.02)
-        if any(codes):
-            raise Skip(f"{program} ended with {codes}")
-        lines = [processes[i].stdout.read().splitlines()[-1] for i in (0, readers)]
-        return json.loads(lines[0]) | json.loads(lines[1])
-    finally:
-        for process in processes:
-            process.kill()
-            process.communicate()
-
-
-class Daemon:
-    def __init__(self, directory, config, node="bench"):
-        self.environment = os.environ | {"GSTAGE_DIR": directory, "GSTAGE_NODE": node}
-        path = Path(directory, "gstage.yaml")
-        path.write_text(json.dumps({"log": "warning"} | config))
-        self.process = subprocess.Popen(["gstaged", "--config", path], env=self.environment)
-        while not Path(directory, f"{node}.contact").exists():
-            if self.process.poll() is not None:
-                raise Skip("the daemon did not start")
-            time.sleep(0.02)
-        self.runs = 0
-
-    def status(self):
-        return json.loads(
-            subprocess.check_output(["gstage", "status", "--json"], env=self.environment)
-        )
-
-    def cpu_seconds(self):
-        tasks = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
-        return sum(int(path.read_text().split()[0]) for path in tasks) * 1e-9
-
-    def peak_memory(self):
-        text = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s*(\d+)", text)[1]) * 1024
-
-    def run(self, stream="bench", **settings):
-        self.runs += 1
-        before = self.cpu_seconds()
-        result = run_pair(
-            "bench_stream_gstage", self.environment, stream=f"{stream}-{self.runs}", **settings
-        )
-        return result | {"daemon_cpu_per_gb": (self.cpu_seconds() - before) / result["gb"]}
-
-    def cycle_store(self, size, **settings):
-        """The steady state begins once the store has been filled."""
-        capacity = self.status()["memory"]["store_capacity_bytes"]
-        self.run(bytes=size, steps=int(1.3 * capacity / size) + 2, **settings)
-        return capacity
-
-
-@contextlib.contextmanager
-def daemon(options, **config):
-    streams = {"none-*": {"compression": "none"}}
-    memory = config.pop("memory", {}) | ({"host": options.host} if options.host else {})
-    with tempfile.TemporaryDirectory() as directory:
-        running = Daemon(
-            directory, {"streams": streams, "memory": memory, "backend": options.backend} | config
-        )
-        try:
-            yield running
-        finally:
-            running.process.terminate()
-            running.process.wait()
-
-
-def adios2(options, key, best, **settings):
-    """ADIOS2's best figure over its data planes, and the name of that one."""
-    results = {}
-    for name, variables in SST_SETUPS.items():
-        if options.no_peers or not shutil.which("bench_stream_adios2") or name not in options.sst:
-            continue
-        with tempfile.TemporaryDirectory() as directory, contextlib.suppress(Skip):
-            extra = {"GSTAGE_DIR": directory, "GLIBC_TUNABLES": TUNED_MALLOC} | variables
-            results[name] = run_pair("bench_stream_adios2", os.environ | extra, **settings)[key]
-    if not results:
-        return None, ""
-    winner = best(results, key=results.get)
-    return results[winner], f"ADIOS2 SST over {winner}"
-
-
-def size_text(size):
-    return f"{size // GIB} GiB" if size >= GIB else f"{size // MIB} MiB"
 
 
 def bench_encoder(options):
@@ -155,7 +41,8 @@ def bench_encoder(options):
     peers = json_lines("bench_gpu_peers", str(size)) if has_peers else [{}] * len(ours)
 
     def mean(results, key):
-        return statistics.geometric_mean(r[key] for r in results) if key in results[0] else None
+        found = [result[key] for result in results if key in result]
+        return statistics.geometric_mean(found) if found else None
 
     for own, peer in zip(ours, peers, strict=True):
         name = f"  {own['field']}, ratio {own['ratio']:.2f}"
@@ -167,25 +54,15 @@ def bench_encoder(options):
         ("Statistics alone, mean", "GB/s", "range_speed", "thrust_speed", "Thrust"),
     ):
         report(name, unit, mean(ours, key), mean(peers, peer_key), peer_name)
-
-
-def report_rate(options, running, name, size, total, with_peer=True, **settings):
-    common = {"memory": "gpu" if options.gpu else "host", "bytes": size} | settings
-    result = running.run(steps=int(total / size) + 3, warm=2, **common)
-    common.pop("stream", None)
-    steps = int(min(total, 8 * GIB) / size) + 3
-    peer = adios2(options, "rate", max, steps=steps, warm=2, **common) if with_peer else ()
-    report(f"Delivered rate, {size_text(size)}{name}", "GB/s", result["rate"], *peer, **result)
-
-
-def report_lost(options, running, name, size, with_peer=False, **settings):
-    common = {"memory": "gpu", "bytes": size} | settings
-    per_gib = size / GIB
-    steps = 4 if size > GIB else 6 if size == GIB else 40
-    result = running.run(steps=steps, compute_ms=int(130 * per_gib) + 5, **common)
-    slower = {"steps": min(steps, 20) // 2, "compute_ms": int(330 * per_gib) + 8}
-    peer = adios2(options, "lost_ms", min, **slower, **common) if with_peer else ()
-    report(f"Lost time, {size_text(size)}{name}", "ms", result["lost_ms"], *peer, **result)
+    floats = [own for own in ours if "bounded_ratio" in own]
+    for own in floats:
+        name = f"  {own['field']}, ratio {own['bounded_ratio']:.2f}"
+        report(name, "GB/s", own["bounded_speed"], own["speed"], "lossless")
+    for name, unit in (("speed", "GB/s"), ("ratio", "")):
+        bounded, lossless = mean(floats, f"bounded_{name}"), mean(floats, name)
+        report(
+            f"With a bound of 1/1000 of the range, mean {name}", unit, bounded, lossless, "lossless"
+        )
 
 
 def bench_headline(options):
@@ -216,10 +93,12 @@ def bench_lost(options):
     with daemon(options) as running:
         running.cycle_store(GIB, memory="gpu")
         report_lost(options, running, "", GIB)
-        report_lost(options, running, ", compression: none", GIB, stream="none")
+        for stream in ("none", "absolute", "relative"):
+            report_lost(options, running, f", compression {stream}", GIB, stream=stream)
         for layout in ("reserve", "ghost", "column", "struct"):
             report_lost(options, running, f", layout {layout}", GIB, layout=layout)
         report_lost(options, running, " as 1,000 variables", GIB, variables=1000, edge=64)
+        report_lost(options, running, "  in one call", GIB, variables=1000, edge=64, batch=1)
         report_lost(options, running, "", 16 * MIB, with_peer=True)
 
 
@@ -229,6 +108,9 @@ def bench_limited(options):
     with daemon(options, ingest="ucx") as running:
         running.cycle_store(GIB, memory="gpu")
         report_lost(options, running, ", ingest: ucx", GIB)
+    with daemon(options, memory={"device": "1G"}) as running:
+        running.cycle_store(GIB, memory="gpu")
+        report_lost(options, running, " through memory.device: 1G", 8 * GIB)
 
 
 def bench_rates(options):
@@ -238,13 +120,42 @@ def bench_rates(options):
         running.cycle_store(large, memory="gpu" if options.gpu else "host")
         report_rate(options, running, "", large, total, with_peer=False)
         report_rate(options, running, "", 64 * MIB, total)
-        report_rate(options, running, ", compression: none", large, total, False, stream="none")
+        for stream in ("none", "relative"):
+            report_rate(
+                options, running, f", compression {stream}", large, total, False, stream=stream
+            )
         report_rate(options, running, " as 1,000 variables", large, total, False, variables=1000)
         if options.gpu:
             report_rate(options, running, " from host memory", large, total, memory="host")
         paced = {"memory": "host", "bytes": 256 * MIB, "steps": 8, "pause_us": 500000}
         result = running.run(**paced)
         report("Host put, 256 MiB", "ms", result["call_ms"], result["memcpy_ms"], "memcpy")
+
+
+def bench_tcp(options):
+    """A reader that takes itself to be on another node, over loopback."""
+    large, total = (GIB, 24 * GIB) if options.gpu else (256 * MIB, 2 * GIB)
+    for name, encrypt in ((" over TCP", False), (" over TCP, encrypted", True)):
+        with daemon(options, listen={"interface": "lo", "encrypt": encrypt}) as running:
+            running.cycle_store(large, memory="gpu" if options.gpu else "host")
+            for size in (large, 64 * MIB):
+                amount = total // (3 if encrypt else 1)
+                report_rate(options, running, name, size, amount, False, reading=ELSEWHERE)
+
+
+def bench_languages(options):
+    size, memory = (GIB, "gpu") if options.gpu else (256 * MIB, "host")
+    with daemon(options) as running:
+        running.cycle_store(size, memory=memory)
+        for program in ("C", "Python", "Fortran"):
+            if not shutil.which(PROGRAMS[program][0]):
+                print(f"{program}: skipped: it was not built")
+                continue
+            report_rate(options, running, f", {program}", size, 40 * size, False, program=program)
+            if options.gpu:
+                report_lost(options, running, f", {program}", size, program=program)
+            small = running.run(program=program, memory=memory, bytes=4096, steps=20000, warm=100)
+            report(f"4 KiB steps, {program}", "1/s", small["steps_per_second"])
 
 
 def bench_writers(options):
@@ -305,8 +216,12 @@ GROUPS = {
     "lost": bench_lost,
     "limited": bench_limited,
     "rates": bench_rates,
+    "tcp": bench_tcp,
+    "languages": bench_languages,
     "writers": bench_writers,
     "small": bench_small,
+    "grid": bench_grid,
+    "link": bench_link,
     "scale": bench_scale,
 }
 

@@ -10,6 +10,7 @@
 #include "common/util.h"
 #include "tests/support/samples.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
@@ -68,7 +69,9 @@ static workload make_workload(void) {
                   .rank = (int)number("rank", "0"),
                   .ranks = (int)number("ranks", "1"),
                   .variables = number("variables", "1"),
-                  .reserves = !strcmp(setting("layout", ""), "reserve")};
+                  .reserves = !strcmp(setting("layout", ""), "reserve"),
+                  .readers = (int)number("readers", "1"),
+                  .batches = number("batch", "0")};
     size_t wanted = number("bytes", "1073741824") / w.variables / (size_t)w.ranks;
     gstage_type type;
     char *values = make_source(wanted * w.variables, &type);
@@ -78,6 +81,14 @@ static workload make_workload(void) {
         edge /= 2;
     w.array = (gstage_array){values, type, 3, {count / edge / edge, edge, edge}, NULL, 0, NULL};
     w.pitch = w.bytes = box_volume(3, w.array.count) * gstage_type_size(type);
+    memcpy(w.count, w.array.count, sizeof w.count);
+    w.count[0] *= (uint64_t)w.ranks;
+    size_t plane = number("plane", "3");
+    if (plane < 3) {
+        w.start[plane] = w.count[plane] / 2;
+        w.count[plane] = 1;
+    }
+    w.above = strtod(setting("above", "nan"), NULL);
     return w;
 }
 
@@ -96,6 +107,9 @@ static void lay_out(workload *w, const char *layout) {
         w->pitch = 4 * w->bytes;
     } else if (!strcmp(layout, "column")) {
         memcpy(strides, (size_t[]){size, size * n[0], size * n[0] * n[1]}, sizeof strides);
+    } else if ((offset = number("offset", "0"))) {
+        box_dense_strides(3, n, size, strides);
+        w->pitch += 16;
     } else {
         return;
     }
@@ -205,6 +219,29 @@ static int run_writer(workload *w) {
     return EXIT_SUCCESS;
 }
 
+/* Of one variable. The fields are of float32 where only some values are to agree. */
+static bool has_arrived(const workload *w, const char *source, const char *values) {
+    const uint64_t *n = w->array.count;
+    size_t size = gstage_type_size(w->array.type);
+    bool exact = !number("rounded", "0");
+    for (uint64_t row = 0; row < w->count[0] * w->count[1]; row++) {
+        uint64_t i = (w->start[0] + row / w->count[1]) % n[0];
+        const char *from =
+            source + ((i * n[1] + w->start[1] + row % w->count[1]) * n[2] + w->start[2]) * size;
+        const char *got = values + row * w->count[2] * size;
+        if (!memcmp(from, got, w->count[2] * size))
+            continue;
+        for (uint64_t k = 0; k < w->count[2]; k++) {
+            float wanted = ((const float *)from)[k];
+            if ((exact && isnan(w->above)) ||
+                !(wanted < w->above ||
+                  fabsf(((const float *)got)[k] - wanted) <= (exact ? 0 : 0.5F)))
+                return false;
+        }
+    }
+    return true;
+}
+
 static int run_reader(const workload *w) {
     size_t size = w->bytes * w->variables * (size_t)w->ranks;
     size_t warm = number("warm", "1");
@@ -216,7 +253,7 @@ static int run_reader(const workload *w) {
     double cpu = 0;
     while (staging_read(w, values)) {
         ended = clock_now();
-        if (++steps > warm)
+        if (++steps != warm)
             continue;
         memset(values, 0xff, size);
         began = clock_now();
@@ -224,9 +261,9 @@ static int run_reader(const workload *w) {
     }
     cpu = cpu_seconds() - cpu;
     staging_close_reader();
-    for (size_t i = 0; i < w->variables * (size_t)w->ranks; i++) {
-        const char *source = (const char *)w->array.data + i / (size_t)w->ranks * w->bytes;
-        if (steps <= warm || memcmp(values + i * w->bytes, source, w->bytes) != 0) {
+    for (size_t i = 0; i < w->variables; i++) {
+        const char *source = (const char *)w->array.data + i * w->bytes;
+        if (steps <= warm || !has_arrived(w, source, values + i * w->bytes * (size_t)w->ranks)) {
             fputs("bench: what arrived is not what was written\n", stderr);
             return EXIT_FAILURE;
         }

@@ -19,6 +19,11 @@ typedef struct workload {
     size_t pitch;       /* from one to the next in the writer's memory */
     size_t offset;      /* of the first element in the writer's memory */
     bool reserves;
+    bool batches; /* all variables in one call */
+    int readers;
+    /* What a reader takes of each variable: */
+    uint64_t start[3], count[3];
+    double above; /* unless NaN, only the tiles that reach this, into their places */
 } workload;
 
 void staging_open_writer(const workload *w);

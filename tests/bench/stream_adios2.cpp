@@ -19,18 +19,28 @@ void open(const workload *w, adios2::Mode mode) {
     io.SetEngine("SST");
     io.SetParameters({{"QueueLimit", "2"},
                       {"StatsLevel", "1"},
+                      {"RendezvousReaderCount", std::to_string(w->readers)},
                       {"NetworkInterface", "lo"},
                       {"DataTransport", transport ? transport : "WAN"}});
     engine = io.Open(std::string(getenv("GSTAGE_DIR")) + "/" + w->stream, mode);
 }
 
-adios2::Variable<float> variable(const workload *w, size_t number, bool defines) {
+template <class T>
+void put(const workload *w, size_t number, const char *values) {
     const std::string name = "u" + std::to_string(number);
-    const adios2::Variable<float> found = io.InquireVariable<float>(name);
-    if (found || !defines)
-        return found;
     const adios2::Dims shape(w->array.count, w->array.count + w->array.ndim);
-    return io.DefineVariable<float>(name, shape, adios2::Dims(shape.size()), shape);
+    adios2::Variable<T> found = io.InquireVariable<T>(name);
+    if (!found)
+        found = io.DefineVariable<T>(name, shape, adios2::Dims(shape.size()), shape);
+    engine.Put(found, reinterpret_cast<const T *>(values));
+}
+
+template <class T>
+void get(const workload *w, size_t number, char *values) {
+    adios2::Variable<T> found = io.InquireVariable<T>("u" + std::to_string(number));
+    found.SetMemorySpace(adios2::MemorySpace::Host);
+    found.SetSelection({{w->start, w->start + 3}, {w->count, w->count + 3}});
+    engine.Get(found, reinterpret_cast<T *>(values));
 }
 
 } // namespace
@@ -47,7 +57,9 @@ void staging_write(const workload *w) {
 #endif
     engine.BeginStep();
     for (size_t i = 0; i < w->variables; i++)
-        engine.Put(variable(w, i, true), reinterpret_cast<const float *>(values + i * w->pitch));
+        (w->array.type == GSTAGE_FLOAT32   ? put<float>
+         : w->array.type == GSTAGE_FLOAT64 ? put<double>
+                                           : put<int32_t>)(w, i, values + i * w->pitch);
     engine.EndStep();
 }
 
@@ -63,11 +75,10 @@ void staging_open_reader(const workload *w) {
 bool staging_read(const workload *w, char *values) {
     if (engine.BeginStep() != adios2::StepStatus::OK)
         return false;
-    for (size_t i = 0; i < w->variables; i++) {
-        adios2::Variable<float> found = variable(w, i, false);
-        found.SetMemorySpace(adios2::MemorySpace::Host);
-        engine.Get(found, reinterpret_cast<float *>(values + i * w->bytes));
-    }
+    for (size_t i = 0; i < w->variables; i++)
+        (w->array.type == GSTAGE_FLOAT32   ? get<float>
+         : w->array.type == GSTAGE_FLOAT64 ? get<double>
+                                           : get<int32_t>)(w, i, values + i * w->bytes);
     engine.EndStep();
     return true;
 }

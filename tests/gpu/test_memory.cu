@@ -106,6 +106,60 @@ TEST(virtual_memory_works) {
     assert_cuda(cuMemRelease(handle));
 }
 
+// Of every size and alignment, dense and strided, with host arrays among them, on two streams.
+TEST(many_puts_in_one_call_arrive) {
+    constexpr size_t PUTS = 700;
+    std::vector<uint8_t> source(BYTES);
+    uint64_t seed = 5;
+    for (uint8_t &byte : source)
+        byte = static_cast<uint8_t>(random_next(&seed));
+    uint8_t *memory;
+    assert_cuda(cudaMalloc(&memory, BYTES));
+    static const int64_t strides[] = {3};
+    std::vector<std::string> names(PUTS);
+    std::vector<gstage_put_request> puts(PUTS);
+    std::vector<size_t> offsets(PUTS);
+    for (int round = 0; round < 3; round++) {
+        assert_cuda(cudaMemcpy(memory, source.data(), BYTES, cudaMemcpyHostToDevice));
+        assert_cuda(cudaDeviceSynchronize());
+        for (size_t i = 0; i < PUTS; i++) {
+            const bool is_odd = round && !random_below(&seed, 20);
+            names[i] = "v" + std::to_string(i);
+            offsets[i] = random_below(&seed, 1000) << random_below(&seed, 5);
+            const uint64_t count =
+                random_below(&seed, uint64_t{4} << random_below(&seed, 19)) + !is_odd;
+            puts[i] = {names[i].c_str(),
+                       {(is_odd && i % 2 ? source.data() : memory) + offsets[i],
+                        GSTAGE_UINT8,
+                        1,
+                        {count},
+                        i % 7 ? nullptr : strides,
+                        GSTAGE_MEMORY_DETECT,
+                        is_odd ? nullptr : stream},
+                       {}};
+        }
+        puts.back().name = "";
+        size_t done = 0;
+        assert_ok(gstage_begin_step(writer, &error));
+        assert_status(GSTAGE_INVALID, gstage_put_many(writer, puts.data(), PUTS, &done, &error));
+        assert_int_equal(done, PUTS - 1);
+        assert_cuda(cudaStreamSynchronize(nullptr));
+        assert_cuda(cudaMemsetAsync(memory, 0, BYTES, stream));
+        assert_ok(gstage_end_step(writer, &error));
+        assert_ok(gstage_next_step(reader, nullptr, &error));
+        for (size_t i = 0; i < done; i++) {
+            std::vector<uint8_t> got(puts[i].array.count[0]);
+            const gstage_array to = {got.data(), GSTAGE_UINT8,       1,      {got.size()},
+                                     nullptr,    GSTAGE_MEMORY_HOST, nullptr};
+            assert_ok(gstage_read(reader, puts[i].name, nullptr, &to, &error));
+            for (size_t k = 0; k < got.size(); k++)
+                if (got[k] != source[offsets[i] + k * (i % 7 ? 1 : 3)])
+                    fail_msg("element %zu of put %zu is wrong", k, i);
+        }
+    }
+    assert_cuda(cudaFree(memory));
+}
+
 TEST(a_put_is_asynchronous_and_in_stream_order) {
     float *memory;
     assert_cuda(cudaMalloc(&memory, BYTES));
@@ -275,6 +329,7 @@ int main() {
     const CMUnitTest tests[] = {
         cmocka_unit_test(every_allocator_works),
         cmocka_unit_test(virtual_memory_works),
+        cmocka_unit_test(many_puts_in_one_call_arrive),
         cmocka_unit_test(a_put_is_asynchronous_and_in_stream_order),
         cmocka_unit_test(managed_memory_may_be_changed_at_once),
         cmocka_unit_test(a_wrong_memory_space_does_no_harm),
