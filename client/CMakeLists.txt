@@ -13,7 +13,7 @@ if(GSTAGE_HAS_MPI)
     PUBLIC gstage_writer gstage_reader $<BUILD_INTERFACE:MPI::MPI_C>)
 endif()
 
-add_executable(gstage cli/main.c cli/run.c cli/watch.c)
+add_executable(gstage cli/main.c cli/run.c cli/table.c cli/watch.c)
 target_link_libraries(gstage PRIVATE gstage_writer gstage_reader gstage_common)
 add_dependencies(gstage gstaged)
 install(TARGETS gstage)

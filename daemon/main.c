@@ -17,12 +17,18 @@ static const char usage[] =
     "\n"
     "The gstage daemon: one for each node and user. It runs in the foreground.\n"
     "\n"
-    "  -c, --config FILE  the YAML file; default: $GSTAGE_CONFIG, else the built-in settings\n"
+    "  -c, --config FILE  the YAML file; default: $GSTAGE_CONFIG, else none\n"
     "      --check        print the effective configuration, and exit\n"
     "      --doctor       examine this node, and exit\n"
     "      --transient    drain and exit when no `gstage run` holds it any more\n"
+    "      --version      print the version, and exit\n"
     "\n"
-    "$GSTAGE_DIR names the contact directory. SIGTERM drains to attached readers, then exits.\n";
+    "examples:\n"
+    "  gstaged &\n"
+    "  srun --ntasks-per-node=1 gstaged --config gstage.yaml &\n"
+    "\n"
+    "$GSTAGE_DIR names the contact directory. On SIGTERM the daemon lets attached\n"
+    "readers finish, and exits.\n";
 
 static void random_hex(char *text, size_t size) {
     unsigned char bytes[32];

@@ -8,20 +8,44 @@
 static const char *const path_names[PATHS] = {"shared-memory", "cuda-ipc", "host-staged",
                                               "ucx-host", "ucx-gpu"};
 
-static void report_gpu(outline *o, const engine *gpu) {
+/* People get the figures on short lines with titles; programs get them flat. */
+static void line_begin(outline *o, bool for_people, const char *title) {
+    if (for_people)
+        outline_section(o, title);
+}
+
+static void line_end(outline *o, bool for_people) {
+    if (for_people)
+        outline_end(o);
+}
+
+static void report_time(outline *o, bool for_people, const char *key, double seconds) {
+    if (!for_people || seconds < 60) {
+        outline_real(o, key, seconds);
+        return;
+    }
+    char text[48];
+    long whole = (long)seconds;
+    snprintf(text, sizeof text, "%ld:%02ld:%02ld", whole / 3600, whole / 60 % 60, whole % 60);
+    outline_text(o, key, text);
+}
+
+static void report_gpu(outline *o, bool for_people, const engine *gpu) {
     char uuid[48] = "GPU-";
     for (int i = 0; i < 16; i++)
         snprintf(uuid + strlen(uuid), 4, "%s%02x", i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "",
                  gpu->about.uuid[i]);
     outline_item(o, "gpu", "uuid", uuid);
     outline_text(o, "name", gpu->about.name);
+    report_time(o, for_people, "busy_seconds", gpu->busy_seconds);
     if (gpu->about.unusable[0])
         outline_text(o, "unusable", gpu->about.unusable);
+    line_begin(o, for_people, "memory");
     outline_number(o, "budget_bytes", gpu->arena_budget + gpu->scratch_limit);
     outline_number(o, "arena_bytes", gpu->arena_used);
     outline_number(o, "peak_arena_bytes", gpu->arena_peak);
     outline_number(o, "scratch_bytes", gpu->api->scratch_size(gpu->state, gpu->device));
-    outline_real(o, "busy_seconds", gpu->busy_seconds);
+    line_end(o, for_people);
     outline_end(o);
 }
 
@@ -55,7 +79,7 @@ static void report_reader(outline *o, const stream *owner, const cursor *reader,
     outline_end(o);
 }
 
-static void report_stream(outline *o, const daemon_state *d, const stream *owner) {
+static void report_stream(outline *o, bool for_people, const daemon_state *d, const stream *owner) {
     const run *newest = owner->runs.count ? owner->runs.items[owner->runs.count - 1] : NULL;
     uint64_t kept = 0;
     VECTOR_EACH (each, &owner->runs)
@@ -67,17 +91,22 @@ static void report_stream(outline *o, const daemon_state *d, const stream *owner
     outline_item(o, "stream", "name", owner->name);
     outline_text(o, "state", !newest ? "awaited" : newest->writing ? "open" : "ended");
     outline_text(o, "on_full", owner->drops ? "drop" : "block");
-    outline_number(o, "run", owner->last_run);
-    outline_number(o, "steps", owner->steps_in);
-    outline_number(o, "kept_steps", kept);
-    outline_number(o, "owed_steps", stream_owed(owner, NULL));
-    outline_number(o, "dropped_steps", owner->dropped);
-    outline_number(o, "refused_steps", owner->refused);
+    if (!for_people)
+        outline_number(o, "run", owner->last_run);
+    line_begin(o, for_people, "steps");
+    outline_number(o, for_people ? "written" : "steps", owner->steps_in);
+    outline_number(o, for_people ? "kept" : "kept_steps", kept);
+    outline_number(o, for_people ? "owed" : "owed_steps", stream_owed(owner, NULL));
+    outline_number(o, for_people ? "dropped" : "dropped_steps", owner->dropped);
+    outline_number(o, for_people ? "refused" : "refused_steps", owner->refused);
+    line_end(o, for_people);
+    line_begin(o, for_people, "data");
     outline_number(o, "in_bytes", owner->raw_bytes);
     outline_number(o, "compressed_bytes", owner->stored_bytes);
     outline_real(o, "ratio",
                  owner->stored_bytes ? (double)owner->raw_bytes / (double)owner->stored_bytes : 1);
-    outline_real(o, "blocked_seconds", blocked);
+    report_time(o, for_people, "blocked_seconds", blocked);
+    line_end(o, for_people);
     outline_list(o, "writers");
     VECTOR_EACH (each, &d->ingest.writers)
         if ((*each)->run->stream == owner)
@@ -91,29 +120,35 @@ static void report_stream(outline *o, const daemon_state *d, const stream *owner
 }
 
 char *report_make(daemon_state *d, gstage_format format) {
+    bool for_people = format == GSTAGE_FORMAT_TEXT;
     outline *o = outline_create(format);
     outline_text(o, "version", GSTAGE_VERSION);
     outline_text(o, "node", d->directory.node);
     outline_number(o, "pid", (uint64_t)getpid());
     outline_text(o, "backend", d->encoder.backend);
+    report_time(o, for_people, "uptime_seconds", clock_now() - d->started_at);
+    line_begin(o, for_people, "network");
     outline_text(o, "listen", d->contact.network[0] ? d->contact.network : d->contact.local);
-    outline_real(o, "uptime_seconds", clock_now() - d->started_at);
     outline_number(o, "out_bytes", d->egress.bytes_out);
+    line_end(o, for_people);
     outline_section(o, "memory");
     outline_number(o, "budget_bytes", d->host_budget);
-    outline_number(o, "store_capacity_bytes", d->store.heap.capacity);
-    outline_number(o, "store_bytes", d->store.heap.used);
     outline_number(o, "index_bytes", d->store.charged);
     outline_number(o, "arena_bytes", d->encoder.engines[0].arena_used);
+    line_begin(o, for_people, "store");
+    outline_number(o, for_people ? "used_bytes" : "store_bytes", d->store.heap.used);
+    outline_number(o, for_people ? "capacity_bytes" : "store_capacity_bytes",
+                   d->store.heap.capacity);
+    line_end(o, for_people);
     outline_end(o);
     outline_list(o, "gpus");
     for (int i = 1; i < d->encoder.engine_count; i++)
-        report_gpu(o, &d->encoder.engines[i]);
+        report_gpu(o, for_people, &d->encoder.engines[i]);
     outline_end(o);
     outline_list(o, "streams");
     VECTOR_EACH (each, &d->store.streams)
         if ((*each)->runs.count || (*each)->cursors.count)
-            report_stream(o, d, *each);
+            report_stream(o, for_people, d, *each);
     outline_end(o);
     return outline_finish(o);
 }

@@ -47,8 +47,8 @@ static int ask_gstaged(int argc, char **argv) {
 const command check_command = {
     "check", "validate a configuration, and print the effective one",
     "[FILE]\n\n"
-    "Validates FILE (default: $GSTAGE_CONFIG, else the built-in settings), and prints every\n"
-    "key with the value that the daemon would use.\n\n"
+    "Validates FILE (default: $GSTAGE_CONFIG, else the built-in settings), and prints\n"
+    "every key with the value that the daemon would use.\n\n"
     "example:\n"
     "  gstage check > gstage.yaml    # a file with the defaults, to edit\n",
     ask_gstaged};
@@ -56,8 +56,9 @@ const command check_command = {
 const command doctor_command = {
     "doctor", "examine this node, and say how to mend what does not work",
     "[FILE]\n\n"
-    "Examines the contact directory, memory limits, the network interface, GPUs and UCX, as a\n"
-    "daemon with this configuration would use them. It exits with 1 if that daemon would fail.\n\n"
+    "Examines the contact directory, memory limits, the network interface, GPUs and\n"
+    "UCX, as a daemon with this configuration would use them. It exits with 1 if\n"
+    "that daemon would fail.\n\n"
     "example:\n"
     "  srun --ntasks-per-node=1 --label gstage doctor gstage.yaml\n",
     ask_gstaged};
@@ -87,10 +88,11 @@ static int status(int argc, char **argv) {
 const command status_command = {
     "status", "show the daemon's backend, memory, streams, writers and readers",
     "[--json | --prometheus]\n\n"
-    "Shows this node's daemon: backend, memory, and each stream with its ratio, drops, writers\n"
-    "and readers.\n\n"
-    "example:\n"
-    "  watch -n1 gstage status\n",
+    "Shows this node's daemon: backend, memory, and each stream with its ratio,\n"
+    "drops, writers and readers.\n\n"
+    "examples:\n"
+    "  watch -n1 gstage status\n"
+    "  gstage status --json | jq '.streams[].dropped_steps'\n",
     status};
 
 int main(int argc, char **argv) {
@@ -107,6 +109,10 @@ int main(int argc, char **argv) {
     fputs("usage: gstage COMMAND [--help]\n\n", out);
     for (size_t i = 0; i < LENGTH(commands); i++)
         fprintf(out, "  %-8s%s\n", commands[i]->name, commands[i]->summary);
-    fputs("\n$GSTAGE_DIR names the contact directory, $GSTAGE_CONFIG the configuration.\n", out);
+    fputs("\nexamples:\n"
+          "  gstage run -- ./simulation &\n"
+          "  gstage watch flow\n\n"
+          "$GSTAGE_DIR names the contact directory, $GSTAGE_CONFIG the configuration.\n",
+          out);
     return wants_help ? EXIT_SUCCESS : EXIT_USAGE;
 }

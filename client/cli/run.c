@@ -133,9 +133,9 @@ static int run(int argc, char **argv) {
 const command run_command = {
     "run", "run a command with a daemon of its own",
     "[--config FILE] -- COMMAND...\n\n"
-    "Starts this node's daemon unless one is running, runs COMMAND, and passes on its signals\n"
-    "and exit status. When the last such command on the node ends, the daemon waits up to\n"
-    "drain_timeout for readers to take what is left, and exits.\n\n"
+    "Starts this node's daemon unless one is running, runs COMMAND, and passes on its\n"
+    "signals and exit status. When the last such command on the node ends, the daemon\n"
+    "waits up to drain_timeout for readers to take what is left, and exits.\n\n"
     "examples:\n"
     "  gstage run -- sh -c './simulation & ./analysis; wait'\n"
     "  mpirun -n 8 gstage run --config gstage.yaml -- ./simulation\n",

@@ -1,9 +1,12 @@
 /* gstage watch: a reader of ranges alone, which moves no array data. */
 #include "client/cli/cli.h"
+#include "client/cli/table.h"
 
 #include <gstage/reader.h>
 #include <inttypes.h>
+#include <locale.h>
 #include <math.h>
+#include <signal.h>
 #include <unistd.h>
 
 static const char *const causes[] = {"skipped", "expired",     "dropped",
@@ -58,36 +61,115 @@ static void print_json(gstage_reader *reader, const gstage_step *step) {
         }
         phrase shape = text_tuple(v.ndim, v.shape);
         printf(", \"type\": \"%s\", \"shape\": [%.*s], \"min\": %s, \"max\": %s, \"nan_count\": "
-               "%" PRIu64 ", \"bytes\": %" PRIu64 ", \"ratio\": %.4f}",
+               "%" PRIu64 ", \"bytes\": %" PRIu64 ", \"ratio\": %.4f, \"error_bound\": %.17g}",
                gstage_type_name(v.type), (int)strlen(shape.text) - 2, shape.text + 1,
                value_text(&v, v.range.min, true).text, value_text(&v, v.range.max, true).text,
-               v.range.nan_count, v.bytes, ratio_of(&v));
+               v.range.nan_count, v.bytes, ratio_of(&v), v.error_bound);
     }
     puts("]}");
 }
 
-static void print_text(gstage_reader *reader, const gstage_step *step) {
+enum { STEP, NAME, TYPE, SHAPE, MIN, MAX, NANS, SIZE, RATIO, BOUND, COLUMNS };
+
+static const column columns[COLUMNS] = {
+    [STEP] = {.head = "step"},
+    [NAME] = {.head = "variable", .to_left = true, .yields = true},
+    [TYPE] = {.head = "type", .to_left = true},
+    [SHAPE] = {.head = "shape", .to_left = true},
+    [MIN] = {.head = "min"},
+    [MAX] = {.head = "max"},
+    [NANS] = {.head = "NaN", .optional = true},
+    [SIZE] = {.head = "size"},
+    [RATIO] = {.head = "ratio"},
+    [BOUND] = {.head = "bound", .optional = true}};
+
+#define SET(cell, ...) snprintf((cell).text, sizeof(cell).text, __VA_ARGS__)
+
+static phrase shape_text(const gstage_variable *v) {
+    phrase out = {"scalar"};
+    for (int axis = 0, at = 0; axis < v->ndim; axis++)
+        at += sprintf(out.text + at, "%s%" PRIu64, axis ? "x" : "", v->shape[axis]);
+    return out;
+}
+
+static gstage_status make_row(gstage_reader *reader, const gstage_step *step, size_t index,
+                              phrase cells[COLUMNS], gstage_error *error) {
+    gstage_variable v;
+    TRY(gstage_variable_at(reader, index, &v, error));
+    phrase name = text_quote(v.name);
+    SET(cells[STEP], "%" PRIu64, step->number);
+    SET(cells[NAME], "%.*s", (int)strlen(name.text) - 2, name.text + 1);
+    SET(cells[TYPE], "%s", gstage_type_name(v.type));
+    cells[SHAPE] = shape_text(&v);
+    cells[MIN] = value_text(&v, v.range.min, false);
+    cells[MAX] = value_text(&v, v.range.max, false);
+    cells[SIZE] = text_size(v.bytes);
+    SET(cells[RATIO], "%.2f", ratio_of(&v));
+    cells[NANS] = cells[BOUND] = (phrase){""};
+    if (v.range.nan_count)
+        SET(cells[NANS], "%" PRIu64, v.range.nan_count);
+    if (v.error_bound > 0)
+        SET(cells[BOUND], "%.3g", v.error_bound);
+    return GSTAGE_OK;
+}
+
+static void print_text(gstage_reader *reader, const gstage_step *step, table *rows) {
+    phrase cells[COLUMNS];
+    gstage_error error;
+    for (size_t i = 0; i < step->variable_count; i++)
+        if (!make_row(reader, step, i, cells, NULL))
+            table_measure(rows, cells);
+    table_begin(rows);
     if (step->missed) {
-        printf("%8s  (%" PRIu64 " not shown: ", "", step->missed);
+        printf("%*s  (%" PRIu64 " not shown: ", rows->shown[STEP], "", step->missed);
         print_causes(step, "");
         puts(")");
     }
     if (!step->variable_count)
-        printf("%8" PRIu64 "  (no variables)\n", step->number);
+        printf("%*" PRIu64 "  (no variables)\n", rows->shown[STEP], step->number);
     for (size_t i = 0; i < step->variable_count; i++) {
-        gstage_variable v;
-        gstage_error error;
-        printf("%8" PRIu64 "  ", step->number);
-        if (gstage_variable_at(reader, i, &v, &error)) {
-            puts(error.text);
-            continue;
-        }
-        phrase name = text_quote(v.name);
-        printf("%-14.*s %-10s %-18s %12s %12s %6" PRIu64 " %7.2f\n", (int)strlen(name.text) - 2,
-               name.text + 1, gstage_type_name(v.type), text_tuple(v.ndim, v.shape).text,
-               value_text(&v, v.range.min, false).text, value_text(&v, v.range.max, false).text,
-               v.range.nan_count, ratio_of(&v));
+        if (make_row(reader, step, i, cells, &error))
+            printf("%*" PRIu64 "  %s\n", rows->shown[STEP], step->number, error.text);
+        else
+            table_print(rows, cells);
     }
+}
+
+static volatile sig_atomic_t stopped_by;
+
+static void stop(int number) {
+    stopped_by = number;
+}
+
+static bool is_stopped(void *unused) {
+    (void)unused;
+    return stopped_by;
+}
+
+/* A reader that vanishes is owed its steps for a while, so every way out closes it. */
+static gstage_status follow(const char *stream, gstage_reader_options *settings, bool json,
+                            gstage_error *error) {
+    static const int signals[] = {SIGHUP, SIGINT, SIGPIPE, SIGTERM};
+    for (size_t i = 0; i < LENGTH(signals); i++)
+        if (signal(signals[i], SIG_IGN) != SIG_IGN)
+            sigaction(signals[i], &(struct sigaction){.sa_handler = stop}, NULL);
+    settings->interrupt.wanted = is_stopped;
+    gstage_reader *reader;
+    TRY(gstage_reader_open(stream, settings, &reader, error));
+    /* Room for the digits of floating-point values, which change from step to step. */
+    table rows = {.columns = columns, .count = COLUMNS, .needed = {[MIN] = 9, [MAX] = 9}};
+    gstage_step step;
+    gstage_status status = GSTAGE_OK;
+    while (!status && !stopped_by && !(status = gstage_next_step(reader, &step, error))) {
+        if (json)
+            print_json(reader, &step);
+        else
+            print_text(reader, &step, &rows);
+        if (fflush(stdout))
+            status = FAIL_ERRNO(error, "cannot write the output");
+    }
+    gstage_reader_close(reader);
+    return status;
 }
 
 static int watch(int argc, char **argv) {
@@ -112,28 +194,26 @@ static int watch(int argc, char **argv) {
         return cli_usage(&watch_command, 0);
     if (!json && isatty(STDERR_FILENO))
         fprintf(stderr, "waiting for stream %s; Ctrl-C ends\n", text_quote(argv[optind]).text);
-    gstage_reader *reader;
+    setlocale(LC_CTYPE, "C.UTF-8"); /* as names are */
     gstage_error error;
-    if (gstage_reader_open(argv[optind], &settings, &reader, &error))
-        return cli_fail(&error);
-    if (!json)
-        printf("%8s  %-14s %-10s %-18s %12s %12s %6s %7s\n", "step", "variable", "type", "shape",
-               "min", "max", "NaN", "ratio");
-    gstage_step step;
-    while (!fflush(stdout) && !gstage_next_step(reader, &step, &error))
-        (json ? print_json : print_text)(reader, &step);
-    gstage_reader_close(reader);
-    return ferror(stdout) || error.status == GSTAGE_END_OF_STREAM ? EXIT_SUCCESS : cli_fail(&error);
+    gstage_status status = follow(argv[optind], &settings, json, &error);
+    if (stopped_by) {
+        signal(stopped_by, SIG_DFL);
+        raise(stopped_by);
+    }
+    return status == GSTAGE_END_OF_STREAM ? EXIT_SUCCESS : cli_fail(&error);
 }
 
 const command watch_command = {
-    "watch", "show a stream's steps as they come, with each variable's range and ratio",
+    "watch", "show a stream's steps as they come, with ranges and ratios",
     "STREAM [--json] [--all] [--timeout SECONDS]\n\n"
-    "Shows the newest step of STREAM, again and again, until the stream ends. It moves no array\n"
-    "data and never holds up the writer.\n\n"
+    "Shows the newest step of STREAM, again and again, until the stream ends. It\n"
+    "moves no array data. Columns for NaN counts and error bounds appear once a\n"
+    "variable has one.\n\n"
     "  --json     one line of JSON for each step\n"
     "  --all      every step, even if the writer has to wait\n"
     "  --timeout  give up after this long without a step\n\n"
-    "example:\n"
-    "  gstage watch flow --json | jq '.variables[0].max'\n",
+    "examples:\n"
+    "  gstage watch flow\n"
+    "  gstage watch flow --all --json | jq '.variables[0].max'\n",
     watch};

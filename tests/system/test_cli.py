@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import termios
 import time
 
 import numpy as np
@@ -144,9 +145,11 @@ def test_the_service_manager_hears_when_the_daemon_is_ready(start, tmp_path):
 
 
 def test_usage():
-    for command in ("run", "check", "status", "watch", "doctor"):
-        assert "example" in run("gstage", command, "--help").stdout
-        assert run("gstage", command, "--nonsense").returncode == 2
+    commands = [["gstage", name] for name in ("run", "check", "status", "watch", "doctor")]
+    for command in (*commands, ["gstage"], ["gstaged"]):
+        usage = run(*command, "--help").stdout
+        assert "example" in usage and max(map(len, usage.splitlines())) <= 80
+        assert run(*command, "--nonsense").returncode == 2
     assert run("gstage").returncode == run("gstage", "frobnicate").returncode == 2
 
 
@@ -178,3 +181,87 @@ def test_a_writer_loads_only_what_it_uses(start):
     maps = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert "libgstage_writer" in maps
     assert not any(name in maps for name in ("libucp", "libcuda", "libmpi"))
+
+
+def write_awkward_names(writer):
+    with writer.step() as step:
+        step.put("fields/electrons/current_density_x", np.full((3, 1000, 20), -1.5))
+        step.put("time", 0.5)
+        step.put("温度", np.array([np.nan, 2], "f4"))
+
+
+def test_watch_aligns_its_columns_and_widens_them_when_it_must(start):
+    with start().writer() as writer:
+        for _ in range(2):
+            with writer.step() as step:
+                step.put("u", np.arange(4))
+        write_awkward_names(writer)
+    lines = run("gstage", "watch", "s", "--all").stdout.splitlines()
+    heads = [line.split() for line in lines if line.startswith("step")]
+    assert ["NaN" in head for head in heads] == [False, True]
+    assert len({len(line) for line in lines[:3]}) == 1
+    assert len({len(line.replace("温度", "wide")) for line in lines[3:]}) == 1
+    assert lines[4].split()[2:9] == ["float64", "3x1000x20", "-1.5", "-1.5", "-", "468.75", "KiB"]
+
+
+def test_watch_fits_a_terminal(start):
+    with start().writer() as writer:
+        write_awkward_names(writer)
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    subprocess.run(["gstage", "watch", "s"], stdout=terminal, env=program_environment(), check=True)
+    head, name, rest, *others = os.read(screen, 4096).decode().splitlines()
+    os.close(screen)
+    os.close(terminal)
+    assert name.endswith("current_density_x") and rest.index("float64") == head.index("type")
+    assert len(others) == 2 and len(head) == len(rest) == len(others[0]) == 80
+
+
+def test_watch_shows_an_error_bound(start):
+    bounded = {"variables": {"u": {"compression": {"error_bound": 0.25}}}}
+    with start(streams={"s": bounded}).writer() as writer, writer.step() as step:
+        step.put("u", np.linspace(0, 100, 1000))
+        step.put("v", np.linspace(0, 100, 1000))
+    u, v = json.loads(run("gstage", "watch", "s", "--json").stdout)["variables"]
+    assert 0 < u["error_bound"] <= 0.25 and v["error_bound"] == 0
+    lines = run("gstage", "watch", "s").stdout.splitlines()
+    assert [line.split()[-1] for line in lines] == ["bound", f"{u['error_bound']:.3g}", "-"]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGPIPE])
+def test_a_watch_that_is_ended_is_owed_nothing(start, cleanup, ending):
+    daemon = start()
+    writer = cleanup.enter_context(daemon.writer())
+    write_steps(writer, [0])
+    process = subprocess.Popen(
+        ["gstage", "watch", "s", "--all"],
+        stdout=subprocess.PIPE,
+        env=program_environment(),
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
+    )
+    cleanup.callback(process.kill)
+    process.stdout.readline()
+    if ending == signal.SIGINT:
+        process.send_signal(ending)
+    process.stdout.close()
+    write_steps(writer, [1])
+    assert process.wait(20) in (-ending, -signal.SIGPIPE)
+    wait_until(lambda: not daemon.stream()["readers"])
+
+
+def test_watch_fails_if_its_output_is_lost(start):
+    with start().writer() as writer:
+        write_steps(writer, [0])
+    done = run("sh", "-c", "gstage watch s >/dev/full")
+    assert (done.returncode, "No space left" in done.stderr) == (1, True)
+
+
+def test_status_has_short_lines_with_units(start, reader):
+    with start().writer() as writer:
+        reader(name="analysis")
+        write_steps(writer, range(3), MIB)
+        writer.flush()
+        lines = run("gstage", "status").stdout.splitlines()
+    assert "  steps: written 3, kept 3, owed 3, dropped 0, refused 0" in lines
+    assert any(line.startswith("  data: in 3 MiB, ") for line in lines)
+    assert max(map(len, lines[1:])) <= 80
