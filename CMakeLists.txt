@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 3.24...3.31)
 project(gstage VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Stages arrays from GPU simulations to analysis and visualization")
 

@@ -18,6 +18,10 @@ cmake_path(SET CMAKE_LIBRARY_OUTPUT_DIRECTORY NORMALIZE
            ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${GSTAGE_BIN_TO_LIB})
 list(PREPEND CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/${GSTAGE_BIN_TO_LIB}")
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+cmake_path(IS_PREFIX PROJECT_SOURCE_DIR "${ZMQ_LIBDIR}" NORMALIZE has_own_libraries)
+if(has_own_libraries) # those of ./dev, which CMake leaves out for lying inside the project
+  list(APPEND CMAKE_INSTALL_RPATH ${ZMQ_LIBDIR})
+endif()
 
 set(on_host "$<COMPILE_LANGUAGE:C,CXX>")
 add_compile_definitions("$<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>")

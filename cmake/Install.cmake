@@ -1,11 +1,24 @@
 include(CMakePackageConfigHelpers)
 
+if(SKBUILD)
+  set(CMAKE_INSTALL_MANDIR ${SKBUILD_DATA_DIR}/share/man)
+  set(CMAKE_INSTALL_DOCDIR ${SKBUILD_DATA_DIR}/share/doc/gstage)
+endif()
+
 set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/gstage)
 install(DIRECTORY include/ TYPE INCLUDE)
 install(FILES LICENSE README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC PATTERN man EXCLUDE)
+install(FILES docs/man/gstage.1 docs/man/gstaged.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES docs/man/gstage.yaml.5 DESTINATION ${CMAKE_INSTALL_MANDIR}/man5)
 install(EXPORT gstage NAMESPACE gstage:: FILE gstageConfig.cmake DESTINATION ${package_directory})
 write_basic_package_version_file(gstageConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/gstageConfigVersion.cmake DESTINATION ${package_directory})
+
+if(SKBUILD)
+  install(FILES deploy/wheel/_gstage_launch.py DESTINATION .)
+  install(SCRIPT deploy/wheel/Bundle.cmake)
+endif()
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)

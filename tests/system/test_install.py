@@ -53,6 +53,14 @@ def copy_source(into):
     return into
 
 
+def make_repository(into):
+    copy_source(into)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["init", "-b", "main"], ["add", "."], [*identity, "commit", "-m", "Copy"]):
+        must(need_program("git"), *words, cwd=into)
+    return into
+
+
 def write_project(into, get, language="c"):
     into.mkdir()
     about = LANGUAGES[language]
@@ -130,11 +138,26 @@ def test_fortran_through_cmake_and_pkg_config(made, tmp_path):
         check_main_job(prefix / "bin/gstage", programs, "step 0: 1.0 to 1.0\n")
 
 
+@pytest.mark.parametrize("name", ["gstage", "gstaged", "gstage.yaml"])
+def test_man_pages_are_whole_and_lead_to_the_docs(made, name):
+    prefix = made / "installed"
+    settings = {"MANPATH": str(prefix / "share/man"), "MANWIDTH": "1000", "LC_ALL": "C"}
+    shown = run(need_program("man"), "--warnings=w", name, environment=settings)
+    assert (shown.returncode, shown.stderr) == (0, "")
+    assert (prefix / "share/doc/gstage" / re.search(r"docs/\w+\.md", shown.stdout)[0]).exists()
+    if name == "gstage.yaml":
+        sample = re.search(r"EXAMPLES\n(.*)\nSEE ALSO", shown.stdout, re.S)[1]
+        assert "on_full: drop" in must("gstage", "check", "/dev/stdin", input=sample)
+        return
+    usage = must(name, "--help")
+    commands = re.findall(r"^  ([a-z]+)  ", usage, re.M) if name == "gstage" else []
+    usage += "".join(must(name, command, "--help").partition("example")[0] for command in commands)
+    options = re.findall(r"(?<=[ \[])--[a-z]+(?![-a-z])", usage)
+    assert options and not [word for word in commands + options if word not in shown.stdout]
+
+
 def test_fetch_content(tmp_path):
-    source = copy_source(tmp_path / "source")
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for words in (["init", "-b", "main"], ["add", "."], [*identity, "commit", "-m", "Copy"]):
-        must(need_program("git"), *words, cwd=source)
+    source = make_repository(tmp_path / "source")
     get = f"""include(FetchContent)
         FetchContent_Declare(gstage GIT_REPOSITORY file://{source} GIT_TAG main)
         FetchContent_MakeAvailable(gstage)"""

@@ -1,0 +1,34 @@
+# Runs once the wheel's files are installed, and adds the libraries that they need. Each gets a name
+# of its own, so that it never stands in for one that the application loads, or the other way round.
+# auditwheel does the same, but refuses the zlib-ng that c-blosc2 links.
+find_program(patchelf patchelf REQUIRED)
+set(package ${CMAKE_INSTALL_PREFIX}/gstage)
+file(GLOB programs ${package}/bin/*)
+file(GLOB modules ${package}/*.so ${package}/lib/*.so)
+
+# The C and C++ runtimes, the GPU's driver, and the UCX of the fabric and MPI are the machine's own.
+file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${programs} MODULES ${modules}
+     RESOLVED_DEPENDENCIES_VAR libraries
+     PRE_EXCLUDE_REGEXES "^ld" "^libgstage_" "^lib(cuda|uc[mpst])\\."
+                         "^lib(c|m|dl|rt|pthread|resolv|util|gcc_s|stdc\\+\\+)\\.")
+
+function(patch file)
+  execute_process(COMMAND ${patchelf} ${ARGN} ${file} COMMAND_ERROR_IS_FATAL ANY)
+endfunction()
+
+foreach(library ${libraries})
+  cmake_path(GET library FILENAME name)
+  string(REPLACE .so -gstage.so own_name ${name})
+  file(COPY_FILE ${library} ${package}/lib/${own_name})
+  file(CHMOD ${package}/lib/${own_name} PERMISSIONS OWNER_READ OWNER_WRITE GROUP_READ WORLD_READ)
+  patch(${package}/lib/${own_name} --set-soname ${own_name})
+  list(APPEND modules ${package}/lib/${own_name})
+  list(APPEND renamings --replace-needed ${name} ${own_name})
+endforeach()
+
+foreach(file ${programs} ${modules})
+  cmake_path(GET file PARENT_PATH directory)
+  file(RELATIVE_PATH to_libraries ${directory} ${package}/lib)
+  patch(${file} ${renamings})
+  patch(${file} --force-rpath --set-rpath "$ORIGIN/${to_libraries}")
+endforeach()

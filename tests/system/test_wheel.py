@@ -1,0 +1,109 @@
+"""pip gives the whole of gstage, to a Python that has none of its libraries."""
+
+import re
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from harness import ROOT, SANITIZED, need_plugin, run
+from test_install import make_repository, must, plain
+
+pytestmark = [
+    pytest.mark.skipif(SANITIZED, reason="it makes builds of its own"),
+    pytest.mark.timeout(900),
+]
+PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+BUILDING = {"PYTHONPATH": "", "CUDAARCHS": "90-real"}
+MACHINES_OWN = r"(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+|cuda|uc[ps]))\.so"
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    top = tmp_path_factory.mktemp("repository")
+    if run(*PIP, "download", "--retries=0", "--no-deps", "-d", top, "patchelf").returncode:
+        pytest.skip("needs pip and a package index")
+    return make_repository(top / "source")
+
+
+@pytest.fixture(scope="module")
+def wheel(repository):
+    must(
+        *PIP,
+        "wheel",
+        "--no-deps",
+        "-w",
+        repository.parent / "dist",
+        repository,
+        environment=BUILDING,
+    )
+    (built,) = (repository.parent / "dist").iterdir()
+    return built
+
+
+def install(into, *what):
+    must(sys.executable, "-m", "venv", "--without-pip", into)
+    must(*PIP, "--python", into / "bin/python", "install", *what, environment=BUILDING)
+    return into
+
+
+@pytest.fixture(scope="module")
+def venv(wheel, tmp_path_factory):
+    return install(tmp_path_factory.mktemp("venv"), wheel)
+
+
+def inside(venv, script, **variables):
+    return must(
+        "sh", "-c", script, cwd=venv, **plain(PATH=f"{venv}/bin:/usr/bin:/bin", **variables)
+    )
+
+
+def check_main_job(venv, **variables):
+    sample = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+    (venv / "job.py").write_text(sample)
+    assert len(inside(venv, "gstage run -- python job.py", **variables).splitlines()) == 3
+
+
+def test_a_wheel_runs_the_main_job(wheel, venv):
+    assert "-cp311-abi3-" in wheel.name
+    check_main_job(venv)
+    assert (venv / "share/man/man1/gstage.1").exists()
+    assert inside(venv, "gstaged --version").split()[1] == wheel.name.split("-")[1]
+
+
+def test_a_wheel_has_every_module_and_plugin(wheel):
+    names = set(zipfile.ZipFile(wheel).namelist())
+    sources = ROOT / "client/python"
+    files = [path for path in sources.glob("gstage/**/*.*") if path.suffix != ".pyc"]
+    assert {str(path.relative_to(sources)) for path in files} < names
+    assert "gstage/lib/libgstage_backend_host.so" in names
+    need_plugin("backend_cuda")
+    assert {f"gstage/lib/libgstage_{name}_cuda.so" for name in ("backend", "client")} < names
+
+
+def test_a_wheel_carries_its_libraries(venv):
+    (package,) = venv.glob("lib/*/site-packages/gstage")
+    carried = {path.name for path in package.glob("lib/*")}
+    assert any(name.startswith("libzmq-gstage") for name in carried)
+    for file in [*package.glob("bin/*"), *package.glob("lib/*"), *package.glob("*.so")]:
+        dynamic = must("readelf", "-d", file)
+        assert re.search(r"(?:rpath|runpath): \[\$ORIGIN[./a-z]*\]", dynamic), file
+        for needed in re.findall(r"Shared library: \[(.*)\]", dynamic):
+            assert needed in carried or re.match(MACHINES_OWN, needed), (file, needed)
+
+
+def test_a_wheel_uses_the_machines_ucx(venv):
+    need_plugin("transport_ucx")
+    (venv / "ucx.yaml").write_text("ingest: ucx")
+    libraries = Path(must("pkg-config", "--variable=libdir", "ucx").strip())
+    check_main_job(venv, GSTAGE_CONFIG="ucx.yaml", LD_LIBRARY_PATH=str(libraries))
+
+
+def test_a_command_inherits_nothing_from_the_launcher(venv):
+    ignored = "grep SigIgn /proc/self/status"
+    assert inside(venv, f"gstage run -- {ignored}") == inside(venv, ignored)
+
+
+def test_a_git_url(repository, tmp_path):
+    lean = "--config-settings=cmake.define.GSTAGE_CUDA=OFF"
+    check_main_job(install(tmp_path / "venv", lean, f"git+file://{repository}"))
