@@ -1,6 +1,6 @@
 """From the arrays of NumPy, CuPy, PyTorch and JAX to the C API's description, without a copy."""
 
-import importlib
+import functools
 import operator
 import sys
 from collections.abc import Iterable
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 
 from . import _native
+from ._common import need
 from .errors import Invalid
 
 Shape = tuple[int, ...]
@@ -45,19 +46,29 @@ def type_named(name: str) -> int:
 
 
 def type_of(dtype: np.dtype[Any]) -> int:
+    if not dtype.isnative:
+        raise Invalid(f"arrays of {dtype} must be converted to this machine's byte order first")
     return _TYPE_OF_DTYPE.get(dtype) or type_named(dtype.name)
 
 
+@functools.cache
 def dtype_of(type_code: int) -> np.dtype[Any]:
     name = TYPE_NAMES[type_code]
     if name == "bfloat16":
-        importlib.import_module("ml_dtypes")  # teaches NumPy the name
+        need("ml_dtypes", "bfloat16 in NumPy")  # teaches NumPy the name
     return np.dtype(name)
+
+
+def as_buffer(array: Any) -> tuple[object, int] | None:
+    """The quickest description, for the NumPy arrays that need no conversion."""
+    if type(array) is np.ndarray and (type_code := _TYPE_OF_DTYPE.get(array.dtype)):
+        return array, type_code
+    return None
 
 
 def as_shape(value: ShapeLike, what: str) -> Shape:
     shape = tuple(map(operator.index, value if isinstance(value, Iterable) else (value,)))
-    if any(not 0 <= n < 2**63 for n in shape):
+    if shape and not 0 <= min(shape) <= max(shape) < 2**63:
         raise Invalid(f"{what} is {shape}; its numbers must be from 0 to 2^58")
     return shape
 
@@ -71,9 +82,6 @@ def _current_stream(array: Any) -> int:
     torch = sys.modules.get("torch")
     if torch and isinstance(array, torch.Tensor):
         return stream_handle(torch.cuda.current_stream(array.device))
-    cupy = sys.modules.get("cupy")
-    if cupy and isinstance(array, cupy.ndarray):
-        return stream_handle(cupy.cuda.get_current_stream(array.device.id))
     return LEGACY_STREAM
 
 
@@ -109,11 +117,20 @@ def _describe_dlpack(array: Any, stream: Any, writable: bool) -> tuple[Described
     return Described(address, type_code, shape, strides, memory, handle), (array, capsule)
 
 
+def _describe_cupy(array: Any, stream: Any) -> tuple[Described, object]:
+    """Its attributes are quicker than either protocol, and unlike DLPack allow any strides."""
+    memory = array.data
+    if stream is None:
+        stream = sys.modules["cupy"].cuda.get_current_stream(memory.device_id)
+    type_code, handle = type_of(array.dtype), stream_handle(stream)
+    return Described(memory.ptr, type_code, array.shape, array.strides, GPU, handle), array
+
+
 def _describe_cuda_interface(array: Any, stream: Any) -> tuple[Described, object]:
     interface = array.__cuda_array_interface__
     dtype = np.dtype(interface["typestr"])
-    if not dtype.isnative or interface.get("mask") is not None:
-        raise Invalid("GPU arrays must be in this machine's byte order, and have no mask")
+    if interface.get("mask") is not None:
+        raise Invalid("a GPU array cannot have a mask")
     handle = stream_handle((interface.get("stream") or 0) if stream is None else stream)
     strides = interface.get("strides")
     shape = tuple(interface["shape"])
@@ -125,10 +142,12 @@ def describe(array: Any, stream: Any = None, writable: bool = False) -> tuple[De
     """Returns the description, and what must stay alive for it to hold."""
     if isinstance(array, np.ndarray):
         return _describe_numpy(array, writable)
+    if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
+        return _describe_cupy(array, stream)
     library = type(array).__module__.partition(".")[0]
     if writable and library in ("jax", "jaxlib"):
         raise Invalid("JAX arrays are immutable, so `out` cannot be one")
-    if library != "cupy" and hasattr(array, "__dlpack__"):
+    if hasattr(array, "__dlpack__"):
         return _describe_dlpack(array, stream, writable)
     if hasattr(array, "__cuda_array_interface__"):
         return _describe_cuda_interface(array, stream)

@@ -1,5 +1,6 @@
 """What writers and readers share."""
 
+import importlib
 import os
 from typing import Any, Protocol
 
@@ -14,6 +15,15 @@ class Communicator(Protocol):
     def Get_rank(self) -> int: ...
     def Get_size(self) -> int: ...
     def allgather(self, sendobj: Any) -> list[Any]: ...
+
+
+def need(module: str, purpose: str) -> Any:
+    """Imports an optional dependency, or says what to install."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise ImportError(f"{purpose} needs {package}: pip install {package} ({error})") from error
 
 
 def encode_directory(directory: Directory) -> bytes:

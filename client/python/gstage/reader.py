@@ -1,17 +1,19 @@
 """The analysis side: readers and their steps."""
 
 import functools
+import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from . import _arrays, _native
-from ._common import Communicator, Directory, encode_directory, encode_timeout
+from ._common import Communicator, Directory, encode_directory, encode_timeout, need
 from .errors import BadState, EndOfStream, Invalid, raise_status
 from .variable import Variable
 
+_Result = TypeVar("_Result")
 _MODES = ("all", "latest")
 _CAUSES = ("skipped", "expired", "dropped", "refused", "daemon lost", "cancelled")
 
@@ -25,10 +27,14 @@ class Traffic(NamedTuple):
 
 def _decode_attribute(type_code: int, raw: bytes) -> Any:
     if type_code == _arrays.STRING:
-        strings = raw.decode(errors="replace").split("\0")
-        return strings[0] if len(strings) == 1 else strings
-    values = np.frombuffer(raw, _arrays.dtype_of(type_code))
-    return values[0].item() if len(values) == 1 else values
+        return np.array(raw.decode(errors="replace").split("\0"), object)
+    return np.frombuffer(raw, _arrays.dtype_of(type_code))
+
+
+def _plain_attribute(values: Any) -> Any:
+    if len(values) == 1:
+        return values.item()
+    return values.tolist() if values.dtype == object else values
 
 
 class Step(Mapping[str, Variable]):
@@ -36,21 +42,26 @@ class Step(Mapping[str, Variable]):
 
     def __init__(self, reader: "Reader", fields: tuple[int, ...]) -> None:
         self._reader: Reader | None = reader
+        self._lock = reader._lock
         self.run, self.number, self.missed, causes, self.writers = fields[:5]
         self._variable_count, self._attribute_count = fields[5:]
-        self.missed_because = tuple(c for bit, c in enumerate(_CAUSES) if causes >> bit & 1)
+        self._causes = causes
 
     @property
-    def _handle(self) -> int:
-        if self._reader is None:
-            raise BadState(f"the reader has left step {self.number}; read before moving on")
-        return self._reader._handle
+    def missed_because(self) -> tuple[str, ...]:
+        return tuple(cause for bit, cause in enumerate(_CAUSES) if self._causes >> bit & 1)
+
+    def _call(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        with self._lock:
+            if self._reader is None:
+                raise BadState(f"the reader has left step {self.number}; read before moving on")
+            return function(self._reader._handle, *arguments)
 
     def __getitem__(self, name: str) -> Variable:
         return Variable(self, name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_native.variable_names(self._handle))
+        return iter(self._call(_native.variable_names))
 
     def __len__(self) -> int:
         return self._variable_count
@@ -63,16 +74,21 @@ class Step(Mapping[str, Variable]):
 
     @functools.cached_property
     def _attributes(self) -> dict[str | None, dict[str, Any]]:
+        """By variable, each as a 1-D array of the type that was put; strings are objects."""
         found: dict[str | None, dict[str, Any]] = {}
         for index in range(self._attribute_count):
-            owner, name, type_code, raw = _native.attribute_at(self._handle, index)
+            owner, name, type_code, raw = self._call(_native.attribute_at, index)
             found.setdefault(owner, {})[name] = _decode_attribute(type_code, raw)
         return found
+
+    def _attrs_of(self, owner: str | None) -> dict[str, Any]:
+        found = self._attributes.get(owner, {})
+        return {name: _plain_attribute(values) for name, values in found.items()}
 
     @property
     def attrs(self) -> dict[str, Any]:
         """The stream's attributes as of this step."""
-        return self._attributes.get(None, {})
+        return self._attrs_of(None)
 
     def read(
         self, names: Iterable[str] | None = None, *, out: Mapping[str, Any] | None = None
@@ -84,24 +100,29 @@ class Step(Mapping[str, Variable]):
         if names is None:
             names = self if out is None else out
         given = out or {}
-        plans = {name: self[name]._plan(..., given.get(name)) for name in names}
-        _native.read_many(self._handle, [request for request, _ in plans.values()])
-        return {name: result for name, (_, result) in plans.items()}
+        requests, results = [], {}
+        for name in names:
+            request, results[name] = Variable(self, name)._plan(..., given.get(name))
+            requests.append(request)
+        self._call(_native.read_many, requests)
+        return results
 
     def to_xarray(self) -> Any:
         """Reads all variables into an xarray.Dataset."""
-        import xarray
-
+        xarray = need("xarray", "to_xarray")
         return xarray.Dataset({name: self[name].to_xarray() for name in self}, attrs=self.attrs)
 
     def finish(self) -> None:
         """Tells the daemons that this step is no longer owed to the reader."""
-        _native.finish_step(self._handle)
+        self._call(_native.finish_step)
         self._reader = None
 
 
 class Reader:
-    """Reads a stream; iterating gives its steps. With `comm`, all but reads is collective."""
+    """Reads a stream; iterating gives its steps. With `comm`, all but reads is collective.
+
+    Threads that share a reader take turns.
+    """
 
     def __init__(
         self,
@@ -120,6 +141,7 @@ class Reader:
             raise Invalid(f"mode must be one of {_MODES}, and every 1 or more")
         self._gather = None if comm is None else lambda mine: b"".join(comm.allgather(mine))
         rank, size = (0, 1) if comm is None else (comm.Get_rank(), comm.Get_size())
+        self._lock = threading.RLock()
         self._step: weakref.ref[Step] | None = None
         #: After the end of a run: its `number` of steps, and those `missed` at its end.
         self.end: Step | None = None
@@ -136,7 +158,7 @@ class Reader:
             size,
             self._gather,
         )
-        self._finalizer = weakref.finalize(self, _close, self._handle, self._gather)
+        self._finalizer = weakref.finalize(self, _close, self._handle, self._lock, self._gather)
         self._finalizer.atexit = comm is None  # type: ignore[misc]
 
     def _leave_step(self) -> None:
@@ -145,14 +167,15 @@ class Reader:
             step._reader = None
 
     def _open(self, number: int) -> Step:
-        self._leave_step()
-        status, text, fields = _native.open_step(self._handle, number)
-        step = Step(self, fields)
-        if status:
-            step._reader, self.end = None, step
-            raise_status(status, text)
-        self._step = weakref.ref(step)
-        return step
+        with self._lock:
+            self._leave_step()
+            status, text, fields = _native.open_step(self._handle, number)
+            step = Step(self, fields)
+            if status:
+                step._reader, self.end = None, step
+                raise_status(status, text)
+            self._step = weakref.ref(step)
+            return step
 
     def next_step(self) -> Step:
         """Finishes the open step and waits for the next. After an end, waits for the next run."""
@@ -174,13 +197,15 @@ class Reader:
 
     @property
     def traffic(self) -> Traffic:
-        return Traffic(*_native.traffic(self._handle))
+        with self._lock:
+            return Traffic(*_native.traffic(self._handle))
 
     def close(self) -> None:
         """Leaves an open step unfinished, so that a named reader gets it again."""
-        self._leave_step()
-        self._handle = 0
-        self._finalizer()
+        with self._lock:
+            self._leave_step()
+            self._handle = 0
+            self._finalizer()
 
     def __enter__(self) -> Self:
         return self
@@ -189,6 +214,10 @@ class Reader:
         self.close()
 
 
-def _close(handle: int, gather: object) -> None:
-    """`gather` must outlive the handle."""
-    _native.reader_close(handle)
+def _close(handle: int, lock: "threading.RLock", gather: object) -> None:
+    """`gather` must outlive the handle. At exit, a daemon thread can still be inside a call."""
+    if lock.acquire(blocking=False):
+        try:
+            _native.reader_close(handle)
+        finally:
+            lock.release()

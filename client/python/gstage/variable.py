@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from . import _arrays, _native
+from . import _arrays, _geometry, _native
 from ._arrays import Described, Shape
+from ._common import need
 from .errors import Invalid, OutOfBounds
 
 if TYPE_CHECKING:
     from .reader import Step
 
-_Request = tuple[str, Shape, Shape, bytes | None, Described]
+_Request = tuple[str, Shape, Shape, bytes | None, Described | tuple[object, int]]
 
 
 class Region(NamedTuple):
@@ -65,11 +66,16 @@ class Variable:
 
     def __init__(self, step: "Step", name: str) -> None:
         self._step, self.name = step, name
-        self._type, self.shape, span, static, joined, self.nbytes, self.stored_bytes = (
-            _native.find_variable(step._handle, name)
-        )
-        self.min, self.max, self.nan_count = span
-        self.static, self.joined = bool(static), bool(joined)
+        (
+            self._type,
+            self.shape,
+            (self.min, self.max, self.nan_count),
+            self.static,
+            self.joined,
+            self.nbytes,
+            self.stored_bytes,
+            self.error_bound,
+        ) = step._call(_native.find_variable, name)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -81,7 +87,7 @@ class Variable:
 
     @property
     def attrs(self) -> dict[str, Any]:
-        return self._step._attributes.get(self.name, {})
+        return self._step._attrs_of(self.name)
 
     @property
     def blocks(self) -> list[Region]:
@@ -95,10 +101,27 @@ class Variable:
         return self._regions(-math.inf if low is None else low, math.inf if high is None else high)
 
     def _regions(self, *bounds: float) -> list[Region]:
-        found = _native.regions(self._step._handle, self.name, *bounds)
+        found = self._step._call(_native.regions, self.name, *bounds)
         return [Region(start, shape, *span, rank) for start, shape, span, rank in found]
 
+    def _element(self, fill: Any) -> bytes:
+        try:
+            element = np.array(fill, self.dtype).reshape(())
+            if element.dtype.kind not in "iu" or element == fill:
+                return element.tobytes()
+        except (ValueError, OverflowError, TypeError):
+            pass
+        raise Invalid(f"the fill value {fill!r} does not fit {self.name!r}, which is {self.dtype}")
+
     def _plan(self, key: Any, out: Any = None, fill: Any = None) -> tuple[_Request, Any]:
+        if key is Ellipsis and fill is None:
+            out = np.empty(self.shape, self.dtype) if out is None else out
+            if (
+                (plain := _arrays.as_buffer(out))
+                and out.shape == self.shape
+                and out.flags.writeable
+            ):
+                return (self.name, (), (), None, plain), out
         parts = _expand(key, self.shape, self.name)
         shape = tuple(1 if p is None else len(p) for p in parts if not isinstance(p, int))
         if out is None:
@@ -121,7 +144,7 @@ class Variable:
             elif part is not None:
                 axes.append((part.start, part.step, len(part), stride) if part else (0, 1, 0, 0))
         start, step, count, strides = zip(*axes, strict=True) if axes else ((),) * 4
-        raw_fill = None if fill is None else np.array(fill, self.dtype).reshape(()).tobytes()
+        raw_fill = None if fill is None else self._element(fill)
         to = Described(address, to.type, count, strides, to.memory, to.stream)
         return (self.name, start, step, raw_fill, to), out
 
@@ -131,13 +154,13 @@ class Variable:
         Places that no rank wrote get `fill`; without it they are an error.
         """
         request, result = self._plan(key, out, fill)
-        _native.read_many(self._step._handle, [request])
+        self._step._call(_native.read_many, [request])
         return result[()] if out is None and not result.ndim else result
 
     def read_many(self, keys: Iterable[Any], *, fill: Any = None) -> list[Any]:
         """Fetches several selections, such as tiles or blocks, in one round trip."""
         plans = [self._plan(key, None, fill) for key in keys]
-        _native.read_many(self._step._handle, [request for request, _ in plans])
+        self._step._call(_native.read_many, [request for request, _ in plans])
         return [result for _, result in plans]
 
     def __getitem__(self, key: Any) -> Any:
@@ -152,18 +175,16 @@ class Variable:
         return np.asarray(self.read(), dtype)
 
     def to_xarray(self) -> Any:
-        """Reads it into an xarray.DataArray, with the attributes dims, origin and spacing."""
-        import xarray
-
-        attrs = dict(self.attrs)
-        dims = attrs.pop("dims", [f"{self.name}_{axis}" for axis in range(self.ndim)])
-        dims = [dims] if isinstance(dims, str) else dims
-        coords = {}
-        if "spacing" in attrs:
-            origin = np.broadcast_to(attrs.get("origin", 0), self.ndim)
-            spacing = np.broadcast_to(attrs["spacing"], self.ndim)
-            for axis, dim in enumerate(dims):
-                coords[dim] = origin[axis] + spacing[axis] * np.arange(self.shape[axis])
+        """Reads it into an xarray.DataArray, by the attributes dims, origin and spacing."""
+        xarray = need("xarray", "to_xarray")
+        axes = _geometry.axes_of(self)
+        dims = [axis.name or f"{self.name}_{number}" for number, axis in enumerate(axes)]
+        coords = {
+            dim: axis.origin + axis.spacing * np.arange(axis.size)
+            for dim, axis in zip(dims, axes, strict=True)
+            if axis.is_placed
+        }
+        attrs = {name: value for name, value in self.attrs.items() if name != "dims"}
         return xarray.DataArray(self.read(), coords, dims, self.name, attrs)
 
     def __repr__(self) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _arrays, _native
-from ._arrays import Described, ShapeLike, as_shape
+from ._arrays import Described, Shape, ShapeLike, as_shape
 from ._common import Communicator, Directory, encode_directory, encode_timeout
 from .errors import Error, Invalid
 
@@ -39,6 +39,17 @@ def _close_forgotten(handle: int) -> None:
         _native.writer_abort(handle)
     except Error as error:
         warnings.warn(f"a gstage.Writer was never closed: {error}", ResourceWarning, stacklevel=1)
+
+
+def _placement(
+    name: str, ndim: int, shape: ShapeLike | None, start: ShapeLike | None
+) -> tuple[Shape | None, Shape | None]:
+    whole = None if shape is None else as_shape(shape, "shape")
+    corner = None if start is None else as_shape(start, "start")
+    for what, given in (("shape", whole), ("start", corner)):
+        if given is not None and len(given) != ndim:
+            raise Invalid(f"{name!r} has {ndim} dimensions, but {what} is {given}")
+    return whole, corner
 
 
 class Writer:
@@ -112,10 +123,16 @@ class Writer:
         along axis 0. A GPU array is copied in the order of `stream`, by default its library's
         current one, and is kept alive until then.
         """
-        described, owner = _arrays.describe(array, stream)
-        if described.memory == _arrays.GPU:
-            self._in_flight.append((self._step, owner))
-        self._put(name, described, shape, start, joined, static, reserves=False)
+        described: Described | tuple[object, int] | None = _arrays.as_buffer(array)
+        if described is None:
+            described, array = _arrays.describe(array, stream)
+            if described.memory == _arrays.GPU:
+                self._in_flight.append((self._step, array))
+        whole = corner = None
+        if shape is not None or start is not None:
+            ndim = len(described.shape) if isinstance(described, Described) else array.ndim
+            whole, corner = _placement(name, ndim, shape, start)
+        _native.put(self._handle, name, described, whole, corner, joined, static, False)
 
     def reserve(
         self,
@@ -138,7 +155,8 @@ class Writer:
         counts, element = as_shape(count, "count"), np.dtype(dtype).newbyteorder("=")
         memory, handle = (_arrays.GPU, _arrays.stream_handle(stream)) if gpu else (_arrays.HOST, 0)
         described = Described(0, _arrays.type_of(element), counts, None, memory, handle)
-        address = self._put(name, described, shape, start, joined, static, reserves=True)
+        whole, corner = _placement(name, len(counts), shape, start)
+        address = _native.put(self._handle, name, described, whole, corner, joined, static, True)
         if gpu:
             return _CudaSpan(address, counts, element)
         raw = (ctypes.c_char * (math.prod(counts) * element.itemsize)).from_address(address)
@@ -186,23 +204,6 @@ class Writer:
         except Error:
             if kind is None:
                 raise
-
-    def _put(
-        self,
-        name: str,
-        array: Described,
-        shape: ShapeLike | None,
-        start: ShapeLike | None,
-        joined: bool,
-        static: bool,
-        reserves: bool,
-    ) -> int:
-        whole = None if shape is None else as_shape(shape, "shape")
-        corner = None if start is None else as_shape(start, "start")
-        for what, given in (("shape", whole), ("start", corner)):
-            if given is not None and len(given) != len(array.shape):
-                raise Invalid(f"{name!r} has {len(array.shape)} dimensions, but {what} is {given}")
-        return _native.put(self._handle, name, array, whole, corner, joined, static, reserves)
 
     def _release_copied(self) -> None:
         if not self._in_flight:

@@ -38,8 +38,29 @@ int parse_tuple(PyObject *object, void *tuple) {
     return !PyErr_Occurred();
 }
 
+/* The caller's arguments keep the memory alive, so the view need not. */
+static int parse_buffer(PyObject *pair, parsed_array *result) {
+    long type = PyLong_AsLong(PyTuple_GetItem(pair, 1));
+    Py_buffer view;
+    if (PyErr_Occurred() || PyObject_GetBuffer(PyTuple_GetItem(pair, 0), &view, PyBUF_STRIDES))
+        return 0;
+    result->array = (gstage_array){.data = view.buf,
+                                   .type = (gstage_type)type,
+                                   .ndim = view.ndim,
+                                   .strides = result->strides,
+                                   .memory = GSTAGE_MEMORY_HOST};
+    for (int axis = 0; axis < view.ndim && axis < GSTAGE_MAX_DIMS; axis++) {
+        result->array.count[axis] = (uint64_t)view.shape[axis];
+        result->strides[axis] = view.strides[axis];
+    }
+    PyBuffer_Release(&view);
+    return 1;
+}
+
 int parse_array(PyObject *object, void *array) {
     parsed_array *result = array;
+    if (PyTuple_Size(object) == 2)
+        return parse_buffer(object, result);
     gstage_array *a = &result->array;
     parsed_tuple shape;
     parsed_tuple strides;

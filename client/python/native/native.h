@@ -38,7 +38,8 @@ typedef struct parsed_tuple {
     uint64_t values[GSTAGE_MAX_DIMS];
 } parsed_tuple;
 
-/* Converters for "O&". An array is (address, type, shape, strides, memory, stream). */
+/* Converters for "O&". An array is (address, type, shape, strides, memory, stream), or
+ * (an object with the buffer protocol, type). */
 int parse_handle(PyObject *object, void *pointer);
 int parse_tuple(PyObject *object, void *tuple);
 int parse_array(PyObject *object, void *array);

@@ -114,9 +114,9 @@ static PyObject *find_variable(PyObject *self, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O&s", parse_handle, &reader, &name) ||
         gstage_find_variable(reader, name, &v, &error))
         return raise_error(&error);
-    return Py_BuildValue("iNNiiKK", (int)v.type, build_tuple(v.ndim, v.shape),
-                         build_range(v.type, &v.range), v.is_static, v.joined, v.bytes,
-                         v.stored_bytes);
+    return Py_BuildValue("iNNNNKKd", (int)v.type, build_tuple(v.ndim, v.shape),
+                         build_range(v.type, &v.range), PyBool_FromLong(v.is_static),
+                         PyBool_FromLong(v.joined), v.bytes, v.stored_bytes, v.error_bound);
 }
 
 /* The variable's blocks; or, given bounds, the tiles that meet them. */
