@@ -1,0 +1,121 @@
+"""Writes a stream's steps to ADIOS2, VTKHDF or .npy files.
+
+examples:
+  python -m gstage export flow flow.bp
+  python -m gstage export flow relay.sst --latest
+  python -m gstage export flow pictures --to vtkhdf --variables u time --every 10
+"""
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from . import _command
+from ._adios2 import Adios2Sink
+from ._command import steps_text
+from ._npy import NpySink
+from ._transfer import Selection, Sink
+from ._vtkhdf import VtkhdfSink
+from .errors import Invalid, StepGone
+from .reader import Reader
+
+FORMATS = ("bp", "sst", "vtkhdf", "npy")
+
+
+def _number(text: str) -> float:
+    """Keeps 64-bit integers exact."""
+    return int(text) if text.removeprefix("-").isdecimal() else float(text)
+
+
+def _parameter(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    return key, value
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("stream")
+    add("output", type=Path, help="a new or empty directory; for SST, the name of the stream")
+    add("--to", choices=FORMATS, help="default: by the suffix of the output")
+    _command.add_variables(parser)
+    add("--every", type=_command.count, default=1, metavar="N", help="only every Nth step")
+    add("--steps", type=_command.count, metavar="N", help="stop after N steps")
+    add("--latest", action="store_true", help="skip steps rather than hold up the writer")
+    add("--name", help="as a named reader, resume after the last step that was exported")
+    add("--fill", type=_number, metavar="VALUE", help="for places that no rank wrote")
+    add(
+        "--parameter",
+        type=_parameter,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="for ADIOS2's engine",
+    )
+    _command.add_timeout(parser, None)
+
+
+def _open_sink(options: argparse.Namespace) -> Sink:
+    path: Path = options.output
+    kind = options.to or path.suffix[1:]
+    if kind not in FORMATS:
+        raise Invalid(f"the name {path} does not tell the format; give --to {'|'.join(FORMATS)}")
+    if kind == "sst" and path.suffix != ".sst":
+        path = Path(f"{path}.sst")
+    _command.check_unused(path)
+    if kind in ("bp", "sst"):
+        return Adios2Sink(path, "SST" if kind == "sst" else "BP5", dict(options.parameter))
+    if options.parameter:
+        raise Invalid("--parameter is for ADIOS2's engines only")
+    return NpySink(path) if kind == "npy" else VtkhdfSink(path)
+
+
+def run(options: argparse.Namespace) -> None:
+    sink = _open_sink(options)
+    is_wanted = _command.matcher(options.variables)
+    mode: Literal["all", "latest"] = "latest" if options.latest else "all"
+    written = missed = gap = size = 0
+    with (
+        _command.progress_bar("export", options.steps) as bar,
+        contextlib.closing(sink),
+        Reader(options.stream, mode, options.name, options.timeout, every=options.every) as reader,
+    ):
+
+        def report_gap(steps: int, before: int, causes: Iterable[str]) -> int:
+            nonlocal missed
+            missed += steps
+            if steps and set(causes) != {"skipped"}:
+                text = f"missed {steps_text(steps)} before step {before}: {', '.join(causes)}"
+                bar.write(f"export: {text}", sys.stderr)
+            return steps
+
+        seen: set[str] = set()
+        try:
+            for step in reader:
+                gap += report_gap(step.missed, step.number, step.missed_because)
+                seen.update(step)
+                variables = [step[name] for name in step if is_wanted(name)]
+                try:
+                    sink.write(Selection(step, variables, gap, options.fill))
+                except StepGone:
+                    gap += report_gap(1, step.number + 1, ["gone while it was read"])
+                    continue
+                written, gap = written + 1, 0
+                size += sum(variable.nbytes for variable in variables)
+                bar.set_postfix_str(bar.format_sizeof(size, "B"), refresh=False)
+                bar.update()
+                if written == options.steps:
+                    step.finish()
+                    break
+        finally:
+            if reader.end:
+                report_gap(reader.end.missed, reader.end.number, reader.end.missed_because)
+            bar.close()
+            if written or sys.exception() is None:
+                text = f"{steps_text(written)} written to {options.output}, {missed} missed"
+                print(f"export: {text}", file=sys.stderr)
+    _command.check_matched(options.variables, seen)

@@ -1,0 +1,219 @@
+"""The figure of `view`: a slice with its colour bar, beside the history of the variable's range."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._geometry import Axis, axes_of, time_of
+from .errors import Invalid
+from .reader import Step
+from .variable import Variable
+
+_MOST_PIXELS = 1024
+_LARGEST = 1e300  # matplotlib subtracts values from each other
+_MOST_HISTORY = 4096
+_MOST_STEPS_MARKED = 50
+
+
+class Choice(NamedTuple):
+    variable: str | None
+    #: An index or a slice for each axis; None for a plane through the middle.
+    key: tuple[int | slice, ...] | None
+    limits: tuple[float, float] | None
+    colours: str
+
+
+def _default_variable(step: Step) -> Variable:
+    """The largest one, and one that changes before a static one."""
+    if not len(step):
+        raise Invalid(f"step {step.number} has no variables")
+    return max(
+        step.values(), key=lambda v: (v.ndim > 0, not v.static, not v.joined, math.prod(v.shape))
+    )
+
+
+def _middle_plane(axes: list[Axis]) -> tuple[int | slice, ...]:
+    shown = sorted(
+        range(len(axes)), key=lambda n: (axes[n].name != "component", axes[n].size > 1, n)
+    )[-2:]
+    return tuple(slice(None) if n in shown else axis.size // 2 for n, axis in enumerate(axes))
+
+
+def _drawable(values: Any) -> Any:
+    numbers = np.array(values, np.float64)
+    return np.where(np.isfinite(numbers), numbers.clip(-_LARGEST, _LARGEST), np.nan)
+
+
+def _plain(text: str) -> str:
+    """Keeps matplotlib from taking a name for a formula."""
+    return text.replace("$", r"\$")
+
+
+def _key_text(key: tuple[int | slice, ...]) -> str:
+    def part_text(part: int | slice) -> str:
+        if isinstance(part, int):
+            return str(part)
+        ends = ("" if end is None else str(end) for end in (part.start, part.stop, part.step))
+        return ":".join(ends).removesuffix(":")
+
+    return f"[{', '.join(map(part_text, key))}]" if key else ""
+
+
+class Picture:
+    def __init__(self, figure: Any, stream: str, choice: Choice) -> None:
+        self._figure, self._stream, self._choice = figure, stream, choice
+        #: Moves the slice along its first fixed axis.
+        self.shift = 0
+        self._history: list[tuple[int, float | None, float | None]] = []
+        self._run = 0
+        self._slice_axes, self._history_axes = figure.subplots(1, 2, width_ratios=(10, 9))
+        self._history_axes.set(xlabel="step", title="range of the whole variable")
+        self._history_axes.locator_params(axis="x", integer=True)
+        self._history_axes.grid(alpha=0.3)
+        self._lines = [
+            self._history_axes.plot([], [], colour, label=label)[0]
+            for colour, label in (("C3", "max"), ("C0", "min"))
+        ]
+        self._history_axes.legend(loc="best")
+        self._drawn: Any = None
+        self._bar: Any = None
+        self._extent: list[float] = []
+
+    def show(self, step: Step) -> bool:
+        """Fetches the slice and draws it; or returns False if this step lacks the variable."""
+        name = self._choice.variable
+        if self._history and name not in step:
+            return False
+        variable = _default_variable(step) if name is None else step[name]
+        self._choice = self._choice._replace(variable=variable.name)
+        axes = axes_of(variable)
+        key = self._key(variable, axes)
+        kept = [
+            (n, range(axes[n].size)[part]) for n, part in enumerate(key) if isinstance(part, slice)
+        ]
+        if len(kept) > 2:
+            raise Invalid(f"{variable.name}{_key_text(key)} has more than two dimensions")
+        most = _MOST_PIXELS * (16 if len(kept) == 1 else 1)
+        kept = [(n, span[:: math.ceil(len(span) / most) or 1]) for n, span in kept]
+        values = self._fetch(variable, key, dict(kept))
+        time = time_of(step)
+        when = f"step {step.number}" + ("" if time == step.number else f", time {time:g}")
+        self._figure.suptitle(_plain(f"{self._stream}: {when}"))
+        self._draw(variable, values, [(n, axes[n], span) for n, span in kept])
+        label = f"|{variable.name}|" if variable.dtype.kind == "c" else variable.name
+        self._slice_axes.set_title(_plain(label + _key_text(key)))
+        self._record(step, variable)
+        return True
+
+    def _key(self, variable: Variable, axes: list[Axis]) -> tuple[int | slice, ...]:
+        key = list(self._choice.key or _middle_plane(axes))
+        if len(key) > len(axes):
+            raise Invalid(
+                f"--slice has {len(key)} indices, but {variable.name!r} has shape {variable.shape}"
+            )
+        key += [slice(None)] * (len(axes) - len(key))
+        for number, part in enumerate(key):
+            if isinstance(part, int) and self.shift and (size := axes[number].size):
+                key[number] = moved = min(max(part % size + self.shift, 0), size - 1)
+                self.shift = moved - part % size
+                break
+        return tuple(key)
+
+    @staticmethod
+    def _fetch(variable: Variable, key: tuple[int | slice, ...], spans: dict[int, range]) -> Any:
+        if 0 in variable.shape:
+            return np.zeros([len(span) for span in spans.values()]) if spans else np.array(np.nan)
+        thinned = tuple(
+            slice(part.start, part.stop, spans[n].step) if isinstance(part, slice) else part
+            for n, part in enumerate(key)
+        )
+        values = variable.read(thinned, fill=0)
+        values = np.array(np.abs(values) if variable.dtype.kind == "c" else values, np.float64)
+        if variable.nbytes < math.prod(variable.shape) * variable.dtype.itemsize:
+            values[~_written(variable, key, spans)] = np.nan
+        return _drawable(values)
+
+    def _draw(self, variable: Variable, values: Any, kept: list[tuple[int, Axis, range]]) -> None:
+        plot = self._slice_axes
+        if self._drawn is not None:
+            self._drawn.remove()
+        places = [axis.origin + axis.spacing * np.array(span) for _, axis, span in kept]
+        labels = [_axis_label(number, axis) for number, axis, _ in kept]
+        if self._bar:
+            self._bar.ax.set_visible(values.ndim == 2 and values.size > 0)
+        if values.ndim < 2 or not values.size:
+            along = places[0] if values.ndim == 1 else np.zeros(values.size)
+            (self._drawn,) = plot.plot(
+                along, values.ravel(), "C0", marker="o" if values.size == 1 else ""
+            )
+            plot.set(xlabel=labels[0] if labels else "", ylabel="", aspect="auto")
+            self._extent = []
+            plot.relim()
+            plot.autoscale()
+            if self._choice.limits:
+                plot.set_ylim(self._choice.limits)
+            return
+        if (kept[0][1].direction or 0) < (kept[1][1].direction or 0):  # x runs across
+            values, places, labels, kept = values.T, places[::-1], labels[::-1], kept[::-1]
+        halves = [axis.spacing * span.step / 2 for _, axis, span in kept]
+        extent = [
+            end for n in (1, 0) for end in (places[n][0] - halves[n], places[n][-1] + halves[n])
+        ]
+        width, height = abs(extent[1] - extent[0]), abs(extent[3] - extent[2])
+        low, high = self._choice.limits or _finite_range(variable)
+        self._drawn = plot.imshow(
+            values,
+            self._choice.colours,
+            vmin=low,
+            vmax=high,
+            origin="lower",
+            extent=extent,
+            aspect="equal" if width < 4 * height and height < 4 * width else "auto",
+        )
+        if extent != self._extent:  # otherwise the user's zoom stays
+            plot.set(xlabel=labels[1], ylabel=labels[0], xlim=extent[:2], ylim=extent[2:])
+        self._extent = extent
+        self._bar = self._bar or self._figure.colorbar(self._drawn, ax=plot)
+        self._bar.update_normal(self._drawn)
+
+    def _record(self, step: Step, variable: Variable) -> None:
+        if step.run != self._run:
+            self._run, self._history = step.run, []
+        if len(self._history) > _MOST_HISTORY:
+            self._history = self._history[::2]
+        if not self._history or self._history[-1][0] != step.number:
+            self._history.append((step.number, variable.max, variable.min))
+        numbers, *ranges = _drawable(self._history).T
+        for line, values in zip(self._lines, ranges, strict=True):
+            line.set_data(numbers, values)
+            line.set_marker("." if len(numbers) <= _MOST_STEPS_MARKED else "")
+        self._history_axes.relim()
+        self._history_axes.autoscale_view()
+
+
+def _axis_label(number: int, axis: Axis) -> str:
+    if axis.name:
+        return _plain(axis.name)
+    return (
+        "xyz"[axis.direction] if axis.is_placed and axis.direction is not None else f"axis {number}"
+    )
+
+
+def _finite_range(variable: Variable) -> tuple[float | None, float | None]:
+    """None leaves an end to the slice's own values."""
+    low, high = _drawable([variable.min, variable.max]).tolist()
+    return None if math.isnan(low) else low, None if math.isnan(high) else high
+
+
+def _written(variable: Variable, key: tuple[int | slice, ...], spans: dict[int, range]) -> Any:
+    """Which places of the slice lie in a block."""
+    indices = [
+        np.array(spans[n] if n in spans else [range(size)[key[n]]])
+        for n, size in enumerate(variable.shape)
+    ]
+    written = np.zeros([len(each) for each in indices], bool)
+    for block in variable.blocks:
+        inside = ((i >= s.start) & (i < s.stop) for i, s in zip(indices, block.slices, strict=True))
+        written[np.ix_(*inside)] = True
+    return written.reshape([len(span) for span in spans.values()])

@@ -1,0 +1,180 @@
+"""`python -m gstage view`, and the attributes that place arrays in space."""
+
+# ruff: noqa: F811
+
+import itertools
+import os
+import sys
+import textwrap
+
+import gstage
+import numpy as np
+import pytest
+from commands import fails, launch, needs, step_of, succeeds  # noqa: F401
+from gstage._follow import Follower
+from gstage._geometry import Grid, Scene, time_of
+from harness import MIB, need_program, wait_until, write_steps
+
+MATPLOTLIB = needs("matplotlib")
+
+
+@pytest.fixture
+def picture():
+    from gstage._picture import Choice, Picture
+    from matplotlib.figure import Figure
+
+    def make(variable=None, key=None):
+        figure = Figure()
+        return Picture(figure, "s", Choice(variable, key, None, "viridis")), figure
+
+    return make
+
+
+def test_any_order_of_axes_gives_vtks(step_of):
+    rng = np.random.default_rng(0)
+    sizes = {"z": 3, "y": 4, "x": 5, "component": 2}
+    field = rng.random(list(sizes.values()))
+    for order in itertools.permutations(range(4)):
+        dims = [list(sizes)[axis] for axis in order]
+        spacing = [{"x": 0.1, "y": 0.2, "z": 0.3}[dim] for dim in dims if dim != "component"]
+        attributes = {("u", "dims"): dims, (None, "spacing"): spacing, ("u", "origin"): 7}
+        step = step_of({"u": field.transpose(order)}, attributes)
+        (grid,) = Scene(step, step).grids
+        assert (grid.size, grid.origin, grid.spacing) == ((5, 4, 3), (7, 7, 7), (0.1, 0.2, 0.3))
+        x, y, z = (slice(rng.integers(2), None, rng.integers(1, 3)) for _ in range(3))
+        assert np.array_equal(Grid.read(step["u"], [x, y, z]), field[z, y, x])
+
+
+def test_variables_are_sorted_into_grids_and_particles(step_of):
+    shapes = {"a": (4, 5, 6), "b": (4, 5, 6, 3), "flat": (5, 6), "line": (6,), "many": (2,) * 5}
+    shapes |= {"position": (20, 3), "mass": (20,), "ion/x": (7,), "ion/y": (7,), "ion/v": (7, 2)}
+    attributes = {(name, "positions"): ["ion/x", "ion/y"] for name in shapes if "ion/" in name}
+    step = step_of({name: np.zeros(shape) for name, shape in shapes.items()}, attributes)
+    scene = Scene(step, step)
+
+    def names(variables):
+        return " ".join(variable.name for variable in variables)
+
+    assert {g.size: names(g.arrays) for g in scene.grids} == {(6, 5, 4): "a b", (6, 5, 1): "flat"}
+    assert {names(p.positions): names(p.arrays) for p in scene.particles} == {
+        "ion/x ion/y": "ion/v",
+        "position": "mass",
+    }
+    assert names(scene.others) == "line many"
+    step = step_of({"u": np.zeros((2, 2))}, {("u", "spacing"): [1, 2, 3]})
+    with pytest.raises(gstage.Invalid, match="'spacing' of 'u' must be 2 numbers"):
+        Scene(step, step)
+
+
+def test_time(step_of):
+    assert [time_of(step_of({})), time_of(step_of({"time": np.ones(3)}))] == [0, 1]
+    assert time_of(step_of({}, {(None, "time"): 2.5})) == 2.5
+    assert time_of(step_of({"time": np.float32(9)})) == 9
+
+
+def test_a_follower_keeps_its_step_and_goes_on_across_runs_and_daemons(start, cleanup):
+    follower = Follower("s")
+    cleanup.callback(follower.close)
+    assert not follower.has_news(0.05)
+    daemon = start()
+    for count in (3, 1, 2):
+        if count == 2:
+            daemon.kill()
+            daemon.start()
+        with daemon.writer() as writer:
+            write_steps(writer, range(count))
+        run = follower.step and follower.step.run
+        while not follower.step or (follower.step.run == run or follower.step.number < count - 1):
+            assert follower.has_news(20)
+            follower.advance()
+        wait_until(lambda: isinstance(follower.trouble, gstage.EndOfStream))
+        assert not follower.has_news()
+        assert follower.step["u"][...].shape == (1024,)
+
+
+@MATPLOTLIB
+def test_only_the_slice_is_fetched_and_it_lies_where_the_attributes_say(step_of, picture):
+    drawing, figure = picture()
+    field = np.random.default_rng(0).random((128, 128, 256), "f4")
+    for scale in (1, 2):
+        attributes = {(None, "spacing"): [1, 2, 0.5], (None, "origin"): [0, 10, 20]}
+        assert drawing.show(step_of({"small": field[0], "u": field * scale}, attributes))
+    plot, history, bar = figure.axes
+    (image,) = plot.images
+    assert np.array_equal(image.get_array(), 2 * field[64])
+    assert image.get_extent() == [19.75, 147.75, 9, 265]
+    assert bar.get_ylim() == (2 * field.min(), 2 * field.max())
+    assert history.lines[0].get_xydata().tolist() == [[0, field.max()], [1, 2 * field.max()]]
+    assert step_of.reader.traffic.data_bytes < 4 * field[64].nbytes < MIB
+
+
+@MATPLOTLIB
+def test_holes_are_left_blank(step_of, picture):
+    drawing, figure = picture("u", (1,))
+    drawing.show(step_of({"u": np.full((2, 1, 2), 5, "i2")}, shape=(2, 2, 3), start=(0, 1, 1)))
+    assert figure.axes[0].images[0].get_array().tolist() == [[None] * 3, [None, 5, 5]]
+
+
+@MATPLOTLIB
+def test_odd_arrays_are_drawn_one_after_another(start, tmp_path):
+    arrays = [
+        *(np.ones((3, 4, 5, 3), "f2"), np.float32(1), np.arange(99999), np.zeros((0, 3, 3))),
+        *(np.full((4, 4), np.nan), np.array([[1, np.inf]] * 2), np.ones((2, 5000), "c8")),
+        np.array([[-1e308, 1e308]] * 2),
+    ]
+    with start().writer() as writer:
+        for array in arrays:
+            with writer.step() as step:
+                step.put(r"$\odd{$", array)
+    done = succeeds("view", "s", "--all", "--png", tmp_path / "all")
+    assert done.stdout.split() == [str(tmp_path / f"all/{n:06}.png") for n in range(len(arrays))]
+    assert (tmp_path / "all/000000.png").read_bytes().startswith(b"\x89PNG")
+    succeeds("view", "s", "--png", tmp_path / "newest")
+    assert os.listdir(tmp_path / "newest") == ["000007.png"]
+
+
+@MATPLOTLIB
+def test_bad_requests_are_explained(start, tmp_path):
+    with start().writer() as writer, writer.step() as step:
+        step.put("u", np.ones((3, 3, 3)))
+    for words, message in {
+        "w": 'no variable "w"; it has "u"',
+        "--slice 3": "out of bounds",
+        "--slice :": "more than two dimensions",
+        "--slice 0,0,0,0": "has shape (3, 3, 3)",
+        "--slice ::0": "not an index",
+        "--range 2 1": "the lower one first",
+        "--colormap plaid": "no colour map",
+    }.items():
+        assert message in fails("view", "s", *words.split(), "--png", tmp_path / "out")
+    assert "exists already" in fails("view", "s", "--png", tmp_path)
+    assert "use --png" in fails("view", "s", environment={"MPLBACKEND": "agg"})
+
+
+@needs("matplotlib", "tkinter")
+def test_the_window_follows_the_stream_and_the_keys(start, cleanup):
+    code = """
+        import sys
+        from gstage import __main__, _picture
+        from matplotlib import backend_bases, pyplot
+
+        def show(self, step, show=_picture.Picture.show):
+            show(self, step)
+            figure = pyplot.gcf()
+            print(step.number, figure.axes[0].get_title(), flush=True)
+            if step.number == 1:
+                key = "q" if self.shift else "up"
+                event = backend_bases.KeyEvent("key_press_event", figure.canvas, key)
+                figure.canvas.callbacks.process(event.name, event)
+
+        _picture.Picture.show = show
+        sys.exit(__main__.main())"""
+    writer = cleanup.enter_context(start().writer())
+    command = (sys.executable, "-c", textwrap.dedent(code), "view", "s", "--timeout", 60)
+    view = launch(cleanup, need_program("xvfb-run"), "-a", *command)
+    for number in range(2):
+        with writer.step() as step:
+            step.put("u", np.ones((4, 4, 4)))
+        assert view.stdout.readline() == f"{number} u[2, :, :]\n"
+    assert view.communicate(timeout=60) == ("1 u[3, :, :]\n", "")
+    assert view.returncode == 0
