@@ -2,6 +2,7 @@
 #include "common/chunk.h"
 
 #define XXH_INLINE_ALL
+#define XXH_PREFETCH_DIST 4096 /* chunks from a GPU are in no cache */
 #include <xxhash.h>
 
 uint64_t chunk_checksum_avx2(const void *data, size_t size);

@@ -162,9 +162,10 @@ PORTABLE void build_code(Team team, PlaneCode &code, HuffmanWorkspace &w) {
     const auto total = static_cast<float>(greater(team.sum(samples), 1));
     const float entropy =
         log2f(total) - static_cast<float>(team.sum(static_cast<int>(saved))) / total;
-    const int uncoded_bits = 255 >> greater(team.max(top_bits) + 1, 2); // with one to spare
+    top_bits = team.max(top_bits);
+    const int uncoded_bits = 255 >> (top_bits + 1); // with one to spare
     // A plane that shrinks by under 5% stays raw, which is much faster at both ends.
-    const bool pays = entropy < 7.6F && choose_lengths(team, code.entries, uncoded_bits, w.lengths);
+    const bool pays = top_bits && entropy < 7.6F && choose_lengths(team, code.entries, uncoded_bits, w.lengths);
     team.sync();
     if (!pays) {
         if (team.rank() == 0)

@@ -59,13 +59,13 @@ struct Rounder<FloatElement<Bits, FRACTION_BITS>, true> {
     }
 
     // The bound is between half a step and a whole one, so most values can go to a grid twice as
-    // coarse. No other value may turn into the fill value.
+    // coarse. Those near the fill value stay, so that none turns into it.
     PORTABLE Bits operator()(Bits bits) const {
         const Real value = widen(bits);
         const Real fine = (value + magic) - magic;
         const Real coarse = (value + 2 * magic) - 2 * magic;
         const Real rounded = std::fabs(coarse - value) <= bound ? coarse : fine;
-        const bool moves = (std::fabs(value) < limit) & (value != fill) & (rounded != fill);
+        const bool moves = (std::fabs(value) < limit) & !(std::fabs(value - fill) <= bound);
         return moves ? narrow(rounded) : bits;
     }
 
