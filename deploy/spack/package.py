@@ -12,6 +12,7 @@ class Gstage(CMakePackage, CudaPackage):
     has_code = False
     version("0.1.0")
 
+    variant("fortran", default=True, description="Build the Fortran modules")
     variant("kokkos", default=False, description="Build the Kokkos backend")
     variant("mpi", default=True, description="Build libgstage_mpi")
     variant("python", default=True, description="Build the Python package")
@@ -24,6 +25,7 @@ class Gstage(CMakePackage, CudaPackage):
     for library in ("msgpack-c@6:", "xxhash@0.8:", "zstd"):
         depends_on(library)
     depends_on("cuda@12:", when="+cuda")
+    depends_on("fortran", type="build", when="+fortran")
     depends_on("kokkos@3.4:4.6 +pic", when="+kokkos")
     depends_on("mpi", when="+mpi")
     depends_on("ucx@1.18:", when="+ucx")
@@ -31,7 +33,7 @@ class Gstage(CMakePackage, CudaPackage):
     depends_on("py-numpy", type="run", when="+python")
 
     def cmake_args(self) -> list[str]:
-        parts = ("cuda", "kokkos", "mpi", "python", "ucx")
+        parts = ("cuda", "fortran", "kokkos", "mpi", "python", "ucx")
         arguments = [self.define_from_variant(f"GSTAGE_{part.upper()}", part) for part in parts]
         if self.spec.satisfies("+cuda"):
             architectures = self.spec.variants["cuda_arch"].value

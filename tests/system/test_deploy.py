@@ -1,12 +1,15 @@
 """The files of deploy/."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
 
+import gstage
 import pytest
-from harness import ROOT, need_program, program_environment, run, wait_until
+from harness import ROOT, SANITIZED, need_program, program_environment, run, wait_until
+from test_install import check_readme_job, must, plain
 
 
 def test_the_systemd_unit_is_valid(tmp_path):
@@ -79,3 +82,25 @@ def test_the_job_script_on_a_real_slurm(slurm, tmp_path, monkeypatch):
     )
     assert f"{tmp_path}/.gstage/job-" in output
     assert not os.listdir(tmp_path / ".gstage")
+
+
+@pytest.mark.parametrize("name", ["conda/recipe.yaml", "spack/package.py", "gstage.def"])
+def test_recipes_name_this_version_and_its_options(name):
+    text = (ROOT / "deploy" / name).read_text()
+    assert set(re.findall(r'version[:(] ?"?([\d.]+)', text)) <= {gstage.__version__}
+    cmake = [ROOT / "cmake/Features.cmake", ROOT / "client/python/CMakeLists.txt"]
+    declared = r"(?:gstage_feature\(|(?:option|set)\(GSTAGE_)(\w+)"
+    options = set(re.findall(declared, "".join(path.read_text() for path in cmake)))
+    named = {word.upper() for word in re.findall(r'(?:GSTAGE_|variant\(")(\w+)', text)} - {"DIR"}
+    assert {"FORTRAN", "TESTS"} < named < options
+
+
+@pytest.mark.skipif(SANITIZED, reason="it makes a build of its own")
+@pytest.mark.timeout(900)
+def test_the_conda_package_runs_the_main_job(tmp_path):
+    builder, installer = need_program("rattler-build"), need_program("micromamba")
+    channel, prefix = tmp_path / "channel", tmp_path / "prefix"
+    recipe = ["--recipe", ROOT / "deploy/conda", "--output-dir", channel]
+    must(builder, "build", *recipe, "-c", "conda-forge", **plain())
+    must(installer, "create", "-y", "-p", prefix, "-c", channel, "-c", "conda-forge", "gstage")
+    check_readme_job(prefix)

@@ -77,6 +77,18 @@ def check_main_job(gstage, programs, expected="0\n"):
     assert must(gstage, "run", "--", "sh", "-c", script, **plain()) == expected
 
 
+def inside(prefix, script, **variables):
+    return must(
+        "sh", "-c", script, cwd=prefix, **plain(PATH=f"{prefix}/bin:/usr/bin:/bin", **variables)
+    )
+
+
+def check_readme_job(prefix, **variables):
+    sample = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+    (prefix / "job.py").write_text(sample)
+    assert len(inside(prefix, "gstage run -- python job.py", **variables).splitlines()) == 3
+
+
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     """Holds an installation that has been moved, and an unpacked CPack archive."""

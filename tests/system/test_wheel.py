@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import ROOT, SANITIZED, need_plugin, run
-from test_install import make_repository, must, plain
+from test_install import check_readme_job, inside, make_repository, must
 
 pytestmark = [
     pytest.mark.skipif(SANITIZED, reason="it makes builds of its own"),
@@ -52,21 +52,9 @@ def venv(wheel, tmp_path_factory):
     return install(tmp_path_factory.mktemp("venv"), wheel)
 
 
-def inside(venv, script, **variables):
-    return must(
-        "sh", "-c", script, cwd=venv, **plain(PATH=f"{venv}/bin:/usr/bin:/bin", **variables)
-    )
-
-
-def check_main_job(venv, **variables):
-    sample = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
-    (venv / "job.py").write_text(sample)
-    assert len(inside(venv, "gstage run -- python job.py", **variables).splitlines()) == 3
-
-
 def test_a_wheel_runs_the_main_job(wheel, venv):
     assert "-cp311-abi3-" in wheel.name
-    check_main_job(venv)
+    check_readme_job(venv)
     assert (venv / "share/man/man1/gstage.1").exists()
     assert inside(venv, "gstaged --version").split()[1] == wheel.name.split("-")[1]
 
@@ -96,7 +84,7 @@ def test_a_wheel_uses_the_machines_ucx(venv):
     need_plugin("transport_ucx")
     (venv / "ucx.yaml").write_text("ingest: ucx")
     libraries = Path(must("pkg-config", "--variable=libdir", "ucx").strip())
-    check_main_job(venv, GSTAGE_CONFIG="ucx.yaml", LD_LIBRARY_PATH=str(libraries))
+    check_readme_job(venv, GSTAGE_CONFIG="ucx.yaml", LD_LIBRARY_PATH=str(libraries))
 
 
 def test_a_command_inherits_nothing_from_the_launcher(venv):
@@ -106,4 +94,4 @@ def test_a_command_inherits_nothing_from_the_launcher(venv):
 
 def test_a_git_url(repository, tmp_path):
     lean = "--config-settings=cmake.define.GSTAGE_CUDA=OFF"
-    check_main_job(install(tmp_path / "venv", lean, f"git+file://{repository}"))
+    check_readme_job(install(tmp_path / "venv", lean, f"git+file://{repository}"))
