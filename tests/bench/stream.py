@@ -22,7 +22,7 @@ ROUNDS = 3
 DEFAULTS = {
     **{"stream": "bench", "field": "turbulence", "memory": "host", "layout": ""},
     **{"rank": 0, "ranks": 1, "variables": 1, "bytes": 2**30, "edge": 512},
-    **{"steps": 10, "warm": 1, "compute_ms": 0, "pause_us": 0},
+    **{"steps": 10, "warm": 1, "compute_ms": 0, "pause_us": 0, "batch": 0},
 }
 COMPUTE = """
 extern "C" __global__ void compute(unsigned *result) {
@@ -108,13 +108,16 @@ def write_steps(write, source, steps, pause):
 def run_writer(settings, source):
     if settings["memory"] == "gpu":
         source = need_cupy().asarray(source)
-    arrays = [(f"u{i}", array) for i, array in enumerate(source)]
+    arrays = {f"u{i}": array for i, array in enumerate(source)}
     with gstage.Writer(settings["stream"], rank=settings["rank"], size=settings["ranks"]) as writer:
 
         def write():
             with writer.step() as step:
-                for name, array in arrays:
-                    step.put(name, array, joined=True)
+                if settings["batch"]:
+                    step.put_many(arrays, joined=True)
+                else:
+                    for name, array in arrays.items():
+                        step.put(name, array, joined=True)
 
         if settings["compute_ms"]:
             return measure_lost_time(write, settings["steps"], settings["compute_ms"] / 1e3)
@@ -131,7 +134,7 @@ def run_reader(settings, source):
         for step in reader:
             step.read(out=out)
             ended = time.perf_counter()
-            if (steps := steps + 1) <= warm:
+            if (steps := steps + 1) == warm:
                 values.fill(-1)
                 began, cpu = time.perf_counter(), time.process_time()
         cpu = time.process_time() - cpu
@@ -149,8 +152,8 @@ def run_reader(settings, source):
 def main(role, *words):
     given = dict(word.split("=", 1) for word in words)
     settings = {key: type(value)(given.get(key, value)) for key, value in DEFAULTS.items()}
-    if settings["layout"]:
-        skip("the Python benchmark has only dense arrays")
+    if settings["layout"] or given.keys() & {"offset", "plane", "above", "rounded"}:
+        skip("the Python benchmark has only dense arrays, read whole and exactly")
     run = {"write": run_writer, "read": run_reader}[role]
     print(json.dumps(run(settings, make_source(settings))))
 

@@ -68,6 +68,19 @@ def test_what_cannot_be_put_is_refused_by_name(start):
                 step.put("u", array, **options)
 
 
+def test_many_puts_at_once(start, reader, space):
+    arrays = {f"u{n}": np.full((2, 3), n, "f4" if n % 2 else "i8")[:, ::-1] for n in range(50)}
+    with start(**space.config).writer() as writer, writer.step() as step:
+        step.put_many({name: space.move(a) for name, a in arrays.items()}, shape=(4, 3))
+        step.put_many({"list": [1, 2], "swapped": np.ones(2, ">f8")}, joined=True)
+        with pytest.raises(gstage.OutOfBounds, match="long") as caught:
+            step.put_many({"short": [1], "long": [1, 2, 3], "late": [1]}, shape=2)
+    step = reader().next_step()
+    assert (caught.value.done, set(step) - set(arrays)) == (1, {"list", "swapped", "short"})
+    assert all(np.array_equal(step[name][:2], array) for name, array in arrays.items())
+    assert (step["list"][...].tolist(), step["swapped"].joined) == ([1, 2], True)
+
+
 def test_gpu_arrays_are_described_with_their_producers_stream(monkeypatch):
     interface = {"shape": (2, 3), "typestr": "<f4", "data": (4096, False), "strides": (4, 8)}
     array = types.SimpleNamespace(__cuda_array_interface__=interface | {"stream": 77})

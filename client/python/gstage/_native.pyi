@@ -2,6 +2,7 @@ from collections.abc import Callable
 
 _Shape = tuple[int, ...]
 _Array = tuple[int, int, _Shape, _Shape | None, int, int] | tuple[object, int]
+_Put = tuple[str, _Array, _Shape | None, _Shape | None, bool, bool]
 _Range = tuple[float | None, float | None, int]
 
 VERSION: str
@@ -16,17 +17,8 @@ def cancel_step(writer: int, /) -> None: ...
 def flush(writer: int, /) -> None: ...
 def writer_close(writer: int, /) -> None: ...
 def writer_abort(writer: int, /) -> None: ...
-def put(
-    writer: int,
-    name: str,
-    array: _Array,
-    shape: _Shape | None,
-    start: _Shape | None,
-    joined: bool,
-    static: bool,
-    reserves: bool,
-    /,
-) -> int: ...
+def put(writer: int, request: _Put, reserves: bool, /) -> int: ...
+def put_many(writer: int, requests: list[_Put], /) -> tuple[int, bytes, int]: ...
 def put_attribute(
     writer: int, variable: str | None, name: str, type: int, values: bytes, /
 ) -> None: ...

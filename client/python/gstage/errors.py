@@ -6,6 +6,9 @@ from typing import NoReturn
 class Error(Exception):
     """The base of all gstage errors."""
 
+    #: After `put_many`, the number of its arrays that are in the step.
+    done = 0
+
     def __str__(self) -> str:
         return Exception.__str__(self)
 
@@ -76,5 +79,10 @@ _BY_STATUS = (
 )
 
 
-def raise_status(status: int, text: bytes) -> NoReturn:
-    raise _BY_STATUS[status](text.decode(errors="replace"))
+def raise_status(status: int, text: bytes, done: int = 0) -> NoReturn:
+    error = _BY_STATUS[status](text.decode(errors="replace"))
+    error.done = done
+    try:
+        raise error
+    finally:
+        del error  # a cycle through this frame would keep the callers' arrays alive

@@ -7,6 +7,7 @@ import math
 import time
 import warnings
 import weakref
+from collections.abc import Mapping
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +17,7 @@ import numpy.typing as npt
 from . import _arrays, _native
 from ._arrays import Described, Shape, ShapeLike, as_shape
 from ._common import Communicator, Directory, encode_directory, encode_timeout
-from .errors import Error, Invalid
+from .errors import Error, Invalid, raise_status
 
 
 class Progress(NamedTuple):
@@ -123,16 +124,30 @@ class Writer:
         along axis 0. A GPU array is copied in the order of `stream`, by default its library's
         current one, and is kept alive until then.
         """
-        described: Described | tuple[object, int] | None = _arrays.as_buffer(array)
-        if described is None:
-            described, array = _arrays.describe(array, stream)
-            if described.memory == _arrays.GPU:
-                self._in_flight.append((self._step, array))
-        whole = corner = None
-        if shape is not None or start is not None:
-            ndim = len(described.shape) if isinstance(described, Described) else array.ndim
-            whole, corner = _placement(name, ndim, shape, start)
-        _native.put(self._handle, name, described, whole, corner, joined, static, False)
+        request, array = self._request(name, array, shape, start, joined, static, stream)
+        _native.put(self._handle, request, False)
+
+    def put_many(
+        self,
+        arrays: Mapping[str, Any],
+        *,
+        shape: ShapeLike | None = None,
+        start: ShapeLike | None = None,
+        joined: bool = False,
+        static: bool = False,
+        stream: Any = None,
+    ) -> None:
+        """Puts arrays that are placed alike: the fast way for many small ones on a GPU.
+
+        After an error, its `done` counts the arrays that are in the step.
+        """
+        made = [
+            self._request(name, array, shape, start, joined, static, stream)
+            for name, array in arrays.items()
+        ]
+        status, text, done = _native.put_many(self._handle, [request for request, _ in made])
+        if status:
+            raise_status(status, text, done)
 
     def reserve(
         self,
@@ -156,7 +171,7 @@ class Writer:
         memory, handle = (_arrays.GPU, _arrays.stream_handle(stream)) if gpu else (_arrays.HOST, 0)
         described = Described(0, _arrays.type_of(element), counts, None, memory, handle)
         whole, corner = _placement(name, len(counts), shape, start)
-        address = _native.put(self._handle, name, described, whole, corner, joined, static, True)
+        address = _native.put(self._handle, (name, described, whole, corner, joined, static), True)
         if gpu:
             return _CudaSpan(address, counts, element)
         raw = (ctypes.c_char * (math.prod(counts) * element.itemsize)).from_address(address)
@@ -205,6 +220,28 @@ class Writer:
             if kind is None:
                 raise
 
+    def _request(
+        self,
+        name: str,
+        array: Any,
+        shape: ShapeLike | None,
+        start: ShapeLike | None,
+        joined: bool,
+        static: bool,
+        stream: Any,
+    ) -> tuple[Any, object]:
+        """Returns the request, and what must stay alive during the call."""
+        described: Described | tuple[object, int] | None = _arrays.as_buffer(array)
+        if described is None:
+            described, array = _arrays.describe(array, stream)
+            if described.memory == _arrays.GPU:
+                self._in_flight.append((self._step, array))
+        whole = corner = None
+        if shape is not None or start is not None:
+            ndim = len(described.shape) if isinstance(described, Described) else array.ndim
+            whole, corner = _placement(name, ndim, shape, start)
+        return (name, described, whole, corner, joined, static), array
+
     def _release_copied(self) -> None:
         if not self._in_flight:
             return
@@ -219,6 +256,7 @@ class WriterStep:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self.put = writer.put
+        self.put_many = writer.put_many
         self.reserve = writer.reserve
         self.put_attribute = writer.put_attribute
 

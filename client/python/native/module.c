@@ -2,6 +2,8 @@
 
 static bool signal_raised(void *unused) {
     (void)unused;
+    if (!Py_IsInitialized()) /* a daemon thread can outlive the interpreter */
+        return true;
     PyGILState_STATE held = PyGILState_Ensure();
     bool raised = PyErr_Occurred() || PyErr_CheckSignals();
     PyGILState_Release(held);

@@ -29,27 +29,63 @@ PLAIN_CALL(flush)
 PLAIN_CALL(writer_close)
 PLAIN_CALL(writer_abort)
 
+typedef struct parsed_put {
+    parsed_array given;
+    parsed_tuple shape, start;
+} parsed_put;
+
+/* A request is (name, array, shape, start, joined, static). It points into `kept`. */
+static bool parse_put(PyObject *item, gstage_put_request *request, parsed_put *kept) {
+    int joined;
+    int is_static;
+    if (!item ||
+        !PyArg_ParseTuple(item, "sO&O&O&pp", &request->name, parse_array, &kept->given, parse_tuple,
+                          &kept->shape, parse_tuple, &kept->start, &joined, &is_static))
+        return false;
+    request->array = kept->given.array;
+    request->placement =
+        (gstage_placement){kept->shape.count < 0 ? NULL : kept->shape.values,
+                           kept->start.count < 0 ? NULL : kept->start.values, joined, is_static};
+    return true;
+}
+
 /* Or reserves, and returns the address. */
 static PyObject *put(PyObject *self, PyObject *arguments) {
     (void)self;
     gstage_writer *writer;
-    const char *name;
-    parsed_array given;
-    parsed_tuple shape;
-    parsed_tuple start;
-    int joined;
-    int is_static;
+    PyObject *item;
     int reserves;
-    if (!PyArg_ParseTuple(arguments, "O&sO&O&O&ppp", parse_handle, &writer, &name, parse_array,
-                          &given, parse_tuple, &shape, parse_tuple, &start, &joined, &is_static,
-                          &reserves))
+    gstage_put_request r;
+    parsed_put kept;
+    if (!PyArg_ParseTuple(arguments, "O&Op", parse_handle, &writer, &item, &reserves) ||
+        !parse_put(item, &r, &kept))
         return NULL;
-    gstage_placement placement = {shape.count < 0 ? NULL : shape.values,
-                                  start.count < 0 ? NULL : start.values, joined, is_static};
     void *data = NULL;
-    WITHOUT_GIL(reserves ? gstage_reserve(writer, name, &given.array, &placement, &data, &error)
-                         : gstage_put(writer, name, &given.array, &placement, &error));
+    WITHOUT_GIL(reserves ? gstage_reserve(writer, r.name, &r.array, &r.placement, &data, &error)
+                         : gstage_put(writer, r.name, &r.array, &r.placement, &error));
     return status ? raise_error(&error) : PyLong_FromVoidPtr(data);
+}
+
+/* Returns (status, text, the number of puts that were done). */
+static PyObject *put_many(PyObject *self, PyObject *arguments) {
+    (void)self;
+    gstage_writer *writer;
+    PyObject *list;
+    if (!PyArg_ParseTuple(arguments, "O&O!", parse_handle, &writer, &PyList_Type, &list))
+        return NULL;
+    size_t count = (size_t)PyList_Size(list);
+    gstage_put_request *requests = calloc(count + 1, sizeof *requests);
+    parsed_put *kept = calloc(count + 1, sizeof *kept);
+    bool parsed = (requests && kept) || PyErr_NoMemory();
+    for (size_t i = 0; requests && kept && parsed && i < count; i++)
+        parsed = parse_put(PyList_GetItem(list, (Py_ssize_t)i), &requests[i], &kept[i]);
+    size_t done = 0;
+    WITHOUT_GIL(parsed ? gstage_put_many(writer, requests, count, &done, &error) : GSTAGE_OK);
+    free(requests);
+    free(kept);
+    if (PyErr_Occurred())
+        return NULL;
+    return Py_BuildValue("iyn", (int)status, status ? error.text : "", (Py_ssize_t)done);
 }
 
 static PyObject *put_attribute(PyObject *self, PyObject *arguments) {
@@ -93,6 +129,7 @@ PyMethodDef writer_methods[] = {{"writer_open", writer_open, METH_VARARGS, NULL}
                                 {"writer_close", writer_close, METH_O, NULL},
                                 {"writer_abort", writer_abort, METH_O, NULL},
                                 {"put", put, METH_VARARGS, NULL},
+                                {"put_many", put_many, METH_VARARGS, NULL},
                                 {"put_attribute", put_attribute, METH_VARARGS, NULL},
                                 {"progress", progress, METH_O, NULL},
                                 {"copies_done", copies_done, METH_O, NULL},
