@@ -101,12 +101,24 @@ def test_random_arrays_of_every_type_come_back(start, kind):
     assert round_trip(kind) == contents("s")
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_replay_tells_that_values_were_rounded(start, reader, kind):
+    daemon = start(streams={"s": {"compression": {"error_bound": 0.25}}})
+    with daemon.writer() as writer, writer.step() as step:
+        step.put("u", np.linspace(0, 9, 1000))
+    round_trip(kind)
+    first, again = (reader(stream).next_step()["u"] for stream in ("s", "again"))
+    assert (first.error_bound, again.attrs) == (0.25, {"earlier_error_bound": 0.25})
+    assert np.array_equal(first, again)
+
+
 def write_with_a_hole(daemon):
     with daemon.writer() as writer:
         with writer.step() as step:
             step.put("u", np.ones((4, 2), "i4"))
         with writer.step() as step:
             step.put("u", np.ones((2, 2), "i4"), shape=(4, 2), start=(1, 0))
+            step.put("void", np.ones((0, 2)), shape=(4, 2))
 
 
 @ADIOS2
@@ -114,6 +126,7 @@ def test_holes_stay_holes_in_bp(start, reader):
     write_with_a_hole(start())
     assert round_trip("bp") == contents("s")
     assert [block.start for block in reader("again").seek(1)["u"].blocks] == [(1, 0)]
+    assert reader("again").seek(1)["void"].nbytes == 0
 
 
 @pytest.mark.parametrize("kind", ALL_KINDS[1:])
@@ -121,7 +134,7 @@ def test_holes_need_a_fill_value_elsewhere_and_nothing_is_lost(start, kind, work
     write_with_a_hole(start())
     export = ("export", "s", "--to", kind, "--name", "exporter")
     assert "step 1: no rank wrote a part of 'u'" in fails(*export, "first")
-    assert not [name for name in os.listdir("first") if "1" in name]
+    assert not [name for name in os.listdir("first") if "000001" in name]
     assert "nan does not fit 'u', which is int32" in fails(*export, "rest", "--fill", "nan")
     assert "1 step written" in succeeds(*export, "rest", "--fill", "-1").stderr
     if kind == "npy":
@@ -343,9 +356,9 @@ def test_replay_of_what_adios2_wrote(start, reader, engine):
 @ADIOS2
 def test_a_damaged_bp_file_is_explained(start):
     with start().writer() as writer:
-        write_steps(writer, range(2))
+        write_steps(writer, range(2), 2**20)
     succeeds("export", "s", "out.bp")
-    os.remove("out.bp/data.0")
+    os.truncate("out.bp/data.0", 2**20 + 5000)
     assert "out.bp: ADIOS2 says" in fails("replay", "out.bp", "again")
     os.mkdir("empty.bp")
     assert "empty.bp" in fails("replay", "empty.bp", "again")

@@ -22,7 +22,11 @@ def paraview(cleanup):
         command = [need_program("pvpython"), Path(__file__).with_name("in_paraview.py")]
         unset = {"PYTHONPATH": "", "LD_LIBRARY_PATH": ""}
         process = launch(cleanup, *prefix, *command, environment=unset, stderr=subprocess.STDOUT)
-        cleanup.callback(process.communicate, timeout=60)
+
+        @cleanup.callback
+        def finish():
+            said, _ = process.communicate(timeout=60)
+            assert process.returncode == 0, said
 
         def ask(code):
             print(json.dumps(code), file=process.stdin, flush=True)
@@ -110,9 +114,10 @@ def test_a_source_that_is_made_before_the_stream(start, paraview):
     assert ask("s = gstageStream(Stream='s'); result = output(s)")["arrays"] == {}
     assert "gstage: " in "".join(ask.said)
     with start().writer() as writer, writer.step() as step:
-        step.put("u", np.ones((1, 2)), shape=(2, 2))
+        step.put_attribute("_FillValue", -9, variable="u")
+        step.put("u", [[1.0, -9]], shape=(2, 2))
     wait_until(lambda: ask("result = needs_update(s)"))
-    assert np.array_equal(ask("result = output(s)")["arrays"]["u"], [1, 1, np.nan, np.nan], True)
+    assert np.array_equal(ask("result = output(s)")["arrays"]["u"], [1] + [np.nan] * 3, True)
 
 
 @needs("matplotlib")

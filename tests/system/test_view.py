@@ -109,10 +109,14 @@ def test_only_the_slice_is_fetched_and_it_lies_where_the_attributes_say(step_of,
 
 
 @MATPLOTLIB
-def test_holes_are_left_blank(step_of, picture):
+def test_holes_and_fill_values_are_left_blank(step_of, picture):
     drawing, figure = picture("u", (1,))
     drawing.show(step_of({"u": np.full((2, 1, 2), 5, "i2")}, shape=(2, 2, 3), start=(0, 1, 1)))
     assert figure.axes[0].images[0].get_array().tolist() == [[None] * 3, [None, 5, 5]]
+    drawing.show(
+        step_of({"u": np.tile(np.float32([1, 1e20]), (2, 2, 1))}, {("u", "_FillValue"): 1e20})
+    )
+    assert figure.axes[0].images[0].get_array().tolist() == [[1, None]] * 2
 
 
 @MATPLOTLIB

@@ -178,8 +178,8 @@ class BpFile:
     def __iter__(self) -> Iterator[StoredStep]:
         with _explained(self._path):
             self._io = self._adios.DeclareIO("steps")
-            # Otherwise ADIOS2 waits for ever for the rest of a file that was cut short.
-            self._io.AddTransport("File", {"Library": "POSIX", "FailOnEOF": "true"})
+            # The default transport waits for ever for the rest of a file that was cut short.
+            self._io.AddTransport("File", {"Library": "stdio"})
             self._engine = self._io.Open(str(self._path), self._api.Mode.Read)
             while self._engine.BeginStep(self._api.StepMode.Read, 0.0) == self._api.StepStatus.OK:
                 yield self._step()
@@ -247,12 +247,12 @@ class BpFile:
             return []
 
     def _boxes(self, variable: Any) -> list[tuple[Shape, Shape]]:
-        """The start and count of each block that is not empty."""
+        """The start and count of each block; of empty ones, only if there is no other."""
         boxes = []
         for block in self._blocks(variable):
             start, count = (tuple(map(int, block[key].split(","))) for key in ("Start", "Count"))
-            boxes += [(start, count)] if all(count) else []
-        return boxes
+            boxes.append((start, count))
+        return [box for box in boxes if all(box[1])] or boxes[:1]
 
     def _merged_array(self, variable: Any, notes: Notes) -> Array:
         """ADIOS2 leaves holes as they were, so two reads into different backgrounds show them."""

@@ -68,7 +68,9 @@ def steps_text(steps: int) -> str:
     return f"{steps} step" if steps == 1 else f"{steps} steps"
 
 
-def check_matched(patterns: list[str], names: set[str]) -> None:
+def unmatched(patterns: list[str], names: set[str]) -> str:
+    """A complaint about the first pattern that matches no name, or else nothing."""
     for pattern in patterns:
         if pattern != "*" and not any(map(matcher([pattern]), names)):
-            raise Invalid(f"no variable matches {pattern!r}; there are {sorted(names)[:30]}")
+            return f"no variable matches {pattern!r}; there are {sorted(names)[:30]}"
+    return ""

@@ -97,7 +97,10 @@ def run(options: argparse.Namespace) -> None:
         try:
             for step in reader:
                 gap += report_gap(step.missed, step.number, step.missed_because)
+                is_first = not seen
                 seen.update(step)
+                if is_first and seen and (text := _command.unmatched(options.variables, seen)):
+                    bar.write(f"export: so far, {text}", sys.stderr)
                 variables = [step[name] for name in step if is_wanted(name)]
                 try:
                     sink.write(Selection(step, variables, gap, options.fill))
@@ -118,4 +121,5 @@ def run(options: argparse.Namespace) -> None:
             if written or sys.exception() is None:
                 text = f"{steps_text(written)} written to {options.output}, {missed} missed"
                 print(f"export: {text}", file=sys.stderr)
-    _command.check_matched(options.variables, seen)
+    if complaint := _command.unmatched(options.variables, seen):
+        raise Invalid(complaint)

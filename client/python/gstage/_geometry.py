@@ -70,6 +70,15 @@ def time_of(step: "Step") -> float:
     return float(values if values.dtype.kind in "iuf" and not values.ndim else step.number)
 
 
+def without_fill(variable: "Variable", values: Any) -> Any:
+    """Real values, with NaN where they were the variable's `_FillValue`."""
+    fill = variable._step._attributes.get(variable.name, {}).get("_FillValue", ())
+    if len(fill) != 1 or fill.dtype == object or "c" in (fill.dtype.kind, variable.dtype.kind):
+        return values
+    with np.errstate(all="ignore"):
+        return np.where(values == fill.astype(variable.dtype)[0], np.nan, values)
+
+
 def for_vtk(array: Any) -> Any:
     """VTK has neither 16-bit floats nor complex numbers. The last axis holds components."""
     if array.dtype.kind == "c":

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._geometry import Axis, axes_of, time_of
+from ._geometry import Axis, axes_of, time_of, without_fill
 from .errors import Invalid
 from .reader import Step
 from .variable import Variable
@@ -128,7 +128,7 @@ class Picture:
             slice(part.start, part.stop, spans[n].step) if isinstance(part, slice) else part
             for n, part in enumerate(key)
         )
-        values = variable.read(thinned, fill=0)
+        values = without_fill(variable, variable.read(thinned, fill=0))
         values = np.array(np.abs(values) if variable.dtype.kind == "c" else values, np.float64)
         if variable.nbytes < math.prod(variable.shape) * variable.dtype.itemsize:
             values[~_written(variable, key, spans)] = np.nan

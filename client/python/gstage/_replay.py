@@ -10,6 +10,9 @@ import argparse
 import sys
 import time
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from . import _command
 from ._adios2 import BpFile
@@ -17,6 +20,8 @@ from ._npy import NpyDirectory, NpyFiles
 from ._transfer import Array, Attributes, Changes, Source, dtype_named, same_values
 from .errors import Invalid
 from .writer import Writer
+
+_BOUND = "earlier_error_bound"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +71,8 @@ def run(options: argparse.Namespace) -> None:
     source = _open_source(options)
     if not len(source):
         raise Invalid(f"{options.source[0]} has no steps")
-    _command.check_matched(options.variables, source.names)
+    if complaint := _command.unmatched(options.variables, source.names):
+        raise Invalid(complaint)
     is_wanted = _command.matcher(options.variables)
     changes = Changes()
     known: Attributes = {}
@@ -75,6 +81,13 @@ def run(options: argparse.Namespace) -> None:
         Writer(options.stream, timeout=options.timeout) as writer,
     ):
         due, written = time.monotonic(), 0
+
+        def put_attribute(owner: str | None, name: str, values: Any) -> None:
+            if not same_values(known.get((owner, name)), values):
+                known[owner, name] = values
+                plain = values.tolist() if values.dtype == object else values
+                writer.put_attribute(name, plain, variable=owner)
+
         for stored in source:
             for _ in range(stored.missed):
                 writer.begin_step()
@@ -84,14 +97,14 @@ def run(options: argparse.Namespace) -> None:
             due = time.monotonic() + options.interval
             with writer.step():
                 for (owner, name), values in stored.attributes.items():
-                    if (owner is None or is_wanted(owner)) and not same_values(
-                        known.get((owner, name)), values
-                    ):
-                        known[owner, name] = values
-                        plain = values.tolist() if values.dtype == object else values
-                        writer.put_attribute(name, plain, variable=owner)
+                    if owner is None or is_wanted(owner):
+                        put_attribute(owner, name, values)
                 for name in filter(is_wanted, stored.names):
-                    if changes.is_new(name, array := stored.load(name)):
+                    array = stored.load(name)
+                    if array.notes.error_bound or (name, _BOUND) in known:
+                        bound = stored.attributes.get((name, _BOUND), np.zeros(1))
+                        put_attribute(name, _BOUND, bound + array.notes.error_bound)
+                    if changes.is_new(name, array):
                         _put(writer, name, array)
             written += 1
             bar.update()

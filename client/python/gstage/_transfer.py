@@ -88,11 +88,11 @@ class Selection(NamedTuple):
 
     def fetch(self, variable: Variable, lacking: Iterable[str], whole: bool) -> Array:
         """Block by block unless `whole`; as float32 if the format is `lacking` the type."""
-        regions = [region for region in variable.blocks if all(region.shape)]
-        if whole or self.fill is not None or not variable.ndim or not regions:
-            fill = self.fill_for(variable) if whole or self.fill is not None else 0
-            blocks = [Block((0,) * variable.ndim, np.asarray(variable.read(fill=fill)))]
+        if whole or self.fill is not None or not variable.ndim:
+            values = variable.read(fill=self.fill_for(variable))
+            blocks = [Block((0,) * variable.ndim, np.asarray(values))]
         else:
+            regions = [r for r in variable.blocks if all(r.shape)] or variable.blocks[:1]
             blocks = list(map(Block, (r.start for r in regions), variable.read_many(regions)))
         narrow = variable.dtype.name if variable.dtype.name in lacking else ""
         if narrow:

@@ -6,7 +6,7 @@
 import contextlib
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from vtkmodules.vtkCommonExecutionModel import vtkStreamingDemandDrivenPipeline
 sys.path.append(str(Path(__file__).parents[1]))
 
 from gstage._follow import Follower
-from gstage._geometry import Grid, Particles, Scene, time_of
+from gstage._geometry import Grid, Particles, Scene, time_of, without_fill
 from gstage.errors import Error
 from gstage.reader import Step
 from gstage.variable import Variable
@@ -50,8 +50,11 @@ def _add(data: Any, name: str, values: Any) -> None:
     data.AddArray(array)
 
 
-def _fill_for(variable: Variable) -> float:
-    return 0 if variable.dtype.kind in "iu" else math.nan
+def _add_variable(data: Any, variable: Variable, read: Callable[..., Any], part: Any) -> None:
+    if variable.dtype.kind in "iu":
+        _add(data, variable.name, read(variable, part, 0))
+    else:
+        _add(data, variable.name, without_fill(variable, read(variable, part, math.nan)))
 
 
 @smproxy.source(name="gstageStream", label="gstage Stream", support_reload=False)
@@ -241,7 +244,7 @@ class GstageStream(VTKPythonAlgorithmBase):
         image.SetSpacing(np.multiply(grid.spacing, self._stride))
         box = [slice(span.start, span.stop, span.step) for span in spans]
         for variable in grid.arrays:
-            _add(image.GetPointData(), variable.name, grid.read(variable, box, _fill_for(variable)))
+            _add_variable(image.GetPointData(), variable, grid.read, box)
         image.GetPointData().SetActiveScalars(grid.arrays[0].name)
 
     def _fill_cloud(self, cloud: Any, particles: Particles) -> None:
@@ -252,5 +255,4 @@ class GstageStream(VTKPythonAlgorithmBase):
         cloud.SetPoints(points)
         cloud.SetVerts(vertices)
         for variable in particles.arrays:
-            values = particles.read(variable, self._particle_stride, _fill_for(variable))
-            _add(cloud.GetPointData(), variable.name, values)
+            _add_variable(cloud.GetPointData(), variable, particles.read, self._particle_stride)
