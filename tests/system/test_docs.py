@@ -1,14 +1,63 @@
 """The samples in the documentation run."""
 
+import os
 import re
-import subprocess
+import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import ROOT, SANITIZED, need_program, run
+from commands import needs
+from harness import ROOT, SANITIZED, need_plugin, need_program, run
+from test_cluster import MPI
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BUILD = Path(shutil.which("gstaged")).parents[1]
+#: A shell sample with one of these is skipped.
+NEEDS_A_CLUSTER = r"^(ssh|scp|sbatch|srun|systemctl|spack|module|apptainer) "
+#: Such lines are left out: they are this suite, take minutes, or have tests of their own.
+RUNS_ELSEWHERE = (
+    r"^(\./dev (test|bench)|.*\bpip (install|wheel)|cmake |git clone|cd gstage"
+    r"|.*-m gstage view(?!.*--png)).*\n"
+)
+#: What the shell samples take for granted, on the scale of one machine.
+SHELL_PREAMBLE = f"""
+set -e
+./dev() {{ GSTAGE_BUILD='{BUILD}' '{ROOT}/dev' "$@"; }}
+mpirun() {{ mpiexec -n 2 "${{@:3}}"; }}
+SCRATCH=$PWD
+"""
+KOKKOS_PROJECT = f"""
+cmake_minimum_required(VERSION 3.24)
+project(sample C CXX)
+find_package(Kokkos REQUIRED COMPONENTS separable_compilation)
+include(GNUInstallDirs)
+include("{ROOT}/cmake/Conventions.cmake")
+add_executable(sample sample.cpp)
+target_link_libraries(sample PRIVATE gstage_writer gstage_reader)
+gstage_use_kokkos(sample sample.cpp)
+"""
+KOKKOS_PROGRAM = """
+#include <gstage/kokkos.hpp>
+int main() {
+    Kokkos::ScopeGuard guard;
+    Kokkos::View<double **> view("T", 3, 4);
+    Kokkos::DefaultExecutionSpace space;
+    gstage_placement placement = {};
+    gstage_selection selection = {};
+    gstage_error error = {};
+    gstage_writer *writer;
+    gstage_reader *reader;
+    gstage_writer_open("other", nullptr, &writer, &error);
+    gstage_begin_step(writer, &error);
+    gstage_reader_open("s", nullptr, &reader, &error);
+    gstage_next_step(reader, nullptr, &error);
+    SAMPLE
+    auto host = Kokkos::create_mirror_view_and_copy(Kokkos::HostSpace(), view);
+    printf("%g %s", host(2, 1), error.text);
+}
+"""
 
 
 def samples(language):
@@ -16,10 +65,92 @@ def samples(language):
     return [text for page in PAGES for text in re.findall(pattern, page.read_text(), re.S)]
 
 
-@pytest.mark.parametrize("index", range(len(samples("python"))))
-def test_python_samples(start, index):
+def cases(language, **libraries):
+    """`libraries` gives a pattern for the samples that need each."""
+    for index, text in enumerate(samples(language)):
+        wanted = [name for name, pattern in libraries.items() if re.search(pattern, text)]
+        yield pytest.param(text, id=str(index), marks=needs(*wanted) if wanted else ())
+
+
+def must(*command, **options):
+    done = run(*command, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def run_the_demo():
+    must(need_program("gstage-simulation"), 16, 3, 2)
+
+
+def test_every_language_has_a_test():
+    """test_config.py loads the YAML."""
+    used = {word for page in PAGES for word in re.findall(r"```(\w+)", page.read_text())}
+    assert used <= {"c", "cpp", "fortran", "python", "sh", "text", "yaml"}
+
+
+@pytest.mark.parametrize("sample", list(cases("python", xarray="xarray")))
+def test_python_samples(start, actor, sample):
     start()
-    assert subprocess.check_output([sys.executable, "-c", samples("python")[index]])
+    if "from paraview" in sample:
+        if SANITIZED:
+            pytest.skip("ParaView cannot load a package that is built with a sanitizer")
+        pvpython = need_program("pvpython")
+        run_the_demo()
+        mended = "import inspect; inspect.getargspec = inspect.getfullargspec\n"
+        assert must(pvpython, "-c", mended + sample)
+    else:
+        assert actor(sample).finish()
+
+
+@needs()
+@pytest.mark.parametrize(
+    "sample",
+    list(cases("sh", adios2=r"\.bp", h5py="vtkhdf", matplotlib="--png", tqdm="export flow")),
+)
+def test_shell_samples(start, tmp_path, sample):
+    """Each finds a daemon that has the demo's stream."""
+    if re.search(NEEDS_A_CLUSTER, sample, re.M):
+        pytest.skip("needs a cluster")
+    if not (lines := re.sub(RUNS_ELSEWHERE, "", sample, flags=re.M)).strip():
+        pytest.skip("its commands have tests of their own")
+    if "mpirun" in lines:
+        (tmp_path / "gstage.yaml").write_text("memory: {host: 256M}")
+        for name in ("simulation", "analysis"):
+            (tmp_path / name).symlink_to(need_program(f"gstage-{name}-mpi"))
+    start()
+    run_the_demo()
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    wait = "for job in $(jobs -p); do wait $job; done"
+    must(
+        "bash", "-c", SHELL_PREAMBLE + lines + wait, cwd=tmp_path, environment=MPI | {"PATH": path}
+    )
+
+
+@needs()
+def test_fortran_samples(start, tmp_path):
+    need_plugin("fortran")
+    start()
+    command = [need_program(os.environ.get("FC", "gfortran")), "x.f90", f"-I{BUILD}/fortran"]
+    for source in samples("fortran"):
+        (tmp_path / "x.f90").write_text(source)
+        must(*command, "-lgstage_fortran", "-lgstage_writer", "-lgstage_reader", cwd=tmp_path)
+        printed = must(tmp_path / "a.out")
+    assert printed == "step 0: 1.0 to 1.0\n"
+
+
+@needs()
+def test_the_kokkos_sample(start, tmp_path):
+    (sample,) = samples("cpp")
+    (tmp_path / "sample.cpp").write_text(KOKKOS_PROGRAM.replace("SAMPLE", sample))
+    (tmp_path / "CMakeLists.txt").write_text(KOKKOS_PROJECT)
+    configured = run(need_program("cmake"), "-B", "build", cwd=tmp_path)
+    if "KokkosConfig.cmake" in configured.stderr and "Could not find" in configured.stderr:
+        pytest.skip("needs Kokkos")
+    assert configured.returncode == 0, configured.stderr
+    must("cmake", "--build", "build", cwd=tmp_path)
+    with start().writer() as writer, writer.step() as step:
+        step.put("T", np.arange(12.0).reshape(3, 4))
+    assert must(tmp_path / "build/sample") == "9 "
 
 
 @pytest.mark.skipif(SANITIZED, reason="the libraries need a sanitizer's runtime")
