@@ -150,7 +150,7 @@ def test_the_kokkos_sample(start, tmp_path):
     must("cmake", "--build", "build", cwd=tmp_path)
     with start().writer() as writer, writer.step() as step:
         step.put("T", np.arange(12.0).reshape(3, 4))
-    assert must(tmp_path / "build/sample") == "9 "
+    assert must(tmp_path / "build/bin/sample") == "9 "
 
 
 @pytest.mark.skipif(SANITIZED, reason="the libraries need a sanitizer's runtime")
