@@ -9,7 +9,7 @@ module gstage
     c_int16_t, c_int32_t, c_int64_t, c_null_char, c_null_ptr, c_ptr
   implicit none
   private :: c_bool, c_char, c_double, c_float, c_int, c_int8_t, c_int16_t, c_int32_t, c_int64_t, &
-    c_null_char, c_null_ptr, c_ptr, is_set, or_blank
+    c_null_char, c_null_ptr, c_ptr, is_set, message_length
 
   integer, parameter :: GSTAGE_MAX_DIMS = 8, GSTAGE_MAX_NAME = 255
 
@@ -320,21 +320,20 @@ contains
     if (present(flag)) is_set = flag
   end function
 
-  pure function or_blank(text)
-    character(*), intent(in), optional :: text
-    character(:), allocatable :: or_blank
-    or_blank = ""
-    if (present(text)) or_blank = text
+  pure integer function message_length(error)
+    type(gstage_error), intent(in) :: error
+    message_length = 0
+    if (error%status /= GSTAGE_OK) message_length = findloc(error%text, c_null_char, 1) - 1
   end function
 
   ! What went wrong; empty if nothing did.
   pure function gstage_message(error) result(text)
     type(gstage_error), intent(in) :: error
-    character(:), allocatable :: text
-    integer :: length
-    length = 0
-    if (error%status /= GSTAGE_OK) length = findloc(error%text, c_null_char, 1) - 1
-    text = transfer(error%text(:length), repeat(" ", length))
+    character(message_length(error)) :: text ! gfortran keeps a deferred length in a static variable
+    integer :: i
+    do i = 1, len(text)
+      text(i:i) = error%text(i)
+    end do
   end function
 
 end module

@@ -10,7 +10,7 @@ from pathlib import Path
 import gstage
 import numpy as np
 import pytest
-from harness import ROOT, need_plugin, need_program, run
+from harness import ROOT, SANITIZED, need_plugin, need_program, run
 from test_cluster import MPI
 
 PROGRAM = """
@@ -253,6 +253,7 @@ def test_a_reader_sees_what_python_wrote(start, fortran):
         call gstage_get_attribute(r, "axes", axes, e, variable="u")
         call gstage_get_attribute(r, "spacing", spacing(2:1:-1), e)
         print "(2i2, 2a, 2f4.1)", a%count, a%length, axes, spacing
+        deallocate (found)
         call gstage_finish_step(r, e)
         call gstage_next_step(r, e)
         if (e%status /= GSTAGE_END_OF_STREAM) error stop
@@ -294,6 +295,28 @@ def test_components_of_derived_types(start, fortran):
         call gstage_close(r, e)
         call show([integer(int64) :: p%id, p%cell, p%x])
         deallocate (p)""") == ["7 7 7 10 20 30 -3 -2 -1"]
+
+
+def test_threads_put_at_once(start, reader, fortran):
+    if SANITIZED:
+        pytest.skip("the OpenMP runtime is not built with the sanitizer")
+    start()
+    body = """
+        character(40) :: name
+        call gstage_open(w, "s", e)
+        call gstage_begin_step(w, e)
+        !$omp parallel do num_threads(4) private(name) firstprivate(e)
+        do i = 1, 400
+          write (name, "(a, i0)") repeat("v", mod(i, 30)), i
+          call gstage_put(w, trim(name), [i], e)
+          call gstage_put_attribute(w, "n", i, e, variable=trim(name))
+          if (e%status /= GSTAGE_OK) error stop
+        end do
+        call gstage_end_step(w, e)
+        call gstage_close(w, e)"""
+    fortran(body, "-fopenmp")
+    found = {name: (v[0], v.attrs["n"]) for name, v in reader().next_step().items()}
+    assert found == {f"{'v' * (i % 30)}{i}": (i, i) for i in range(1, 401)}
 
 
 SPY = r"""
