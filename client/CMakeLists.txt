@@ -1,6 +1,6 @@
 gstage_add_library(writer
-  writer/arena.c writer/attribute.c writer/connection.c writer/daemon.c writer/dial.c writer/put.c
-  writer/sender.c writer/writer.c)
+  writer/arena.c writer/attribute.c writer/batch.c writer/connection.c writer/daemon.c
+  writer/dial.c writer/put.c writer/sender.c writer/slab.c writer/writer.c)
 
 gstage_add_library(reader
   reader/catalog.c reader/fetch.c reader/group.c reader/lookup.c reader/place.c reader/plan.c

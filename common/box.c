@@ -5,6 +5,8 @@
 /* Rows this much longer than a brick's other edges keep copies in and out of it fast. */
 enum { ROW_BIAS = 8, ROW_GRAIN = 32 };
 
+enum { FEWEST_TILES = 8, SMALLEST_LIMIT = 128 << 10 };
+
 uint64_t box_volume(int ndim, const uint64_t *count) {
     uint64_t volume = 1;
     bool empty = false;
@@ -58,9 +60,12 @@ box box_next_slab(int ndim, const uint64_t *count, uint64_t done, uint64_t most)
     return slab;
 }
 
-void tiling_choose(int ndim, const uint64_t *count, size_t element_size, bool contiguous,
-                   uint64_t *tile) {
-    uint64_t most = GSTAGE_TILE_BYTES / element_size;
+void tiling_choose(int ndim, const uint64_t *count, size_t element_size, uint64_t step_bytes,
+                   bool contiguous, uint64_t *tile) {
+    uint64_t most = GSTAGE_TILE_BYTES;
+    while (most > SMALLEST_LIMIT && most * FEWEST_TILES > step_bytes)
+        most /= 2;
+    most /= element_size;
     for (int axis = 0; axis < ndim; axis++)
         tile[axis] = max_u64(count[axis], 1);
     if (contiguous || ndim <= 1) {

@@ -26,9 +26,11 @@ int64_t box_offset(int ndim, const uint64_t *index, const int64_t *strides);
  * row-major order and has at most `most` elements. */
 box box_next_slab(int ndim, const uint64_t *count, uint64_t done, uint64_t most);
 
-/* Chooses the counts of a slab's tiles: bricks, or pieces that are contiguous in memory. */
-void tiling_choose(int ndim, const uint64_t *count, size_t element_size, bool contiguous,
-                   uint64_t *tile);
+/* Chooses the counts of a slab's tiles: bricks, or pieces that are contiguous in memory. A step
+ * that is not known to have many bytes gets small tiles, so that a reader's threads all have some.
+ */
+void tiling_choose(int ndim, const uint64_t *count, size_t element_size, uint64_t step_bytes,
+                   bool contiguous, uint64_t *tile);
 
 /* Tiles are numbered in row-major order, and those at the far edges are cut short. */
 uint64_t tiling_count(int ndim, const uint64_t *count, const uint64_t *tile);

@@ -5,8 +5,8 @@
 
 #include <zstd.h>
 
-#ifdef __SSE2__
-#include <emmintrin.h>
+#ifdef __x86_64__
+#include <immintrin.h>
 #endif
 
 enum { BLOCK_SIZE = 65536 };
@@ -23,39 +23,56 @@ void planes_free(planes_decoder *decoder) {
     free(decoder);
 }
 
-#ifdef __SSE2__
+#ifdef __x86_64__
 bool planes_apply(const chunk_header *header) {
     chunk_header usual =
         chunk_header_planes(header->size, header->element_size, BLOCK_SIZE, header->chunk_size);
     return (header->element_size == 4 || header->element_size == 8) &&
-           !memcmp(header, &usual, sizeof usual);
+           !memcmp(header, &usual, sizeof usual) && __builtin_cpu_supports("avx2");
 }
 
-/* Takes 16 elements at a time, and returns how many it did. */
-static inline __attribute__((always_inline)) size_t unfilter_vectors(const uint8_t *planes,
-                                                                     size_t count, size_t size,
-                                                                     uint8_t *out) {
-    __m128i sum = _mm_setzero_si128();
+#define WITH_AVX2 __attribute__((target("avx2")))
+
+/* Takes 32 elements at a time, 16 in each half of the vectors, and returns how many it did. */
+static inline WITH_AVX2 __attribute__((always_inline)) size_t
+unfilter_vectors(const uint8_t *planes, size_t count, size_t size, uint8_t *out) {
+    __m256i before = _mm256_setzero_si256();
     size_t at = 0;
-    for (; at + 16 <= count; at += 16) {
-        __m128i rows[8];
-        __m128i mixed[8];
+    for (; at + 32 <= count; at += 32) {
+        __m256i rows[8];
+        __m256i mixed[8];
+#pragma GCC unroll 8
         for (size_t i = 0; i < size; i++)
-            rows[i] = _mm_loadu_si128((const __m128i *)(planes + i * count + at));
+            rows[i] = _mm256_loadu_si256((const __m256i *)(planes + i * count + at));
+#pragma GCC unroll 8
         for (size_t round = 1; round < size; round *= 2) { /* perfect shuffles transpose */
+#pragma GCC unroll 8
             for (size_t i = 0; i < size / 2; i++) {
-                mixed[2 * i] = _mm_unpacklo_epi8(rows[i], rows[i + size / 2]);
-                mixed[2 * i + 1] = _mm_unpackhi_epi8(rows[i], rows[i + size / 2]);
+                mixed[2 * i] = _mm256_unpacklo_epi8(rows[i], rows[i + size / 2]);
+                mixed[2 * i + 1] = _mm256_unpackhi_epi8(rows[i], rows[i + size / 2]);
             }
-            memcpy(rows, mixed, size * sizeof *rows);
+#pragma GCC unroll 8
+            for (size_t i = 0; i < size; i++)
+                rows[i] = mixed[i];
         }
+        __m256i sum = _mm256_setzero_si256(); /* of each half, in all of its elements */
+#pragma GCC unroll 8
         for (size_t i = 0; i < size; i++) {
-            __m128i row = size == 4 ? _mm_add_epi8(rows[i], _mm_slli_epi64(rows[i], 32)) : rows[i];
-            __m128i lower = size == 4 ? _mm_shuffle_epi32(row, 0x55) : row;
-            row = _mm_add_epi8(row, _mm_slli_si128(lower, 8));
-            _mm_storeu_si128((__m128i *)(out + at * size) + i, _mm_add_epi8(row, sum));
-            sum = _mm_add_epi8(sum, size == 4 ? _mm_shuffle_epi32(row, 0xff)
-                                              : _mm_shuffle_epi32(row, 0xee));
+            __m256i row =
+                size == 4 ? _mm256_add_epi8(rows[i], _mm256_slli_epi64(rows[i], 32)) : rows[i];
+            __m256i lower = size == 4 ? _mm256_shuffle_epi32(row, 0x55) : row;
+            row = rows[i] = _mm256_add_epi8(_mm256_add_epi8(row, _mm256_slli_si256(lower, 8)), sum);
+            sum = size == 4 ? _mm256_shuffle_epi32(row, 0xff) : _mm256_shuffle_epi32(row, 0xee);
+        }
+        __m256i start = _mm256_add_epi8(before, _mm256_permute2x128_si256(sum, sum, 0x08));
+        before = _mm256_add_epi8(before,
+                                 _mm256_add_epi8(sum, _mm256_permute2x128_si256(sum, sum, 0x01)));
+        __m128i *to = (__m128i *)(out + at * size);
+#pragma GCC unroll 8
+        for (size_t i = 0; i < size; i++) {
+            __m256i row = _mm256_add_epi8(rows[i], start);
+            _mm_storeu_si128(to + i, _mm256_castsi256_si128(row));
+            _mm_storeu_si128(to + size + i, _mm256_extracti128_si256(row, 1));
         }
     }
     return at;
@@ -66,10 +83,11 @@ bool planes_apply(const chunk_header *header) {
     return false;
 }
 
+#define WITH_AVX2
 #define unfilter_vectors(planes, count, size, out) 0
 #endif
 
-static void unfilter(const uint8_t *planes, size_t count, size_t size, uint8_t *out) {
+static WITH_AVX2 void unfilter(const uint8_t *planes, size_t count, size_t size, uint8_t *out) {
     size_t at = size == 4 ? unfilter_vectors(planes, count, 4, out)
                           : unfilter_vectors(planes, count, 8, out);
     for (; at < count; at++)

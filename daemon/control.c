@@ -9,6 +9,10 @@
 
 #define GREETING_SECONDS 10.0
 
+#ifndef SYS_pidfd_open /* the kernel may be newer than the headers */
+#define SYS_pidfd_open 434
+#endif
+
 typedef enum link_role {
     ROLE_NEW,
     ROLE_WRITER,

@@ -4,8 +4,8 @@
 
 void mailbox_deliver(mailbox *box) {
     pthread_mutex_lock(&box->lock);
-    task *work = box->newest;
-    box->newest = NULL;
+    task *work = box->oldest;
+    box->oldest = NULL;
     pthread_mutex_unlock(&box->lock);
     while (work) {
         task *next = work->next;
@@ -26,8 +26,9 @@ void mailbox_open(mailbox *box, uv_loop_t *loop) {
 
 void mailbox_post(mailbox *box, task *work, void (*run)(task *)) {
     work->run = run;
+    work->next = NULL;
     pthread_mutex_lock(&box->lock);
-    work->next = box->newest;
+    *(box->oldest ? &box->newest->next : &box->oldest) = work;
     box->newest = work;
     pthread_mutex_unlock(&box->lock);
     uv_async_send(&box->bell);

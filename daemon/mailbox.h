@@ -10,12 +10,12 @@
 typedef struct mailbox {
     uv_async_t bell;
     pthread_mutex_t lock;
-    task *newest;
+    task *oldest, *newest;
 } mailbox;
 
 void mailbox_open(mailbox *box, uv_loop_t *loop);
 
-/* From any thread: has the loop thread call `run`. */
+/* From any thread: has the loop thread call `run`, in the order of posting. */
 void mailbox_post(mailbox *box, task *work, void (*run)(task *));
 
 void mailbox_deliver(mailbox *box);

@@ -141,7 +141,7 @@ static void stop(daemon_state *d, gstage_error *verdict) {
     egress_stop(&d->egress);
     encoder_stop(&d->encoder);
     pool_destroy(d->workers);
-    while (d->mail.newest)
+    while (d->mail.oldest)
         mailbox_deliver(&d->mail);
     control_close(&d->control, verdict);
     ingest_close(&d->ingest);

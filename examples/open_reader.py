@@ -20,7 +20,7 @@ import zmq
 
 SEEK, LEAVE, FETCH, ANSWER, TILE, REJECT = 1, 3, 4, 16, 17, 19
 ABSENT, WAIT, STEP, CLOSED, LOST = range(5)
-SLAB, ATTRIBUTE, CANCEL = 1, 2, 3
+SLAB, ATTRIBUTE, CANCEL, BOUND = 1, 2, 3, 4
 TYPES = [None, "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", None, "f4", "f8", "c8", "c16"]
 
 
@@ -59,6 +59,8 @@ def slabs_of(records: bytes) -> list[tuple[Any, ...]]:
             slabs.append((block, name, TYPES[type_code], *tuples[4:], take(fields, 2)[0]))
         elif kind == ATTRIBUTE:
             take(fields, 4)
+        elif kind == BOUND:
+            take(fields, 1)
         else:
             cancelled = next(fields)
             slabs = [slab for slab in slabs if slab[0] != cancelled]

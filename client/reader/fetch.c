@@ -153,6 +153,20 @@ static gstage_status receive(fetch *f, route *way, lane *on, gstage_error *error
     return status;
 }
 
+/* The tiles that came along with the index. */
+static gstage_status decode_carried(fetch *f, gstage_error *error) {
+    for (errand *e = f->errands; e < f->errands + f->count; e++) {
+        if (!e->slab->carried)
+            continue;
+        carried_tile tile = f->reader->catalog.carried.items[e->slab->carried - 1 + e->tile];
+        zmq_msg_t chunk; /* with no function to free the bytes, it owns nothing */
+        zmq_msg_init_data(&chunk, (void *)tile.chunk.data, tile.chunk.size, NULL, NULL);
+        TRY(start_decoding(&(decoding){{.run = decode_in_pool}, f, e, .checksum = tile.checksum},
+                           &chunk, error));
+    }
+    return GSTAGE_OK;
+}
+
 static lane *least_busy(const route *way) {
     lane *best = way->source->lanes;
     for (lane *l = best + 1; l < way->source->lanes + way->lanes; l++)
@@ -170,7 +184,7 @@ static gstage_status ask_some(fetch *f, route *way, bool *asked, gstage_error *e
     size_t added = 0;
     while (way->next < way->end && added < GSTAGE_TILE_BYTES / 2) {
         errand *e = &f->errands[way->next];
-        if (e->asked_on) {
+        if (e->asked_on || e->has_come) {
             way->next++;
             continue;
         }
@@ -302,7 +316,9 @@ static gstage_status plan_routes(fetch *f, gstage_error *error) {
 
 /* The deadline is for headway: a large read over a slow link may take longer in all. */
 static gstage_status carry_out(fetch *f, gstage_error *error) {
-    TRY(plan_routes(f, error));
+    TRY(decode_carried(f, error));
+    if (f->received < f->count)
+        TRY(plan_routes(f, error));
     patience p = patience_start(f->reader->patience);
     while (f->received < f->count && !f->failures) {
         size_t before = f->received;

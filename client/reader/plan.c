@@ -177,23 +177,13 @@ static gstage_status plan(gstage_reader *r, const gstage_request *request, targe
     return GSTAGE_OK;
 }
 
-/* Does the errands whose tiles are here already, and leaves the others in the list. */
-static gstage_status place_carried(gstage_reader *r, errand_list *errands, gstage_error *error) {
-    size_t left = 0;
+static void count_whole_tiles(gstage_reader *r, const errand_list *errands) {
     VECTOR_EACH (each, errands) {
         box wanted;
         fetch_request request = errand_request(each, &wanted);
         int ndim = (int)each->slab->ndim;
         r->whole_tiles += 2 * box_volume(ndim, wanted.count) > box_volume(ndim, request.shape);
-        if (!each->slab->carried) {
-            errands->items[left++] = *each;
-            continue;
-        }
-        carried_tile tile = r->catalog.carried.items[each->slab->carried - 1 + each->tile];
-        TRY(errand_place(each, tile.chunk.data, tile.chunk.size, tile.checksum, error));
     }
-    errands->count = left;
-    return GSTAGE_OK;
 }
 
 gstage_status gstage_read_many(gstage_reader *r, const gstage_request *requests, size_t count,
@@ -212,8 +202,7 @@ gstage_status gstage_read_many(gstage_reader *r, const gstage_request *requests,
     }
     for (size_t i = 0; i < count && !status; i++)
         targets[i].past_cache = bytes >= COPY_PAST_CACHE_BYTES;
-    if (!status)
-        status = place_carried(r, &errands, error);
+    count_whole_tiles(r, &errands);
     if (!status && errands.count)
         status = errands_run(r, &errands, error);
     free(errands.items);

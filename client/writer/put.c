@@ -236,6 +236,3 @@ gstage_status commit_spans(gstage_writer *w, patience *p, gstage_error *error) {
     VECTOR_REMOVE(&w->spans, 0, done);
     return status;
 }
-
-#include "client/writer/batch.c"
-#include "client/writer/slab.c"

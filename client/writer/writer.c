@@ -149,7 +149,7 @@ gstage_status gstage_await_copies(gstage_writer *w, bool wait, gstage_error *err
     TRY(writer_check(w, error));
     patience p = patience_start(w->patience);
     gstage_status status;
-    for (unsigned pause = 10; (status = locked(w, check_copies, error)) && wait;
+    for (unsigned pause = 10; (status = locked(w, check_copies, wait ? NULL : error)) && wait;
          pause += pause / 8) {
         if ((status = patience_left(&p)))
             return FAIL(error, status, "%s waiting for the GPU", patience_verb(status));

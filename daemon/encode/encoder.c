@@ -2,11 +2,16 @@
 
 #include "common/chunk.h"
 #include "common/plugin.h"
+#include "common/wire.h"
 
 /* Waking a worker takes longer than encoding this much. */
 enum { INLINE_BYTES = 16 << 10 };
 
-enum { CHECKSUM_HELPERS = 8, TILES_PER_HELPER = 8, LEAST_DEVICE_BUDGET = 16 << 20 };
+enum { CHECKSUM_HELPERS = 8, BYTES_PER_HELPER = 4 << 20, LEAST_DEVICE_BUDGET = 16 << 20 };
+
+/* Jobs that are waiting for a GPU go together, up to this size, since a burst of kernels costs two
+ * context switches and the daemon two sleeps, however small it is. */
+enum { BURST_BYTES = 1 << 30, GPU_JOBS = 64 };
 
 gstage_status backend_open(const char *name, const heap *memory, engine *result,
                            gstage_device *devices, int *count, gstage_error *error) {
@@ -28,7 +33,7 @@ static gstage_status open_gpus(encoder *e, const char *name, const config *setti
                                const heap *memory, gstage_error *error) {
     gstage_device devices[GSTAGE_MAX_DEVICES];
     int count = 0;
-    engine shared = {.most_jobs = 2};
+    engine shared = {.most_jobs = GPU_JOBS};
     TRY(backend_open(name, memory, &shared, devices, &count, error));
     if (!count && !shared.api->create_arena) { /* it takes the place of the host backend */
         engine *host = &e->engines[0];
@@ -51,6 +56,7 @@ static gstage_status open_gpus(encoder *e, const char *name, const config *setti
         uint64_t budget =
             max_u64(amount_of(settings->device_memory, devices[i].memory), LEAST_DEVICE_BUDGET);
         *gpu = shared;
+        pthread_mutex_init(&gpu->lock, NULL);
         gpu->device = i;
         gpu->about = devices[i];
         gpu->scratch_limit = budget / 3;
@@ -108,10 +114,21 @@ engine *encoder_find_gpu(encoder *e, const uint8_t uuid[16]) {
     return NULL;
 }
 
+bool engine_is_busy(const engine *on) {
+    return on->jobs >= on->most_jobs || (on->jobs >= 2 && on->bytes >= (size_t)2 * BURST_BYTES);
+}
+
+static void job_notify(task *notice) {
+    encode_job *job = (encode_job *)((char *)notice - offsetof(encode_job, notice));
+    if (job->consumed)
+        job->consumed(job);
+}
+
 static void job_deliver(task *work) {
     encode_job *job = (encode_job *)work;
     job->owner->jobs--;
     job->engine->jobs--;
+    job->engine->bytes -= job->bytes;
     job->engine->busy_seconds += job->work.device_seconds;
     job->finished(job);
 }
@@ -140,18 +157,21 @@ static void helper_run(task *work) {
     help(job);
 }
 
-static void job_run(task *work) {
+static void host_run(task *work) {
     encode_job *job = (encode_job *)work;
     engine *on = job->engine;
     job->error.status = on->api->encode(on->state, &job->work, &job->error);
-    /* A GPU's thread has better things to do than a large job's checksums. */
-    size_t helpers = on->device < 0 || !job->checksums
-                         ? 0
-                         : min_u64(CHECKSUM_HELPERS, job->work.tile_count / TILES_PER_HELPER);
+    mailbox_post(job->owner->mail, &job->notice, job_notify);
+    job->helpers = 1;
+    help(job);
+}
+
+/* A GPU's thread has better things to do than checksums. */
+static void gpu_job_end(encode_job *job) {
+    mailbox_post(job->owner->mail, &job->notice, job_notify);
+    size_t helpers = min_u64(CHECKSUM_HELPERS, job->bytes / BYTES_PER_HELPER + 1);
     pool *workers = job->owner->workers;
-    job->helpers = max_u64(helpers, 1);
-    if (!helpers)
-        help(job);
+    job->helpers = helpers;
     for (size_t i = 0; i < helpers; i++) {
         helper *added = must_allocate(sizeof *added);
         *added = (helper){{.run = helper_run}, job};
@@ -159,23 +179,80 @@ static void job_run(task *work) {
     }
 }
 
-void encoder_submit(encoder *e, encode_job *job) {
-    job->owner = e;
-    job->task.run = job_run;
-    job->work.device = job->engine->device;
-    job->work.scratch_limit = job->engine->scratch_limit;
-    e->jobs++;
-    job->engine->jobs++;
-    const engine *on = job->engine;
-    size_t bytes = 0;
-    for (size_t i = 0; i < job->work.tile_count && bytes <= INLINE_BYTES; i++)
-        bytes +=
-            gstage_tile_elements(&job->work.tiles[i]) * gstage_type_size(job->work.tiles[i].type);
-    if (on->device >= 0 || bytes > INLINE_BYTES) {
-        pool_submit(on->threads, &job->task);
+/* The jobs of the next burst, linked; or NULL. */
+static encode_job *take_waiting(engine *on) {
+    pthread_mutex_lock(&on->lock);
+    encode_job *first = on->first_waiting;
+    encode_job **link = &first;
+    for (size_t bytes = 0; *link && (!bytes || bytes + (*link)->bytes <= BURST_BYTES);
+         link = &(*link)->next_waiting)
+        bytes += (*link)->bytes;
+    on->first_waiting = *link;
+    *link = NULL;
+    pthread_mutex_unlock(&on->lock);
+    return first;
+}
+
+typedef struct turn {
+    task task;
+    engine *engine;
+} turn;
+
+/* There is one turn for each job, so some find nothing left. */
+static void gpu_run(task *work) {
+    engine *on = ((turn *)work)->engine;
+    free(work);
+    encode_job *first = take_waiting(on);
+    if (!first)
         return;
+    buffer tiles = {0};
+    for (const encode_job *job = first; job; job = job->next_waiting)
+        must(buffer_append(&tiles, job->work.tiles, job->work.tile_count * sizeof(gstage_tile)));
+    gstage_job burst = first->work;
+    burst.tiles = (gstage_tile *)tiles.items;
+    burst.tile_count = tiles.count / sizeof(gstage_tile);
+    gstage_error outcome = {0};
+    outcome.status = on->api->encode(on->state, &burst, &outcome);
+    first->work.device_seconds = burst.device_seconds;
+    for (encode_job *job = first, *next; job; job = next) {
+        next = job->next_waiting;
+        memcpy(job->work.tiles, burst.tiles, job->work.tile_count * sizeof(gstage_tile));
+        burst.tiles += job->work.tile_count;
+        job->error = outcome;
+        gpu_job_end(job);
     }
-    job->error.status = on->api->encode(on->state, &job->work, &job->error);
-    take_checksums(job);
-    job_deliver(&job->task);
+    free(tiles.items);
+}
+
+static void gpu_submit(engine *on, encode_job *job) {
+    pthread_mutex_lock(&on->lock);
+    *(on->first_waiting ? &on->last_waiting->next_waiting : &on->first_waiting) = job;
+    on->last_waiting = job;
+    pthread_mutex_unlock(&on->lock);
+    turn *added = must_allocate(sizeof *added);
+    *added = (turn){{.run = gpu_run}, on};
+    pool_submit(on->threads, &added->task);
+}
+
+void encoder_submit(encoder *e, encode_job *job) {
+    engine *on = job->engine;
+    job->owner = e;
+    job->task.run = host_run;
+    job->work.device = on->device;
+    job->work.scratch_limit = on->scratch_limit;
+    for (size_t i = 0; i < job->work.tile_count; i++)
+        job->bytes += tile_bytes(&job->work.tiles[i]);
+    e->jobs++;
+    on->jobs++;
+    on->bytes += job->bytes;
+    if (on->device >= 0) {
+        gpu_submit(on, job);
+    } else if (job->bytes > INLINE_BYTES) {
+        pool_submit(on->threads, &job->task);
+    } else {
+        job->error.status = on->api->encode(on->state, &job->work, &job->error);
+        job_notify(&job->notice);
+        take_checksums(job);
+        job_deliver(&job->task);
+    }
 }

@@ -8,6 +8,7 @@
 #include "daemon/mailbox.h"
 #include "daemon/store/heap.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 /* The host's processors, or one GPU. */
@@ -18,6 +19,9 @@ typedef struct engine {
     gstage_device about;
     pool *threads;
     size_t jobs, most_jobs;
+    size_t bytes;         /* of those jobs */
+    pthread_mutex_t lock; /* for the next two */
+    struct encode_job *first_waiting, *last_waiting;
     size_t arena_budget, arena_used, arena_peak, scratch_limit;
     size_t writers; /* that have asked for an arena here */
     double busy_seconds;
@@ -33,15 +37,23 @@ typedef struct encoder {
 } encoder;
 
 typedef struct encode_job {
-    task task;
+    task task, notice;
+    struct encode_job *next_waiting;
+    size_t bytes;
     encoder *owner;
     engine *engine;
     gstage_job work;
     uint64_t *checksums; /* NULL if the job makes no chunks */
     atomic_size_t helpers, next_checksum;
     gstage_error error;
-    void (*finished)(struct encode_job *job); /* on the loop thread */
+    /* On the loop thread. The first, unless NULL, says that the tiles' data is no longer needed. */
+    void (*consumed)(struct encode_job *job);
+    void (*finished)(struct encode_job *job);
 } encode_job;
+
+static inline size_t tile_bytes(const gstage_tile *tile) {
+    return gstage_tile_elements(tile) * gstage_type_size(tile->type);
+}
 
 const char *backend_for_gpus(const config *settings);
 
@@ -58,6 +70,8 @@ void encoder_stop(encoder *e);
 void encoder_close(encoder *e);
 
 engine *encoder_find_gpu(encoder *e, const uint8_t uuid[16]);
+
+bool engine_is_busy(const engine *on);
 
 /* Encodes the tiles, then takes each chunk's checksum. A tiny job is finished on return. */
 void encoder_submit(encoder *e, encode_job *job);

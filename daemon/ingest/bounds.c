@@ -155,6 +155,7 @@ static void settle(item *slab, const gstage_range *range) {
     slab->error_bound = fmin(slab->error_bound, half * slab->relative_bound * (2 - 0x1p-49));
     slab->relative_bound = 0;
     slab->jobs--;
+    slab->readers--;
     if (slab->error_bound < DBL_MIN) {
         slab->codec = GSTAGE_CODEC_LOSSLESS;
         slab->error_bound = 0;
@@ -192,6 +193,7 @@ void bounds_survey(writer *w, item *first) {
             each->segment->engine != on || !slab_is_ready(w, each))
             continue;
         each->jobs++;
+        each->readers++;
         must(VECTOR_PUSH(&s->slabs, each));
         list_pieces(s, each);
     }

@@ -19,11 +19,8 @@ typedef struct slab_job {
     size_t first_tile;
     VECTOR(gstage_tile) tiles;
     VECTOR(gstage_extent) extents;
+    gstage_sink sink;
 } slab_job;
-
-static size_t tile_bytes(const gstage_tile *tile) {
-    return gstage_tile_elements(tile) * gstage_type_size(tile->type);
-}
 
 void writer_fail_part(writer *w, part *p, unsigned missed_because, const gstage_error *cause) {
     if (p->missed_because)
@@ -47,6 +44,12 @@ static void job_free(slab_job *job) {
     free(job->tiles.items);
     free(job->extents.items);
     free(job);
+}
+
+static void job_consumed(encode_job *done) {
+    const slab_job *job = (slab_job *)done;
+    for (item *each = job->first; each != job->last->next; each = each->next)
+        each->readers--;
 }
 
 static void job_finished(encode_job *done) {
@@ -112,6 +115,7 @@ static void list_tiles(const writer *w, const item *slab, slab_job *job) {
         const slab_info *info = &slab->record.info;
         gstage_tile tile = tiling_tile(slab_data(slab), info->type, (int)info->ndim,
                                        info->slab.count, slab->record.tile, number);
+        tile.sink = &job->sink;
         tile.codec = slab->codec;
         tile.error_bound = slab->error_bound;
         tile.has_fill = slab->has_fill;
@@ -253,6 +257,7 @@ static void submit(writer *w, part *p, slab_job *job) {
             slab->record.first_tile = p->tiles.count;
         slab->part = p;
         slab->jobs++;
+        slab->readers++;
         slab->tiles_given += taken;
         p->tiles.count += taken;
         left -= taken;
@@ -260,18 +265,18 @@ static void submit(writer *w, part *p, slab_job *job) {
             w->undispatched = slab->next;
     }
     job->job.engine = job->first->segment->engine;
+    job->job.consumed = job_consumed;
     job->job.finished = job_finished;
     job->job.checksums = must_allocate(job->tiles.count * sizeof(uint64_t));
-    job->job.work = (gstage_job){
-        .tiles = job->tiles.items, .tile_count = job->tiles.count, .sink = {job->extents.items, 0}};
+    job->sink.extents = job->extents.items;
+    job->job.work = (gstage_job){.tiles = job->tiles.items, .tile_count = job->tiles.count};
     encoder_submit(w->owner->encoder, &job->job);
 }
 
 /* Each of the following returns true if it made headway. */
 
 static bool dispatch_tiles(writer *w, item *slab, part *p) {
-    const engine *on = slab->segment->engine;
-    if (on->jobs >= on->most_jobs)
+    if (engine_is_busy(slab->segment->engine))
         return false;
     if (slab->relative_bound > 0 && !slab->jobs)
         bounds_survey(w, slab);

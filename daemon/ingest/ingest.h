@@ -1,5 +1,6 @@
 /* The writers' way in. A writer's messages become a queue of items; `dispatch` gives its slabs room
- * in the store and jobs on an engine, and `retire` then records the items in their order. */
+ * in the store and jobs on an engine, `release` gives their places in the arena back, and `retire`
+ * then records the items in their order. */
 #ifndef DAEMON_INGEST_H
 #define DAEMON_INGEST_H
 
@@ -31,7 +32,8 @@ typedef struct item {
     item_kind kind;
     uint64_t ticket; /* or 0 */
     part *part;
-    size_t jobs; /* that are running */
+    size_t jobs;    /* that are running */
+    size_t readers; /* those of them that still need its place in the arena */
     /* A slab: */
     slab_record record;
     segment *segment;
@@ -73,10 +75,11 @@ typedef struct writer {
     size_t held[1 + GSTAGE_MAX_DEVICES]; /* bytes of arena, by engine */
     bool uses[1 + GSTAGE_MAX_DEVICES];
     receiver *receivers[1 + GSTAGE_MAX_DEVICES];
-    item *first, *last, *undispatched;
+    item *first, *last, *unreleased, *undispatched;
     uint64_t tickets;
     size_t open_steps, open_attribute_bytes, step_items;
-    uint64_t step; /* that is being dispatched */
+    uint64_t step_bytes; /* received so far */
+    uint64_t step;       /* that is being dispatched */
     part_list parts;
     VECTOR(declared_fill) fills; /* by key */
     uint64_t surveyed_block;

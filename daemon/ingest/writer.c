@@ -52,6 +52,8 @@ static item *enqueue(writer *w, item_kind kind) {
     w->last = added;
     if (!w->undispatched)
         w->undispatched = added;
+    if (!w->unreleased)
+        w->unreleased = added;
     return added;
 }
 
@@ -88,7 +90,9 @@ static void receive_slab(writer *w, wire *message) {
     added->key = info->is_static ? lasting_key(RECORD_SLAB, info->name, "") : 0;
     added->segment = s;
     bounds_choose(w, added);
-    tiling_choose((int)info->ndim, info->slab.count, size, added->codec == GSTAGE_CODEC_NONE,
+    w->step_bytes += bytes;
+    uint64_t known = max_u64(w->step_bytes, box_volume((int)info->ndim, info->block.count) * size);
+    tiling_choose((int)info->ndim, info->slab.count, size, known, added->codec == GSTAGE_CODEC_NONE,
                   added->record.tile);
     added->tile_count = tiling_count((int)info->ndim, info->slab.count, added->record.tile);
     if (!s)
@@ -163,7 +167,7 @@ gstage_status writer_receive(writer *w, uint32_t kind, wire *message, gstage_err
     case CONTROL_CANCEL_STEP:
         enqueue(w, ITEM_END_STEP)->cancelled = kind == CONTROL_CANCEL_STEP;
         w->open_steps++;
-        w->step_items = 0;
+        w->step_items = w->step_bytes = 0;
         break;
     case CONTROL_CLOSE:
         w->closed = true;
@@ -211,26 +215,32 @@ static void record(store *s, item *done) {
 static void dequeue(writer *w) {
     item *done = w->first;
     w->first = done->next;
-    if (done->segment)
-        done->segment->slabs--;
-    if (done->kind == ITEM_ATTRIBUTE)
-        w->open_attribute_bytes -= done->offset;
     parts_destroy(w->owner->store, &done->parts);
     free(done->bytes.items);
     free(done);
 }
 
+static void release(writer *w) {
+    for (item *done; (done = w->unreleased) != w->undispatched && !done->readers;) {
+        w->unreleased = done->next;
+        w->progress.released = max_u64(w->progress.released, done->ticket);
+        if (done->segment)
+            done->segment->slabs--;
+        if (done->kind == ITEM_ATTRIBUTE)
+            w->open_attribute_bytes -= done->offset;
+    }
+}
+
 static bool retire(writer *w) {
+    release(w);
     bool any = false;
-    for (item *done; (done = w->first) && done != w->undispatched && !done->jobs; any = true) {
+    for (item *done; (done = w->first) != w->unreleased && !done->jobs; any = true) {
         if (done->kind == ITEM_END_STEP) {
             run_seal(w->owner->store, w->run, w->rank, &done->parts);
             w->open_steps--;
             w->progress.stored++;
-        } else {
-            if (done->part && !done->part->missed_because)
-                record(w->owner->store, done);
-            w->progress.released = done->ticket;
+        } else if (done->part && !done->part->missed_because) {
+            record(w->owner->store, done);
         }
         dequeue(w);
     }

@@ -11,7 +11,6 @@ build:
   dynamic_linking:
     missing_dso_allowlist: ["**/libcuda.so*"]
   script:
-    - export CFLAGS="$CFLAGS -DSYS_pidfd_open=434" # newer than the sysroot's kernel headers
     - >-
       cmake -S . -B conda-build -G Ninja $CMAKE_ARGS -DCMAKE_INSTALL_PREFIX=$PREFIX
       -DCMAKE_INSTALL_LIBDIR=lib -DPython_EXECUTABLE=$PYTHON -DGSTAGE_PYTHON_DIRECTORY=$SP_DIR

@@ -26,6 +26,17 @@ static inline bool gstage_codec_compresses(gstage_codec codec) {
     return codec == GSTAGE_CODEC_LOSSLESS || codec == GSTAGE_CODEC_BOUNDED;
 }
 
+typedef struct gstage_extent {
+    uint8_t *data;
+    size_t size, used;
+} gstage_extent;
+
+/* Pieces of the store that hold the bounds of some tiles, taken in order. */
+typedef struct gstage_sink {
+    gstage_extent *extents;
+    size_t current;
+} gstage_sink;
+
 /* A brick of a dense array. Its chunk holds the elements with the last axis fastest. */
 typedef struct gstage_tile {
     const void *data; /* aligned to the element size */
@@ -37,6 +48,7 @@ typedef struct gstage_tile {
     double error_bound;
     bool has_fill; /* never for a complex type */
     uint64_t fill; /* the bits of an element that is neither rounded nor part of the range */
+    gstage_sink *sink;
     /* Set by `encode`: */
     gstage_range range; /* of the values before rounding */
     uint8_t *chunk;     /* one Blosc2 chunk, in the sink */
@@ -54,17 +66,6 @@ static inline size_t gstage_tile_elements(const gstage_tile *tile) {
 static inline size_t gstage_chunk_bound(size_t bytes) {
     return (bytes + bytes / 64 + 1024 + 63) & ~(size_t)63;
 }
-
-typedef struct gstage_extent {
-    uint8_t *data;
-    size_t size, used;
-} gstage_extent;
-
-/* Pieces of the store that hold the bounds of a job's tiles, taken in order. */
-typedef struct gstage_sink {
-    gstage_extent *extents;
-    size_t current;
-} gstage_sink;
 
 /* Where the next chunk goes, if it is at most `size` bytes long. */
 static inline uint8_t *gstage_sink_peek(gstage_sink *sink, size_t size) {
@@ -96,7 +97,6 @@ typedef struct gstage_job {
     int device;
     gstage_tile *tiles;
     size_t tile_count;
-    gstage_sink sink;
     size_t scratch_limit;  /* device memory that the backend may hold for its own use */
     double device_seconds; /* set by `encode`: the time for which it occupied the GPU's cores */
 } gstage_job;

@@ -111,7 +111,7 @@ gstage_status Encoder::encode(gstage_job &job, sharing::PinnedStore &store, gsta
     for (size_t done = 0; done < job.tile_count;) {
         Round round(job, done, {scratch, scratch_bytes, scratch_needed}, *orders, device_orders);
         TRY(compute(round, error));
-        round.finish(job.sink);
+        round.finish();
         store.prepare(job.device, job.tiles + done, round.size());
         cudaError_t result = cudaSuccess;
         round.fetch([&](uint8_t *to, const uint8_t *from, size_t size) {

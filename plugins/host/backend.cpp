@@ -46,7 +46,7 @@ void find_range(gstage_tile &tile, const void *values) {
     });
 }
 
-gstage_status encode_tile(gstage_tile &tile, gstage_sink &sink, gstage_error *error) {
+gstage_status encode_tile(gstage_tile &tile, gstage_error *error) {
     if (tile.codec == GSTAGE_CODEC_SURVEY) {
         find_range(tile, tile.data);
         return GSTAGE_OK;
@@ -55,7 +55,7 @@ gstage_status encode_tile(gstage_tile &tile, gstage_sink &sink, gstage_error *er
     const size_t element_size = gstage_type_size(tile.type);
     const size_t size = count * element_size;
     const bool stored = tile.codec == GSTAGE_CODEC_NONE || size <= 256;
-    tile.chunk = gstage_sink_peek(&sink, gstage_chunk_bound(size));
+    tile.chunk = gstage_sink_peek(tile.sink, gstage_chunk_bound(size));
     char *values = stored ? reinterpret_cast<char *>(tile.chunk) + sizeof(chunk_header)
                           : chunk_thread_buffer(0);
     if (!values)
@@ -74,7 +74,7 @@ gstage_status encode_tile(gstage_tile &tile, gstage_sink &sink, gstage_error *er
         const chunk_effort effort = tile.codec == GSTAGE_CODEC_BOUNDED ? CHUNK_SMALL : CHUNK_FAST;
         TRY(chunk_encode(values, size, element_size, effort, tile.chunk, &tile.chunk_size, error));
     }
-    gstage_sink_take(&sink, tile.chunk_size);
+    gstage_sink_take(tile.sink, tile.chunk_size);
     return GSTAGE_OK;
 }
 
@@ -89,7 +89,7 @@ void close(gstage_backend_state *) {}
 
 gstage_status encode(gstage_backend_state *, gstage_job *job, gstage_error *error) {
     for (size_t i = 0; i < job->tile_count; i++)
-        TRY(encode_tile(job->tiles[i], job->sink, error));
+        TRY(encode_tile(job->tiles[i], error));
     return GSTAGE_OK;
 }
 

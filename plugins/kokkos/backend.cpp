@@ -58,7 +58,7 @@ class KokkosEncoder {
             fetch(orders->results, on_device->results, result_bytes);
             space.fence();
             job.device_seconds += ON_HOST ? 0 : timer.seconds();
-            round.finish(job.sink);
+            round.finish();
             if constexpr (HAS_ARENAS)
                 store->prepare(job.device, job.tiles + done, round.size());
             round.fetch([&](uint8_t *to, const uint8_t *from, size_t bytes) {

@@ -165,7 +165,8 @@ PORTABLE void build_code(Team team, PlaneCode &code, HuffmanWorkspace &w) {
     top_bits = team.max(top_bits);
     const int uncoded_bits = 255 >> (top_bits + 1); // with one to spare
     // A plane that shrinks by under 5% stays raw, which is much faster at both ends.
-    const bool pays = top_bits && entropy < 7.6F && choose_lengths(team, code.entries, uncoded_bits, w.lengths);
+    const bool pays =
+        top_bits && entropy < 7.6F && choose_lengths(team, code.entries, uncoded_bits, w.lengths);
     team.sync();
     if (!pays) {
         if (team.rank() == 0)

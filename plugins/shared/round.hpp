@@ -72,10 +72,10 @@ class Round {
     }
 
     // Once the results are back in the orders.
-    void finish(gstage_sink &sink) {
+    void finish() {
         for (size_t i = 0; i < size(); i++)
             bodies.push_back(static_cast<const uint8_t *>(
-                finish_tile(orders.tasks[slots[i]], orders.results[slots[i]], tiles[i], sink)));
+                finish_tile(orders.tasks[slots[i]], orders.results[slots[i]], tiles[i])));
     }
 
     // `copy(to, from, size)` brings some of a chunk to the store, and returns how much.

@@ -65,8 +65,9 @@ struct Rounder<FloatElement<Bits, FRACTION_BITS>, true> {
         const Real fine = (value + magic) - magic;
         const Real coarse = (value + 2 * magic) - 2 * magic;
         const Real rounded = std::fabs(coarse - value) <= bound ? coarse : fine;
-        const bool moves = (std::fabs(value) < limit) & !(std::fabs(value - fill) <= bound);
-        return moves ? narrow(rounded) : bits;
+        const bool fits = std::fabs(value) < limit;
+        const bool near_fill = std::fabs(value - fill) <= bound;
+        return (fits & !near_fill) ? narrow(rounded) : bits;
     }
 
     static Rounding plan(const gstage_tile &tile) {

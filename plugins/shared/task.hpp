@@ -78,8 +78,7 @@ inline void prepare_task(const gstage_tile &tile, uint8_t *scratch, TileTask &ta
 
 // Gives the tile its range and its place in the sink, and writes its header there. Returns where
 // the rest of the chunk is on the GPU.
-inline const void *finish_tile(const TileTask &task, const TileResult &result, gstage_tile &tile,
-                               gstage_sink &sink) {
+inline const void *finish_tile(const TileTask &task, const TileResult &result, gstage_tile &tile) {
     tile.range = range_from_keys(tile.type, result.low, result.high, result.nans);
     tile.chunk_size = 0;
     if (tile.codec == GSTAGE_CODEC_SURVEY)
@@ -91,7 +90,7 @@ inline const void *finish_tile(const TileTask &task, const TileResult &result, g
                : chunk_header_planes(task.elements * size, size, block_elements(size) * size,
                                      result.chunk_size);
     tile.chunk_size = header.chunk_size;
-    tile.chunk = gstage_sink_take(&sink, header.chunk_size);
+    tile.chunk = gstage_sink_take(tile.sink, header.chunk_size);
     memcpy(tile.chunk, &header, sizeof header);
     return stored ? tile.data : task.chunk + sizeof header;
 }

@@ -65,9 +65,8 @@ def link(megabits, delay):
             command(f"ip -n {end} address add 10.77.0.{number}/24 dev wire")
             command(f"ip -n {end} link set wire up")
             command(f"ip -n {end} link set lo up")
-            command(
-                f"tc -n {end} qdisc add dev wire root tbf rate {megabits}mbit burst 128k latency 50ms"
-            )
+            shape = f"tbf rate {megabits}mbit burst 128k latency 50ms"
+            command(f"tc -n {end} qdisc add dev wire root {shape}")
         for source, sink in zip(devices, reversed(devices), strict=True):
             delay_packets(stack, source, sink, delay)
         yield [["ip", "netns", "exec", end] for end in ends]

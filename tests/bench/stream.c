@@ -10,6 +10,7 @@
 #include "common/util.h"
 #include "tests/support/samples.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -264,7 +265,12 @@ static int run_reader(const workload *w) {
     for (size_t i = 0; i < w->variables; i++) {
         const char *source = (const char *)w->array.data + i * w->bytes;
         if (steps <= warm || !has_arrived(w, source, values + i * w->bytes * (size_t)w->ranks)) {
-            fputs("bench: what arrived is not what was written\n", stderr);
+            fprintf(stderr, "bench: step %zu of %s is not what was written\n", steps,
+                    program_invocation_short_name);
+            for (size_t k = 0, n = 0; k < w->bytes / 4 && n < 3; k++)
+                if (((const int *)source)[k] != ((int *)(values + i * w->bytes))[k])
+                    n++, fprintf(stderr, "var %zu at %zu: %x %x\n", i, k, ((const int *)source)[k],
+                                 ((int *)(values + i * w->bytes))[k]);
             return EXIT_FAILURE;
         }
     }

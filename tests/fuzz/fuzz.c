@@ -65,7 +65,7 @@ void fuzz_control(span input) {
         return;
     uint64_t tile[GSTAGE_MAX_DIMS];
     size_t size = gstage_type_size(slab.info.type);
-    tiling_choose((int)slab.info.ndim, slab.info.slab.count, size, slab.flagged, tile);
+    tiling_choose((int)slab.info.ndim, slab.info.slab.count, size, slab.offset, slab.flagged, tile);
     expect(box_volume((int)slab.info.ndim, tile) * size <= GSTAGE_TILE_BYTES);
 }
 

@@ -26,7 +26,7 @@ gstage_status encode(gstage_backend_state *, gstage_job *job, gstage_error *) {
                      [](auto kernel, dim3 grid, int threads, size_t, auto... arguments) {
                          emulation::launch(grid, threads, [=] { kernel(arguments...); });
                      });
-        const void *body = finish_tile(task, result, tile, job->sink);
+        const void *body = finish_tile(task, result, tile);
         if (body)
             memcpy(tile.chunk + sizeof(chunk_header), body, tile.chunk_size - sizeof(chunk_header));
     }

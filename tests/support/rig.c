@@ -52,6 +52,7 @@ gstage_status rig_upload(rig *r, size_t offset, const void *data, size_t size,
 void rig_add_array(rig *r, size_t offset, const gstage_array *array, const gstage_tile *like,
                    uint64_t *tile) {
     tiling_choose(array->ndim, array->count, gstage_type_size(array->type),
+                  offset + box_volume(array->ndim, array->count) * gstage_type_size(array->type),
                   !gstage_codec_compresses(like->codec), tile);
     for (uint64_t i = 0; i < tiling_count(array->ndim, array->count, tile); i++) {
         gstage_tile next = tiling_tile((char *)r->arena.data + offset, array->type, array->ndim,
@@ -70,6 +71,7 @@ gstage_status rig_encode(rig *r, size_t extent_size, size_t scratch_limit, doubl
     gstage_extent *extents = calloc(r->tiles.count + 1, sizeof *extents);
     if (!extents)
         return FAIL_MEMORY(error);
+    gstage_sink sink = {extents, 0};
     gstage_extent *last = extents;
     last->data = r->setup.store;
     VECTOR_EACH (tile, &r->tiles) {
@@ -80,8 +82,9 @@ gstage_status rig_encode(rig *r, size_t extent_size, size_t scratch_limit, doubl
             last++;
         }
         last->size += bound;
+        tile->sink = &sink;
     }
-    gstage_job job = {0, r->tiles.items, r->tiles.count, {extents, 0}, scratch_limit, 0};
+    gstage_job job = {0, r->tiles.items, r->tiles.count, scratch_limit, 0};
     gstage_status status = r->api->encode(r->state, &job, error);
     *device_seconds = job.device_seconds;
     free(extents);

@@ -175,8 +175,8 @@ def test_links_lead_somewhere():
 def test_a_reader_written_from_the_protocol_page(start, space):
     for module in ("blosc2", "msgpack", "xxhash", "zmq"):
         pytest.importorskip(module)
-    daemon = start(**space.config)
-    array = np.arange(3 * 500 * 700).reshape(3, 500, 700)
+    daemon = start(**space.config, streams={"s": {"compression": {"error_bound": 0.1}}})
+    array = np.arange(3 * 500 * 700.0).reshape(3, 500, 700)  # whole numbers are not moved
     with daemon.writer() as writer:
         writer.put_attribute("title", "open")
         for number in range(2):

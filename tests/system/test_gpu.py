@@ -136,9 +136,9 @@ def late_trip(start, reader, cleanup, cupy):
     """Puts `make()` on a busy stream, drops it, and returns the reader's variable."""
     writer, steps = cleanup.enter_context(start().writer()), reader()
 
-    def put_and_open(make, stream, **options):
+    def put_and_open(make, busy, **options):
         for _ in range(2):  # the second time, nothing is being set up
-            occupy(cupy, stream)
+            occupy(cupy, busy)
             with writer.step() as step:
                 step.put("u", make(), **options)
             make()[:1].sum()  # would take the dropped array's memory

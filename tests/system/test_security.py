@@ -319,7 +319,7 @@ def test_limits_are_refused_by_name(start):
     with start().writer() as writer, writer.step() as step:
         with pytest.raises(gstage.TooLarge, match="255"):
             step.put("x" * 256, 1)
-        with pytest.raises(gstage.Invalid, match="8 dimensions"):
+        with pytest.raises(gstage.Invalid, match="0 to 8 are possible"):
             step.put("x", np.ones((1,) * 9))
         with pytest.raises(gstage.TooLarge, match="2\\^58"):
             step.put("x", np.ones((1, 1)), shape=(2**40, 2**40))

@@ -289,7 +289,7 @@ TEST(public_fields_decode_exactly_and_shrink) {
 }
 
 TEST(public_fields_shrink_tenfold_with_a_bound) {
-    assert_true(check_public_fields(1e-3) >= (strcmp(backend_name, "kokkos") ? 10 : 9.9));
+    assert_true(check_public_fields(1e-3) >= 10);
 }
 
 int main(int argc, char **argv) {

@@ -42,7 +42,8 @@ TEST(tiles_are_bounded_and_cover_the_slab) {
         uint64_t tile[GSTAGE_MAX_DIMS];
         size_t size = (size_t)1 << random_below(&seed, 5);
         int ndim = random_shape(&seed, (GIB - 1) / size, count);
-        tiling_choose(ndim, count, size, round % 2, tile);
+        bool is_small = round % 3 == 0;
+        tiling_choose(ndim, count, size, is_small ? 0 : GIB, round % 2, tile);
         uint64_t covered = 0;
         uint64_t tiles = tiling_count(ndim, count, tile);
         for (uint64_t number = 0; number < tiles; number++) {
@@ -52,7 +53,7 @@ TEST(tiles_are_bounded_and_cover_the_slab) {
             covered += box_volume(ndim, place.count);
         }
         assert_int_equal(covered, box_volume(ndim, count));
-        assert_true(tiles <= 1 + 8 * covered * size / GSTAGE_TILE_BYTES);
+        assert_true(tiles <= 1 + (is_small ? 64 : 8) * covered * size / GSTAGE_TILE_BYTES);
     }
 }
 
