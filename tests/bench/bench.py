@@ -159,13 +159,16 @@ def bench_languages(options):
 
 
 def bench_writers(options):
-    """The same step from one writer and from eight, in turns, since the machine drifts."""
+    """The same step from one writer and from eight, in turns, since the machine drifts.
+
+    The steps after `last` are read while the writers' processes are being torn down.
+    """
     size, memory = (GIB, "gpu") if options.gpu else (256 * MIB, "host")
     rates = {1: [], 8: []}
     with daemon(options) as running:
         running.cycle_store(size, memory=memory)
         for ranks in [1, 8] * 3:
-            result = running.run(memory=memory, bytes=size, steps=30, warm=5, ranks=ranks)
+            result = running.run(memory=memory, bytes=size, steps=44, warm=8, last=34, ranks=ranks)
             rates[ranks].append(result["rate"])
     name = f"Delivered rate, {size_text(size)} from 8 writers"
     report(name, "GB/s", statistics.median(rates[8]), statistics.median(rates[1]), "one writer")

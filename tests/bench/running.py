@@ -116,7 +116,7 @@ class Daemon:
 
     def run(self, stream="bench", program="C", **settings):
         self.runs += 1
-        settings["rounded"] = int(stream in ("absolute", "relative"))
+        settings |= {"rounded": 1} if stream in ("absolute", "relative") else {}
         before = self.cpu_seconds()
         result = run_pair(program, self.environment, stream=f"{stream}-{self.runs}", **settings)
         return result | {"daemon_cpu_per_gb": (self.cpu_seconds() - before) / result["gb"]}

@@ -2,7 +2,8 @@
  *
  * The writer writes `steps` steps back to back; or, given `compute_ms`, measures the lost time: the
  * wall time of a GPU-bound loop with output less that of the same loop without, per output. The
- * reader times the steps after the first `warm`, and compares the last with the source. */
+ * reader times the steps after the first `warm`, up to number `last`, and compares the final one
+ * with the source. */
 #include "tests/bench/stream.h"
 
 #include "common/box.h"
@@ -248,13 +249,18 @@ static int run_reader(const workload *w) {
     size_t warm = number("warm", "1");
     char *values = allocate(size);
     staging_open_reader(w);
+    size_t last = number("last", "-1");
     size_t steps = 0;
+    size_t timed = 0;
     double began = 0;
     double ended = 0;
     double cpu = 0;
     while (staging_read(w, values)) {
-        ended = clock_now();
-        if (++steps != warm)
+        if (++steps <= last) {
+            timed = steps - warm;
+            ended = clock_now();
+        }
+        if (steps != warm)
             continue;
         memset(values, 0xff, size);
         began = clock_now();
@@ -267,18 +273,15 @@ static int run_reader(const workload *w) {
         if (steps <= warm || !has_arrived(w, source, values + i * w->bytes * (size_t)w->ranks)) {
             fprintf(stderr, "bench: step %zu of %s is not what was written\n", steps,
                     program_invocation_short_name);
-            for (size_t k = 0, n = 0; k < w->bytes / 4 && n < 3; k++)
-                if (((const int *)source)[k] != ((int *)(values + i * w->bytes))[k])
-                    n++, fprintf(stderr, "var %zu at %zu: %x %x\n", i, k, ((const int *)source)[k],
-                                 ((int *)(values + i * w->bytes))[k]);
             return EXIT_FAILURE;
         }
     }
-    double gigabytes = (double)(steps - warm) * (double)size * 1e-9;
+    double gigabytes = (double)size * 1e-9;
+    double rate = (double)timed / (ended - began);
     printf(
         "{\"rate\": %.4f, \"steps_per_second\": %.1f, \"reader_cpu_per_gb\": %.4f, \"gb\": %.6f}\n",
-        gigabytes / (ended - began), (double)(steps - warm) / (ended - began), cpu / gigabytes,
-        (double)steps * (double)size * 1e-9);
+        gigabytes * rate, rate, cpu / gigabytes / (double)(steps - warm),
+        gigabytes * (double)steps);
     return EXIT_SUCCESS;
 }
 

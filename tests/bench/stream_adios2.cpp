@@ -4,6 +4,7 @@
 
 #include <adios2.h>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 
 namespace {
@@ -39,7 +40,8 @@ template <class T>
 void get(const workload *w, size_t number, char *values) {
     adios2::Variable<T> found = io.InquireVariable<T>("u" + std::to_string(number));
     found.SetMemorySpace(adios2::MemorySpace::Host);
-    found.SetSelection({{w->start, w->start + 3}, {w->count, w->count + 3}});
+    if (memcmp(w->count, w->array.count, sizeof w->count) != 0)
+        found.SetSelection({{w->start, w->start + 3}, {w->count, w->count + 3}});
     engine.Get(found, reinterpret_cast<T *>(values));
 }
 
