@@ -10,7 +10,8 @@
 #include <unistd.h>
 
 static const gpu_api *_Atomic loaded;
-static gstage_error load_failure = {.text = "this process has not loaded a CUDA driver"};
+static gstage_error load_failure = {.text = "this process has loaded neither CUDA nor HIP"};
+static const char *_Atomic plugin_name;
 
 static int is_driver(struct dl_phdr_info *library, size_t size, void *context) {
     (void)size;
@@ -20,12 +21,16 @@ static int is_driver(struct dl_phdr_info *library, size_t size, void *context) {
         return -1;
     examined = library->dlpi_adds;
     *is_first = false;
-    return strstr(library->dlpi_name, "libcuda.so") != NULL;
+    bool is_cuda = strstr(library->dlpi_name, "libcuda.so");
+    if (!is_cuda && !strstr(library->dlpi_name, "libamdhip64.so"))
+        return 0;
+    plugin_name = is_cuda ? "client_cuda" : "client_hip";
+    return 1;
 }
 
 static void load(void) {
     const void *table = NULL;
-    plugin_load("client_cuda", "gstage_gpu", GPU_API_VERSION, &table, &load_failure);
+    plugin_load(plugin_name, "gstage_gpu", GPU_API_VERSION, &table, &load_failure);
     loaded = table;
 }
 

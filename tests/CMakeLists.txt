@@ -23,7 +23,8 @@ gstage_test(backend_host test_backend host 150)
 if(GSTAGE_HAS_KOKKOS)
   gstage_test(backend_kokkos test_backend kokkos 100)
 endif()
-if(NOT GSTAGE_SANITIZE) # the sanitizers cannot follow coroutines
+# The sanitizers cannot follow coroutines, and hipcc has CUDA's names for itself.
+if(NOT GSTAGE_SANITIZE AND NOT HIP IN_LIST Kokkos_DEVICES)
   add_library(gstage_backend_emulated MODULE support/emulated_backend.cpp)
   target_link_libraries(gstage_backend_emulated PRIVATE gstage_common)
   target_compile_options(gstage_backend_emulated

@@ -40,14 +40,19 @@ inline void order_after(const Kokkos::Cuda &space, gstage_array &array) {
     array.stream = space.cuda_stream() ? space.cuda_stream() : cudaStreamLegacy;
 }
 
-template <class Memory>
-using is_cuda = std::is_same<Memory, Kokkos::CudaSpace>;
+using GpuMemory = Kokkos::CudaSpace;
+#elif defined(KOKKOS_ENABLE_HIP)
+inline void order_after(const Kokkos::Experimental::HIP &space, gstage_array &array) {
+    space.fence();
+    array.stream = space.hip_stream();
+}
+
+using GpuMemory = Kokkos::Experimental::HIP::memory_space;
 #else
-template <class Memory>
-using is_cuda = std::false_type;
+using GpuMemory = void;
 #endif
 
-// Memory that neither the host nor CUDA reaches goes through a copy on the host.
+// Memory that gstage does not reach, or has no plugin for, goes through a copy on the host.
 template <class Space, class View, class Call>
 gstage_status with_array(const Space &space, const View &view, bool writes, Call call) {
     using Value = typename View::non_const_value_type;
@@ -64,10 +69,13 @@ gstage_status with_array(const Space &space, const View &view, bool writes, Call
         array.count[axis] = view.extent(axis);
         strides[axis] = static_cast<int64_t>(element_strides[axis] * sizeof(Value));
     }
-    if (is_cuda<Memory>::value ||
-        Kokkos::SpaceAccessibility<Kokkos::HostSpace, Memory>::accessible) {
+    const bool on_host = Kokkos::SpaceAccessibility<Kokkos::HostSpace, Memory>::accessible;
+    if (on_host || std::is_same<Memory, GpuMemory>::value) {
         order_after(space, array);
-        return call(array);
+        const gstage_status direct = call(array);
+        if (on_host || direct != GSTAGE_INVALID)
+            return direct;
+        array.stream = nullptr;
     }
     const Kokkos::View<Value *, Memory, Kokkos::MemoryUnmanaged> span(
         const_cast<Value *>(view.data()), view.span());

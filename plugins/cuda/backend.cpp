@@ -69,6 +69,6 @@ size_t scratch_size(gstage_backend_state *state, int device) {
 } // namespace
 } // namespace gstage
 
-GSTAGE_API const gstage_backend_api gstage_backend = {
+PLUGIN_TABLE gstage_backend_api gstage_backend = {
     GSTAGE_BACKEND_VERSION, gstage::open,          gstage::close, gstage::encode,
     gstage::create_arena,   gstage::destroy_arena, gstage::enter, gstage::scratch_size};

@@ -1,79 +1,15 @@
 // The plugin through which the client libraries use the application's GPUs.
-#include "plugins/cuda/driver.hpp"
 #include "plugins/cuda/gather.hpp"
+#include "plugins/shared/portable.hpp"
 
-#include <mutex>
+#ifdef GSTAGE_HIP
+#include "plugins/hip/place.hpp"
+#else
+#include "plugins/cuda/place.hpp"
+#endif
 
 namespace gstage {
 namespace {
-
-bool is_default(void *stream) {
-    return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
-}
-
-// Each is retained once and for good: releasing the last reference would reset the GPU.
-CUresult primary_context(int gpu, CUcontext *context) {
-    static std::mutex lock;
-    static CUcontext retained[64];
-    const std::lock_guard<std::mutex> guard(lock);
-    if (gpu < 0 || gpu >= 64)
-        return CUDA_ERROR_INVALID_DEVICE;
-    const CUresult result =
-        retained[gpu] ? CUDA_SUCCESS : cuDevicePrimaryCtxRetain(&retained[gpu], gpu);
-    *context = retained[gpu];
-    return result;
-}
-
-// For its lifetime, the thread is in the stream's context, or else in one on the GPU.
-class Scope {
-  public:
-    explicit Scope(int gpu, void *stream = nullptr) {
-        CUcontext current = nullptr;
-        CUcontext wanted = nullptr;
-        CUdevice device = -1;
-        cuCtxGetCurrent(&current);
-        if (!is_default(stream))
-            result = cuStreamGetCtx(static_cast<CUstream>(stream), &wanted);
-        else if (current && cuCtxGetDevice(&device) == CUDA_SUCCESS && (device == gpu || gpu < 0))
-            wanted = current;
-        else
-            result = primary_context(gpu < 0 ? 0 : gpu, &wanted);
-        if (result == CUDA_SUCCESS && wanted != current)
-            pushed = (result = cuCtxPushCurrent(wanted)) == CUDA_SUCCESS;
-    }
-    ~Scope() {
-        CUcontext popped;
-        if (pushed)
-            cuCtxPopCurrent(&popped);
-    }
-    Scope(const Scope &) = delete;
-    Scope &operator=(const Scope &) = delete;
-
-    gstage_status status(gstage_error *error) const {
-        return check(result, "enter the context of the stream or GPU", error);
-    }
-
-  private:
-    CUresult result = CUDA_SUCCESS;
-    bool pushed = false;
-};
-
-residence locate(const void *data, int *gpu) {
-    unsigned type = 0;
-    unsigned managed = 0;
-    int ordinal = -1;
-    CUdeviceptr on_device = 0;
-    CUpointer_attribute which[] = {
-        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
-        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
-    void *values[] = {&type, &managed, &ordinal, &on_device};
-    if (cuPointerGetAttributes(4, which, values, address_of(data)) != CUDA_SUCCESS || !type)
-        return RESIDES_ON_HOST;
-    if (managed || type == CU_MEMORYTYPE_HOST)
-        return managed || on_device == address_of(data) ? RESIDES_ON_BOTH : RESIDES_ON_HOST;
-    *gpu = ordinal;
-    return RESIDES_ON_GPU;
-}
 
 gstage_status choose(void *stream, int *gpu, gstage_error *error) {
     if (*gpu < 0)
@@ -151,7 +87,7 @@ gstage_status copy_many(int gpu, void *stream, const dense_copy *copies, size_t 
 gstage_status signal(int gpu, void *stream, const flag_run *flags, gstage_error *error) {
     const Scope scope(gpu, stream);
     TRY(scope.status(error));
-    CUdeviceptr address = 0;
+    CUdeviceptr address = {};
     TRY(check(cuMemHostGetDevicePointer(&address, flags->ring, 0), "reach the arena's flags",
               error));
     flag_run reachable = *flags;
@@ -171,16 +107,10 @@ gstage_status wait(int gpu, void *stream, gstage_error *error) {
     return check(cuStreamSynchronize(static_cast<CUstream>(stream)), "wait for the stream", error);
 }
 
-gstage_status enter(int gpu, gstage_error *error) {
-    CUcontext context;
-    TRY(check(primary_context(gpu, &context), "get the GPU's context", error));
-    return check(cuCtxSetCurrent(context), "enter the GPU's context", error);
-}
-
 } // namespace
 } // namespace gstage
 
-GSTAGE_API const gpu_api gstage_gpu = {
+PLUGIN_TABLE gpu_api gstage_gpu = {
     GPU_API_VERSION, gstage::locate, gstage::choose, gstage::identify, gstage::map,
     gstage::unmap,   gstage::pin,    gstage::unpin,  gstage::copy,     gstage::copy_many,
     gstage::signal,  gstage::wait,   gstage::enter};

@@ -3,11 +3,17 @@
 
 #include "common/error.h"
 
+#ifdef GSTAGE_HIP
+#include "plugins/hip/names.hpp"
+#else
 #include <cuda.h>
 #include <cuda_runtime.h>
+#define GPU_VENDOR "CUDA"
+#endif
 
 namespace gstage {
 
+#ifndef GSTAGE_HIP // whose driver and runtime have the same errors
 inline gstage_status check(CUresult result, const char *doing, gstage_error *error) {
     if (result == CUDA_SUCCESS)
         return GSTAGE_OK;
@@ -16,15 +22,21 @@ inline gstage_status check(CUresult result, const char *doing, gstage_error *err
     return FAIL(error, GSTAGE_GPU_ERROR, "CUDA cannot %s: %s (code %d)", doing,
                 cause ? cause : "the driver is not usable", static_cast<int>(result));
 }
+#endif
 
 inline gstage_status check(cudaError_t result, const char *doing, gstage_error *error) {
     if (result == cudaSuccess)
         return GSTAGE_OK;
-    return FAIL(error, GSTAGE_GPU_ERROR, "CUDA cannot %s: %s", doing, cudaGetErrorString(result));
+    return FAIL(error, GSTAGE_GPU_ERROR, GPU_VENDOR " cannot %s: %s", doing,
+                cudaGetErrorString(result));
 }
 
 inline CUdeviceptr address_of(const void *data) {
-    return reinterpret_cast<CUdeviceptr>(data);
+    return reinterpret_cast<CUdeviceptr>(const_cast<void *>(data));
+}
+
+inline bool is_default(void *stream) {
+    return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
 }
 
 // Maps an allocation for one GPU. The mapping keeps it alive; the handle is released.
@@ -34,8 +46,8 @@ inline gstage_status map_allocation(CUmemGenericAllocationHandle handle, int gpu
     access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
     access.location.id = gpu;
     access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-    CUdeviceptr address = 0;
-    CUresult result = cuMemAddressReserve(&address, size, 0, 0, 0);
+    CUdeviceptr address = {};
+    CUresult result = cuMemAddressReserve(&address, size, 0, {}, 0);
     if (result == CUDA_SUCCESS)
         result = cuMemMap(address, size, 0, handle, 0);
     if (result == CUDA_SUCCESS && (result = cuMemSetAccess(address, size, &access, 1)))

@@ -1,11 +1,11 @@
 // The kernels of a put: strided copies, batches of dense ones, and their flags.
 #pragma once
 
+#include "plugins/cuda/driver.hpp"
+
 extern "C" {
 #include "common/gpu.h"
 }
-
-#include <cuda_runtime.h>
 
 namespace gstage {
 

@@ -15,6 +15,7 @@ static gstage_status describe(int number, gstage_device &device, gstage_error *e
     TRY(check(cuDeviceTotalMem(&memory, number), "size a GPU", error));
     memcpy(device.uuid, uuid.bytes, sizeof device.uuid);
     device.memory = memory;
+#ifndef GSTAGE_HIP
     const auto attribute = [&](CUdevice_attribute which) {
         int value = 0;
         cuDeviceGetAttribute(&value, which, number);
@@ -26,6 +27,7 @@ static gstage_status describe(int number, gstage_device &device, gstage_error *e
     else if (!attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
         reason = "its driver cannot share memory between processes";
     snprintf(device.unusable, sizeof device.unusable, "%s", reason);
+#endif
     return GSTAGE_OK;
 }
 

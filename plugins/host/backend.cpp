@@ -96,11 +96,11 @@ gstage_status encode(gstage_backend_state *, gstage_job *job, gstage_error *erro
 } // namespace
 } // namespace gstage
 
-GSTAGE_API const gstage_backend_api gstage_backend = {GSTAGE_BACKEND_VERSION,
-                                                      gstage::open,
-                                                      gstage::close,
-                                                      gstage::encode,
-                                                      nullptr,
-                                                      nullptr,
-                                                      nullptr,
-                                                      nullptr};
+PLUGIN_TABLE gstage_backend_api gstage_backend = {GSTAGE_BACKEND_VERSION,
+                                                  gstage::open,
+                                                  gstage::close,
+                                                  gstage::encode,
+                                                  nullptr,
+                                                  nullptr,
+                                                  nullptr,
+                                                  nullptr};

@@ -1,5 +1,5 @@
-// The Kokkos backend, on Kokkos's default execution space. With CUDA it serves one GPU through
-// arenas there. On any other space it takes the place of the host backend.
+// The Kokkos backend, on Kokkos's default execution space. With CUDA or HIP it serves one GPU
+// through arenas there. On any other space it takes the place of the host backend.
 #include "common/error.h"
 #include "plugins/kokkos/entropy.hpp"
 #include "plugins/shared/round.hpp"
@@ -16,7 +16,7 @@ extern "C" {
 
 namespace gstage {
 
-#ifdef KOKKOS_ENABLE_CUDA
+#if defined(KOKKOS_ENABLE_CUDA) || defined(KOKKOS_ENABLE_HIP)
 constexpr bool HAS_ARENAS = true;
 #else
 constexpr bool HAS_ARENAS = false;
@@ -181,11 +181,11 @@ void close(gstage_backend_state *state) {
 gstage_status open(const gstage_backend_setup *setup, gstage_backend_state **result,
                    gstage_device *devices, int *device_count, gstage_error *error) {
     *device_count = 0;
-    if constexpr (HAS_ARENAS) { // Kokkos itself would abort without a GPU, and take an exclusive
-                                // one
+    // Kokkos itself would abort without a GPU, and take an exclusive one.
+    if constexpr (HAS_ARENAS) {
         TRY(sharing::list_devices(devices, device_count, error));
         if (!*device_count || devices[0].unusable[0])
-            return FAIL(error, GSTAGE_GPU_ERROR, "CUDA has no usable first GPU: %s",
+            return FAIL(error, GSTAGE_GPU_ERROR, "Kokkos has no usable first GPU: %s",
                         *device_count ? devices[0].unusable : "there is none");
         *device_count = 1;
     }
@@ -209,7 +209,7 @@ gstage_status encode(gstage_backend_state *state, gstage_job *job, gstage_error 
     return state->on_own_thread(error, [&] { state->encoder->encode(*job); });
 }
 
-#ifdef KOKKOS_ENABLE_CUDA
+#if defined(KOKKOS_ENABLE_CUDA) || defined(KOKKOS_ENABLE_HIP)
 gstage_status enter(gstage_backend_state *, int device, gstage_error *error) {
     return sharing::enter(device, error);
 }
@@ -236,6 +236,6 @@ constexpr std::nullptr_t enter = nullptr, create_arena = nullptr, destroy_arena 
 } // namespace
 } // namespace gstage
 
-GSTAGE_API const gstage_backend_api gstage_backend = {
+PLUGIN_TABLE gstage_backend_api gstage_backend = {
     GSTAGE_BACKEND_VERSION, gstage::open,          gstage::close, gstage::encode,
     gstage::create_arena,   gstage::destroy_arena, gstage::enter, gstage::scratch_size};

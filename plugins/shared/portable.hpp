@@ -4,11 +4,18 @@
 #include <cstdint>
 #include <cstring>
 
+#ifdef __HIPCC__
+#include <hip/hip_runtime.h>
+#endif
+
 #if defined(__CUDACC__) || defined(__HIPCC__)
 #define PORTABLE __host__ __device__ __forceinline__
 #else
 #define PORTABLE __attribute__((always_inline)) inline
 #endif
+
+// The one symbol that a plugin exports. It is not const, or hipcc would put it on the GPU too.
+#define PLUGIN_TABLE __attribute__((visibility("default")))
 
 namespace gstage {
 

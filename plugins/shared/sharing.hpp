@@ -1,5 +1,5 @@
 // All that a GPU backend needs from its vendor's own API: to know the GPUs, to share memory on them
-// with writers, and to pin the store. plugins/cuda/sharing.cpp has it for CUDA.
+// with writers, and to pin the store. plugins/cuda/sharing.cpp has it for CUDA and HIP.
 #pragma once
 
 #include "plugins/shared/portable.hpp"

@@ -300,7 +300,7 @@ int main(int argc, char **argv) {
     gstage_error error;
     if (rig_open(&backend, backend_name, 32 * MIB, &error)) {
         printf("skipped: the %s backend cannot start: %s\n", backend_name, error.text);
-        return strstr(error.text, "CUDA") || strstr(error.text, "libcuda") ? EXIT_SKIPPED : 1;
+        return strcasestr(error.text, "cuda") || strstr(error.text, "HIP") ? EXIT_SKIPPED : 1;
     }
     blosc2_init();
     const struct CMUnitTest tests[] = {
