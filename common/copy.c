@@ -12,6 +12,8 @@
 /* Edge of the squares in which a transposing copy works, so that both sides stay in the cache. */
 enum { SQUARE = 32 };
 
+enum { ROWS_AHEAD = 4 };
+
 void copy_simplify(strided_copy *copy) {
     int kept = 0;
     for (int axis = 0; axis < copy->ndim; axis++) {
@@ -111,6 +113,14 @@ static void copy_plane(const strided_copy *copy, int across, char *to, const cha
                          min_u64(SQUARE, (uint64_t)(columns - left)));
 }
 
+/* A row's first and last cache lines are read before they are written, unless it fills them. */
+static void prefetch_edges(const char *row, size_t size) {
+    if ((uintptr_t)row % 64)
+        __builtin_prefetch(row, 1);
+    if (((uintptr_t)row + size) % 64)
+        __builtin_prefetch(row + size - 1, 1);
+}
+
 void copy_run(strided_copy *copy) {
     copy_simplify(copy);
     int last = copy->ndim - 1;
@@ -119,6 +129,9 @@ void copy_run(strided_copy *copy) {
     for (int axis = 0; axis >= 0;) {
         char *to = copy->to + box_offset(last, index, copy->to_strides);
         const char *from = copy->from + box_offset(last, index, copy->from_strides);
+        if (across < 0 && last && copy->past_cache)
+            prefetch_edges(to + ROWS_AHEAD * copy->to_strides[last - 1],
+                           copy->count[last] * copy->element_size);
         if (across < 0)
             copy_row(copy, to, from, copy->count[last]);
         else

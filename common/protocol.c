@@ -23,6 +23,7 @@ void wire_seek_request(wire *w, seek_request *message) {
     wire_u32(w, &message->aim, SEEK_NUMBER);
     wire_u32(w, &message->ahead, PROTOCOL_MAX_AHEAD);
     wire_u32(w, &message->carry, PROTOCOL_MAX_CARRY);
+    wire_bool(w, &message->locate);
     wire_require(w, message->session && message->stream[0] && message->every &&
                         message->every <= BOX_LIMIT);
 }
@@ -49,6 +50,12 @@ void wire_part_entry(wire *w, part_entry *message) {
     wire_u64(w, &message->checksum);
     wire_bytes(w, &message->records);
     wire_bytes(w, &message->tiles);
+}
+
+void wire_carried_tile(wire *w, carried_tile *message) {
+    wire_u64(w, &message->checksum);
+    wire_u64(w, &message->address);
+    wire_bytes(w, &message->chunk);
 }
 
 void wire_fetch_request(wire *w, fetch_request *message) {

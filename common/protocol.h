@@ -57,6 +57,7 @@ typedef struct seek_request {
     uint32_t aim;
     uint32_t ahead; /* further steps that the daemon may offer without being asked */
     uint32_t carry; /* a step of at most this many bytes is to bring its tiles along */
+    bool locate;    /* and a larger one the addresses of its tiles */
 } seek_request;
 
 enum answer_kind {
@@ -88,8 +89,14 @@ typedef struct part_entry {
     uint32_t rank;
     uint64_t checksum; /* of `records` */
     span records;
-    span tiles; /* empty, or a checksum and a chunk for each of the part's tiles */
+    span tiles; /* empty, or a carried_tile for each of the part's tiles */
 } part_entry;
+
+typedef struct carried_tile {
+    uint64_t checksum;
+    uint64_t address; /* in the daemon, if the chunk is empty */
+    span chunk;
+} carried_tile;
 
 typedef struct fetch_request {
     uint64_t tag; /* comes back with the tile */
@@ -122,6 +129,7 @@ void wire_position(wire *w, position *value);
 void wire_seek_request(wire *w, seek_request *message);
 void wire_seek_answer(wire *w, seek_answer *message);
 void wire_part_entry(wire *w, part_entry *message);
+void wire_carried_tile(wire *w, carried_tile *message);
 void wire_fetch_request(wire *w, fetch_request *message);
 void wire_tile_reply(wire *w, tile_reply *message);
 

@@ -90,7 +90,7 @@ def main(contact_file: str, stream: str) -> None:
     socket.connect(contact["local"].partition(",")[0])
     session, place = secrets.randbits(63) + 1, [0, 0]
     for serial in itertools.count(1):
-        send(socket, SEEK, 1, session, serial, stream, "", 0, 0, 1, *place * 3, 0, 0, 0)
+        send(socket, SEEK, 1, session, serial, stream, "", 0, 0, 1, *place * 3, 0, 0, 0, 0)
         while True:
             fields, _ = receive(socket, ANSWER)
             answered, _, kind, run, step, _, _, size, ranks = take(fields, 15)[:9]

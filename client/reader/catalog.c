@@ -64,8 +64,7 @@ static gstage_status add_tiles(catalog *c, size_t first, span tiles, gstage_erro
     size_t base = c->carried.count;
     for (wire message = wire_reader(tiles); wire_has_more(&message);) {
         carried_tile tile = {0};
-        wire_u64(&message, &tile.checksum);
-        wire_bytes(&message, &tile.chunk);
+        wire_carried_tile(&message, &tile);
         if (!VECTOR_PUSH(&c->carried, tile))
             return FAIL_MEMORY(error);
     }
@@ -75,6 +74,7 @@ static gstage_status add_tiles(catalog *c, size_t first, span tiles, gstage_erro
         c->tile_count += s->is_static ? 0 : slab_tile_count(s);
         if (s->first_tile < count && slab_tile_count(s) <= count - s->first_tile)
             s->carried = base + s->first_tile + 1;
+        s->located = s->carried && c->carried.items[s->carried - 1].address;
     }
     return GSTAGE_OK;
 }

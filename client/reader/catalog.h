@@ -19,6 +19,7 @@ typedef struct slab {
     double error_bound;
     span rows;
     size_t carried; /* where its tiles begin in the catalog's `carried`, plus 1; or 0 */
+    bool located;   /* only their addresses are there */
 } slab;
 
 /* A node of a tree of bounding boxes. The first child follows its parent. */
@@ -43,12 +44,6 @@ typedef struct attribute {
     gstage_attribute about; /* its strings and values are one allocation, at `values` */
     uint32_t rank;
 } attribute;
-
-/* A tile that came along with the index. */
-typedef struct carried_tile {
-    uint64_t checksum;
-    span chunk;
-} carried_tile;
 
 typedef struct catalog {
     VECTOR(carried_tile) carried;

@@ -88,6 +88,7 @@ static gstage_status start_decoding(const decoding *plan, zmq_msg_t *chunk, gsta
     *d = *plan;
     zmq_msg_init(&d->chunk);
     zmq_msg_move(&d->chunk, chunk);
+    r->traffic.data_bytes += plan->pid ? slab_row(e->slab, e->tile).chunk_size : 0;
     e->has_come = true;
     f->received++;
     f->decoding += in_pool;
@@ -131,7 +132,6 @@ static gstage_status take_reply(fetch *f, route *way, lane *on, zmq_msg_t *head,
     on->owed -= e->cost;
     way->outstanding--;
     way->heard_at = clock_now();
-    f->reader->traffic.data_bytes += is_place ? slab_row(e->slab, e->tile).chunk_size : 0;
     decoding plan = {{.run = decode_in_pool}, f,       e,    e->cost, reply.checksum,
                      is_place ? way->pid : 0, address, {{0}}};
     return start_decoding(&plan, chunk, error);
@@ -153,15 +153,23 @@ static gstage_status receive(fetch *f, route *way, lane *on, gstage_error *error
     return status;
 }
 
-/* The tiles that came along with the index. */
+/* The tiles that came along with the index, or whose addresses did. */
 static gstage_status decode_carried(fetch *f, gstage_error *error) {
     for (errand *e = f->errands; e < f->errands + f->count; e++) {
-        if (!e->slab->carried)
+        int pid = e->slab->located
+                      ? source_process(f->reader, f->reader->step_sources.items[e->slab->source])
+                      : 0;
+        if (!e->slab->carried || (e->slab->located && (!pid || errand_request(e, &(box){0}).ndim)))
             continue;
         carried_tile tile = f->reader->catalog.carried.items[e->slab->carried - 1 + e->tile];
         zmq_msg_t chunk; /* with no function to free the bytes, it owns nothing */
         zmq_msg_init_data(&chunk, (void *)tile.chunk.data, tile.chunk.size, NULL, NULL);
-        TRY(start_decoding(&(decoding){{.run = decode_in_pool}, f, e, .checksum = tile.checksum},
+        TRY(start_decoding(&(decoding){{.run = decode_in_pool},
+                                       f,
+                                       e,
+                                       .checksum = tile.checksum,
+                                       .pid = pid,
+                                       .address = tile.address},
                            &chunk, error));
     }
     return GSTAGE_OK;
@@ -345,8 +353,12 @@ static gstage_status run_once(gstage_reader *r, errand_list *errands, gstage_err
     gstage_error cause;
     if (carry_out(&f, &cause))
         fail_once(&f, &cause);
-    for (eventfd_t rings; f.decoding; eventfd_read(r->bell, &rings))
+    patience endless = patience_start(r->patience);
+    for (eventfd_t rings; f.decoding; eventfd_read(r->bell, &rings)) {
         zmq_poll(&(zmq_pollitem_t){.fd = r->bell, .events = ZMQ_POLLIN}, 1, PATIENCE_SLICE_MS);
+        if (!f.failures && patience_left(&endless) == GSTAGE_INTERRUPTED)
+            fail_once(&f, &(gstage_error){GSTAGE_INTERRUPTED, "interrupted while decoding"});
+    }
     VECTOR_EACH (way, &f.routes)
         if (f.failures)
             source_close_lanes(way->source); /* so that no late tile turns up in a later read */

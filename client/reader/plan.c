@@ -50,7 +50,8 @@ fetch_request errand_request(const errand *e, box *wanted) {
     /* Cutting costs the daemon a decode, which is worth it if the tile is well over what is wanted.
      */
     uint64_t bytes = box_volume(ndim, wanted->count) * gstage_type_size(s->type);
-    bool is_cut = !s->carried && slab_row(s, e->tile).chunk_size > bytes + bytes / 2 + 64;
+    bool is_cut =
+        (!s->carried || s->located) && slab_row(s, e->tile).chunk_size > bytes + bytes / 2 + 64;
     request.ndim = is_cut ? s->ndim : 0;
     return request;
 }
@@ -179,7 +180,7 @@ static gstage_status plan(gstage_reader *r, const gstage_request *request, targe
 
 static void count_whole_tiles(gstage_reader *r, const errand_list *errands) {
     VECTOR_EACH (each, errands) {
-        box wanted;
+        box wanted = {{0}, {0}};
         fetch_request request = errand_request(each, &wanted);
         int ndim = (int)each->slab->ndim;
         r->whole_tiles += 2 * box_volume(ndim, wanted.count) > box_volume(ndim, request.shape);

@@ -92,6 +92,7 @@ static void source_ask(gstage_reader *r, source *s) {
     buffer out = {0};
     wire message = wire_writer(&out);
     wire_kind(&message, PROTOCOL_SEEK);
+    r->question.locate = r->question.carry && source_process(r, s);
     wire_seek_request(&message, &r->question);
     socket_send(s->control, &out);
     s->quiet_since = clock_now();

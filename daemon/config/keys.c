@@ -243,7 +243,7 @@ static void print_value(FILE *file, const key *which, const void *field) {
 }
 
 static void keys_print(FILE *file, const key *keys, const void *object, int indent) {
-    for (const key *each = keys; each->name; each++) {
+    for (const key *each = keys; each && each->name; each++) {
         const void *field = field_of(each, object);
         if (!is_given(each, object))
             continue;

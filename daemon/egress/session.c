@@ -49,15 +49,20 @@ static gstage_status session_start(egress *e, const seek_request *question, sess
     return GSTAGE_OK;
 }
 
-static void add_part(wire *message, const part *p, bool with_tiles) {
+typedef enum cargo { CARGO_NONE, CARGO_CHUNKS, CARGO_ADDRESSES } cargo;
+
+static void add_part(wire *message, const part *p, cargo along) {
     if (!p || !p->records.count)
         return;
     buffer tiles = {0};
     wire carried = wire_writer(&tiles);
-    for (size_t i = 0; with_tiles && i < p->tiles.count; i++) {
+    for (size_t i = 0; along != CARGO_NONE && i < p->tiles.count; i++) {
         stored_tile tile = p->tiles.items[i];
-        wire_u64(&carried, &tile.checksum);
-        wire_bytes(&carried, &(span){(const char *)tile.chunk, tile.row.chunk_size});
+        bool whole = along == CARGO_CHUNKS;
+        wire_carried_tile(
+            &carried, &(carried_tile){tile.checksum,
+                                      whole ? 0 : (uintptr_t)tile.chunk,
+                                      {(const char *)tile.chunk, whole ? tile.row.chunk_size : 0}});
     }
     must(!carried.failed);
     wire_part_entry(message, &(part_entry){p->id,
@@ -68,11 +73,14 @@ static void add_part(wire *message, const part *p, bool with_tiles) {
     free(tiles.items);
 }
 
-static bool is_carried(const session *s, const step *found) {
+static cargo cargo_for(const egress *e, const session *s, const step *found) {
     size_t bytes = 0;
     VECTOR_EACH (each, &found->parts)
         bytes += (*each)->bytes;
-    return bytes <= s->question.carry;
+    bool locates = s->question.locate && s->peer.port == &e->local;
+    if (bytes <= (locates ? min_u64(s->question.carry, PROTOCOL_LEAST_LOCATED) : s->question.carry))
+        return CARGO_CHUNKS;
+    return locates ? CARGO_ADDRESSES : CARGO_NONE;
 }
 
 static void send_answer(egress *e, session *s, const run *r, const step *found) {
@@ -81,11 +89,11 @@ static void send_answer(egress *e, session *s, const run *r, const step *found) 
     wire_kind(&message, PROTOCOL_ANSWER);
     wire_seek_answer(&message, &s->answer);
     if (found) {
-        bool carried = is_carried(s, found);
+        cargo along = cargo_for(e, s, found);
         VECTOR_EACH (each, &found->parts)
-            add_part(&message, *each, carried);
+            add_part(&message, *each, along);
         VECTOR_EACH (each, &r->lasting)
-            add_part(&message, lasting_at(each, found->number), false);
+            add_part(&message, lasting_at(each, found->number), CARGO_NONE);
     }
     must(!message.failed);
     e->bytes_out += out.count;

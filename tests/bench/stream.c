@@ -247,7 +247,7 @@ static bool has_arrived(const workload *w, const char *source, const char *value
 static int run_reader(const workload *w) {
     size_t size = w->bytes * w->variables * (size_t)w->ranks;
     size_t warm = number("warm", "1");
-    char *values = allocate(size);
+    char *values = allocate(size + 64) + number("offset", "0") % 64;
     staging_open_reader(w);
     size_t last = number("last", "-1");
     size_t steps = 0;

@@ -62,7 +62,7 @@ void staging_write(const workload *w) {
     check(gstage_begin_step(writer, &error));
     for (size_t i = 0; i < w->variables; i++) {
         gstage_array array = w->array;
-        void *span;
+        void *span = NULL;
         array.data = w->reserves ? NULL : (const char *)array.data + i * w->pitch;
         if (w->batches)
             puts_at_once[i] = (gstage_put_request){names[i], array, joined};
@@ -95,7 +95,7 @@ static void read_tiles(const workload *w, char *values) {
     static gstage_region tiles[MOST];
     static gstage_request wanted[MOST];
     size_t count;
-    int64_t strides[3];
+    static int64_t strides[3];
     box_dense_strides(3, w->count, gstage_type_size(w->array.type), strides);
     check(gstage_find_tiles(reader, names[0], w->above, INFINITY, tiles, MOST, &count, &error));
     for (size_t i = 0; i < count && i < MOST; i++) {

@@ -197,13 +197,13 @@ def test_tiles_leave_the_socket_only_if_the_daemon_can_be_read(
     relayed = []
     daemon = start()
     with daemon.writer() as writer:
-        write_steps(writer, [0, 1], 3 * MIB + 4096)
+        write_steps(writer, range(5), 3 * MIB + 4096)
     relay = Relay(ports_of(daemon.contact["local"])[0], lambda b: relayed.append(len(b)) or b)
     cleanup.callback(relay.close)
     changes = {"another's": {"pid": os.getpid()}, "nobody's": {"pid": 2**30}}.get(pid, {})
     steps = reader(directory=copy_contact(daemon, tmp_path / "d", local=relay.endpoint, **changes))
-    assert [check_step(step, 3 * MIB + 4096) for step in steps] == [0, 1]
-    assert sum(relayed) // MIB == (6 if changes else 0)
+    assert [check_step(step, 3 * MIB + 4096) for step in steps] == [*range(5)]
+    assert sum(relayed) // MIB == (15 if changes else 0)
 
 
 def test_nothing_from_a_daemon_crashes_a_reader(start, cleanup, tmp_path):
@@ -273,9 +273,16 @@ def test_nothing_from_a_reader_crashes_the_daemon(start, reader):
     with daemon.writer() as writer:
         write_steps(writer, range(3), 2 * MIB)
     run_id = daemon.stream()["run"]
-    seek = [1, 1, 5, 1, "s", "", 0, 0, 1, 0, 0, 0, 0, run_id, 0, 0, 8, 1000]
+    seek = [1, 1, 5, 1, "s", "", 0, 0, 1, 0, 0, 0, 0, run_id, 0, 0, 8, 1000, 1]
     cut = [4, 0, 2**32, 0, 2, 512, 512, 1, 1, 4, 4, 3, 3]
-    messages = [seek, cut, [4, 0, 2**32, 1, 0], [2, 5, run_id, 1], [3, 5, 0, 0]]
+    messages = [
+        seek,
+        cut,
+        [4, 0, 2**32, 1, 0],
+        [5, 0, 2**32, 1, 0],
+        [2, 5, run_id, 1],
+        [3, 5, 0, 0],
+    ]
     rng = random.Random(2)
     with zmq.Context() as context, context.socket(zmq.DEALER) as link:
         link.plain_username, link.plain_password = b"reader", daemon.contact["secret"].encode()
