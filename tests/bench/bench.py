@@ -164,14 +164,17 @@ def bench_writers(options):
     The steps after `last` are read while the writers' processes are being torn down.
     """
     size, memory = (GIB, "gpu") if options.gpu else (256 * MIB, "host")
-    rates = {1: [], 8: []}
+    results = {1: [], 8: []}
     with daemon(options) as running:
         running.cycle_store(size, memory=memory)
         for ranks in [1, 8] * 3:
             result = running.run(memory=memory, bytes=size, steps=44, warm=8, last=34, ranks=ranks)
-            rates[ranks].append(result["rate"])
-    name = f"Delivered rate, {size_text(size)} from 8 writers"
-    report(name, "GB/s", statistics.median(rates[8]), statistics.median(rates[1]), "one writer")
+            results[ranks].append(result)
+    for ranks, runs in results.items():
+        middle = sorted(runs, key=lambda result: result["rate"])[1]
+        report(
+            f"Delivered rate, {size_text(size)}, writers: {ranks}", "GB/s", middle["rate"], **middle
+        )
 
 
 def bench_small(options):
