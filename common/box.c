@@ -5,7 +5,7 @@
 /* Rows this much longer than a brick's other edges keep copies in and out of it fast. */
 enum { ROW_BIAS = 8, ROW_GRAIN = 32 };
 
-enum { FEWEST_TILES = 8, SMALLEST_LIMIT = 128 << 10 };
+enum { FEWEST_TILES = 6, SMALLEST_LIMIT = 64 << 10 };
 
 uint64_t box_volume(int ndim, const uint64_t *count) {
     uint64_t volume = 1;

@@ -94,6 +94,25 @@ static inline void vector_close_gap(void *items, size_t *count, size_t index, si
 #define VECTOR_REMOVE(vector, index, removed)                                                      \
     vector_close_gap((vector)->items, &(vector)->count, index, removed, sizeof *(vector)->items)
 
+static inline size_t vector_place(const void *items, size_t first, size_t end, size_t item_size,
+                                  uint64_t key) {
+    while (first < end) {
+        size_t middle = (first + end) / 2;
+        uint64_t own;
+        memcpy(&own, (const char *)items + middle * item_size, sizeof own);
+        if (own < key)
+            first = middle + 1;
+        else
+            end = middle;
+    }
+    return first;
+}
+
+/* For items that start with a uint64_t, and are sorted by it: the first from `first` on whose key
+ * is at least this one. */
+#define VECTOR_PLACE(vector, first, key)                                                           \
+    vector_place((vector)->items, first, (vector)->count, sizeof *(vector)->items, key)
+
 #define VECTOR_EACH(item, vector)                                                                  \
     for (__typeof__ (&*(vector)->items)(item) = (vector)->items;                                   \
          (item) && (item) < (vector)->items + (vector)->count; (item)++)

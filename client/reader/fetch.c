@@ -1,15 +1,11 @@
 /* Carries out errands. The calling thread keeps requests out on several connections to each daemon,
  * and hands the tiles to the decoders. What has been asked for and not yet decoded is bounded.
  * Of a daemon on this host it asks only where large tiles lie, and the decoders copy them out. */
-#include "client/reader/plan.h"
+#include "client/reader/decoding.h"
 
-#include <stdatomic.h>
 #include <sys/eventfd.h>
 
 enum { BYTES_PER_THREAD = 3 << 20, LEAST_BYTES = 8 << 20, BYTES_PER_LANE = 2 << 20 };
-
-/* Waking a decoder takes longer than decoding this much. */
-enum { INLINE_BYTES = 32 << 10 };
 
 /* The errands for one daemon. */
 typedef struct route {
@@ -24,80 +20,14 @@ typedef struct route {
 typedef struct fetch {
     gstage_reader *reader;
     errand *errands;
-    size_t count, received;
+    size_t count;
     uint64_t first_tag;
     VECTOR(route) routes;
     size_t turn;
     VECTOR(zmq_pollitem_t) polled;
     size_t most_held;
-    atomic_size_t held; /* bytes asked for and not yet decoded */
-    atomic_size_t decoding;
-    atomic_int failures;
-    gstage_error failure; /* the first */
+    decoding *decoding;
 } fetch;
-
-typedef struct decoding {
-    task task;
-    fetch *owner;
-    errand *errand;
-    size_t cost;
-    uint64_t checksum;
-    int pid; /* if the chunk is at `address` there; or 0 */
-    uint64_t address;
-    zmq_msg_t chunk;
-} decoding;
-
-static void fail_once(fetch *f, const gstage_error *cause) {
-    if (f->failures++ == 0)
-        f->failure = *cause;
-}
-
-static void decode(decoding *d) {
-    fetch *f = d->owner;
-    gstage_error cause;
-    if (!f->failures && d->pid)
-        d->errand->eluded = !errand_place_from(d->errand, d->pid, d->address, d->checksum);
-    else if (!f->failures && errand_place(d->errand, zmq_msg_data(&d->chunk),
-                                          zmq_msg_size(&d->chunk), d->checksum, &cause))
-        fail_once(f, &cause);
-    zmq_msg_close(&d->chunk);
-    f->held -= d->cost;
-    free(d);
-}
-
-static void decode_in_pool(task *work) {
-    fetch *f = ((decoding *)work)->owner;
-    int bell = f->reader->bell;
-    decode((decoding *)work);
-    f->decoding--; /* after which `f` may be gone */
-    eventfd_write(bell, 1);
-}
-
-/* Takes over the chunk. */
-static gstage_status start_decoding(const decoding *plan, zmq_msg_t *chunk, gstage_error *error) {
-    fetch *f = plan->owner;
-    errand *e = plan->errand;
-    gstage_reader *r = f->reader;
-    size_t bytes = box_volume((int)e->slab->ndim, e->slab->tile) * gstage_type_size(e->slab->type);
-    bool in_pool = f->count > 1 && bytes > INLINE_BYTES;
-    if (in_pool && !r->decoders)
-        TRY(pool_create(r->threads, "gstage-decode", &r->decoders, error));
-    decoding *d = malloc(sizeof *d);
-    if (!d)
-        return FAIL_MEMORY(error);
-    *d = *plan;
-    zmq_msg_init(&d->chunk);
-    zmq_msg_move(&d->chunk, chunk);
-    r->traffic.data_bytes += plan->pid ? slab_row(e->slab, e->tile).chunk_size : 0;
-    e->has_come = true;
-    f->received++;
-    f->decoding += in_pool;
-    if (in_pool)
-        pool_submit(r->decoders, &d->task);
-    else
-        decode(d);
-    return GSTAGE_OK;
-}
 
 static gstage_status take_reply(fetch *f, route *way, lane *on, zmq_msg_t *head, zmq_msg_t *chunk,
                                 gstage_error *error) {
@@ -132,9 +62,8 @@ static gstage_status take_reply(fetch *f, route *way, lane *on, zmq_msg_t *head,
     on->owed -= e->cost;
     way->outstanding--;
     way->heard_at = clock_now();
-    decoding plan = {{.run = decode_in_pool}, f,       e,    e->cost, reply.checksum,
-                     is_place ? way->pid : 0, address, {{0}}};
-    return start_decoding(&plan, chunk, error);
+    return decoding_add(f->decoding, (arrival){e, reply.checksum, is_place ? way->pid : 0, address},
+                        chunk, error);
 }
 
 static gstage_status receive(fetch *f, route *way, lane *on, gstage_error *error) {
@@ -151,28 +80,6 @@ static gstage_status receive(fetch *f, route *way, lane *on, gstage_error *error
     zmq_msg_close(&head);
     zmq_msg_close(&chunk);
     return status;
-}
-
-/* The tiles that came along with the index, or whose addresses did. */
-static gstage_status decode_carried(fetch *f, gstage_error *error) {
-    for (errand *e = f->errands; e < f->errands + f->count; e++) {
-        int pid = e->slab->located
-                      ? source_process(f->reader, f->reader->step_sources.items[e->slab->source])
-                      : 0;
-        if (!e->slab->carried || (e->slab->located && (!pid || errand_request(e, &(box){0}).ndim)))
-            continue;
-        carried_tile tile = f->reader->catalog.carried.items[e->slab->carried - 1 + e->tile];
-        zmq_msg_t chunk; /* with no function to free the bytes, it owns nothing */
-        zmq_msg_init_data(&chunk, (void *)tile.chunk.data, tile.chunk.size, NULL, NULL);
-        TRY(start_decoding(&(decoding){{.run = decode_in_pool},
-                                       f,
-                                       e,
-                                       .checksum = tile.checksum,
-                                       .pid = pid,
-                                       .address = tile.address},
-                           &chunk, error));
-    }
-    return GSTAGE_OK;
 }
 
 static lane *least_busy(const route *way) {
@@ -200,7 +107,7 @@ static gstage_status ask_some(fetch *f, route *way, bool *asked, gstage_error *e
         size_t size = min_u64(slab_row(e->slab, e->tile).chunk_size, (size_t)2 * GSTAGE_TILE_BYTES);
         size_t cost = fetch_cost(&request, size, gstage_type_size(e->slab->type));
         cost = way->pid && fetch_can_locate(&request, size) ? PROTOCOL_LEAST_LOCATED : cost;
-        if (on->owed + cost > PROTOCOL_CREDIT || f->held + cost > f->most_held)
+        if (on->owed + cost > PROTOCOL_CREDIT || f->decoding->held + cost > f->most_held)
             break;
         if (!added)
             wire_kind(&message, way->pid ? PROTOCOL_LOCATE : PROTOCOL_FETCH);
@@ -211,7 +118,7 @@ static gstage_status ask_some(fetch *f, route *way, bool *asked, gstage_error *e
         e->asked_on = on;
         e->cost = (uint32_t)cost;
         on->owed += cost;
-        f->held += cost;
+        f->decoding->held += cost;
         added += cost;
     }
     if (message.failed) {
@@ -227,7 +134,7 @@ static gstage_status ask_some(fetch *f, route *way, bool *asked, gstage_error *e
 static gstage_status ask(fetch *f, gstage_error *error) {
     for (bool asked = true; asked;) {
         asked = false;
-        for (size_t i = 0; i < f->routes.count && f->held < f->most_held; i++) {
+        for (size_t i = 0; i < f->routes.count && f->decoding->held < f->most_held; i++) {
             route *way = &f->routes.items[f->turn++ % f->routes.count];
             if (way->next < way->end)
                 TRY(ask_some(f, way, &asked, error));
@@ -246,7 +153,7 @@ static void mend_lanes(fetch *f, route *way) {
             if (e->asked_on != l || e->has_come)
                 continue;
             e->asked_on = NULL;
-            f->held -= e->cost;
+            f->decoding->held -= e->cost;
             way->outstanding--;
             way->next = way->first;
         }
@@ -324,47 +231,43 @@ static gstage_status plan_routes(fetch *f, gstage_error *error) {
 
 /* The deadline is for headway: a large read over a slow link may take longer in all. */
 static gstage_status carry_out(fetch *f, gstage_error *error) {
-    TRY(decode_carried(f, error));
-    if (f->received < f->count)
-        TRY(plan_routes(f, error));
+    const decoding *d = f->decoding;
+    TRY(plan_routes(f, error));
     patience p = patience_start(f->reader->patience);
-    while (f->received < f->count && !f->failures) {
-        size_t before = f->received;
+    while (d->awaited && !d->failures) {
+        size_t before = d->awaited;
         TRY(ask(f, error));
         TRY(listen_once(f, clock_wait_ms(p.deadline, PATIENCE_SLICE_MS), error));
-        if (f->received > before)
+        if (d->awaited < before)
             p.deadline = clock_now() + p.seconds;
-        gstage_status status = f->received < f->count ? patience_left(&p) : GSTAGE_OK;
+        gstage_status status = d->awaited ? patience_left(&p) : GSTAGE_OK;
         if (status)
             return FAIL(error, status, "%s reading step %llu, with %zu of %zu tiles received",
                         patience_verb(status), (unsigned long long)f->reader->step.number,
-                        f->received, f->count);
+                        f->count - d->awaited, f->count);
     }
     return GSTAGE_OK;
 }
 
 static gstage_status run_once(gstage_reader *r, errand_list *errands, gstage_error *error) {
+    decoding d = {.reader = r, .awaited = errands->count};
     fetch f = {.reader = r,
                .errands = errands->items,
                .count = errands->count,
                .first_tag = r->tags,
-               .most_held = LEAST_BYTES + (size_t)r->threads * BYTES_PER_THREAD};
+               .most_held = LEAST_BYTES + (size_t)r->threads * BYTES_PER_THREAD,
+               .decoding = &d};
     r->tags += errands->count;
     gstage_error cause;
-    if (carry_out(&f, &cause))
-        fail_once(&f, &cause);
-    patience endless = patience_start(r->patience);
-    for (eventfd_t rings; f.decoding; eventfd_read(r->bell, &rings)) {
-        zmq_poll(&(zmq_pollitem_t){.fd = r->bell, .events = ZMQ_POLLIN}, 1, PATIENCE_SLICE_MS);
-        if (!f.failures && patience_left(&endless) == GSTAGE_INTERRUPTED)
-            fail_once(&f, &(gstage_error){GSTAGE_INTERRUPTED, "interrupted while decoding"});
-    }
+    if (decoding_add_carried(&d, errands, &cause) || (d.awaited && carry_out(&f, &cause)))
+        decoding_fail(&d, &cause);
+    gstage_status status = decoding_finish(&d, error);
     VECTOR_EACH (way, &f.routes)
-        if (f.failures)
+        if (status)
             source_close_lanes(way->source); /* so that no late tile turns up in a later read */
     free(f.routes.items);
     free(f.polled.items);
-    return f.failures ? FAIL(error, f.failure.status, "%s", f.failure.text) : GSTAGE_OK;
+    return status;
 }
 
 /* A tile eludes the reader if the system forbids the copy, or if its step has just had to go.

@@ -1,8 +1,6 @@
-/* Error bounds and fill values: what applies to a slab, and the surveys that turn a relative bound
+/* Error bounds: what applies to a slab, and the surveys that turn a relative bound
  * into an absolute one. */
 #include "daemon/ingest/ingest.h"
-
-#include "common/chunk.h"
 
 #include <float.h>
 #include <math.h>
@@ -11,99 +9,10 @@
  * that follows is no looser than the one asked for. */
 enum { WHOLE_BYTES = 32 << 20, MOST_THINNING = 16, PIECE_BYTES = 64 << 10, SURVEY_SLABS = 8192 };
 
-static int fraction_bits(gstage_type half) {
-    return half == GSTAGE_FLOAT16 ? 10 : 7;
-}
-
-/* Of the smallest value's one bit. */
-static int least_exponent(gstage_type half) {
-    return half == GSTAGE_FLOAT16 ? -24 : -133;
-}
-
-typedef union element {
-    uint64_t bits;
-    float single;
-    double real;
-} element;
-
-static long double element_value(gstage_type type, element given) {
-    int unused = 64 - 8 * (int)gstage_type_size(type);
-    if (type <= GSTAGE_INT64)
-        return (int64_t)(given.bits << unused) >> unused;
-    if (type <= GSTAGE_UINT64)
-        return given.bits;
-    if (type >= GSTAGE_FLOAT32)
-        return type == GSTAGE_FLOAT32 ? given.single : given.real;
-    uint64_t size = given.bits & 0x7fff;
-    uint64_t octave = max_u64(size >> fraction_bits(type), 1) - 1;
-    if (octave + 1 == 0x7fffU >> fraction_bits(type))
-        return NAN;
-    return ldexpl(size - (octave << fraction_bits(type)), (int)octave + least_exponent(type)) *
-           (given.bits >> 15 ? -1 : 1);
-}
-
-/* The nearest element, or for integers the equal one. False if there is none. */
-static bool element_near(gstage_type type, long double value, uint64_t *bits) {
-    element made = {0};
-    if (!isfinite(value) || type > GSTAGE_FLOAT64 || (type <= GSTAGE_UINT64 && value < -0x1p63L))
-        return false;
-    if (type <= GSTAGE_UINT64) {
-        made.bits = value < 0 ? (uint64_t)(int64_t)value : (uint64_t)fmodl(value, 0x1p64L);
-        *bits = made.bits &= UINT64_MAX >> (64 - 8 * gstage_type_size(type));
-        return element_value(type, made) == value;
-    }
-    if (type == GSTAGE_FLOAT32) {
-        made.single = (float)value;
-    } else if (type == GSTAGE_FLOAT64) {
-        made.real = (double)value;
-    } else {
-        int lowest = least_exponent(type);
-        int last_place = (int)fmaxl(logbl(value) - fraction_bits(type), lowest);
-        made.bits = ((uint64_t)(last_place - lowest) << fraction_bits(type)) +
-                    (uint64_t)rintl(ldexpl(fabsl(value), -last_place));
-        made.bits = min_u64(made.bits, 0x7fff) | (signbit(value) ? 0x8000 : 0);
-    }
-    *bits = made.bits;
-    return isfinite(element_value(type, made));
-}
-
-/* Where the variable's entry is, or would be. */
-static size_t fill_place(const writer *w, uint64_t key) {
-    size_t first = 0;
-    for (size_t end = w->fills.count; first < end;) {
-        size_t middle = (first + end) / 2;
-        if (w->fills.items[middle].key < key)
-            first = middle + 1;
-        else
-            end = middle;
-    }
-    return first;
-}
-
-void bounds_note_attribute(writer *w, const attribute_record *record) {
-    size_t size = gstage_type_size(record->type);
-    if (strcmp(record->name, "_FillValue") != 0 || record->type > GSTAGE_FLOAT64 ||
-        record->values.size != size)
-        return;
-    element given = {0};
-    memcpy(&given, record->values.data, size);
-    uint64_t key = chunk_checksum(record->variable, strlen(record->variable));
-    size_t at = fill_place(w, key);
-    must(VECTOR_RESERVE(&w->fills, 1));
-    declared_fill *place = &w->fills.items[at];
-    if (at == w->fills.count || place->key != key)
-        memmove(place + 1, place, (w->fills.count++ - at) * sizeof *place);
-    *place = (declared_fill){key, element_value(record->type, given)};
-}
-
 void bounds_choose(const writer *w, item *slab) {
     const slab_info *info = &slab->record.info;
     coding wanted = config_coding(w->owner->settings, w->run->stream->name, info->name);
-    uint64_t key = chunk_checksum(info->name, strlen(info->name));
-    size_t at = fill_place(w, key);
-    if (isnan(wanted.fill) && at < w->fills.count && w->fills.items[at].key == key)
-        wanted.fill = w->fills.items[at].value;
-    slab->has_fill = element_near(info->type, wanted.fill, &slab->fill);
+    slab->has_fill = fill_choose(w, info, wanted.fill, &slab->fill);
     slab->codec = wanted.codec;
     if (slab->codec != GSTAGE_CODEC_BOUNDED)
         return;

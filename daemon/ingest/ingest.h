@@ -129,10 +129,13 @@ void ingest_close(ingest *in);
 void writer_dispatch(writer *w);
 void writer_fail_part(writer *w, part *p, unsigned missed_because, const gstage_error *cause);
 
-/* bounds.c */
-void bounds_note_attribute(writer *w, const attribute_record *record);
+/* fill.c */
+void fill_note_attribute(writer *w, const attribute_record *record);
 
-/* Sets a slab's codec, bounds and fill value. */
+/* False if the slab has no fill value. One that is configured, and not NaN, comes first. */
+bool fill_choose(const writer *w, const slab_info *info, long double configured, uint64_t *bits);
+
+/* bounds.c. Sets a slab's codec, bounds and fill value. */
 void bounds_choose(const writer *w, item *slab);
 
 /* Starts a job that settles the relative bounds of this slab, and of the step's later ones. */

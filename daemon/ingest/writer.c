@@ -110,7 +110,7 @@ static void receive_attribute(writer *w, wire *message) {
     wire_attribute(message, &record);
     if (message->failed)
         return;
-    bounds_note_attribute(w, &record);
+    fill_note_attribute(w, &record);
     item *added = enqueue(w, ITEM_ATTRIBUTE);
     added->key = lasting_key(RECORD_ATTRIBUTE, record.variable, record.name);
     added->offset = record.values.size;

@@ -43,14 +43,7 @@ void heap_give(heap *h, const uint8_t *data, size_t size) {
     h->used -= size;
     must(VECTOR_RESERVE(&h->holes, 1));
     hole *holes = h->holes.items;
-    size_t after = 0;
-    for (size_t end = h->holes.count; after < end;) {
-        size_t middle = (after + end) / 2;
-        if (holes[middle].start < given.start)
-            after = middle + 1;
-        else
-            end = middle;
-    }
+    size_t after = VECTOR_PLACE(&h->holes, 0, given.start);
     bool joins_before = after && holes[after - 1].start + holes[after - 1].size == given.start;
     bool joins_after = after < h->holes.count && holes[after].start == given.start + size;
     if (joins_after)

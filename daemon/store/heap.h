@@ -7,7 +7,7 @@
 #include <gstage/backend.h>
 
 typedef struct hole {
-    size_t start, size;
+    uint64_t start, size;
 } hole;
 
 typedef struct heap {

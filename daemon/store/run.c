@@ -11,15 +11,7 @@ member *run_member(const run *r, uint32_t rank) {
 }
 
 size_t run_find_step(const run *r, uint64_t number) {
-    size_t low = r->oldest;
-    for (size_t high = r->steps.count; low < high;) {
-        size_t middle = (low + high) / 2;
-        if (r->steps.items[middle].number < number)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return VECTOR_PLACE(&r->steps, r->oldest, number);
 }
 
 /* How many versions were put at or before the step. */

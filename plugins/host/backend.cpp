@@ -1,6 +1,7 @@
 // The backend for host memory: vectorized statistics, and c-blosc2, on the caller's thread.
 #include "common/chunk_header.h"
 #include "common/error.h"
+#include "plugins/shared/hosted.hpp"
 #include "plugins/shared/rounding.hpp"
 
 extern "C" {
@@ -78,15 +79,6 @@ gstage_status encode_tile(gstage_tile &tile, gstage_error *error) {
     return GSTAGE_OK;
 }
 
-gstage_status open(const gstage_backend_setup *, gstage_backend_state **state, gstage_device *,
-                   int *device_count, gstage_error *) {
-    *state = nullptr;
-    *device_count = 0;
-    return GSTAGE_OK;
-}
-
-void close(gstage_backend_state *) {}
-
 gstage_status encode(gstage_backend_state *, gstage_job *job, gstage_error *error) {
     for (size_t i = 0; i < job->tile_count; i++)
         TRY(encode_tile(job->tiles[i], error));
@@ -96,11 +88,4 @@ gstage_status encode(gstage_backend_state *, gstage_job *job, gstage_error *erro
 } // namespace
 } // namespace gstage
 
-PLUGIN_TABLE gstage_backend_api gstage_backend = {GSTAGE_BACKEND_VERSION,
-                                                  gstage::open,
-                                                  gstage::close,
-                                                  gstage::encode,
-                                                  nullptr,
-                                                  nullptr,
-                                                  nullptr,
-                                                  nullptr};
+PLUGIN_TABLE gstage_backend_api gstage_backend = gstage::hosted_backend(gstage::encode);

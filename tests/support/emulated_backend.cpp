@@ -2,17 +2,10 @@
 #include "tests/support/emulation.hpp"
 
 #include "plugins/cuda/kernels.cuh"
+#include "plugins/shared/hosted.hpp"
 
 namespace gstage {
 namespace {
-
-gstage_status open(const gstage_backend_setup *, gstage_backend_state **, gstage_device *,
-                   int *device_count, gstage_error *) {
-    *device_count = 0;
-    return GSTAGE_OK;
-}
-
-void close(gstage_backend_state *) {}
 
 gstage_status encode(gstage_backend_state *, gstage_job *job, gstage_error *) {
     const SequenceTables tables = make_sequence_tables();
@@ -36,11 +29,4 @@ gstage_status encode(gstage_backend_state *, gstage_job *job, gstage_error *) {
 } // namespace
 } // namespace gstage
 
-PLUGIN_TABLE gstage_backend_api gstage_backend = {GSTAGE_BACKEND_VERSION,
-                                                  gstage::open,
-                                                  gstage::close,
-                                                  gstage::encode,
-                                                  nullptr,
-                                                  nullptr,
-                                                  nullptr,
-                                                  nullptr};
+PLUGIN_TABLE gstage_backend_api gstage_backend = gstage::hosted_backend(gstage::encode);

@@ -53,7 +53,7 @@ TEST(tiles_are_bounded_and_cover_the_slab) {
             covered += box_volume(ndim, place.count);
         }
         assert_int_equal(covered, box_volume(ndim, count));
-        assert_true(tiles <= 1 + (is_small ? 64 : 8) * covered * size / GSTAGE_TILE_BYTES);
+        assert_true(tiles <= 1 + (is_small ? 128 : 8) * covered * size / GSTAGE_TILE_BYTES);
     }
 }
 
