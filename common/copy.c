@@ -49,18 +49,19 @@ static inline void stream_line(char *to, const char *from, size_t ahead) {
 #endif
 
 /* Whole cache lines are written without being read first. Taking several pages in turn keeps more
- * of the processor's prefetchers at work. */
+ * of the processor's prefetchers at work; more than two slow AMD's down. */
 static void copy_past_cache(char *to, const char *from, size_t size) {
     size_t at = 0;
 #ifdef __SSE2__
     at = min_u64(-(uintptr_t)to % 64, size);
     memcpy(to, from, at);
     const size_t page = 4096;
-    for (; at + 4 * page <= size; at += 4 * page)
-        for (size_t pair = at; pair < at + page; pair += 128)
-            for (size_t i = 0; i < 8; i++) {
-                size_t line = pair + i / 2 * page + i % 2 * 64;
-                stream_line(to + line, from + line, 4 * page);
+    const size_t stretch = (__builtin_cpu_is("intel") ? 4 : 2) * page;
+    for (; at + stretch <= size; at += stretch)
+        for (size_t first = at; first < at + page; first += 128)
+            for (size_t pair = first; pair < at + stretch; pair += page) {
+                stream_line(to + pair, from + pair, stretch);
+                stream_line(to + pair + 64, from + pair + 64, stretch);
             }
     for (; at + 64 <= size; at += 64)
         stream_line(to + at, from + at, 2048);

@@ -201,7 +201,7 @@ def bench_scale(options):
     ]
     for daemons, blocks in cases:
         with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as stack:
-            config = {"backend": "host", "threads": 1, "memory": {"host": "4G"}}
+            config = {"backend": "host", "threads": 1, "memory": {"host": "16G"}}
             for node in range(daemons):
                 running = Daemon(directory, config, f"n{node}")
                 stack.callback(running.process.wait)
