@@ -15,7 +15,7 @@ typedef struct thread_state {
     blosc2_context *decoder, *encoder;
     size_t block_size, element_size; /* of the encoder */
     chunk_effort effort;
-    planes_decoder *planes;
+    frames_decoder *frames;
     char *buffers[2];
 } thread_state;
 
@@ -28,7 +28,7 @@ static void state_free(void *memory) {
         blosc2_free_ctx(state->decoder);
     if (state->encoder)
         blosc2_free_ctx(state->encoder);
-    planes_free(state->planes);
+    frames_free(state->frames);
     free(state->buffers[0]);
     free(state->buffers[1]);
     free(state);
@@ -130,7 +130,7 @@ gstage_status chunk_decode(const chunk_claim *claim, void *room, const chunk_sin
     if (!state || !room)
         return FAIL_MEMORY(error);
     if (planes_apply(&header))
-        return planes_decode(&state->planes, &header, claim->data, room, sink, error);
+        return planes_decode(&state->frames, &header, claim, room, sink, error);
     const void *values = (const char *)claim->data + sizeof header;
     if (!(header.flags & CHUNK_STORED) || claim->size != size + sizeof header) {
         if (!state->decoder && !(state->decoder = blosc2_create_dctx(BLOSC2_DPARAMS_DEFAULTS)))

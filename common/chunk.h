@@ -19,6 +19,7 @@ typedef struct chunk_claim {
     size_t size;
     uint64_t checksum;
     size_t elements, element_size;
+    size_t skip_first, skip_last; /* elements at each end that need not be decoded */
 } chunk_claim;
 
 /* Takes a chunk's elements in order, a stretch at a time. */

@@ -122,7 +122,7 @@ static void prefetch_edges(const char *row, size_t size) {
         __builtin_prefetch(row + size - 1, 1);
 }
 
-void copy_run(strided_copy *copy) {
+void copy_run_unfenced(strided_copy *copy) {
     copy_simplify(copy);
     int last = copy->ndim - 1;
     int across = transposed_axis(copy);
@@ -140,10 +140,17 @@ void copy_run(strided_copy *copy) {
         for (axis = last - 1; axis >= 0 && (axis == across || ++index[axis] == copy->count[axis]);)
             index[axis--] = 0;
     }
+}
+
+void copy_fence(void) {
 #ifdef __SSE2__
-    if (copy->past_cache)
-        _mm_sfence();
+    _mm_sfence();
 #endif
+}
+
+void copy_run(strided_copy *copy) {
+    copy_run_unfenced(copy);
+    copy_fence();
 }
 
 void tile_gather(const gstage_tile *tile, char *to) {

@@ -29,6 +29,10 @@ static inline bool copy_is_dense(const strided_copy *copy) {
 /* Both arrays are in host memory, and have at least one element. */
 void copy_run(strided_copy *copy);
 
+/* The halves of that, for many short copies: other threads may not see them before the fence. */
+void copy_run_unfenced(strided_copy *copy);
+void copy_fence(void);
+
 /* Copies a tile in host memory to `to`, densely. */
 void tile_gather(const gstage_tile *tile, char *to);
 

@@ -3,47 +3,38 @@
 #include "common/error.h"
 #include "common/util.h"
 
-#include <zstd.h>
-
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
 
-enum { BLOCK_SIZE = 65536 };
-
-struct planes_decoder {
-    ZSTD_DCtx *zstd;
-    _Alignas(64) uint8_t planes[BLOCK_SIZE];
-    _Alignas(64) uint8_t values[BLOCK_SIZE];
-};
-
-void planes_free(planes_decoder *decoder) {
-    if (decoder)
-        ZSTD_freeDCtx(decoder->zstd);
-    free(decoder);
-}
+/* A sink gets this much at a time, out of the first-level cache. */
+enum { PIECE_BYTES = 16384 };
 
 #ifdef __x86_64__
 bool planes_apply(const chunk_header *header) {
     chunk_header usual =
-        chunk_header_planes(header->size, header->element_size, BLOCK_SIZE, header->chunk_size);
-    return (header->element_size == 4 || header->element_size == 8) &&
+        chunk_header_planes(header->size, header->element_size, FRAME_BYTES, header->chunk_size);
+    return header->size <= GSTAGE_TILE_BYTES &&
+           (header->element_size == 4 || header->element_size == 8) &&
            !memcmp(header, &usual, sizeof usual) && __builtin_cpu_supports("avx2");
 }
 
 #define WITH_AVX2 __attribute__((target("avx2")))
 
 /* Takes 32 elements at a time, 16 in each half of the vectors, and returns how many it did. */
-static inline WITH_AVX2 __attribute__((always_inline)) size_t
-unfilter_vectors(const uint8_t *planes, size_t count, size_t size, uint8_t *out) {
-    __m256i before = _mm256_setzero_si256();
+static inline WITH_AVX2 __attribute__((always_inline)) size_t unfilter_vectors(frame_planes planes,
+                                                                               size_t size,
+                                                                               uint64_t previous,
+                                                                               uint8_t *out) {
+    __m256i before =
+        size == 4 ? _mm256_set1_epi32((int)previous) : _mm256_set1_epi64x((long long)previous);
     size_t at = 0;
-    for (; at + 32 <= count; at += 32) {
+    for (; at + 32 <= planes.size; at += 32) {
         __m256i rows[8];
         __m256i mixed[8];
 #pragma GCC unroll 8
         for (size_t i = 0; i < size; i++)
-            rows[i] = _mm256_loadu_si256((const __m256i *)(planes + i * count + at));
+            rows[i] = _mm256_loadu_si256((const __m256i *)(planes.at[i] + at));
 #pragma GCC unroll 8
         for (size_t round = 1; round < size; round *= 2) { /* perfect shuffles transpose */
 #pragma GCC unroll 8
@@ -84,46 +75,54 @@ bool planes_apply(const chunk_header *header) {
 }
 
 #define WITH_AVX2
-#define unfilter_vectors(planes, count, size, out) 0
+#define unfilter_vectors(planes, size, previous, out) 0
 #endif
 
-static WITH_AVX2 void unfilter(const uint8_t *planes, size_t count, size_t size, uint8_t *out) {
-    size_t at = size == 4 ? unfilter_vectors(planes, count, 4, out)
-                          : unfilter_vectors(planes, count, 8, out);
-    for (; at < count; at++)
+/* `previous` is the element before the first. Returns the last. */
+static WITH_AVX2 uint64_t unfilter(frame_planes planes, size_t size, uint64_t previous,
+                                   uint8_t *out) {
+    size_t at = size == 4 ? unfilter_vectors(planes, 4, previous, out)
+                          : unfilter_vectors(planes, 8, previous, out);
+    for (; at < planes.size; at++)
         for (size_t i = 0; i < size; i++)
-            out[at * size + i] = planes[i * count + at] + (at ? out[(at - 1) * size + i] : 0);
+            out[at * size + i] =
+                planes.at[i][at] + (at ? out[(at - 1) * size + i] : (uint8_t)(previous >> 8 * i));
+    memcpy(&previous, out + (at - 1) * size, size);
+    return previous;
 }
 
-/* The number at `*offset`, which then moves on; or UINT32_MAX past the end of the chunk. */
-static uint32_t take_number(const chunk_header *header, const char *chunk, uint64_t *offset) {
-    uint32_t number = UINT32_MAX;
-    if (*offset + sizeof number <= header->chunk_size)
-        memcpy(&number, chunk + *offset, sizeof number);
-    *offset += sizeof number;
-    return number;
+static void pour(frame_planes rest, size_t size, size_t first, const chunk_sink *sink) {
+    _Alignas(64) uint8_t values[PIECE_BYTES];
+    for (uint64_t previous = 0; rest.size;) {
+        frame_planes piece = rest;
+        piece.size = min_u64(rest.size, PIECE_BYTES / size);
+        previous = unfilter(piece, size, previous, values);
+        sink->take(sink->context, values, first, piece.size);
+        first += piece.size;
+        rest.size -= piece.size;
+        for (size_t i = 0; i < size; i++)
+            rest.at[i] += piece.size;
+    }
 }
 
-gstage_status planes_decode(planes_decoder **decoder, const chunk_header *header, const char *chunk,
-                            char *room, const chunk_sink *sink, gstage_error *error) {
-    if (!*decoder && (*decoder = aligned_alloc(64, sizeof **decoder)))
-        (*decoder)->zstd = NULL;
-    planes_decoder *d = *decoder;
-    if (!d || (!d->zstd && !(d->zstd = ZSTD_createDCtx())))
+gstage_status planes_decode(frames_decoder **decoder, const chunk_header *header,
+                            const chunk_claim *claim, uint8_t *room, const chunk_sink *sink,
+                            gstage_error *error) {
+    if (!*decoder && !(*decoder = frames_create()))
         return FAIL_MEMORY(error);
-    size_t element_size = header->element_size;
-    uint64_t entry = sizeof *header;
-    for (size_t done = 0; done < header->size; done += BLOCK_SIZE) {
-        size_t size = min_u64(BLOCK_SIZE, header->size - done);
-        uint64_t frame = take_number(header, chunk, &entry);
-        uint32_t frame_size = take_number(header, chunk, &frame);
-        if (frame + frame_size > header->chunk_size ||
-            ZSTD_decompressDCtx(d->zstd, d->planes, size, chunk + frame, frame_size) != size)
+    size_t size = header->element_size;
+    size_t end = divide_up(header->size - claim->skip_last * size, FRAME_BYTES);
+    for (size_t number = claim->skip_first * size / FRAME_BYTES; number < end;) {
+        frame_planes planes[MOST_FRAMES];
+        size_t count = frames_decode(*decoder, header, claim->data, number, end, planes);
+        if (!count)
             return FAIL(error, GSTAGE_CORRUPT, "Zstandard cannot decode it");
-        unfilter(d->planes, size / element_size, element_size,
-                 sink ? d->values : (uint8_t *)room + done);
-        if (sink)
-            sink->take(sink->context, d->values, done / element_size, size / element_size);
+        for (size_t i = 0; i < count; i++, number++) {
+            if (sink)
+                pour(planes[i], size, number * FRAME_BYTES / size, sink);
+            else
+                unfilter(planes[i], size, 0, room + number * FRAME_BYTES);
+        }
     }
     return GSTAGE_OK;
 }

@@ -4,15 +4,13 @@
 #define COMMON_PLANES_H
 
 #include "common/chunk.h"
-#include "common/chunk_header.h"
-
-typedef struct planes_decoder planes_decoder;
+#include "common/frames.h"
 
 bool planes_apply(const chunk_header *header);
 
 /* `*decoder` starts as NULL. Without a sink, the elements go to `room`. */
-gstage_status planes_decode(planes_decoder **decoder, const chunk_header *header, const char *chunk,
-                            char *room, const chunk_sink *sink, gstage_error *error);
-void planes_free(planes_decoder *decoder);
+gstage_status planes_decode(frames_decoder **decoder, const chunk_header *header,
+                            const chunk_claim *claim, uint8_t *room, const chunk_sink *sink,
+                            gstage_error *error);
 
 #endif

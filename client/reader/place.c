@@ -1,7 +1,7 @@
 /* From a chunk to the caller's array. */
 #include "client/reader/plan.h"
 
-#include "common/chunk.h"
+#include "common/cut.h"
 
 #include <pthread.h>
 #include <sys/uio.h>
@@ -85,8 +85,17 @@ static void scatter(void *context, const void *values, size_t first, size_t coun
         copy.from = (const char *)values + done * copy.element_size;
         memcpy(copy.count, piece.count, sizeof copy.count);
         done += box_volume(copy.ndim, piece.count);
-        copy_run(&copy);
+        copy_run_unfenced(&copy);
     }
+}
+
+static gstage_status decode_scattered(const chunk_claim *claim, char *room, strided_copy *whole,
+                                      gstage_error *error) {
+    box_dense_strides(whole->ndim, whole->count, whole->element_size, whole->from_strides);
+    copy_simplify(whole);
+    gstage_status status = chunk_decode(claim, room, &(chunk_sink){scatter, whole}, error);
+    copy_fence();
+    return status;
 }
 
 gstage_status errand_place(const errand *e, const void *chunk, size_t size, uint64_t checksum,
@@ -96,28 +105,29 @@ gstage_status errand_place(const errand *e, const void *chunk, size_t size, uint
     box wanted = {{0}, {0}};
     fetch_request request = errand_request(e, &wanted);
     strided_copy copy = copy_into(t, &wanted);
-    const uint64_t *counts = request.ndim ? wanted.count : request.shape;
-    chunk_claim claim = {chunk, size, checksum, box_volume(ndim, counts), copy.element_size};
-    box_dense_strides(ndim, counts, copy.element_size, copy.from_strides);
+    if (request.ndim) { /* the chunk is the cut that the daemon has made */
+        memcpy(request.shape, wanted.count, sizeof request.shape);
+        for (int axis = 0; axis < ndim; axis++) {
+            request.cut.start[axis] = 0;
+            request.stride[axis] = 1;
+        }
+    }
+    chunk_claim claim = {chunk, size, checksum, box_volume(ndim, request.shape), copy.element_size,
+                         0,     0};
     bool scatters = !t->access.api && claim.elements == box_volume(ndim, wanted.count);
     char *room = chunk_thread_buffer(0);
     if (t->access.api)
         TRY(bounce_get(&t->access, &room, error));
     gstage_error cause;
-    if (chunk_decode(&claim, room, scatters ? &(chunk_sink){scatter, &copy} : NULL, &cause)) {
+    if (!room)
+        return FAIL_MEMORY(error);
+    if (scatters ? decode_scattered(&claim, room, &copy, &cause)
+                 : cut_decode(&request, claim, room, &copy, &cause)) {
         gstage_region tile = slab_tile(e->slab, e->tile);
         return FAIL(error, cause.status, "%s: the tile at %.200s cannot be used: %.200s",
                     text_quote(e->slab->name).text, text_tuple(ndim, tile.start).text, cause.text);
     }
-    if (scatters)
-        return GSTAGE_OK;
-    copy.from = room;
-    if (!request.ndim) {
-        copy.from += box_offset(ndim, request.cut.start, copy.from_strides);
-        for (int axis = 0; axis < ndim; axis++)
-            copy.from_strides[axis] *= (int64_t)request.stride[axis];
-    }
-    return deliver(t, &copy, error);
+    return scatters ? GSTAGE_OK : deliver(t, &copy, error);
 }
 
 /* The checksum is taken of this private copy, so nothing that the daemon does can tear a tile. */

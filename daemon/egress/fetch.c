@@ -2,8 +2,7 @@
  */
 #include "daemon/egress/egress.h"
 
-#include "common/chunk.h"
-#include "common/copy.h"
+#include "common/cut.h"
 
 typedef struct sending {
     task task;
@@ -78,18 +77,19 @@ static gstage_status make_cut(sending *s) {
     const fetch_request *request = &s->request;
     int ndim = (int)request->ndim;
     size_t size = s->tile.element_size;
-    char *values = chunk_thread_buffer(0);
-    chunk_claim whole = {s->tile.chunk, s->tile.row.chunk_size, s->tile.checksum,
-                         box_volume(ndim, request->shape), size};
-    TRY(chunk_decode(&whole, values, NULL, NULL));
+    chunk_claim whole = {s->tile.chunk,
+                         s->tile.row.chunk_size,
+                         s->tile.checksum,
+                         box_volume(ndim, request->shape),
+                         size,
+                         0,
+                         0};
+    char *room = chunk_thread_buffer(0);
     strided_copy copy = {.to = chunk_thread_buffer(1), .element_size = size, .ndim = ndim};
-    must(copy.to);
+    must(room && copy.to);
+    TRY(cut_decode(request, whole, room, &copy, NULL));
     memcpy(copy.count, request->cut.count, sizeof copy.count);
     box_dense_strides(ndim, request->cut.count, size, copy.to_strides);
-    box_dense_strides(ndim, request->shape, size, copy.from_strides);
-    copy.from = values + box_offset(ndim, request->cut.start, copy.from_strides);
-    for (int axis = 0; axis < ndim; axis++)
-        copy.from_strides[axis] *= (int64_t)request->stride[axis];
     copy_run(&copy);
     size_t bytes = box_volume(ndim, request->cut.count) * size;
     s->cut = must_allocate(gstage_chunk_bound(bytes));

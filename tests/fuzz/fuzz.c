@@ -108,8 +108,8 @@ void fuzz_chunk(span input) {
         header.flags ^= input.size % 2 ? (uint8_t)input.data[input.size - 1] : 0;
         memcpy(chunk, &header, sizeof header);
         memcpy(chunk + sizeof header, input.data, input.size);
-        chunk_decode(&(chunk_claim){chunk, size, chunk_checksum(chunk, size), ELEMENTS, 4}, room,
-                     NULL, NULL);
+        chunk_decode(&(chunk_claim){chunk, size, chunk_checksum(chunk, size), ELEMENTS, 4, 0, 0},
+                     room, NULL, NULL);
     }
     free(chunk);
     free(room);
