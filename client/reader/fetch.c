@@ -233,6 +233,8 @@ static gstage_status plan_routes(fetch *f, gstage_error *error) {
 static gstage_status carry_out(fetch *f, gstage_error *error) {
     const decoding *d = f->decoding;
     TRY(plan_routes(f, error));
+    double began = clock_now();
+    uint64_t bytes_before = f->reader->traffic.data_bytes;
     patience p = patience_start(f->reader->patience);
     while (d->awaited && !d->failures) {
         size_t before = d->awaited;
@@ -246,6 +248,8 @@ static gstage_status carry_out(fetch *f, gstage_error *error) {
                         patience_verb(status), (unsigned long long)f->reader->step.number,
                         f->count - d->awaited, f->count);
     }
+    f->reader->fetched_bytes += (double)(f->reader->traffic.data_bytes - bytes_before);
+    f->reader->fetch_seconds += clock_now() - began;
     return GSTAGE_OK;
 }
 

@@ -62,7 +62,9 @@ struct gstage_reader {
     catalog catalog;
     buffer index; /* that the catalog points into */
     VECTOR(source *) step_sources;
-    size_t whole_tiles; /* of the open step, that were read whole or nearly so */
+    size_t whole_tiles;                  /* of the open step, that were read whole or nearly so */
+    double fetched_bytes, fetch_seconds; /* in the open step */
+    double link_rate, link_rate_at;      /* bytes a second, as last seen */
     uint64_t tags;
     gstage_traffic traffic;
 };

@@ -1,11 +1,17 @@
 /* Getting from one step to the next. */
 #include "client/reader/internal.h"
 
+#include <math.h>
+
 /* Members of a group meet at least this often while they wait. */
 enum { GROUP_ROUND_MS = 20 };
 
 /* How long a new reader gives slower daemons to say where it should start. */
 #define START_SECONDS 1.0
+
+#define SLOW_LINK_RATE 150e6 /* bytes a second */
+#define CARRY_SECONDS 0.25
+#define RATE_HOLDS_SECONDS 30
 
 static bool awaits_answer(const source *s) {
     return s->control && !source_is_silent(s) && (!s->answered || s->answer.kind == ANSWER_WAIT);
@@ -91,10 +97,25 @@ gstage_status reader_attach(gstage_reader *r, gstage_error *so_far, gstage_error
                                                         : GSTAGE_OK;
 }
 
+/* A reader that takes most of each step saves a round trip if small steps come whole. On a slow
+ * link that goes for larger ones too, while they hold up the daemon's signs of life only briefly.
+ */
+static uint32_t choose_carry(gstage_reader *r) {
+    if (r->fetched_bytes > PROTOCOL_USUAL_CARRY) {
+        r->link_rate = r->link_rate_at > 0 ? r->fetched_bytes / r->fetch_seconds : INFINITY;
+        r->link_rate_at = clock_now(); /* the first fetch had to connect, and does not count */
+    }
+    r->fetched_bytes = r->fetch_seconds = 0;
+    if (2 * r->whole_tiles <= r->catalog.tile_count || r->group.size > 1)
+        return 0;
+    if (r->link_rate > SLOW_LINK_RATE || clock_now() > r->link_rate_at + RATE_HOLDS_SECONDS)
+        return PROTOCOL_USUAL_CARRY;
+    uint64_t bytes = (uint64_t)(r->link_rate * CARRY_SECONDS) / r->sources.count;
+    return (uint32_t)min_u64(max_u64(bytes, PROTOCOL_USUAL_CARRY), PROTOCOL_MAX_CARRY);
+}
+
 void reader_leave_step(gstage_reader *r) {
-    /* A reader that takes most of each step saves a round trip if small steps come whole. */
-    bool is_eager = r->whole_tiles && 2 * r->whole_tiles > r->catalog.tile_count;
-    r->question.carry = is_eager && r->group.size == 1 ? PROTOCOL_MAX_CARRY : 0;
+    r->question.carry = choose_carry(r);
     r->whole_tiles = 0;
     catalog_clear(&r->catalog);
     free(r->index.items);

@@ -32,6 +32,7 @@ typedef struct session {
     seek_request question;
     seek_answer answer;
     bool answered;
+    size_t offered; /* bytes of answers since the question */
 } session;
 
 /* What a connection has asked for, and ZeroMQ has not yet written. */

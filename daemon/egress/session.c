@@ -97,7 +97,10 @@ static void send_answer(egress *e, session *s, const run *r, const step *found) 
     }
     must(!message.failed);
     e->bytes_out += out.count;
-    s->question.ahead = out.count > PROTOCOL_MAX_CARRY / 2 ? 0 : s->question.ahead;
+    s->offered += out.count;
+    if (s->question.carry > PROTOCOL_USUAL_CARRY ? s->offered > 2 * PROTOCOL_CREDIT
+                                                 : out.count > PROTOCOL_USUAL_CARRY / 2)
+        s->question.ahead = 0;
     peer_send(&s->peer, &out, NULL);
 }
 
@@ -166,6 +169,7 @@ static gstage_status receive_seek(egress *e, const peer *from, wire *message, gs
     s->peer = *from;
     s->question = question;
     s->answered = false;
+    s->offered = 0;
     s->cursor->leases[1] = s->cursor->leases[0];
     cursor_finish(s->stream, s->cursor, question.finished, question.passed);
     answer(e, s);
