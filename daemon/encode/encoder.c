@@ -65,7 +65,11 @@ static gstage_status open_gpus(encoder *e, const char *name, const config *setti
 
 gstage_status encoder_open(encoder *e, const config *settings, const heap *memory, pool *workers,
                            int worker_count, mailbox *mail, gstage_error *error) {
-    *e = (encoder){.backend = "host", .mail = mail, .workers = workers, .engine_count = 1};
+    *e = (encoder){.backend = "host",
+                   .mail = mail,
+                   .workers = workers,
+                   .worker_count = worker_count,
+                   .engine_count = 1};
     engine *host = &e->engines[0];
     *host = (engine){.device = -1, .threads = workers, .most_jobs = 2 * (size_t)worker_count};
     int none;

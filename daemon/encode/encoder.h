@@ -31,6 +31,7 @@ typedef struct encoder {
     const char *backend; /* the name of the active one */
     mailbox *mail;
     pool *workers;
+    int worker_count;
     size_t jobs;
     engine engines[1 + GSTAGE_MAX_DEVICES]; /* the host comes first */
     int engine_count;
@@ -43,7 +44,8 @@ typedef struct encode_job {
     encoder *owner;
     engine *engine;
     gstage_job work;
-    uint64_t *checksums; /* NULL if the job makes no chunks */
+    gstage_transfer transfer; /* instead, for encoder_download */
+    uint64_t *checksums;      /* NULL if the job makes no chunks */
     atomic_size_t helpers, next_checksum;
     gstage_error error;
     /* On the loop thread. The first, unless NULL, says that the tiles' data is no longer needed. */
@@ -73,7 +75,9 @@ engine *encoder_find_gpu(encoder *e, const uint8_t uuid[16]);
 
 bool engine_is_busy(const engine *on);
 
-/* Encodes the tiles, then takes each chunk's checksum. A tiny job is finished on return. */
+/* Encodes the tiles, then takes each chunk's checksum, and the range of one that was only copied.
+ * A tiny job is finished on return. */
 void encoder_submit(encoder *e, encode_job *job);
+void encoder_download(encoder *e, encode_job *job);
 
 #endif

@@ -2,6 +2,7 @@
 #include "daemon/encode/encoder.h"
 
 #include "common/chunk.h"
+#include "common/chunk_header.h"
 #include "common/wire.h"
 
 /* Waking a worker takes longer than encoding this much. */
@@ -32,11 +33,25 @@ static void job_deliver(task *work) {
     job->finished(job);
 }
 
+/* The checksum has just brought the chunk into the cache. Finding a range cannot fail. */
+static void find_range(const engine *host, gstage_tile *tile) {
+    gstage_tile on_host = *tile;
+    on_host.data = tile->chunk + sizeof(chunk_header);
+    on_host.codec = GSTAGE_CODEC_RANGE;
+    host->api->encode(host->state, &(gstage_job){.device = -1, .tiles = &on_host, .tile_count = 1},
+                      NULL);
+    tile->range = on_host.range;
+}
+
 /* True for the last helper to finish. */
 static bool take_checksums(encode_job *job) {
-    for (size_t i;
-         job->checksums && !job->error.status && (i = job->next_checksum++) < job->work.tile_count;)
-        job->checksums[i] = chunk_checksum(job->work.tiles[i].chunk, job->work.tiles[i].chunk_size);
+    for (size_t i; job->checksums && !job->error.status &&
+                   (i = job->next_checksum++) < job->work.tile_count;) {
+        gstage_tile *tile = &job->work.tiles[i];
+        job->checksums[i] = chunk_checksum(tile->chunk, tile->chunk_size);
+        if (tile->codec == GSTAGE_CODEC_COPY)
+            find_range(&job->owner->engines[0], tile);
+    }
     return --job->helpers == 0;
 }
 
@@ -133,17 +148,34 @@ static void gpu_submit(engine *on, encode_job *job) {
     pool_submit(on->threads, &added->task);
 }
 
+static void job_count(encoder *e, encode_job *job) {
+    job->owner = e;
+    e->jobs++;
+    job->engine->jobs++;
+    job->engine->bytes += job->bytes;
+}
+
+static void download_run(task *work) {
+    encode_job *job = (encode_job *)work;
+    const engine *on = job->engine;
+    job->error.status = on->api->download(on->state, on->device, &job->transfer, &job->error);
+    mailbox_post(job->owner->mail, &job->task, job_deliver);
+}
+
+void encoder_download(encoder *e, encode_job *job) {
+    job_count(e, job);
+    job->task.run = download_run;
+    pool_submit(job->engine->threads, &job->task);
+}
+
 void encoder_submit(encoder *e, encode_job *job) {
     engine *on = job->engine;
-    job->owner = e;
     job->task.run = host_run;
     job->work.device = on->device;
     job->work.scratch_limit = on->scratch_limit;
     for (size_t i = 0; i < job->work.tile_count; i++)
         job->bytes += tile_bytes(&job->work.tiles[i]);
-    e->jobs++;
-    on->jobs++;
-    on->bytes += job->bytes;
+    job_count(e, job);
     if (on->device >= 0) {
         gpu_submit(on, job);
     } else if (job->bytes > INLINE_BYTES) {

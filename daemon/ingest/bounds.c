@@ -35,7 +35,7 @@ typedef struct survey {
 static void list_pieces(survey *s, const item *slab) {
     const slab_info *info = &slab->record.info;
     size_t size = gstage_type_size(info->type);
-    uint64_t bytes = box_volume((int)info->ndim, info->slab.count) * size;
+    uint64_t bytes = slab_bytes(slab);
     uint64_t thinning =
         min_u64(divide_up(box_volume((int)info->ndim, info->block.count) * size, WHOLE_BYTES),
                 MOST_THINNING);
@@ -46,7 +46,7 @@ static void list_pieces(survey *s, const item *slab) {
         if (start >= bytes)
             break;
         must(VECTOR_PUSH(&s->pieces,
-                         (gstage_tile){.data = slab_data(slab) + start,
+                         (gstage_tile){.data = slab->data + start,
                                        .type = info->type,
                                        .codec = GSTAGE_CODEC_SURVEY,
                                        .ndim = 1,
@@ -95,11 +95,11 @@ static void survey_finished(encode_job *done) {
 
 void bounds_survey(writer *w, item *first) {
     survey *s = must_allocate(sizeof *s);
-    engine *on = first->segment->engine;
+    engine *on = first->engine;
     for (item *each = first; each && each->kind != ITEM_END_STEP && s->slabs.count < SURVEY_SLABS;
          each = each->next) {
         if (each->kind != ITEM_SLAB || each->relative_bound <= 0 || each->jobs ||
-            each->segment->engine != on || !slab_is_ready(w, each))
+            each->engine != on || !slab_is_ready(w, each))
             continue;
         each->jobs++;
         each->readers++;

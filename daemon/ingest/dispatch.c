@@ -3,7 +3,12 @@
 
 /* Host jobs are small, to spread over the workers. A GPU job is a whole step if it can be, since
  * each burst of kernels costs the simulation two context switches. */
-enum { HOST_JOB_BYTES = 4 << 20, HOST_JOB_TILES = 256, GPU_JOB_TILES = 8192 };
+enum {
+    HOST_JOB_BYTES = 4 << 20,
+    DETOUR_JOB_BYTES = 256 << 10,
+    HOST_JOB_TILES = 256,
+    GPU_JOB_TILES = 8192
+};
 
 /* A frozen reader pins the extents that its unfinished sends lie in, so they are kept small. */
 enum { MOST_EXTENT = 16 << 20, LEAST_EXTENT = 2 << 20 };
@@ -89,8 +94,8 @@ static part *part_for(writer *w, uint64_t key) {
 }
 
 static bool shares_job(const item *slab, const item *next) {
-    return next && next->kind == ITEM_SLAB && next->key == slab->key && next->segment &&
-           next->segment->engine == slab->segment->engine;
+    return next && next->kind == ITEM_SLAB && next->key == slab->key &&
+           next->engine == slab->engine && next->detours == slab->detours;
 }
 
 /* A GPU's job waits for all of its slabs; a host job takes those that are there, and a survey
@@ -98,7 +103,7 @@ static bool shares_job(const item *slab, const item *next) {
 static bool can_start(const writer *w, const item *slab) {
     for (; slab_is_ready(w, slab); slab = slab->next)
         if (!shares_job(slab, slab->next) ||
-            (slab->segment->engine->device < 0 &&
+            (slab->engine->device < 0 &&
              (slab->relative_bound <= 0 ||
               slab->next->record.info.block_id != slab->record.info.block_id)))
             return true;
@@ -106,17 +111,20 @@ static bool can_start(const writer *w, const item *slab) {
 }
 
 static void list_tiles(const writer *w, const item *slab, slab_job *job) {
-    bool on_host = slab->segment->engine->device < 0;
+    bool on_host = slab->engine->device < 0;
     size_t most_tiles = on_host ? HOST_JOB_TILES : GPU_JOB_TILES;
-    size_t most_bytes = on_host ? HOST_JOB_BYTES : w->owner->store->heap.capacity / 4;
+    size_t most_bytes = !on_host        ? w->owner->store->heap.capacity / 4
+                        : slab->detours ? DETOUR_JOB_BYTES
+                                        : HOST_JOB_BYTES;
     size_t bytes = 0;
     for (uint64_t number = slab->tiles_given;
          job->tiles.count < most_tiles && bytes < most_bytes;) {
         const slab_info *info = &slab->record.info;
-        gstage_tile tile = tiling_tile(slab_data(slab), info->type, (int)info->ndim,
-                                       info->slab.count, slab->record.tile, number);
+        gstage_tile tile = tiling_tile(slab->data, info->type, (int)info->ndim, info->slab.count,
+                                       slab->record.tile, number);
         tile.sink = &job->sink;
-        tile.codec = slab->codec;
+        tile.codec = !on_host && slab->codec == GSTAGE_CODEC_NONE ? GSTAGE_CODEC_COPY : slab->codec;
+        tile.thorough = slab->detours;
         tile.error_bound = slab->error_bound;
         tile.has_fill = slab->has_fill;
         tile.fill = slab->fill;
@@ -264,7 +272,7 @@ static void submit(writer *w, part *p, slab_job *job) {
         if (slab->tiles_given == slab->tile_count)
             w->undispatched = slab->next;
     }
-    job->job.engine = job->first->segment->engine;
+    job->job.engine = job->first->engine;
     job->job.consumed = job_consumed;
     job->job.finished = job_finished;
     job->job.checksums = must_allocate(job->tiles.count * sizeof(uint64_t));
@@ -276,12 +284,14 @@ static void submit(writer *w, part *p, slab_job *job) {
 /* Each of the following returns true if it made headway. */
 
 static bool dispatch_tiles(writer *w, item *slab, part *p) {
-    if (engine_is_busy(slab->segment->engine))
+    if (engine_is_busy(slab->engine))
         return false;
-    if (slab->relative_bound > 0 && !slab->jobs)
+    if ((slab->jobs && !slab->tiles_given) || detour_start(w, slab))
+        return false;
+    if (slab->relative_bound > 0) {
         bounds_survey(w, slab);
-    if (slab->relative_bound > 0)
         return false;
+    }
     if (!bookkeeping_fits(w))
         return out_of_room(w, p);
     slab_job *job = must_allocate(sizeof *job);

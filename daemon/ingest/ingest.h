@@ -37,8 +37,12 @@ typedef struct item {
     /* A slab: */
     slab_record record;
     segment *segment;
-    uint64_t offset; /* for an attribute: the size of its values */
+    engine *engine;
+    const char *data;
     bool flagged;
+    bool detours; /* from a GPU to the host's engine */
+    char *copy;   /* of this slab and those before it that were downloaded with it */
+    size_t copy_size;
     gstage_codec codec;
     double error_bound;
     double relative_bound; /* 0 once a survey has taken it into `error_bound` */
@@ -47,6 +51,7 @@ typedef struct item {
     uint64_t tile_count, tiles_given;
     /* An attribute, or the cancelling of a block: */
     buffer bytes;
+    size_t values_size;
     uint64_t key;
     /* The end of a step: */
     part_list parts;
@@ -98,11 +103,13 @@ typedef struct ingest {
     char ucx_devices[128]; /* for writers on other nodes */
     VECTOR(writer *) writers;
     size_t turn;
-    bool awaits_flags; /* as of the last ingest_advance */
+    size_t copied_bytes; /* that slabs on a detour hold */
+    bool awaits_flags;   /* as of the last ingest_advance */
 } ingest;
 
-static inline const char *slab_data(const item *slab) {
-    return (const char *)slab->segment->arena.data + slab->offset;
+static inline uint64_t slab_bytes(const item *slab) {
+    const slab_info *info = &slab->record.info;
+    return box_volume((int)info->ndim, info->slab.count) * gstage_type_size(info->type);
 }
 
 static inline bool slab_is_ready(const writer *w, const item *slab) {
@@ -140,6 +147,12 @@ void bounds_choose(const writer *w, item *slab);
 
 /* Starts a job that settles the relative bounds of this slab, and of the step's later ones. */
 void bounds_survey(writer *w, item *first);
+
+/* detour.c. Called as a step's end comes in: marks its slabs, if the host is to encode them. */
+void detour_choose(writer *w);
+
+/* True if it has started a job that brings this slab, and its neighbours, to the host. */
+bool detour_start(writer *w, item *first);
 
 /* arena.c */
 gstage_status arena_grant(writer *w, const control_ask *request, gstage_error *error);

@@ -98,7 +98,8 @@ static void receive_slab(writer *w, wire *message) {
     if (!s)
         return;
     s->slabs++;
-    added->offset = slab.offset;
+    added->engine = s->engine;
+    added->data = (const char *)s->arena.data + slab.offset;
     added->flagged = slab.flagged || !s->arena.exported;
     if (!s->arena.exported)
         receiver_expect(w->receivers[s->engine - w->owner->encoder->engines]);
@@ -113,7 +114,7 @@ static void receive_attribute(writer *w, wire *message) {
     fill_note_attribute(w, &record);
     item *added = enqueue(w, ITEM_ATTRIBUTE);
     added->key = lasting_key(RECORD_ATTRIBUTE, record.variable, record.name);
-    added->offset = record.values.size;
+    added->values_size = record.values.size;
     w->open_attribute_bytes += record.values.size;
     wire out = wire_writer(&added->bytes);
     wire_kind(&out, RECORD_ATTRIBUTE);
@@ -165,6 +166,7 @@ gstage_status writer_receive(writer *w, uint32_t kind, wire *message, gstage_err
         break;
     case CONTROL_END_STEP:
     case CONTROL_CANCEL_STEP:
+        detour_choose(w);
         enqueue(w, ITEM_END_STEP)->cancelled = kind == CONTROL_CANCEL_STEP;
         w->open_steps++;
         w->step_items = w->step_bytes = 0;
@@ -216,6 +218,8 @@ static void dequeue(writer *w) {
     item *done = w->first;
     w->first = done->next;
     parts_destroy(w->owner->store, &done->parts);
+    w->owner->copied_bytes -= done->copy_size;
+    free(done->copy);
     free(done->bytes.items);
     free(done);
 }
@@ -226,8 +230,7 @@ static void release(writer *w) {
         w->progress.released = max_u64(w->progress.released, done->ticket);
         if (done->segment)
             done->segment->slabs--;
-        if (done->kind == ITEM_ATTRIBUTE)
-            w->open_attribute_bytes -= done->offset;
+        w->open_attribute_bytes -= done->values_size;
     }
 }
 

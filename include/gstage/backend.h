@@ -18,8 +18,14 @@ typedef enum gstage_codec {
     GSTAGE_CODEC_LOSSLESS = 0,
     GSTAGE_CODEC_NONE,
     GSTAGE_CODEC_BOUNDED, /* floating-point values may move by up to the tile's `error_bound` */
-    GSTAGE_CODEC_SURVEY,  /* no chunk, only a range, which skips the infinities too */
+    GSTAGE_CODEC_COPY,    /* as NONE, but the range may be left unset, so that no kernel runs */
+    GSTAGE_CODEC_RANGE,   /* no chunk, only a range */
+    GSTAGE_CODEC_SURVEY,  /* the same, and the range skips the infinities too */
 } gstage_codec;
+
+static inline bool gstage_codec_makes_chunk(gstage_codec codec) {
+    return codec != GSTAGE_CODEC_RANGE && codec != GSTAGE_CODEC_SURVEY;
+}
 
 /* Tiles of the other codecs are always contiguous in memory. */
 static inline bool gstage_codec_compresses(gstage_codec codec) {
@@ -46,6 +52,7 @@ typedef struct gstage_tile {
     uint32_t count[GSTAGE_MAX_DIMS];
     uint64_t pitch[GSTAGE_MAX_DIMS]; /* elements per index; 1 on the last axis */
     double error_bound;
+    bool thorough; /* a CPU is to match a GPU's ratio, even if that is slow */
     bool has_fill; /* never for a complex type */
     uint64_t fill; /* the bits of an element that is neither rounded nor part of the range */
     gstage_sink *sink;
@@ -109,6 +116,12 @@ typedef struct gstage_arena {
     int fd; /* for the writer, or -1; the daemon closes it */
 } gstage_arena;
 
+typedef struct gstage_transfer {
+    void *to;         /* ordinary host memory */
+    const void *from; /* in an arena */
+    size_t size;
+} gstage_transfer;
+
 typedef struct gstage_backend_state gstage_backend_state;
 
 typedef struct gstage_backend_api {
@@ -124,6 +137,9 @@ typedef struct gstage_backend_api {
     gstage_status (*create_arena)(gstage_backend_state *state, int device, gstage_arena *arena,
                                   gstage_error *error);
     void (*destroy_arena)(gstage_backend_state *state, int device, const gstage_arena *arena);
+    /* Runs no kernel, and never at once with an `encode` on the device. */
+    gstage_status (*download)(gstage_backend_state *state, int device,
+                              const gstage_transfer *transfer, gstage_error *error);
     /* Makes a device the calling thread's own, so that UCX can receive into its arenas. */
     gstage_status (*enter)(gstage_backend_state *state, int device, gstage_error *error);
     size_t (*scratch_size)(gstage_backend_state *state, int device);

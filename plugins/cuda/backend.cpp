@@ -62,6 +62,12 @@ void destroy_arena(gstage_backend_state *state, int device, const gstage_arena *
     sharing::destroy_arena(arena);
 }
 
+gstage_status download(gstage_backend_state *state, int device, const gstage_transfer *transfer,
+                       gstage_error *error) {
+    TRY(enter(state, device, error));
+    return sharing::download(*transfer, error);
+}
+
 size_t scratch_size(gstage_backend_state *state, int device) {
     return state->encoders[device].scratch_size();
 }
@@ -70,5 +76,6 @@ size_t scratch_size(gstage_backend_state *state, int device) {
 } // namespace gstage
 
 PLUGIN_TABLE gstage_backend_api gstage_backend = {
-    GSTAGE_BACKEND_VERSION, gstage::open,          gstage::close, gstage::encode,
-    gstage::create_arena,   gstage::destroy_arena, gstage::enter, gstage::scratch_size};
+    GSTAGE_BACKEND_VERSION, gstage::open,         gstage::close,
+    gstage::encode,         gstage::create_arena, gstage::destroy_arena,
+    gstage::download,       gstage::enter,        gstage::scratch_size};

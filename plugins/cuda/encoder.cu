@@ -74,7 +74,7 @@ gstage_status Encoder::wait(gstage_error *error) {
     return check(cudaEventSynchronize(idle), "encode", error);
 }
 
-gstage_status Encoder::compute(const Round &round, gstage_error *error) {
+gstage_status Encoder::compute(const Round &round, double &seconds, gstage_error *error) {
     const size_t count = round.size();
     cudaError_t result = cudaSuccess;
     const auto queue = [&](cudaError_t next) { result = result == cudaSuccess ? next : result; };
@@ -98,6 +98,9 @@ gstage_status Encoder::compute(const Round &round, gstage_error *error) {
     queue(cudaEventRecord(ended, stream));
     move(orders->results, device_orders->results, result_bytes);
     TRY(wait(error));
+    float milliseconds = 0;
+    cudaEventElapsedTime(&milliseconds, began, ended);
+    seconds += milliseconds / 1e3;
     return check(result, "start the encoder", error);
 }
 
@@ -110,7 +113,8 @@ gstage_status Encoder::encode(gstage_job &job, sharing::PinnedStore &store, gsta
     job.device_seconds = 0;
     for (size_t done = 0; done < job.tile_count;) {
         Round round(job, done, {scratch, scratch_bytes, scratch_needed}, *orders, device_orders);
-        TRY(compute(round, error));
+        if (!round.groups.empty())
+            TRY(compute(round, job.device_seconds, error));
         round.finish();
         store.prepare(job.device, job.tiles + done, round.size());
         cudaError_t result = cudaSuccess;
@@ -122,9 +126,6 @@ gstage_status Encoder::encode(gstage_job &job, sharing::PinnedStore &store, gsta
         });
         TRY(wait(error));
         TRY(check(result, "copy chunks to the host", error));
-        float milliseconds = 0;
-        cudaEventElapsedTime(&milliseconds, began, ended);
-        job.device_seconds += milliseconds / 1e3;
         done += round.size();
     }
     return GSTAGE_OK;

@@ -26,7 +26,7 @@ class Encoder {
   private:
     gstage_status start(gstage_error *error);
     gstage_status grow_scratch(const gstage_job &job, gstage_error *error);
-    gstage_status compute(const Round &round, gstage_error *error);
+    gstage_status compute(const Round &round, double &seconds, gstage_error *error);
     gstage_status wait(gstage_error *error);
 
     cudaStream_t stream = nullptr;

@@ -78,6 +78,13 @@ void destroy_arena(const gstage_arena *arena) {
         cudaFree(arena->data);
 }
 
+gstage_status download(const gstage_transfer &transfer, gstage_error *error) {
+    TRY(check(cuMemcpyAsync(address_of(transfer.to), address_of(transfer.from), transfer.size,
+                            CU_STREAM_PER_THREAD),
+              "copy a step to the host", error));
+    return check(cuStreamSynchronize(CU_STREAM_PER_THREAD), "copy a step to the host", error);
+}
+
 PinnedStore::PinnedStore(const gstage_backend_setup &setup)
     : base(setup.store), total(setup.store_size), regions(total / REGION + 1, State::UNTOUCHED) {}
 

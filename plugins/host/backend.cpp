@@ -48,14 +48,14 @@ void find_range(gstage_tile &tile, const void *values) {
 }
 
 gstage_status encode_tile(gstage_tile &tile, gstage_error *error) {
-    if (tile.codec == GSTAGE_CODEC_SURVEY) {
+    if (!gstage_codec_makes_chunk(tile.codec)) {
         find_range(tile, tile.data);
         return GSTAGE_OK;
     }
     const size_t count = gstage_tile_elements(&tile);
     const size_t element_size = gstage_type_size(tile.type);
     const size_t size = count * element_size;
-    const bool stored = tile.codec == GSTAGE_CODEC_NONE || size <= 256;
+    const bool stored = !gstage_codec_compresses(tile.codec) || size <= 256;
     tile.chunk = gstage_sink_peek(tile.sink, gstage_chunk_bound(size));
     char *values = stored ? reinterpret_cast<char *>(tile.chunk) + sizeof(chunk_header)
                           : chunk_thread_buffer(0);
@@ -72,7 +72,8 @@ gstage_status encode_tile(gstage_tile &tile, gstage_error *error) {
         memcpy(tile.chunk, &header, sizeof header);
         tile.chunk_size = header.chunk_size;
     } else {
-        const chunk_effort effort = tile.codec == GSTAGE_CODEC_BOUNDED ? CHUNK_SMALL : CHUNK_FAST;
+        const chunk_effort effort =
+            tile.thorough || tile.codec == GSTAGE_CODEC_BOUNDED ? CHUNK_SMALL : CHUNK_FAST;
         TRY(chunk_encode(values, size, element_size, effort, tile.chunk, &tile.chunk_size, error));
     }
     gstage_sink_take(tile.sink, tile.chunk_size);

@@ -49,15 +49,8 @@ class KokkosEncoder {
             auto *on_device = reinterpret_cast<Orders *>(mirror.data());
             Round round(job, done, {scratch.data(), scratch.size(), workspace_needed}, *orders,
                         on_device);
-            const Kokkos::Timer timer;
-            const size_t result_bytes = round.size() * sizeof(TileResult);
-            send(on_device, orders.get(), offsetof(Orders, results) + result_bytes);
-            send(on_device->tasks, orders->tasks, round.size() * sizeof(TileTask));
-            for (const TileGroup &group : round.groups)
-                launch_group(group, &on_device->tables);
-            fetch(orders->results, on_device->results, result_bytes);
-            space.fence();
-            job.device_seconds += ON_HOST ? 0 : timer.seconds();
+            if (!round.groups.empty())
+                job.device_seconds += compute(round, on_device);
             round.finish();
             if constexpr (HAS_ARENAS)
                 store->prepare(job.device, job.tiles + done, round.size());
@@ -81,6 +74,19 @@ class KokkosEncoder {
         Kokkos::deep_copy(space, Borrowed<Kokkos::HostSpace>(bytes_at(to), size),
                           Borrowed<Space::memory_space>(bytes_at(from), size));
         return size;
+    }
+
+    // Returns the time for which it occupied a GPU.
+    double compute(const Round &round, Orders *on_device) const {
+        const Kokkos::Timer timer;
+        const size_t result_bytes = round.size() * sizeof(TileResult);
+        send(on_device, orders.get(), offsetof(Orders, results) + result_bytes);
+        send(on_device->tasks, orders->tasks, round.size() * sizeof(TileTask));
+        for (const TileGroup &group : round.groups)
+            launch_group(group, &on_device->tables);
+        fetch(orders->results, on_device->results, result_bytes);
+        space.fence();
+        return ON_HOST ? 0 : timer.seconds();
     }
 
     // For a GPU without arenas: each tile is gathered, and moved there.
@@ -225,17 +231,24 @@ void destroy_arena(gstage_backend_state *, int device, const gstage_arena *arena
     sharing::destroy_arena(arena);
 }
 
+gstage_status download(gstage_backend_state *, int device, const gstage_transfer *transfer,
+                       gstage_error *error) {
+    TRY(sharing::enter(device, error));
+    return sharing::download(*transfer, error);
+}
+
 size_t scratch_size(gstage_backend_state *state, int) {
     return state->encoder->scratch_size;
 }
 #else
 constexpr std::nullptr_t enter = nullptr, create_arena = nullptr, destroy_arena = nullptr,
-                         scratch_size = nullptr;
+                         download = nullptr, scratch_size = nullptr;
 #endif
 
 } // namespace
 } // namespace gstage
 
 PLUGIN_TABLE gstage_backend_api gstage_backend = {
-    GSTAGE_BACKEND_VERSION, gstage::open,          gstage::close, gstage::encode,
-    gstage::create_arena,   gstage::destroy_arena, gstage::enter, gstage::scratch_size};
+    GSTAGE_BACKEND_VERSION, gstage::open,         gstage::close,
+    gstage::encode,         gstage::create_arena, gstage::destroy_arena,
+    gstage::download,       gstage::enter,        gstage::scratch_size};

@@ -38,7 +38,7 @@ inline size_t scratch_to_hold(const gstage_job &job, ScratchNeed needed, size_t 
 
 class Round {
   public:
-    std::vector<TileGroup> groups; // whose pointers are into the mirror of the orders
+    std::vector<TileGroup> groups; // that need kernels; they point into the mirror of the orders
 
     // Takes tiles from `first` on, and fills in the orders for them.
     Round(gstage_job &job, size_t first, Scratch scratch, Orders &host_orders, Orders *mirror)
@@ -58,6 +58,8 @@ class Round {
             slots[by_kind[slot]] = slot;
             prepare_task(tile, scratch.data, orders.tasks[slot], orders.results[slot]);
             scratch.data += scratch.needed(tile);
+            if (tile.codec == GSTAGE_CODEC_COPY)
+                continue;
             if (!slot || kind(by_kind[slot]) != kind(by_kind[slot - 1]))
                 groups.push_back(
                     {tile.type, tile.codec, mirror->tasks + slot, mirror->results + slot, 0, 0});

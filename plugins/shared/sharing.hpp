@@ -14,10 +14,11 @@ namespace gstage::sharing {
 // Makes no context.
 gstage_status list_devices(gstage_device *devices, int *count, gstage_error *error);
 
-// The calling thread must have entered the device for the two after this.
+// The calling thread must have entered the device for the three after this.
 gstage_status enter(int device, gstage_error *error);
 gstage_status create_arena(int device, gstage_arena *arena, gstage_error *error);
 void destroy_arena(const gstage_arena *arena);
+gstage_status download(const gstage_transfer &transfer, gstage_error *error);
 
 // The store, pinned region by region just ahead of the chunks. Shared by all GPUs.
 class PinnedStore {

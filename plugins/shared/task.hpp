@@ -81,10 +81,10 @@ inline void prepare_task(const gstage_tile &tile, uint8_t *scratch, TileTask &ta
 inline const void *finish_tile(const TileTask &task, const TileResult &result, gstage_tile &tile) {
     tile.range = range_from_keys(tile.type, result.low, result.high, result.nans);
     tile.chunk_size = 0;
-    if (tile.codec == GSTAGE_CODEC_SURVEY)
+    if (!gstage_codec_makes_chunk(tile.codec))
         return nullptr;
     const auto size = static_cast<uint32_t>(gstage_type_size(tile.type));
-    const bool stored = tile.codec == GSTAGE_CODEC_NONE;
+    const bool stored = !gstage_codec_compresses(tile.codec);
     const chunk_header header =
         stored ? chunk_header_stored(task.elements * size, size)
                : chunk_header_planes(task.elements * size, size, block_elements(size) * size,

@@ -89,16 +89,22 @@ static size_t trial_check(const trial *t) {
         box place = tiling_box(array->ndim, array->count, t->tile, i);
         size_t count = gstage_tile_elements(tile);
         gather_plainly(t, &place, expected);
-        check_range(tile, expected);
-        if (tile->codec == GSTAGE_CODEC_SURVEY)
+        if (tile->codec != GSTAGE_CODEC_COPY)
+            check_range(tile, expected);
+        if (!gstage_codec_makes_chunk(tile->codec))
             continue;
         assert_true(tile->chunk_size <= gstage_chunk_bound(count * size));
         assert_int_equal(
             blosc2_decompress(tile->chunk, (int32_t)tile->chunk_size, decoded, sizeof decoded),
             count * size);
         check_values(tile, expected, decoded);
-        chunk_claim claim = {tile->chunk, tile->chunk_size,
-                             chunk_checksum(tile->chunk, tile->chunk_size), count, size};
+        chunk_claim claim = {tile->chunk,
+                             tile->chunk_size,
+                             chunk_checksum(tile->chunk, tile->chunk_size),
+                             count,
+                             size,
+                             0,
+                             0};
         assert_ok(chunk_decode(&claim, memset(expected, 0xee, count * size), NULL, &error));
         assert_true(!memcmp(decoded, expected, count * size));
         stored += tile->chunk_size;
@@ -167,7 +173,10 @@ static gstage_array random_array(uint64_t *seed) {
 static gstage_tile random_coding(uint64_t *seed, const gstage_array *array) {
     static const int exponents[] = {-1074, -1022, -149, -126, -20, -12, -6,  0,
                                     0,     5,     9,    100,  124, 965, 1019};
-    gstage_tile like = {.codec = random_below(seed, 5) ? GSTAGE_CODEC_LOSSLESS : GSTAGE_CODEC_NONE};
+    static const gstage_codec plain[] = {GSTAGE_CODEC_NONE, GSTAGE_CODEC_COPY, GSTAGE_CODEC_RANGE};
+    gstage_tile like = {.thorough = random_below(seed, 2)};
+    if (!random_below(seed, 4))
+        like.codec = plain[random_below(seed, LENGTH(plain))];
     if (array->type >= GSTAGE_FLOAT16 && random_below(seed, 3))
         like.codec = random_below(seed, 6) ? GSTAGE_CODEC_BOUNDED : GSTAGE_CODEC_SURVEY;
     like.error_bound =

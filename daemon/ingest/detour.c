@@ -1,0 +1,82 @@
+/* Any kernel of the daemon costs the simulation two context switches, 0.3 ms, whereas the copy
+ * engines work beside it. So a small step is copied to the host as it is, and encoded there. Steps
+ * that follow each other more closely than that takes stay on the GPU, where they share a burst. */
+#include "daemon/ingest/ingest.h"
+
+/* A worker needs a few milliseconds for this. */
+enum { BYTES_PER_WORKER = 1 << 20, MOST_BYTES = 16 << 20 };
+
+/* Of the store's size: the most that copies may take at once. */
+enum { SHARE_OF_STORE = 32 };
+
+enum { ALIGNMENT = 16, WIDEST_GAP = 4096 };
+
+typedef struct download {
+    encode_job job;
+    item *first, *last;
+} download;
+
+static bool is_on_gpu(const item *each) {
+    return each->kind == ITEM_SLAB && each->engine && each->engine->device >= 0;
+}
+
+void detour_choose(writer *w) {
+    uint64_t bytes = 0;
+    for (const item *each = w->undispatched; each && !w->open_steps; each = each->next)
+        bytes += is_on_gpu(each) ? slab_bytes(each) : 0;
+    uint64_t workers = (uint64_t)w->owner->encoder->worker_count;
+    if (!bytes || bytes > min_u64(workers * BYTES_PER_WORKER, MOST_BYTES))
+        return;
+    for (item *each = w->undispatched; each; each = each->next)
+        each->detours = is_on_gpu(each) && !each->jobs && !each->tiles_given &&
+                        gstage_codec_compresses(each->codec);
+}
+
+/* If the copy has failed, the GPU gets the slabs after all, and reports what is wrong with it. */
+static void download_finished(encode_job *done) {
+    download *d = (download *)done;
+    const char *start = d->first->data;
+    for (item *each = d->first; each != d->last->next; each = each->next) {
+        each->jobs--;
+        each->readers--;
+        each->detours = !done->error.status;
+        if (!each->detours)
+            continue;
+        each->data = d->last->copy + (each->data - start);
+        each->engine = &done->owner->engines[0];
+    }
+    free(d);
+}
+
+static bool is_followed_closely(const item *slab) {
+    const item *next = slab->next;
+    if (!next || !next->detours || next->segment != slab->segment)
+        return false;
+    size_t distance = (size_t)(next->data - slab->data);
+    return distance % ALIGNMENT == 0 && distance - slab_bytes(slab) < WIDEST_GAP;
+}
+
+bool detour_start(writer *w, item *first) {
+    if (!first->detours || !is_on_gpu(first))
+        return false;
+    ingest *in = w->owner;
+    item *last = first;
+    while (is_followed_closely(last) && slab_is_ready(w, last->next))
+        last = last->next;
+    size_t size = (size_t)(last->data - first->data) + slab_bytes(last);
+    bool fits = in->copied_bytes + size <= in->store->heap.capacity / SHARE_OF_STORE &&
+                (last->copy = malloc(size));
+    for (item *each = first; each != last->next; each = each->next) {
+        each->detours = fits;
+        each->jobs += fits;
+        each->readers += fits;
+    }
+    if (!fits)
+        return false;
+    in->copied_bytes += last->copy_size = size;
+    download *d = must_allocate(sizeof *d);
+    *d = (download){{.engine = first->engine, .finished = download_finished}, first, last};
+    d->job.transfer = (gstage_transfer){last->copy, first->data, size};
+    encoder_download(in->encoder, &d->job);
+    return true;
+}
