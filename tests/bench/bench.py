@@ -238,6 +238,8 @@ def main():
     parser.add_argument("--json", type=Path, help="where to write the results too")
     parser.add_argument("--host", help="memory.host, in place of the default")
     parser.add_argument("--backend", default="auto")
+    parser.add_argument("--compression", default="lossless", choices=["lossless", "none"])
+    parser.add_argument("--cells", default="", help="a regular expression for the grid's names")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--sst", nargs="+", choices=SST_SETUPS, default=list(SST_SETUPS))
     options = parser.parse_args()

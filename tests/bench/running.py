@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+KIB = 2**10
 MIB = 2**20
 GIB = 2**30
 SKIPPED = 77
@@ -24,7 +25,7 @@ SST_SETUPS = {
     "TCP": {"BENCH_SST_TRANSPORT": "WAN"},
 }
 # The peer gets the same bytes as dense arrays from one writer.
-OURS_ALONE = ("stream", "layout", "reading", "program", "above", "ranks")
+OURS_ALONE = ("stream", "layout", "reading", "program", "above", "ranks", "batch")
 ELSEWHERE = ("env", "GSTAGE_NODE=elsewhere")
 PROGRAMS = {
     "C": ["bench_stream_gstage"],
@@ -45,7 +46,7 @@ def report(name, unit, ours, peer=None, peer_name="", **details):
         {"name": name, "unit": unit, "gstage": ours, "peer": peer, "peer_name": peer_name} | details
     )
     beside = "" if peer is None else f"{peer:>10.5g}  {peer_name}"
-    if "reader_cpu_per_gb" in details and unit == "GB/s":
+    if "reader_cpu_per_gb" in details and unit in ("GB/s", "1/s"):
         cpu = (details["daemon_cpu_per_gb"], details["reader_cpu_per_gb"])
         beside = f"{beside:<34}CPU s/GB: daemon {cpu[0]:.3f}, reader {cpu[1]:.3f}"
     print(f"{name:<58}{unit:<8}{ours:>10.5g}{beside}", flush=True)
@@ -131,11 +132,12 @@ class Daemon:
 @contextlib.contextmanager
 def daemon(options, prefix=(), **config):
     streams = {
+        "bench-*": {"compression": options.compression},
         "none-*": {"compression": "none"},
         "absolute-*": {"compression": {"error_bound": 0.25}},
         "relative-*": {"compression": {"relative_bound": 1e-3}},
     }
-    memory = config.pop("memory", {}) | ({"host": options.host} if options.host else {})
+    memory = ({"host": options.host} if options.host else {}) | config.pop("memory", {})
     with tempfile.TemporaryDirectory() as directory:
         defaults = {"streams": streams, "memory": memory, "backend": options.backend}
         running = Daemon(directory, defaults | config, prefix=prefix)
@@ -175,11 +177,16 @@ def report_rate(options, running, name, size, total, with_peer=True, **settings)
     report(f"Delivered rate, {size_text(size)}{name}", "GB/s", result["rate"], *peer, **result)
 
 
-def report_lost(options, running, name, size, with_peer=False, **settings):
+def measure_lost(options, running, size, with_peer, **settings):
+    """Our result, and the peer's figure and name. Each computes until its reader has kept up."""
     common = {"memory": "gpu", "bytes": size} | settings
-    per_gib = size / GIB
-    steps = 2 if size > GIB else 6 if size == GIB else 40
+    per_gib = (size + 200 * KIB * settings.get("variables", 1)) / GIB
+    steps = 2 if size > GIB else 6 if size == GIB else 8 if per_gib > 0.05 else 30
     result = running.run(steps=steps, compute_ms=int(130 * per_gib) + 5, **common)
-    slower = {"steps": min(steps, 20) // 2, "compute_ms": int(330 * per_gib) + 8}
-    peer = adios2(options, "lost_ms", min, **slower, **common) if with_peer else ()
+    slower = {"steps": min(steps, 30) // 2, "compute_ms": int(330 * per_gib) + 8}
+    return result, adios2(options, "lost_ms", min, **slower, **common) if with_peer else ()
+
+
+def report_lost(options, running, name, size, with_peer=False, **settings):
+    result, peer = measure_lost(options, running, size, with_peer, **settings)
     report(f"Lost time, {size_text(size)}{name}", "ms", result["lost_ms"], *peer, **result)

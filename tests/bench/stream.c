@@ -40,16 +40,27 @@ static char *allocate(size_t size) {
     return memset(memory, 0xff, size);
 }
 
-/* A public field repeated to size; or noise, or a constant. */
+/* The particles are one coordinate of each, 64 to a cell and sorted by cell. */
+static bool make_up(const char *name, float *values, size_t count) {
+    if (strcmp(name, "noise") != 0 && strcmp(name, "constant") != 0 &&
+        strcmp(name, "particles") != 0)
+        return false;
+    uint64_t seed = 1;
+    for (size_t i = 0; i < count; i++) {
+        float noise = (float)(random_next(&seed) >> 40) * 0x1p-24F;
+        size_t cell = i / 64 % 512;
+        values[i] = *name == 'n' ? noise : *name == 'p' ? ((float)cell + noise) / 512 : 1.5F;
+    }
+    return true;
+}
+
+/* A field of GSTAGE_TEST_DATA repeated to size, or one that is made up. */
 static char *make_source(size_t size, gstage_type *type) {
     const char *name = setting("field", "turbulence");
     char *values = allocate(size);
     field fields[MAX_FIELDS];
     size_t count = fields_load(fields);
-    bool found = !strcmp(name, "noise") || !strcmp(name, "constant");
-    uint64_t seed = 1;
-    for (size_t i = 0; found && i < size / sizeof(float); i++)
-        ((float *)values)[i] = *name == 'n' ? (float)(random_next(&seed) >> 40) * 0x1p-24F : 1.5F;
+    bool found = make_up(name, (float *)values, size / sizeof(float));
     *type = GSTAGE_FLOAT32;
     for (const field *f = fields; f < fields + count && !found; f++) {
         if (!(found = strstr(f->name, name)))
@@ -81,7 +92,9 @@ static workload make_workload(void) {
     uint64_t edge = number("edge", "512");
     while (edge * edge * edge > 2 * count * (uint64_t)w.ranks) /* one array for any ranks */
         edge /= 2;
-    w.array = (gstage_array){values, type, 3, {count / edge / edge, edge, edge}, NULL, 0, NULL};
+    w.array = (gstage_array){values, type, 3, {1, 1, count}, NULL, 0, NULL};
+    if (edge) /* 0 is for a list */
+        memcpy(w.array.count, (uint64_t[]){count / edge / edge, edge, edge}, 3 * sizeof edge);
     w.pitch = w.bytes = box_volume(3, w.array.count) * gstage_type_size(type);
     memcpy(w.count, w.array.count, sizeof w.count);
     w.count[0] *= (uint64_t)w.ranks;
