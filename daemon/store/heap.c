@@ -1,6 +1,94 @@
 #include "daemon/store/heap.h"
 
+#include "common/chunk.h"
+
 #include <sys/mman.h>
+
+/* Small arrays leave holes by the hundred thousand, so they are kept in a treap: a tree in the
+ * order of addresses, which random ranks keep shallow. Holes are never adjacent. */
+typedef struct hole {
+    size_t start, size;
+    size_t largest; /* in its subtree */
+    uint64_t rank;  /* no lower than its children's */
+    struct hole *below, *above;
+} hole;
+
+static size_t largest_in(const hole *tree) {
+    return tree ? tree->largest : 0;
+}
+
+static hole *updated(hole *tree) {
+    tree->largest = max_u64(tree->size, max_u64(largest_in(tree->below), largest_in(tree->above)));
+    return tree;
+}
+
+static hole *join(hole *low, hole *high) {
+    if (!low || !high)
+        return low ? low : high;
+    if (low->rank > high->rank) {
+        low->above = join(low->above, high);
+        return updated(low);
+    }
+    high->below = join(low, high->below);
+    return updated(high);
+}
+
+/* `*low` gets the holes that end before `address`, and `*high` the rest. */
+static void split(hole *tree, size_t address, hole **low, hole **high) {
+    if (!tree) {
+        *low = *high = NULL;
+    } else if (tree->start + tree->size < address) {
+        split(tree->above, address, &tree->above, high);
+        *low = updated(tree);
+    } else {
+        split(tree->below, address, low, &tree->below);
+        *high = updated(tree);
+    }
+}
+
+/* Takes from the lowest hole that has `least`, of which there is one. Returns the new root. */
+static hole *carve(hole *tree, size_t least, size_t wish, hole *taken) {
+    if (largest_in(tree->below) >= least) {
+        tree->below = carve(tree->below, least, wish, taken);
+    } else if (tree->size < least) {
+        tree->above = carve(tree->above, least, wish, taken);
+    } else {
+        taken->start = tree->start;
+        taken->size = min_u64(wish, tree->size);
+        tree->start += taken->size;
+        tree->size -= taken->size;
+    }
+    if (tree->size)
+        return updated(tree);
+    hole *rest = join(tree->below, tree->above);
+    free(tree);
+    return rest;
+}
+
+/* Moves the tree's lowest hole into `grown`, if they touch. Returns the new root. */
+static hole *absorb(hole *tree, hole *grown) {
+    if (!tree)
+        return NULL;
+    if (tree->below) {
+        tree->below = absorb(tree->below, grown);
+        return updated(tree);
+    }
+    if (tree->start > grown->start + grown->size)
+        return tree;
+    grown->start = min_u64(grown->start, tree->start);
+    grown->size += tree->size;
+    hole *rest = tree->above;
+    free(tree);
+    return rest;
+}
+
+static void holes_free(hole *tree) {
+    if (!tree)
+        return;
+    holes_free(tree->below);
+    holes_free(tree->above);
+    free(tree);
+}
 
 gstage_status heap_open(heap *h, size_t capacity, gstage_error *error) {
     capacity -= capacity % (2 * MIB);
@@ -10,50 +98,39 @@ gstage_status heap_open(heap *h, size_t capacity, gstage_error *error) {
         return FAIL_ERRNO(error, "memory.host: cannot reserve %s", text_size(capacity).text);
     madvise(base, capacity, MADV_HUGEPAGE);
     madvise(base, capacity, MADV_DONTDUMP);
-    *h = (heap){.base = base, .capacity = capacity};
-    must(VECTOR_PUSH(&h->holes, (hole){0, capacity}));
+    *h = (heap){.base = base, .capacity = capacity, .used = capacity};
+    heap_give(h, base, capacity);
     return GSTAGE_OK;
 }
 
 void heap_close(heap *h) {
     if (h->base)
         munmap(h->base, h->capacity);
-    free(h->holes.items);
+    holes_free(h->holes);
 }
 
 gstage_extent heap_take(heap *h, size_t least, size_t wish) {
-    VECTOR_EACH (each, &h->holes) {
-        if (each->size < least)
-            continue;
-        gstage_extent taken = {h->base + each->start, min_u64(wish, each->size), 0};
-        each->start += taken.size;
-        each->size -= taken.size;
-        if (!each->size)
-            VECTOR_REMOVE(&h->holes, (size_t)(each - h->holes.items), 1);
-        h->used += taken.size;
-        return taken;
-    }
-    return (gstage_extent){0};
+    least = max_u64(least, 1);
+    if (largest_in(h->holes) < least)
+        return (gstage_extent){0};
+    hole taken;
+    h->holes = carve(h->holes, least, wish, &taken);
+    h->used += taken.size;
+    return (gstage_extent){h->base + taken.start, taken.size, 0};
 }
 
 void heap_give(heap *h, const uint8_t *data, size_t size) {
     if (!size)
         return;
-    hole given = {(size_t)(data - h->base), size};
     h->used -= size;
-    must(VECTOR_RESERVE(&h->holes, 1));
-    hole *holes = h->holes.items;
-    size_t after = VECTOR_PLACE(&h->holes, 0, given.start);
-    bool joins_before = after && holes[after - 1].start + holes[after - 1].size == given.start;
-    bool joins_after = after < h->holes.count && holes[after].start == given.start + size;
-    if (joins_after)
-        given.size += holes[after].size;
-    if (joins_before) {
-        holes[after - 1].size += given.size;
-        VECTOR_REMOVE(&h->holes, after, joins_after);
-        return;
-    }
-    if (!joins_after)
-        memmove(holes + after + 1, holes + after, (h->holes.count++ - after) * sizeof *holes);
-    holes[after] = given;
+    h->holes_made++;
+    hole *given = must_allocate(sizeof *given);
+    *given = (hole){.start = (size_t)(data - h->base),
+                    .size = size,
+                    .rank = chunk_checksum(&h->holes_made, sizeof h->holes_made)};
+    hole *low;
+    hole *high;
+    split(h->holes, given->start, &low, &high);
+    high = absorb(absorb(high, given), given); /* its neighbours on both sides */
+    h->holes = join(join(low, updated(given)), high);
 }

@@ -6,14 +6,11 @@
 
 #include <gstage/backend.h>
 
-typedef struct hole {
-    uint64_t start, size;
-} hole;
-
 typedef struct heap {
     uint8_t *base;
     size_t capacity, used;
-    VECTOR(hole) holes; /* in order, and never adjacent */
+    struct hole *holes;
+    uint64_t holes_made;
 } heap;
 
 /* Pages are taken from the system as they are first written. */

@@ -21,7 +21,7 @@ TEST(the_heap_never_hands_out_a_byte_twice) {
             own->data[at] = (uint8_t)slot;
     }
     assert_int_equal(memory.used, 0);
-    assert_int_equal(memory.holes.count, 1);
+    assert_int_equal(heap_take(&memory, 1, SIZE_MAX).size, 2 * MIB); /* the holes are one again */
     heap_close(&memory);
 }
 
