@@ -17,22 +17,28 @@ struct pool {
     pthread_t threads[];
 };
 
-static void *work(void *context) {
-    pool *p = context;
+static bool run_next(pool *p, bool waits) {
     pthread_mutex_lock(&p->lock);
-    while (p->first || !p->stopping) {
-        task *next = p->first;
-        if (!next) {
-            pthread_cond_wait(&p->changed, &p->lock);
-            continue;
-        }
+    while (waits && !p->first && !p->stopping)
+        pthread_cond_wait(&p->changed, &p->lock);
+    task *next = p->first;
+    if (next)
         p->first = next->next;
-        pthread_mutex_unlock(&p->lock);
-        next->run(next);
-        pthread_mutex_lock(&p->lock);
-    }
     pthread_mutex_unlock(&p->lock);
+    if (!next)
+        return false;
+    next->run(next);
+    return true;
+}
+
+static void *work(void *context) {
+    while (run_next(context, true))
+        continue;
     return NULL;
+}
+
+bool pool_help(pool *p) {
+    return run_next(p, false);
 }
 
 gstage_status pool_create(int threads, const char *name, pool **result, gstage_error *error) {

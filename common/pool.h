@@ -15,6 +15,9 @@ typedef struct pool pool;
 gstage_status pool_create(int threads, const char *name, pool **result, gstage_error *error);
 void pool_submit(pool *p, task *work);
 
+/* Runs the next task on the calling thread. False if none is waiting. */
+bool pool_help(pool *p);
+
 /* Runs what is queued, then joins the threads. Safe on NULL. */
 void pool_destroy(pool *p);
 

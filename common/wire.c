@@ -43,10 +43,14 @@ static bool take(wire *w, msgpack_object_type type, msgpack_object *object) {
 
 void wire_u64(wire *w, uint64_t *value) {
     msgpack_object object;
-    if (w->out)
+    if (w->out) {
         msgpack_pack_uint64(PACKER(w), *value);
-    else
+    } else if (!w->failed && w->in.size && (uint8_t)*w->in.data < 0x80) { /* most are one byte */
+        *value = (uint8_t)*w->in.data++;
+        w->in.size--;
+    } else {
         *value = take(w, MSGPACK_OBJECT_POSITIVE_INTEGER, &object) ? object.via.u64 : 0;
+    }
 }
 
 void wire_u32(wire *w, uint32_t *value, uint32_t most) {

@@ -8,8 +8,9 @@
 
 typedef struct decoding {
     gstage_reader *reader;
-    size_t awaited;     /* errands whose tiles have yet to come */
-    atomic_size_t held; /* the cost of those asked for and not yet decoded */
+    size_t awaited;        /* errands whose tiles have yet to come */
+    atomic_size_t held;    /* the cost of those asked for and not yet decoded */
+    struct chore *filling; /* tiles that wait for company */
     atomic_size_t running;
     atomic_int failures;
     gstage_error failure; /* the first */
@@ -29,10 +30,13 @@ gstage_status decoding_add(decoding *d, arrival tile, zmq_msg_t *chunk, gstage_e
 /* Adds the tiles that came along with the index, or whose addresses did. */
 gstage_status decoding_add_carried(decoding *d, errand_list *errands, gstage_error *error);
 
+/* Decodes the tiles that wait for company, before the caller waits for more. */
+void decoding_flush(decoding *d);
+
 /* Tiles that are still waiting are passed over. */
 void decoding_fail(decoding *d, const gstage_error *cause);
 
-/* Waits for the threads, and returns the first failure. */
+/* Helps the threads, waits for them, and returns the first failure. */
 gstage_status decoding_finish(decoding *d, gstage_error *error);
 
 #endif

@@ -238,6 +238,7 @@ static gstage_status carry_out(fetch *f, gstage_error *error) {
     patience p = patience_start(f->reader->patience);
     while (d->awaited && !d->failures) {
         size_t before = d->awaited;
+        decoding_flush(f->decoding);
         TRY(ask(f, error));
         TRY(listen_once(f, clock_wait_ms(p.deadline, PATIENCE_SLICE_MS), error));
         if (d->awaited < before)

@@ -4,7 +4,6 @@
 #include "common/cut.h"
 
 #include <pthread.h>
-#include <sys/uio.h>
 
 /* cudaStreamPerThread, so that decoders do not wait for each other. */
 #define OWN_STREAM ((void *)2)
@@ -128,16 +127,6 @@ gstage_status errand_place(const errand *e, const void *chunk, size_t size, uint
                     text_quote(e->slab->name).text, text_tuple(ndim, tile.start).text, cause.text);
     }
     return scatters ? GSTAGE_OK : deliver(t, &copy, error);
-}
-
-/* The checksum is taken of this private copy, so nothing that the daemon does can tear a tile. */
-bool errand_place_from(const errand *e, int pid, uint64_t address, uint64_t checksum) {
-    size_t size = slab_row(e->slab, e->tile).chunk_size;
-    struct iovec to = {chunk_thread_buffer(1), size};
-    struct iovec from = {(void *)(uintptr_t)address, size}; // NOLINT(performance-no-int-to-ptr)
-    return to.iov_base && size <= gstage_chunk_bound(GSTAGE_TILE_BYTES) &&
-           process_vm_readv(pid, &to, 1, &from, 1, 0) == (ssize_t)size &&
-           !errand_place(e, to.iov_base, size, checksum, NULL);
 }
 
 gstage_status target_fill(const target *t, const void *value, gstage_error *error) {

@@ -34,9 +34,6 @@ fetch_request errand_request(const errand *e, box *wanted);
 /* place.c. Decodes a tile that has come, and puts it where it belongs. On any thread. */
 gstage_status errand_place(const errand *e, const void *chunk, size_t size, uint64_t checksum,
                            gstage_error *error);
-
-/* The same for a tile that lies at an address in another process. False if anything fails. */
-bool errand_place_from(const errand *e, int pid, uint64_t address, uint64_t checksum);
 gstage_status target_fill(const target *t, const void *value, gstage_error *error);
 
 /* fetch.c */

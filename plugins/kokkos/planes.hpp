@@ -39,7 +39,10 @@ struct Filter {
         const Rounder<Element, ROUNDS> round(task.rounding);
         const RangeRules rules = task.rules;
         KeyRange<Element> range;
-        for (int quad = team.team_rank(); 4 * quad < (planes.count + 31) / 32 * 32;
+        const bool in_one_sweep = stored && team.team_size() == 1; // which a CPU vectorizes
+        if (in_one_sweep)
+            range.add(reinterpret_cast<const Bits *>(task.data) + first, planes.count, rules);
+        for (int quad = team.team_rank(); !in_one_sweep && 4 * quad < (planes.count + 31) / 32 * 32;
              quad += team.team_size()) {
             const Bits values[] = {quad ? load(4 * quad - 1) : Bits{}, load(4 * quad),
                                    load(4 * quad + 1), load(4 * quad + 2), load(4 * quad + 3)};
