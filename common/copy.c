@@ -3,6 +3,7 @@
 #include "common/box.h"
 #include "common/error.h"
 #include "common/text.h"
+#include "common/transpose.h"
 #include "common/util.h"
 
 #ifdef __SSE2__
@@ -106,6 +107,17 @@ static void copy_plane(const strided_copy *copy, int across, char *to, const cha
     int last = copy->ndim - 1;
     int64_t rows = (int64_t)copy->count[across];
     int64_t columns = (int64_t)copy->count[last];
+    int64_t size = (int64_t)copy->element_size;
+    bool gathers = copy->from_strides[across] == size && copy->to_strides[last] == size;
+    bool scatters = copy->to_strides[across] == size && copy->from_strides[last] == size;
+    if ((gathers || scatters) && (size == 4 || size == 8) && rows >= 4 && columns >= 4) {
+        transpose(&(transposition){copy->element_size, gathers ? columns : rows,
+                                   gathers ? rows : columns,
+                                   copy->from_strides[gathers ? last : across],
+                                   copy->to_strides[gathers ? across : last]},
+                  to, from);
+        return;
+    }
     for (int64_t top = 0; top < rows; top += SQUARE)
         for (int64_t left = 0; left < columns; left += SQUARE)
             for (int64_t row = top; row < rows && row < top + SQUARE; row++)
