@@ -7,6 +7,7 @@
 #include <gstage/backend.h>
 
 enum { BACKEND_AUTO, BACKEND_CUDA, BACKEND_KOKKOS, BACKEND_HOST };
+enum { SMALL_STEPS_CPU, SMALL_STEPS_GPU };
 enum { INGEST_AUTO, INGEST_IPC, INGEST_UCX };
 enum { ON_FULL_BLOCK, ON_FULL_DROP };
 
@@ -33,7 +34,7 @@ struct rule {
 };
 
 typedef struct config {
-    int backend, ingest, log;
+    int backend, ingest, small_steps, log;
     amount device_memory, host_memory;
     uint64_t threads; /* 0: from the CPU mask */
     char *cpus;

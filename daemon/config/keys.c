@@ -7,6 +7,7 @@
 
 const char *const backend_names[] = {"auto", "cuda", "kokkos", "host", NULL};
 static const char *const ingest_names[] = {"auto", "ipc", "ucx", NULL};
+static const char *const small_steps_names[] = {"cpu", "gpu", NULL};
 static const char *const log_names[] = {"error", "warning", "info", "debug", NULL};
 static const char *const on_full_names[] = {"block", "drop", NULL};
 static const char *const codec_names[] = {"lossless", "none", NULL};
@@ -51,6 +52,7 @@ static const key listen_keys[] = {
 const key config_keys[] = {
     {"backend", KEY_CHOICE, offsetof(config, backend), "auto", .choices = backend_names},
     {"ingest", KEY_CHOICE, offsetof(config, ingest), "auto", .choices = ingest_names},
+    {"small_steps", KEY_CHOICE, offsetof(config, small_steps), "cpu", .choices = small_steps_names},
     {"memory", KEY_SECTION, .children = memory_keys},
     {"listen", KEY_SECTION, .children = listen_keys},
     {"threads", KEY_COUNT, offsetof(config, threads), "auto", .limit = 256},

@@ -21,8 +21,10 @@ static bool is_on_gpu(const item *each) {
 }
 
 void detour_choose(writer *w) {
+    if (w->open_steps || w->owner->settings->small_steps == SMALL_STEPS_GPU)
+        return;
     uint64_t bytes = 0;
-    for (const item *each = w->undispatched; each && !w->open_steps; each = each->next)
+    for (const item *each = w->undispatched; each; each = each->next)
         bytes += is_on_gpu(each) ? slab_bytes(each) : 0;
     uint64_t workers = (uint64_t)w->owner->encoder->worker_count;
     if (!bytes || bytes > min_u64(workers * BYTES_PER_WORKER, MOST_BYTES))

@@ -77,6 +77,7 @@ PATHS = {
     "host": "shared-memory",
     "host-ucx": "ucx-host",
     "gpu": "cuda-ipc",
+    "gpu-kernels": "cuda-ipc",
     "gpu-ucx": "ucx-gpu",
     "gpu-staged": "host-staged",
 }
@@ -90,6 +91,7 @@ class Way:
         self.xp = need_gpu() if self.on_gpu else np
         backend = "cuda" if self.on_gpu and "staged" not in name else "host"
         self.config = {"backend": backend, "ingest": "ucx" if "ucx" in name else "ipc"}
+        self.config["small_steps"] = "gpu" if name == "gpu-kernels" else "cpu"
         self.move_code = "need_gpu().asarray" if self.on_gpu else "np.asarray"
         self.environment = {} if self.on_gpu else {"CUDA_VISIBLE_DEVICES": ""}
         self.path = PATHS[name]

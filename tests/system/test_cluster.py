@@ -90,7 +90,7 @@ def test_four_ranks_on_two_nodes_feed_three(start, network, mpirun, space, expec
     output_of(simulation)
     for daemon in daemons:
         assert daemon.stream("flow")["in_bytes"] > 4 * 96**3 * 4
-        assert not space.on_gpu or daemon.status()["gpus"][0]["busy_seconds"] > 0
+        assert not space.on_gpu or daemon.status()["gpus"][0]["peak_arena_bytes"] > 0
 
 
 def test_mpirun_gstage_run_gives_one_daemon(mpirun, space, expected):
@@ -196,6 +196,21 @@ def test_a_writer_on_another_node(start, network, actor, reader, space):
     with network.entered():
         steps = reader()
         assert [check_step(step, 20 * MIB) for step in steps] == [0, 1, 2, 3]
+
+
+def test_on_a_slow_link_larger_steps_come_with_their_index(start, namespaces, reader):
+    prefix, interface = namespaces.add_host()
+    shape = f"qdisc add dev {interface} root tbf rate 80mbit burst 128k latency 50ms"
+    if run(*prefix, need_program("tc"), *shape.split()).returncode:
+        pytest.skip("links cannot be shaped")
+    daemon = start(node="far", prefix=prefix, listen={"interface": interface})
+    size = 320 * 1024
+    with daemon.writer() as writer:
+        write_steps(writer, range(40), size)
+    with namespaces.entered():
+        steps = reader()
+        assert [check_step(step, size) for step in steps] == list(range(40))
+        assert 20 * size < steps.traffic.index_bytes < 40 * size
 
 
 def test_a_writer_in_another_pid_namespace(start, reader, actor, way):

@@ -71,6 +71,42 @@ def test_writers_share_the_device_budget(start, reader, cupy):
         writer.close()
 
 
+def test_small_steps_run_no_kernel_and_compress_as_well(start, reader, cupy):
+    field = np.cumsum(np.random.default_rng(1).normal(size=(5, 250, 500)), 2).astype("f4")
+    field[1, 2, 3] = np.nan
+    ratios = {}
+    for where in ("cpu", "gpu"):
+        daemon = start(threads=4, small_steps=where)
+        with daemon.writer(where) as writer:
+            for number in range(3):
+                with writer.step() as step:
+                    for i, plane in enumerate(cupy.asarray(field + number)):
+                        step.put(f"u{i}", plane, static=i == 2)
+                writer.flush()
+        assert (daemon.status()["gpus"][0]["busy_seconds"] > 0) == (where == "gpu")
+        ratios[where] = daemon.stream(where)["ratio"]
+        steps = reader(where)
+        for number in range(3):
+            step = steps.next_step()
+            for i, plane in enumerate(field + number):
+                assert np.array_equal(step[f"u{i}"][...], plane, equal_nan=True)
+                assert (step[f"u{i}"].max, step[f"u{i}"].nan_count) == (np.nanmax(plane), i == 1)
+        daemon.stop()
+    assert ratios["cpu"] > 0.98 * ratios["gpu"] > 1.1
+
+
+def test_an_uncompressed_step_runs_no_kernel_and_has_its_range(start, reader, cupy):
+    daemon = start(streams={"s": {"compression": "none", "fill_value": -9}})
+    values = np.arange(8 * MIB + 3, dtype="f4")
+    values[[0, 5 * MIB, -1]] = -9, np.nan, np.inf
+    with daemon.writer() as writer, writer.step() as step:
+        step.put("u", cupy.asarray(values))
+    u = reader().next_step()["u"]
+    assert (u.min, u.max, u.nan_count) == (1, np.inf, 1)
+    assert np.array_equal(u[...], values, equal_nan=True)
+    assert daemon.status()["gpus"][0]["busy_seconds"] == 0
+
+
 def test_cupy_on_a_stream_of_its_own(start, reader, cupy):
     with start().writer() as writer, cupy.cuda.Stream(non_blocking=True):
         for _ in range(2):  # the second time, nothing is being set up

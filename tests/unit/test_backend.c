@@ -1,5 +1,6 @@
 /* The conformance suite: `test_backend BACKEND ROUNDS`. Stock Blosc2 judges every chunk. */
-#include "common/chunk.h"
+#include "common/copy.h"
+#include "common/planes.h"
 #include "tests/support/rig.h"
 #include "tests/support/samples.h"
 #include "tests/support/unit.h"
@@ -77,6 +78,53 @@ static void check_values(const gstage_tile *tile, const char *expected, const ch
     }
 }
 
+static void take_in_order(void *context, const void *values, size_t first, size_t count) {
+    strided_copy *rest = context;
+    assert_int_equal(first, rest->count[0]);
+    memcpy(rest->to + first * rest->element_size, values, count * rest->element_size);
+    rest->count[0] += count;
+}
+
+/* Our own decoder, into a sink and for a random stretch, against what stock Blosc2 has made. */
+static void check_decoding(const gstage_tile *tile, const char *decoded, char *room) {
+    size_t count = gstage_tile_elements(tile);
+    size_t size = gstage_type_size(tile->type);
+    uint64_t seed = chunk_checksum(tile->chunk, tile->chunk_size);
+    chunk_claim claim = {tile->chunk, tile->chunk_size, seed, count, size, 0, 0};
+    strided_copy taken = {.to = memset(room, 0xee, count * size), .element_size = size};
+    assert_ok(
+        chunk_decode(&claim, chunk_thread_buffer(1), &(chunk_sink){take_in_order, &taken}, &error));
+    assert_true(taken.count[0] == count && !memcmp(decoded, room, count * size));
+    claim.skip_first = random_below(&seed, count);
+    claim.skip_last = random_below(&seed, count - claim.skip_first);
+    assert_ok(chunk_decode(&claim, memset(room, 0xee, count * size), NULL, &error));
+    size_t first = claim.skip_first * size;
+    assert_true(!memcmp(decoded + first, room + first, (count - claim.skip_last) * size - first));
+}
+
+/* A chunk that was made wrongly has a checksum that holds. The sanitizers watch this one. */
+static void check_damage(const gstage_tile *tile, char *room) {
+    chunk_header header;
+    memcpy(&header, tile->chunk, sizeof header);
+    if (!planes_apply(&header))
+        return;
+    uint8_t *chunk = malloc(tile->chunk_size);
+    assert_non_null(chunk);
+    memcpy(chunk, tile->chunk, tile->chunk_size);
+    for (uint64_t seed = tile->chunk_size, round = 0; round < 8; round++) {
+        size_t reach = min_u64(tile->chunk_size - sizeof header, (size_t)1 << (18 - 2 * round));
+        chunk[sizeof header + random_below(&seed, reach)] ^= 1U << random_below(&seed, 8);
+        chunk_claim claim = {.data = chunk,
+                             .size = tile->chunk_size,
+                             .checksum = chunk_checksum(chunk, tile->chunk_size),
+                             .elements = gstage_tile_elements(tile),
+                             .element_size = header.element_size};
+        gstage_status status = chunk_decode(&claim, room, NULL, NULL);
+        assert_true(status == GSTAGE_OK || status == GSTAGE_CORRUPT);
+    }
+    free(chunk);
+}
+
 /* Returns the size of the chunks. */
 static size_t trial_check(const trial *t) {
     static char expected[GSTAGE_TILE_BYTES];
@@ -98,15 +146,8 @@ static size_t trial_check(const trial *t) {
             blosc2_decompress(tile->chunk, (int32_t)tile->chunk_size, decoded, sizeof decoded),
             count * size);
         check_values(tile, expected, decoded);
-        chunk_claim claim = {tile->chunk,
-                             tile->chunk_size,
-                             chunk_checksum(tile->chunk, tile->chunk_size),
-                             count,
-                             size,
-                             0,
-                             0};
-        assert_ok(chunk_decode(&claim, memset(expected, 0xee, count * size), NULL, &error));
-        assert_true(!memcmp(decoded, expected, count * size));
+        check_decoding(tile, decoded, expected);
+        check_damage(tile, expected);
         stored += tile->chunk_size;
     }
     return stored;
