@@ -1,4 +1,5 @@
-/* Gives a writer's slabs room in the store and jobs on an engine, or says why it has to wait. */
+/* Makes jobs for the engines out of a writer's slabs, and hands their chunks to the step's parts.
+ */
 #include "daemon/ingest/ingest.h"
 
 /* Host jobs are small, to spread over the workers. A GPU job is a whole step if it can be, since
@@ -10,9 +11,6 @@ enum {
     GPU_JOB_TILES = 8192
 };
 
-/* A frozen reader pins the extents that its unfinished sends lie in, so they are kept small. */
-enum { MOST_EXTENT = 16 << 20, LEAST_EXTENT = 2 << 20 };
-
 /* How long the GPU of a writer that is gone gets to finish its copies. */
 #define GRACE_SECONDS 1.0
 
@@ -23,7 +21,7 @@ typedef struct slab_job {
     item *first, *last;
     size_t first_tile;
     VECTOR(gstage_tile) tiles;
-    VECTOR(gstage_extent) extents;
+    extent_list extents;
     gstage_sink sink;
 } slab_job;
 
@@ -140,118 +138,6 @@ static void list_tiles(const writer *w, const item *slab, slab_job *job) {
     }
 }
 
-/* A rank that is ahead of another on this daemon must leave that one room, or neither's steps would
- * ever be whole. Until a reader has had a step, more ranks may be about to come. */
-static size_t room_to_leave(const writer *w) {
-    const run *r = w->run;
-    bool ahead = r->members.count < r->size && !r->confirmed && r->oldest < r->steps.count;
-    VECTOR_EACH (each, &r->members)
-        ahead |= each->rank != w->rank && each->state == MEMBER_WRITING && each->sealed < w->step;
-    return ahead ? w->owner->store->heap.capacity / 3 : 0;
-}
-
-static bool make_room(writer *w) {
-    stream *own = w->run->stream;
-    /* Running jobs are about to give back what compression saved, which may spare a step. */
-    return store_make_room(w->owner->store, own->drops && !w->owner->encoder->jobs ? own : NULL);
-}
-
-static bool bookkeeping_fits(writer *w) {
-    const store *s = w->owner->store;
-    while (s->charged > s->charge_limit)
-        if (!make_room(w))
-            return false;
-    return true;
-}
-
-/* Takes room for the tiles' worst case, and cuts the job down to those that got some. */
-static void reserve(writer *w, slab_job *job) {
-    heap *memory = &w->owner->store->heap;
-    size_t most = max_u64(LEAST_EXTENT, min_u64(MOST_EXTENT, memory->capacity / 64));
-    size_t spare = room_to_leave(w);
-    size_t placed = 0;
-    while (placed < job->tiles.count) {
-        size_t least = gstage_chunk_bound(tile_bytes(&job->tiles.items[placed]));
-        gstage_extent taken = {0};
-        if (memory->capacity - memory->used >= spare + least)
-            taken = heap_take(memory, least, most);
-        if (!taken.size && make_room(w))
-            continue;
-        if (!taken.size)
-            break;
-        size_t needed = 0;
-        for (; placed < job->tiles.count; placed++) {
-            size_t bound = gstage_chunk_bound(tile_bytes(&job->tiles.items[placed]));
-            if (needed + bound > taken.size)
-                break;
-            needed += bound;
-        }
-        heap_give(memory, taken.data + needed, taken.size - needed);
-        taken.size = needed;
-        must(VECTOR_PUSH(&job->extents, taken));
-    }
-    job->tiles.count = placed;
-}
-
-static void set_blocked(writer *w, const char *cause) {
-    double now = clock_now();
-    if (w->blocked_since > 0)
-        w->run->stream->seconds_blocked += now - w->blocked_since;
-    w->blocked_since = *cause ? now : 0;
-    if (!strcmp(w->blocked_by, cause) || (w->link && channel_backlog(w->link) > 64 * KIB))
-        return;
-    snprintf(w->blocked_by, sizeof w->blocked_by, "%s", cause);
-    gstage_error told;
-    error_format(&told, *cause ? GSTAGE_TIMEOUT : GSTAGE_OK, 0, "%s", cause);
-    if (!w->link)
-        return;
-    wire message = channel_message(w->link, CONTROL_BLOCKED);
-    wire_error(&message, &told);
-}
-
-/* With no whole step in the store, only others' open steps could still turn into room. */
-static bool others_may_free_room(const writer *w, const part *p) {
-    const store *s = w->owner->store;
-    if (p->bytes > s->heap.capacity / 2)
-        return false;
-    VECTOR_EACH (each, &w->owner->writers) {
-        const writer *other = *each;
-        if (other != w && other->blocked_since <= 0 && other->run != w->run &&
-            (other->parts.count || other->open_steps))
-            return true;
-    }
-    return s->stranded;
-}
-
-/* Returns true if the part was given up, so that dispatching can go on. */
-static bool out_of_room(writer *w, part *p) {
-    const store *s = w->owner->store;
-    if (w->owner->encoder->jobs || (w->first && w->first != w->undispatched))
-        return false;
-    char cause[sizeof w->blocked_by];
-    int length = snprintf(cause, sizeof cause, "the store is full, and ");
-    char *rest = cause + length;
-    size_t left = sizeof cause - (size_t)length;
-    if (!store_explain(s, rest, left)) {
-        if (!room_to_leave(w) && !others_may_free_room(w, p)) {
-            gstage_error why;
-            error_format(&why, GSTAGE_TOO_LARGE, 0,
-                         "it does not fit into the daemon's store (%s of data, %s of index); raise "
-                         "memory.host",
-                         text_size(s->heap.capacity).text, text_size(s->charge_limit).text);
-            writer_fail_part(w, p, GSTAGE_MISSED_REFUSED, &why);
-            return true;
-        }
-        snprintf(rest, left, "other ranks or streams have yet to end their steps");
-    }
-    if (w->run->stream->drops && !p->key && !room_to_leave(w)) {
-        writer_fail_part(w, p, GSTAGE_MISSED_DROPPED, NULL);
-        return true;
-    }
-    set_blocked(w, cause);
-    return false;
-}
-
 static void submit(writer *w, part *p, slab_job *job) {
     job->writer = w;
     job->part = p;
@@ -292,14 +178,14 @@ static bool dispatch_tiles(writer *w, item *slab, part *p) {
         bounds_survey(w, slab);
         return false;
     }
-    if (!bookkeeping_fits(w))
-        return out_of_room(w, p);
+    if (!room_for_index(w))
+        return room_is_out(w, p);
     slab_job *job = must_allocate(sizeof *job);
     list_tiles(w, slab, job);
-    reserve(w, job);
+    job->tiles.count = room_reserve(w, job->tiles.items, job->tiles.count, &job->extents);
     if (!job->tiles.count) {
         job_free(job);
-        return out_of_room(w, p);
+        return room_is_out(w, p);
     }
     submit(w, p, job);
     return true;
@@ -333,8 +219,8 @@ static bool dispatch_next(writer *w) {
         return dispatch_tiles(w, next, p);
     /* A step that has got its room is let through; an empty one has yet to ask for some. */
     bool is_paid_for = next->kind == ITEM_END_STEP && (p->tiles.count || p->charge);
-    if (!p->missed_because && !is_paid_for && !bookkeeping_fits(w))
-        return out_of_room(w, p);
+    if (!p->missed_because && !is_paid_for && !room_for_index(w))
+        return room_is_out(w, p);
     if (next->kind == ITEM_END_STEP) {
         next->parts = w->parts;
         w->parts = (part_list){0};
@@ -348,5 +234,5 @@ static bool dispatch_next(writer *w) {
 void writer_dispatch(writer *w) {
     while (w->undispatched && dispatch_next(w))
         if (w->blocked_since > 0 || w->blocked_by[0])
-            set_blocked(w, "");
+            room_set_blocked(w, "");
 }

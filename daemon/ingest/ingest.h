@@ -136,6 +136,17 @@ void ingest_close(ingest *in);
 void writer_dispatch(writer *w);
 void writer_fail_part(writer *w, part *p, unsigned missed_because, const gstage_error *cause);
 
+/* room.c */
+typedef VECTOR(gstage_extent) extent_list;
+
+/* Takes room for the tiles' worst case, and returns how many of them have got some. */
+size_t room_reserve(writer *w, const gstage_tile *tiles, size_t count, extent_list *extents);
+bool room_for_index(writer *w);
+
+/* The writer is to wait, or the part is given up. True in that case: dispatching can go on. */
+bool room_is_out(writer *w, part *p);
+void room_set_blocked(writer *w, const char *cause); /* "" once it goes on */
+
 /* fill.c */
 void fill_note_attribute(writer *w, const attribute_record *record);
 

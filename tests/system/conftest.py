@@ -113,7 +113,7 @@ def way(request):
     return Way(request.param)
 
 
-@pytest.fixture(params=["host", "gpu"])
+@pytest.fixture(params=["host", "gpu-kernels"])
 def space(request):
     return Way(request.param)
 
