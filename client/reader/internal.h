@@ -37,6 +37,7 @@ typedef struct source {
     size_t parts_size;
     VECTOR(zmq_msg_t *) early; /* answers to questions that the reader has yet to come to */
     lane lanes[MAX_LANES];
+    lane probe; /* for signs of life, when large answers hold up `control` */
 } source;
 
 struct gstage_reader {

@@ -92,6 +92,8 @@ static void source_ask(gstage_reader *r, source *s) {
     buffer out = {0};
     wire message = wire_writer(&out);
     wire_kind(&message, PROTOCOL_SEEK);
+    if (r->question.carry > PROTOCOL_USUAL_CARRY && !s->probe.socket) /* while the link is clear */
+        source_connect(r, s, &s->probe.socket, NULL);
     r->question.locate = r->question.carry && source_process(r, s);
     wire_seek_request(&message, &r->question);
     socket_send(s->control, &out);
@@ -151,6 +153,7 @@ void source_destroy(source *s) {
     drop_early(s, s->early.count);
     free((void *)s->early.items);
     source_close_lanes(s);
+    lane_close(&s->probe);
     if (s->control)
         zmq_close(s->control);
     zmq_msg_close(&s->message);
@@ -277,6 +280,20 @@ static bool take_message(gstage_reader *r, source *s, zmq_msg_t *received) {
     return true;
 }
 
+/* On a slow link a large answer holds up all signs of life. So a daemon that has fallen quiet is
+ * asked, on another connection, for a tile that it does not have. */
+static void probe(gstage_reader *r, source *s) {
+    if (lane_is_broken(&s->probe))
+        lane_close(&s->probe);
+    if (!s->probe.socket && source_connect(r, s, &s->probe.socket, NULL))
+        return;
+    buffer out = {0};
+    wire message = wire_writer(&out);
+    wire_kind(&message, PROTOCOL_FETCH);
+    wire_fetch_request(&message, &(fetch_request){.tile = UINT64_MAX});
+    socket_send(s->probe.socket, &out);
+}
+
 static bool source_receive(gstage_reader *r, source *s) {
     bool any = false;
     size_t taken = 0;
@@ -294,11 +311,15 @@ static bool source_receive(gstage_reader *r, source *s) {
         s->unanswered = 0;
         s->lost &= !s->listed;
     }
+    while (s->probe.socket && zmq_msg_recv(&received, s->probe.socket, ZMQ_DONTWAIT) >= 0)
+        s->unanswered = 0;
     zmq_msg_close(&received);
     /* Asking again also restores the session after a broken connection. */
     if (clock_now() > s->quiet_since + (!s->listed ? 0.3 : s->unanswered ? 0.8 : 1.3)) {
         s->unanswered++;
         source_ask(r, s);
+        if (s->heard && s->listed && !s->lost)
+            probe(r, s);
     }
     return any;
 }

@@ -10,7 +10,7 @@ enum { GROUP_ROUND_MS = 20 };
 #define START_SECONDS 1.0
 
 #define SLOW_LINK_RATE 150e6 /* bytes a second */
-#define CARRY_SECONDS 0.25
+#define CARRY_SECONDS 0.75
 #define RATE_HOLDS_SECONDS 30
 
 static bool awaits_answer(const source *s) {
@@ -98,8 +98,7 @@ gstage_status reader_attach(gstage_reader *r, gstage_error *so_far, gstage_error
 }
 
 /* A reader that takes most of each step saves a round trip if small steps come whole. On a slow
- * link that goes for larger ones too, while they hold up the daemon's signs of life only briefly.
- */
+ * link that goes for larger ones too, up to a size beside which a round trip is short. */
 static uint32_t choose_carry(gstage_reader *r) {
     if (r->fetched_bytes > PROTOCOL_USUAL_CARRY) {
         r->link_rate = r->link_rate_at > 0 ? r->fetched_bytes / r->fetch_seconds : INFINITY;

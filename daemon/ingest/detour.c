@@ -34,6 +34,12 @@ void detour_choose(writer *w) {
                         gstage_codec_compresses(each->codec);
 }
 
+/* With a backlog the simulation is waiting anyway, and the CPUs are needed for the readers. */
+gstage_codec detour_codec(const writer *w, const item *slab) {
+    bool only_copies = slab->codec == GSTAGE_CODEC_NONE && is_on_gpu(slab) && w->open_steps <= 1;
+    return only_copies ? GSTAGE_CODEC_COPY : slab->codec;
+}
+
 /* If the copy has failed, the GPU gets the slabs after all, and reports what is wrong with it. */
 static void download_finished(encode_job *done) {
     download *d = (download *)done;

@@ -121,7 +121,7 @@ static void list_tiles(const writer *w, const item *slab, slab_job *job) {
         gstage_tile tile = tiling_tile(slab->data, info->type, (int)info->ndim, info->slab.count,
                                        slab->record.tile, number);
         tile.sink = &job->sink;
-        tile.codec = !on_host && slab->codec == GSTAGE_CODEC_NONE ? GSTAGE_CODEC_COPY : slab->codec;
+        tile.codec = detour_codec(w, slab);
         tile.thorough = slab->detours;
         tile.error_bound = slab->error_bound;
         tile.has_fill = slab->has_fill;

@@ -165,6 +165,9 @@ void detour_choose(writer *w);
 /* True if it has started a job that brings this slab, and its neighbours, to the host. */
 bool detour_start(writer *w, item *first);
 
+/* For a slab's tiles. It may leave the ranges of uncompressed ones to the host. */
+gstage_codec detour_codec(const writer *w, const item *slab);
+
 /* arena.c */
 gstage_status arena_grant(writer *w, const control_ask *request, gstage_error *error);
 gstage_status arena_return(writer *w, uint32_t number, gstage_error *error);

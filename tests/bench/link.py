@@ -14,7 +14,7 @@ from running import ELSEWHERE, MIB, Skip, daemon, report, size_text
 
 TUNSETIFF, IFF_TUN, IFF_NO_PI = 0x400454CA, 0x0001, 0x1000
 # Mbit/s, the delay in each direction, and the sizes of steps
-LINKS = [(1000, 0, (64 * MIB, MIB)), (100, 0.02, (16 * MIB, 4 * MIB, MIB))]
+LINKS = [(1000, 0, (64 * MIB, MIB)), (100, 0.02, (16 * MIB, 10 * MIB, 4 * MIB, MIB))]
 
 
 def command(words):

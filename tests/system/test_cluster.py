@@ -198,13 +198,35 @@ def test_a_writer_on_another_node(start, network, actor, reader, space):
         assert [check_step(step, 20 * MIB) for step in steps] == [0, 1, 2, 3]
 
 
-def test_on_a_slow_link_larger_steps_come_with_their_index(start, namespaces, reader):
+@pytest.fixture
+def slow_link(start, namespaces):
+    """A daemon behind a link of 80 Mbit/s, and a function that sets another rate."""
     prefix, interface = namespaces.add_host()
-    shape = f"qdisc add dev {interface} root tbf rate 80mbit burst 128k latency 50ms"
-    if run(*prefix, need_program("tc"), *shape.split()).returncode:
+
+    def shape(rate):
+        words = f"qdisc replace dev {interface} root tbf rate {rate} burst 64k latency 50ms"
+        return run(*prefix, need_program("tc"), *words.split()).returncode
+
+    if shape("80mbit"):
         pytest.skip("links cannot be shaped")
-    daemon = start(node="far", prefix=prefix, listen={"interface": interface})
-    size = 320 * 1024
+    return start(node="far", prefix=prefix, listen={"interface": interface}), shape
+
+
+def test_a_link_that_slows_down_is_not_a_lost_daemon(slow_link, namespaces, reader):
+    daemon, shape = slow_link
+    with daemon.writer() as writer, namespaces.entered():
+        steps = reader()
+        for number in range(13):
+            if number == 12:
+                shape("1mbit")  # 8 s for the step, in one message
+            before = steps.traffic.index_bytes
+            write_steps(writer, [number], MIB)
+            assert check_step(steps.next_step(), MIB) == number
+        assert steps.traffic.index_bytes - before > MIB
+
+
+def test_on_a_slow_link_larger_steps_come_with_their_index(slow_link, namespaces, reader):
+    daemon, size = slow_link[0], 320 * 1024
     with daemon.writer() as writer:
         write_steps(writer, range(40), size)
     with namespaces.entered():
