@@ -8,7 +8,7 @@ add_executable(gstaged
   control.c doctor.c loop.c machine.c mailbox.c main.c outline.c report.c
   egress/fetch.c egress/server.c egress/session.c encode/encoder.c encode/jobs.c
   ingest/arena.c ingest/bounds.c ingest/detour.c ingest/dispatch.c ingest/fill.c
-  ingest/receiver.c ingest/room.c ingest/writer.c)
+  ingest/queue.c ingest/receiver.c ingest/room.c ingest/writer.c)
 target_link_libraries(gstaged
   PRIVATE gstage_daemon_core PkgConfig::SODIUM PkgConfig::UV PkgConfig::ZMQ)
 add_dependencies(gstaged gstage_backend_host)

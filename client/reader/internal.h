@@ -94,18 +94,25 @@ static inline bool source_is_silent(const source *s) {
     return s->unanswered >= (s->listed ? SILENT_SECONDS : 2);
 }
 
-/* source.c */
-gstage_status sources_scan(gstage_reader *r, gstage_error *error);
-gstage_status source_add(gstage_reader *r, const contact *daemon, source **result,
-                         gstage_error *error);
-void source_destroy(source *s);
+/* connect.c. The endpoint is NULL if the daemon cannot be reached from here. */
+const char *endpoint_of(const gstage_reader *r, const contact *daemon);
 gstage_status source_connect(gstage_reader *r, const source *s, void **socket, gstage_error *error);
 void source_close_lanes(source *s);
+void source_probe(gstage_reader *r, source *s);
 
 /* The daemon's process, if tiles are to be copied out of its memory; or 0. */
 int source_process(const gstage_reader *r, const source *s);
 bool lane_is_broken(const lane *l);
 void lane_close(lane *l);
+
+/* Takes over the buffer's bytes. */
+void socket_send(void *socket, buffer *message);
+
+/* source.c */
+gstage_status sources_scan(gstage_reader *r, gstage_error *error);
+gstage_status source_add(gstage_reader *r, const contact *daemon, source **result,
+                         gstage_error *error);
+void source_destroy(source *s);
 
 /* Puts a new question to every daemon that this member asks. */
 void sources_ask(gstage_reader *r, position target, uint32_t aim);
@@ -118,9 +125,6 @@ void sources_tell(gstage_reader *r, uint32_t kind);
 
 /* Waits up to `milliseconds` for answers, and takes them. True if any came. */
 bool sources_listen(gstage_reader *r, int milliseconds);
-
-/* Takes over the buffer's bytes. */
-void socket_send(void *socket, buffer *message);
 
 /* group.c: the collectives, which a lone reader does by itself. */
 typedef VECTOR(report) report_list;

@@ -1,6 +1,7 @@
 /* Any kernel of the daemon costs the simulation two context switches, 0.3 ms, whereas the copy
- * engines work beside it. So a small step is copied to the host as it is, and encoded there. Steps
- * that follow each other more closely than that takes stay on the GPU, where they share a burst. */
+ * engines work beside it. So a small step is copied to the host as it is, and encoded there; and of
+ * an uncompressed one, the host takes the ranges. A step that comes before the last one is stored
+ * stays on the GPU, where such steps share a burst. */
 #include "daemon/ingest/ingest.h"
 
 /* A worker needs a few milliseconds for this. */
@@ -9,6 +10,7 @@ enum { BYTES_PER_WORKER = 1 << 20, MOST_BYTES = 16 << 20 };
 /* Of the store's size: the most that copies may take at once. */
 enum { SHARE_OF_STORE = 32 };
 
+/* Slabs that lie this close together are copied in one piece. */
 enum { ALIGNMENT = 16, WIDEST_GAP = 4096 };
 
 typedef struct download {

@@ -126,7 +126,7 @@ gstage_status writer_receive(writer *w, uint32_t kind, wire *message, gstage_err
 /* The link is about to go. The steps that it ended are still stored. */
 void writer_disconnect(writer *w);
 
-/* Moves every queue on as far as it can go. */
+/* queue.c. Moves every queue on as far as it can go. */
 void ingest_advance(ingest *in);
 
 /* No job may be running. */

@@ -29,43 +29,21 @@ gstage_status open(const gstage_backend_setup *setup, gstage_backend_state **sta
     return GSTAGE_OK;
 }
 
-gstage_status enter(gstage_backend_state *state, int device, gstage_error *error) {
-    TRY(sharing::enter(device, error));
-    state->entered[device] = true;
-    return GSTAGE_OK;
-}
-
 void close(gstage_backend_state *state) {
     for (int device = 0; device < GSTAGE_MAX_DEVICES; device++)
-        if (state->entered[device] && enter(state, device, nullptr) == GSTAGE_OK)
+        if (state->entered[device] && sharing::enter(state, device, nullptr) == GSTAGE_OK)
             state->encoders[device].release();
     delete state;
 }
 
 gstage_status encode(gstage_backend_state *state, gstage_job *job, gstage_error *error) {
-    TRY(enter(state, job->device, error));
+    TRY(sharing::enter(state, job->device, error));
+    state->entered[job->device] = true;
     try {
         return state->encoders[job->device].encode(*job, state->store, error);
     } catch (const std::bad_alloc &) {
         return FAIL_MEMORY(error);
     }
-}
-
-gstage_status create_arena(gstage_backend_state *state, int device, gstage_arena *arena,
-                           gstage_error *error) {
-    TRY(enter(state, device, error));
-    return sharing::create_arena(device, arena, error);
-}
-
-void destroy_arena(gstage_backend_state *state, int device, const gstage_arena *arena) {
-    enter(state, device, nullptr);
-    sharing::destroy_arena(arena);
-}
-
-gstage_status download(gstage_backend_state *state, int device, const gstage_transfer *transfer,
-                       gstage_error *error) {
-    TRY(enter(state, device, error));
-    return sharing::download(*transfer, error);
 }
 
 size_t scratch_size(gstage_backend_state *state, int device) {
@@ -75,7 +53,5 @@ size_t scratch_size(gstage_backend_state *state, int device) {
 } // namespace
 } // namespace gstage
 
-PLUGIN_TABLE gstage_backend_api gstage_backend = {
-    GSTAGE_BACKEND_VERSION, gstage::open,         gstage::close,
-    gstage::encode,         gstage::create_arena, gstage::destroy_arena,
-    gstage::download,       gstage::enter,        gstage::scratch_size};
+PLUGIN_TABLE gstage_backend_api gstage_backend =
+    gstage::sharing::gpu_backend(gstage::open, gstage::close, gstage::encode, gstage::scratch_size);

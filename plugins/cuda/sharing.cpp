@@ -40,11 +40,13 @@ gstage_status list_devices(gstage_device *devices, int *count, gstage_error *err
     return GSTAGE_OK;
 }
 
-gstage_status enter(int device, gstage_error *error) {
+gstage_status enter(gstage_backend_state *, int device, gstage_error *error) {
     return check(cudaSetDevice(device), "make a context", error);
 }
 
-gstage_status create_arena(int device, gstage_arena *arena, gstage_error *error) {
+gstage_status create_arena(gstage_backend_state *, int device, gstage_arena *arena,
+                           gstage_error *error) {
+    TRY(enter(nullptr, device, error));
     if (!arena->exported) {
         arena->fd = -1;
         return check(cudaMalloc(&arena->data, arena->size), "allocate an arena", error);
@@ -71,15 +73,18 @@ gstage_status create_arena(int device, gstage_arena *arena, gstage_error *error)
     return status;
 }
 
-void destroy_arena(const gstage_arena *arena) {
+void destroy_arena(gstage_backend_state *, int device, const gstage_arena *arena) {
+    enter(nullptr, device, nullptr);
     if (arena->exported)
         unmap_allocation(arena->data, arena->size);
     else
         cudaFree(arena->data);
 }
 
-gstage_status download(const gstage_transfer &transfer, gstage_error *error) {
-    TRY(check(cuMemcpyAsync(address_of(transfer.to), address_of(transfer.from), transfer.size,
+gstage_status download(gstage_backend_state *, int device, const gstage_transfer *transfer,
+                       gstage_error *error) {
+    TRY(enter(nullptr, device, error));
+    TRY(check(cuMemcpyAsync(address_of(transfer->to), address_of(transfer->from), transfer->size,
                             CU_STREAM_PER_THREAD),
               "copy a step to the host", error));
     return check(cuStreamSynchronize(CU_STREAM_PER_THREAD), "copy a step to the host", error);

@@ -215,40 +215,21 @@ gstage_status encode(gstage_backend_state *state, gstage_job *job, gstage_error 
     return state->on_own_thread(error, [&] { state->encoder->encode(*job); });
 }
 
-#if defined(KOKKOS_ENABLE_CUDA) || defined(KOKKOS_ENABLE_HIP)
-gstage_status enter(gstage_backend_state *, int device, gstage_error *error) {
-    return sharing::enter(device, error);
-}
-
-gstage_status create_arena(gstage_backend_state *, int device, gstage_arena *arena,
-                           gstage_error *error) {
-    TRY(sharing::enter(device, error));
-    return sharing::create_arena(device, arena, error);
-}
-
-void destroy_arena(gstage_backend_state *, int device, const gstage_arena *arena) {
-    sharing::enter(device, nullptr);
-    sharing::destroy_arena(arena);
-}
-
-gstage_status download(gstage_backend_state *, int device, const gstage_transfer *transfer,
-                       gstage_error *error) {
-    TRY(sharing::enter(device, error));
-    return sharing::download(*transfer, error);
-}
-
-size_t scratch_size(gstage_backend_state *state, int) {
-    return state->encoder->scratch_size;
-}
-#else
-constexpr std::nullptr_t enter = nullptr, create_arena = nullptr, destroy_arena = nullptr,
-                         download = nullptr, scratch_size = nullptr;
-#endif
-
 } // namespace
 } // namespace gstage
 
-PLUGIN_TABLE gstage_backend_api gstage_backend = {
-    GSTAGE_BACKEND_VERSION, gstage::open,         gstage::close,
-    gstage::encode,         gstage::create_arena, gstage::destroy_arena,
-    gstage::download,       gstage::enter,        gstage::scratch_size};
+#if defined(KOKKOS_ENABLE_CUDA) || defined(KOKKOS_ENABLE_HIP)
+PLUGIN_TABLE gstage_backend_api gstage_backend = gstage::sharing::gpu_backend(
+    gstage::open, gstage::close, gstage::encode,
+    [](gstage_backend_state *state, int) -> size_t { return state->encoder->scratch_size; });
+#else
+PLUGIN_TABLE gstage_backend_api gstage_backend = {GSTAGE_BACKEND_VERSION,
+                                                  gstage::open,
+                                                  gstage::close,
+                                                  gstage::encode,
+                                                  nullptr,
+                                                  nullptr,
+                                                  nullptr,
+                                                  nullptr,
+                                                  nullptr};
+#endif

@@ -14,11 +14,21 @@ namespace gstage::sharing {
 // Makes no context.
 gstage_status list_devices(gstage_device *devices, int *count, gstage_error *error);
 
-// The calling thread must have entered the device for the three after this.
-gstage_status enter(int device, gstage_error *error);
-gstage_status create_arena(int device, gstage_arena *arena, gstage_error *error);
-void destroy_arena(const gstage_arena *arena);
-gstage_status download(const gstage_transfer &transfer, gstage_error *error);
+// As in the backends' table. They do not use the state.
+gstage_status enter(gstage_backend_state *, int device, gstage_error *error);
+gstage_status create_arena(gstage_backend_state *, int device, gstage_arena *arena,
+                           gstage_error *error);
+void destroy_arena(gstage_backend_state *, int device, const gstage_arena *arena);
+gstage_status download(gstage_backend_state *, int device, const gstage_transfer *transfer,
+                       gstage_error *error);
+
+constexpr gstage_backend_api gpu_backend(decltype(gstage_backend_api::open) open,
+                                         decltype(gstage_backend_api::close) close,
+                                         decltype(gstage_backend_api::encode) encode,
+                                         decltype(gstage_backend_api::scratch_size) scratch_size) {
+    return {GSTAGE_BACKEND_VERSION, open,     close, encode,      create_arena,
+            destroy_arena,          download, enter, scratch_size};
+}
 
 // The store, pinned region by region just ahead of the chunks. Shared by all GPUs.
 class PinnedStore {

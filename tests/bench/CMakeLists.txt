@@ -4,7 +4,7 @@ target_link_libraries(bench_encoder PRIVATE test_support)
 add_executable(bench_index index.c)
 target_link_libraries(bench_index PRIVATE test_support gstage::writer gstage::reader)
 
-add_library(bench_stream OBJECT stream.c)
+add_library(bench_stream OBJECT stream.c workload.c)
 target_link_libraries(bench_stream PUBLIC test_support)
 if(GSTAGE_HAS_CUDA)
   add_library(bench_stream_gpu STATIC stream_gpu.cu)

@@ -6,20 +6,39 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
+PANELS = [
+    ("1/s", "Steps a second: gstage / ADIOS2", lambda row: row["gstage"] / row["peer"]),
+    ("ms", "Lost time in ms: ADIOS2 / gstage", lambda row: row["peer"] / row["gstage"]),
+]
+
+
+def short(number):
+    return f"{number:,.0f}" if number >= 100 else f"{number:.2g}"
+
+
+def draw(axes, names, rows, title, gain_of):
+    gains = [gain_of(row) for row in rows]
+    colours = ["#2b6cb0" if gain >= 1 else "#c05621" for gain in gains]
+    bars = axes.barh([names.index(row["name"]) for row in rows], gains, color=colours)
+    labels = [f"{short(row['gstage'])} | {short(row['peer'])}" for row in rows]
+    axes.bar_label(bars, labels, padding=3)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.margins(x=0.3, y=0.01)
+    axes.set_xlabel(title)
+
 
 def main(results, chart):
     measured = json.loads(Path(results).read_text())
-    rows = [row for row in measured["results"] if row["peer"] and row["unit"] == "1/s"]
-    gains = [row["gstage"] / row["peer"] for row in rows]
+    rows = [row for row in measured["results"] if row["peer"]]
+    names = list(dict.fromkeys(row["name"] for row in rows))
     plt.rcParams.update({"svg.fonttype": "none", "font.size": 9})
-    figure, axes = plt.subplots(figsize=(8, 1 + len(rows) / 4), layout="constrained")
-    colours = ["#2b6cb0" if gain >= 1 else "#c05621" for gain in gains]
-    bars = axes.barh([row["name"] for row in rows], gains, color=colours)
-    axes.bar_label(bars, [f"{row['gstage']:,.0f} / {row['peer']:,.0f}" for row in rows], padding=3)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.margins(x=0.15, y=0.01)
-    axes.invert_yaxis()
-    axes.set(title=measured["machine"], xlabel="Steps a second: gstage / ADIOS2")
+    size = (11, 1 + len(names) / 4.5)
+    figure, panels = plt.subplots(1, 2, sharey=True, figsize=size, layout="constrained")
+    for axes, (unit, title, gain_of) in zip(panels, PANELS, strict=True):
+        draw(axes, names, [row for row in rows if row["unit"] == unit], title, gain_of)
+    panels[0].set_yticks(range(len(names)), names)
+    panels[0].invert_yaxis()
+    figure.suptitle(f"{measured['machine']}. Beside each bar: gstage | ADIOS2")
     figure.savefig(chart, metadata={"Date": None, "Creator": None})
 
 
