@@ -23,7 +23,8 @@ void open(const workload *w, adios2::Mode mode) {
                       {"RendezvousReaderCount", std::to_string(w->readers)},
                       {"NetworkInterface", "lo"},
                       {"DataTransport", transport ? transport : "WAN"}});
-    engine = io.Open(std::string(getenv("GSTAGE_DIR")) + "/" + w->stream, mode);
+    const char *directory = getenv("GSTAGE_DIR");
+    engine = io.Open(std::string(directory ? directory : ".") + "/" + w->stream, mode);
 }
 
 template <class T>
