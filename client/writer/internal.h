@@ -181,6 +181,14 @@ gstage_status put_examined(gstage_writer *w, slab *s, const gstage_array *array,
 /* Whether the step can take one more put or attribute. */
 gstage_status check_more(gstage_writer *w, gstage_error *error);
 gstage_status check_step(gstage_writer *w, const char *name, gstage_error *error);
+gstage_status check_put(const gstage_writer *w, const char *name, const gstage_array *array,
+                        bool has_data, const gstage_placement *placement, slab *s, int64_t *strides,
+                        gstage_error *error);
+gstage_status find_room(gstage_writer *w, const slab *s, need *n, patience *p, segment **found,
+                        gstage_error *error);
+gstage_status await_ticket(gstage_writer *w, patience *p, gstage_error *error);
+
+/* span.c */
 gstage_status commit_spans(gstage_writer *w, patience *p, gstage_error *error);
 
 /* sender.c: a thread that hands slabs to UCX once their flags are up. `gpu` is -1 for the host. */

@@ -1,4 +1,4 @@
-/* Puts and reserved spans: checking them, and cutting them into slabs. */
+/* Puts: checking them, and cutting them into slabs. */
 #include "client/writer/internal.h"
 
 enum { GPU_SLAB_BYTES = 256 << 20, HOST_SLAB_BYTES = 16 << 20 };
@@ -60,15 +60,15 @@ static gstage_status check_bounds(const gstage_writer *w, slab_info *info, gstag
         text_tuple(ndim, info->block.start).text, text_tuple(ndim, info->shape).text);
 }
 
-static gstage_status find_room(gstage_writer *w, const slab *s, need *n, patience *p,
-                               segment **found, gstage_error *error) {
+gstage_status find_room(gstage_writer *w, const slab *s, need *n, patience *p, segment **found,
+                        gstage_error *error) {
     if (s->access.api)
         w->c->gpu = s->access.api;
     TRY(arena_find(w, n, p, found, error));
     return slab_prepare(w->c, s, *found, error);
 }
 
-static gstage_status await_ticket(gstage_writer *w, patience *p, gstage_error *error) {
+gstage_status await_ticket(gstage_writer *w, patience *p, gstage_error *error) {
     while (!tickets_are_free(w->c))
         TRY(connection_wait(w, p, "the daemon to take earlier puts", error));
     return GSTAGE_OK;
@@ -124,9 +124,9 @@ static void cancel(gstage_writer *w, slab_info *info) {
     connection_check(w->c, &message);
 }
 
-static gstage_status check_put(const gstage_writer *w, const char *name, const gstage_array *array,
-                               bool has_data, const gstage_placement *placement, slab *s,
-                               int64_t *strides, gstage_error *error) {
+gstage_status check_put(const gstage_writer *w, const char *name, const gstage_array *array,
+                        bool has_data, const gstage_placement *placement, slab *s, int64_t *strides,
+                        gstage_error *error) {
     TRY(name_check("variable", name, error));
     TRY(array_check(name, array, has_data, strides, error));
     *s = (slab){.stream = array->stream};
@@ -164,75 +164,4 @@ gstage_status gstage_put(gstage_writer *w, const char *name, const gstage_array 
     TRY(writer_check(w, error));
     TRY(put_examine(w, name, array, placement, &s, strides, error));
     return put_examined(w, &s, array, strides, error);
-}
-
-static gstage_status reserve(gstage_writer *w, slab *s, gstage_error *error) {
-    TRY(check_step(w, s->info.name, error));
-    s->info.block_id = w->blocks++;
-    patience p = patience_start(w->patience);
-    need n = {.arena = s->access.api ? 1 + s->access.gpu : HOST_ARENA,
-              .bytes = slab_bytes(s),
-              .all = true};
-    segment *found = NULL;
-    if (n.bytes)
-        TRY(find_room(w, s, &n, &p, &found, error));
-    size_t size = gstage_type_size(s->info.type);
-    size_t first = w->spans.count;
-    slab piece = *s;
-    piece.place = s->place = (place){found, found ? found->filled : 0};
-    for (uint64_t done = 0; done < n.bytes || w->spans.count == first; done += slab_bytes(&piece)) {
-        if (found)
-            piece.info.slab = box_next_slab((int)s->info.ndim, s->info.block.count, done / size,
-                                            GSTAGE_SLAB_BYTES / size);
-        piece.place.offset = s->place.offset + done;
-        if (!VECTOR_PUSH(&w->spans, piece)) {
-            w->spans.count = first;
-            return FAIL_MEMORY(error);
-        }
-    }
-    if (found) {
-        arena_fill(found, n.bytes);
-        found->spans += w->spans.count - first;
-        found->live += w->spans.count - first - 1;
-    }
-    return GSTAGE_OK;
-}
-
-gstage_status gstage_reserve(gstage_writer *w, const char *name, const gstage_array *array,
-                             const gstage_placement *placement, void **data, gstage_error *error) {
-    slab s;
-    int64_t strides[GSTAGE_MAX_DIMS];
-    TRY(writer_check(w, error));
-    TRY(check_put(w, name, array, false, placement, &s, strides, error));
-    if (!data || array->data || array->strides)
-        return FAIL(
-            error, GSTAGE_INVALID,
-            "%s: a reserved array has no data and no strides, and needs a place for its address",
-            text_quote(name).text);
-    if (array->memory == GSTAGE_MEMORY_GPU)
-        TRY(gpu_for_stream(array->stream, &s.access, error));
-    pthread_mutex_lock(&w->lock);
-    gstage_status status = reserve(w, &s, error);
-    if (!status)
-        *data = s.place.segment ? slab_data(&s) : NULL;
-    pthread_mutex_unlock(&w->lock);
-    return status;
-}
-
-gstage_status commit_spans(gstage_writer *w, patience *p, gstage_error *error) {
-    gstage_status status = GSTAGE_OK;
-    size_t done = 0;
-    while (done < w->spans.count && !status && !(status = await_ticket(w, p, error))) {
-        const slab *first = &w->spans.items[done];
-        size_t count = 1;
-        while (count < min_u64(w->spans.count - done, GPU_BATCH) &&
-               slabs_share_flags(first, first + count))
-            count++;
-        for (const slab *s = first; s < first + count && s->place.segment; s++)
-            s->place.segment->spans--;
-        done += count;
-        status = slabs_commit(w, first, count, error);
-    }
-    VECTOR_REMOVE(&w->spans, 0, done);
-    return status;
 }

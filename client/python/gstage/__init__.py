@@ -19,7 +19,8 @@ from .errors import (
     TooLarge,
     WriterLost,
 )
-from .reader import Reader, Step
+from .reader import Reader
+from .step import Step
 from .variable import Region, Variable
 from .writer import Writer, WriterStep
 

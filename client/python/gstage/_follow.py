@@ -6,7 +6,8 @@ import time
 
 from ._common import Directory
 from .errors import DaemonLost, EndOfStream, Error, Timeout, WriterLost
-from .reader import Reader, Step
+from .reader import Reader
+from .step import Step
 
 _WATCH_SECONDS = 2.0
 _READ_SECONDS = 10.0

@@ -9,7 +9,7 @@ import numpy as np
 from .errors import Invalid
 
 if TYPE_CHECKING:
-    from .reader import Step
+    from .step import Step
     from .variable import Variable
 
 COMPONENT = "component"

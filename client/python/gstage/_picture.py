@@ -7,7 +7,7 @@ import numpy as np
 
 from ._geometry import Axis, axes_of, time_of, without_fill
 from .errors import Invalid
-from .reader import Step
+from .step import Step
 from .variable import Variable
 
 _MOST_PIXELS = 1024

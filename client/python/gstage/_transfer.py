@@ -11,7 +11,7 @@ import numpy as np
 from . import _arrays
 from ._arrays import Shape
 from .errors import Hole
-from .reader import Step
+from .step import Step
 from .variable import Variable
 
 #: By variable (None for the stream) and name. Each is a 1-D array; strings are objects.

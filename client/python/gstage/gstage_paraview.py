@@ -24,7 +24,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 from gstage._follow import Follower
 from gstage._geometry import Grid, Particles, Scene, time_of, without_fill
 from gstage.errors import Error
-from gstage.reader import Step
+from gstage.step import Step
 from gstage.variable import Variable
 
 paraview_plugin_name = "gstage"

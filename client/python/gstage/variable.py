@@ -13,7 +13,7 @@ from ._common import need
 from .errors import Invalid, OutOfBounds
 
 if TYPE_CHECKING:
-    from .reader import Step
+    from .step import Step
 
 _Request = tuple[str, Shape, Shape, bytes | None, Described | tuple[object, int]]
 
