@@ -20,26 +20,64 @@ static gstage_status send_attribute(gstage_writer *w, attribute_record *record,
     return GSTAGE_OK;
 }
 
-static gstage_status remember(gstage_writer *w, const attribute_record *record,
-                              gstage_error *error) {
-    char *values = malloc(record->values.size + 1);
+static int compare_names(const void *left, const void *right) {
+    const attribute_record *a = left;
+    const attribute_record *b = right;
+    int order = strcmp(a->variable, b->variable);
+    return order ? order : strcmp(a->name, b->name);
+}
+
+/* The remembered attributes lie in sorted runs, one for each bit that is set in their count, with
+ * the shortest last. So adding one sorts few of them on average, and a search looks at few runs. */
+static size_t last_run_length(size_t count) {
+    return count & -count;
+}
+
+static attribute_record *find_remembered(const gstage_writer *w, const attribute_record *record) {
+    attribute_record *found = NULL;
+    for (size_t end = w->attributes.count; end && !found; end -= last_run_length(end))
+        found = bsearch(record, w->attributes.items + end - last_run_length(end),
+                        last_run_length(end), sizeof *record, compare_names);
+    return found;
+}
+
+static bool is_unchanged(const gstage_writer *w, const attribute_record *record) {
+    const attribute_record *kept = find_remembered(w, record);
+    return kept && kept->type == record->type && kept->values.size == record->values.size &&
+           (!kept->values.size ||
+            !memcmp(kept->values.data, record->values.data, kept->values.size));
+}
+
+static gstage_status remember(gstage_writer *w, attribute_record record, gstage_error *error) {
+    char *values = malloc(record.values.size + 1);
     if (!values || !VECTOR_RESERVE(&w->attributes, 1)) {
         free(values);
         return FAIL_MEMORY(error);
     }
-    attribute_record *kept = w->attributes.items;
-    const attribute_record *end = kept + w->attributes.count;
-    while (kept < end &&
-           (strcmp(kept->name, record->name) != 0 || strcmp(kept->variable, record->variable) != 0))
-        kept++;
-    if (kept < end)
+    if (record.values.size)
+        memcpy(values, record.values.data, record.values.size);
+    record.values.data = values;
+    attribute_record *kept = find_remembered(w, &record);
+    if (kept) {
         free((void *)kept->values.data);
-    else
-        w->attributes.count++;
-    *kept = *record;
-    kept->values.data =
-        record->values.size ? memcpy(values, record->values.data, record->values.size) : values;
+        *kept = record;
+        return GSTAGE_OK;
+    }
+    w->attributes.items[w->attributes.count++] = record;
+    size_t length = last_run_length(w->attributes.count);
+    qsort(w->attributes.items + w->attributes.count - length, length, sizeof record, compare_names);
+    /* Sorting has mixed those that a new daemon has had with those that it has not. */
+    if (w->attributes_unsent)
+        w->attributes_unsent = w->attributes.count;
     return GSTAGE_OK;
+}
+
+static gstage_status set_attribute(gstage_writer *w, attribute_record *record,
+                                   gstage_error *error) {
+    if (is_unchanged(w, record))
+        return GSTAGE_OK;
+    TRY(send_attribute(w, record, error));
+    return remember(w, *record, error);
 }
 
 gstage_status attributes_resend(gstage_writer *w, gstage_error *error) {
@@ -70,9 +108,7 @@ gstage_status gstage_put_attribute(gstage_writer *w, const char *variable, const
     if (variable)
         memcpy(record.variable, variable, strlen(variable));
     pthread_mutex_lock(&w->lock);
-    gstage_status status = send_attribute(w, &record, error);
-    if (!status)
-        status = remember(w, &record, error);
+    gstage_status status = set_attribute(w, &record, error);
     pthread_mutex_unlock(&w->lock);
     return status;
 }
