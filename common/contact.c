@@ -150,6 +150,24 @@ static bool parse_line(const char *key, const char *end, contact *result) {
     return true;
 }
 
+static bool is_address_or_empty(const char *text) {
+    return !*text || !strncmp(text, "tcp://", 6);
+}
+
+/* The secret and the keys are written after the addresses, so a file that was cut short lacks them.
+ */
+static gstage_status check_fields(const contact *found, gstage_error *error) {
+    if (!contact_id(found) || !found->node[0] || (!found->local[0] && !found->network[0]))
+        return FAIL(error, GSTAGE_INVALID, "it lacks an id, a node or an address");
+    if (!is_address_or_empty(found->local) || !is_address_or_empty(found->network))
+        return FAIL(error, GSTAGE_INVALID, "an address does not start with tcp://");
+    size_t key_digits = strlen(found->server_key) + strlen(found->client_public_key) +
+                        strlen(found->client_secret_key);
+    if (found->server_key[0] ? key_digits != 3 * (sizeof found->server_key - 1) : !found->secret[0])
+        return FAIL(error, GSTAGE_INVALID, "it lacks its secret, or a part of its keys");
+    return GSTAGE_OK;
+}
+
 gstage_status contact_parse(const char *text, size_t size, contact *result, gstage_error *error) {
     contact found = {0};
     const char *end = text + size;
@@ -161,8 +179,7 @@ gstage_status contact_parse(const char *text, size_t size, contact *result, gsta
             return FAIL(error, GSTAGE_INVALID, "line %d is not a valid `key = value`", line);
         text = newline ? newline + 1 : end;
     }
-    if (!contact_id(&found) || !found.node[0] || (!found.local[0] && !found.network[0]))
-        return FAIL(error, GSTAGE_INVALID, "it lacks an id, a node or an address");
+    TRY(check_fields(&found, error));
     *result = found;
     return GSTAGE_OK;
 }
@@ -172,8 +189,11 @@ gstage_status contact_read(int directory_fd, const char *file, contact *result,
     int fd = openat(directory_fd, file, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0 && (errno == ENOENT || errno == ESTALE))
         return FAIL(error, GSTAGE_NOT_FOUND, "there is no contact file %s", text_quote(file).text);
-    if (fd < 0)
+    if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
         return FAIL_ERRNO(error, "cannot open the contact file %s", text_quote(file).text);
+    if (fd < 0)
+        return FAIL(error, GSTAGE_INVALID, "contact file %s: %s", text_quote(file).text,
+                    strerror(errno));
     char text[MAX_FILE_SIZE + 1];
     struct stat about;
     bool is_own = !fstat(fd, &about) && about.st_uid == geteuid();
@@ -204,8 +224,9 @@ gstage_status contact_write(const contact_directory *directory, int fd, const co
     return GSTAGE_OK;
 }
 
-gstage_status contact_read_all(const contact_directory *directory, contact_list *list,
-                               gstage_error *error) {
+/* `damage` gets the fault of the first file that is passed over. */
+static gstage_status read_directory(const contact_directory *directory, contact_list *list,
+                                    gstage_error *damage, gstage_error *error) {
     int fd;
     gstage_status status = contact_open(directory, false, &fd, error);
     if (status)
@@ -220,12 +241,31 @@ gstage_status contact_read_all(const contact_directory *directory, contact_list 
         if (!ending || strcmp(ending, ".contact") != 0 || entry->d_name[0] == '.')
             continue;
         contact found;
-        status = contact_read(fd, entry->d_name, &found, error);
-        if (status == GSTAGE_NOT_FOUND)
-            status = GSTAGE_OK;
-        else if (!status && !VECTOR_PUSH(list, found))
+        gstage_error cause;
+        gstage_status outcome = contact_read(fd, entry->d_name, &found, &cause);
+        if (outcome == GSTAGE_SYSTEM_ERROR)
+            status = FAIL(error, outcome, "%s", cause.text);
+        else if (outcome == GSTAGE_INVALID && !damage->status)
+            *damage = cause;
+        else if (!outcome && !VECTOR_PUSH(list, found))
             status = FAIL_MEMORY(error);
     }
     closedir(listing);
     return status;
+}
+
+gstage_status contact_read_all(const contact_directory *directory, contact_list *list,
+                               gstage_error *error) {
+    return read_directory(directory, list, &(gstage_error){0}, error);
+}
+
+phrase contact_describe_damage(const contact_directory *directory) {
+    contact_list unused = {0};
+    gstage_error damage = {0};
+    read_directory(directory, &unused, &damage, NULL);
+    free(unused.items);
+    phrase result = {""};
+    if (damage.status)
+        snprintf(result.text, sizeof result.text, "; passed over the %.300s", damage.text);
+    return result;
 }

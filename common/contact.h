@@ -50,9 +50,14 @@ gstage_status contact_read(int directory_fd, const char *file, contact *result,
 gstage_status contact_write(const contact_directory *directory, int fd, const contact *value,
                             gstage_error *error);
 
-/* Appends every daemon's contact. A missing directory has none. */
+/* Appends every daemon's contact. A missing directory has none. A file that is damaged or cannot be
+ * read is passed over, so that it does not hide the other daemons. */
 gstage_status contact_read_all(const contact_directory *directory, contact_list *list,
                                gstage_error *error);
+
+/* For the end of a timeout's message: "; " and what is wrong with the first file that
+ * contact_read_all passes over. Empty if there is none. */
+phrase contact_describe_damage(const contact_directory *directory);
 
 static inline uint64_t contact_id(const contact *value) {
     return strtoull(value->id, NULL, 16);
