@@ -17,7 +17,7 @@ typedef struct parcel {
 
 typedef struct transport_setup {
     bool network;        /* false: shared memory and CUDA only, so that no port is opened */
-    const char *devices; /* on the network: as for UCX_NET_DEVICES, or NULL for all */
+    const char *devices; /* on the network: as for UCX_NET_DEVICES, or NULL to follow that */
     bool gpu;
     void *context;
     /* For a receiver: where a parcel's bytes go, or NULL to refuse it. */
@@ -38,7 +38,8 @@ typedef struct transport_api {
     int (*fd)(transport *t);
 } transport_api;
 
-/* Loads the plugin, and with it UCX, leaving the process's signal handlers as they were. */
+/* Loads the plugin, and with it UCX, leaving the process's code, signal handlers and environment as
+ * they were. */
 gstage_status transport_load(const transport_api **api, gstage_error *error);
 
 #endif

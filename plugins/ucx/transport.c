@@ -105,6 +105,13 @@ static void transport_close(transport *t) {
     free(t);
 }
 
+#define DEVICES_HINT " on the devices of GSTAGE_UCX_NET_DEVICES, or else of UCX_NET_DEVICES"
+
+static bool follows_environment(const transport *t) {
+    return t->setup.network && !t->setup.devices &&
+           (getenv("UCX_NET_DEVICES") || getenv("GSTAGE_UCX_NET_DEVICES"));
+}
+
 /* Never through the environment, which the application's MPI reads too. */
 static gstage_status make_context(transport *t, gstage_error *error) {
     const transport_setup *setup = &t->setup;
@@ -113,7 +120,7 @@ static gstage_status make_context(transport *t, gstage_error *error) {
              setup->gpu ? ",cuda_copy,cuda_ipc" : "");
     const char *settings[][2] = {
         {"TLS", transports},
-        {"NET_DEVICES", setup->devices ? setup->devices : "all"},
+        {"NET_DEVICES", setup->network ? setup->devices : "all"},
         {"MM_ERROR_HANDLING", "y"},
         {"ADAPTIVE_PROGRESS", "n"}, /* it waits for a wake-up that another namespace cannot send */
         {"WARN_INVALID_CONFIG", "n"},
@@ -123,13 +130,14 @@ static gstage_status make_context(transport *t, gstage_error *error) {
     TRY(check(ucp_config_read("GSTAGE", NULL, &config), "read its settings", error));
     ucs_status_t status = UCS_OK;
     for (size_t i = 0; i < LENGTH(settings) && status == UCS_OK; i++)
-        status = ucp_config_modify(config, settings[i][0], settings[i][1]);
+        if (settings[i][1])
+            status = ucp_config_modify(config, settings[i][0], settings[i][1]);
     ucp_params_t wanted = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                            .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
     if (status == UCS_OK)
         status = ucp_init(&wanted, config, &t->context);
     ucp_config_release(config);
-    return check(status, "start", error);
+    return check(status, follows_environment(t) ? "start" DEVICES_HINT : "start", error);
 }
 
 static gstage_status make_worker(transport *t, gstage_error *error) {
@@ -183,7 +191,9 @@ static gstage_status transport_connect(transport *t, const void *address, gstage
                               .address = address,
                               .err_mode = UCP_ERR_HANDLING_MODE_PEER,
                               .err_handler = {.cb = peer_failed}};
-    return check(ucp_ep_create(t->worker, &wanted, &t->peer), "reach the daemon", error);
+    return check(ucp_ep_create(t->worker, &wanted, &t->peer),
+                 follows_environment(t) ? "reach the daemon" DEVICES_HINT : "reach the daemon",
+                 error);
 }
 
 static void transport_send(transport *t, const parcel *label, const void *data, size_t size,
