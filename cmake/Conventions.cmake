@@ -25,6 +25,9 @@ endif()
 
 set(on_host "$<COMPILE_LANGUAGE:C,CXX>")
 add_compile_definitions("$<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>")
+if(SKBUILD)
+  add_compile_definitions(GSTAGE_WHEEL)
+endif()
 add_compile_options("$<${on_host}:-Wall;-Wextra;-Wshadow;-Wvla>")
 add_compile_options("$<$<COMPILE_LANG_AND_ID:Fortran,GNU>:-Wall;-std=f2018>")
 # nvcc takes `#pragma unroll` on a loop of unknown length as a hint; clang warns.

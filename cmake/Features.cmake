@@ -4,7 +4,7 @@ include(CheckSourceCompiles)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(BLOSC2 REQUIRED IMPORTED_TARGET blosc2>=2.10)
-pkg_check_modules(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c)
+pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack>=3.1) # renamed in version 6
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 pkg_check_modules(UV REQUIRED IMPORTED_TARGET libuv>=1.44)
 pkg_check_modules(XXHASH REQUIRED libxxhash>=0.8)

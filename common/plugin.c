@@ -20,6 +20,19 @@ bool plugin_own_directory(char directory[PATH_MAX]) {
     return true;
 }
 
+/* A manylinux wheel may link nothing that a machine might lack. Its plugins therefore do not name
+ * the GPU's driver and UCX, which are the machine's own, and find them loaded instead. */
+static bool load_machines_library(const char *plugin) {
+#ifdef GSTAGE_WHEEL
+    if (strstr(plugin, "_cuda"))
+        return dlopen("libcuda.so.1", RTLD_NOW | RTLD_GLOBAL);
+    if (strstr(plugin, "_ucx"))
+        return dlopen("libucp.so.0", RTLD_NOW | RTLD_GLOBAL);
+#endif
+    (void)plugin;
+    return true;
+}
+
 gstage_status plugin_load(const char *name, const char *symbol, uint32_t version,
                           const void **table, gstage_error *error) {
     char directory[PATH_MAX];
@@ -27,7 +40,8 @@ gstage_status plugin_load(const char *name, const char *symbol, uint32_t version
     bool from_program = plugin_own_directory(directory);
     snprintf(path, sizeof path, "%s%s/libgstage_%s.so", directory,
              from_program ? "/" GSTAGE_BIN_TO_LIB : "", name);
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    void *library =
+        load_machines_library(name) ? dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE) : NULL;
     if (!library)
         return FAIL(error, GSTAGE_NOT_FOUND, "%s", dlerror());
     const uint32_t *found = dlsym(library, symbol);

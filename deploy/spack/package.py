@@ -1,13 +1,19 @@
-"""From a checkout, with this file as packages/gstage/package.py of a Spack repository:
+"""For Spack 1.0 and later. From the top of a checkout:
 
+spack repo create ~/recipes local && spack repo add ~/recipes/spack_repo/local
+install -D deploy/spack/package.py ~/recipes/spack_repo/local/packages/gstage/package.py
 spack dev-build gstage@0.1.0 +cuda cuda_arch=90
 """
 
-from spack.package import CMakePackage, CudaPackage, depends_on, extends, variant, version
+from spack.package import depends_on, extends, license, variant, version
+from spack_repo.builtin.build_systems.cmake import CMakePackage
+from spack_repo.builtin.build_systems.cuda import CudaPackage
 
 
 class Gstage(CMakePackage, CudaPackage):
     """Stages arrays from GPU simulations to analysis and visualization programs."""
+
+    license("MIT")
 
     has_code = False
     version("0.1.0")
@@ -22,7 +28,7 @@ class Gstage(CMakePackage, CudaPackage):
         depends_on(tool, type="build")
     for library in ("c-blosc2@2.10:", "libsodium", "libuv@1.44:", "libyaml", "libzmq+libsodium"):
         depends_on(library)
-    for library in ("msgpack-c@6:", "xxhash@0.8:", "zstd"):
+    for library in ("msgpack-c@3.1:", "xxhash@0.8:", "zstd"):
         depends_on(library)
     depends_on("cuda@12:", when="+cuda")
     depends_on("fortran", type="build", when="+fortran")
@@ -35,7 +41,8 @@ class Gstage(CMakePackage, CudaPackage):
     def cmake_args(self) -> list[str]:
         parts = ("cuda", "fortran", "kokkos", "mpi", "python", "ucx")
         arguments = [self.define_from_variant(f"GSTAGE_{part.upper()}", part) for part in parts]
-        if self.spec.satisfies("+cuda"):
+        # Without cuda_arch, the project's own list of architectures applies.
+        if self.spec.satisfies("+cuda") and not self.spec.satisfies("cuda_arch=none"):
             architectures = self.spec.variants["cuda_arch"].value
             arguments.append(self.define("CMAKE_CUDA_ARCHITECTURES", architectures))
         if self.spec.satisfies("+python"):

@@ -1,6 +1,6 @@
 # Runs once the wheel's files are installed, and adds the libraries that they need. Each gets a name
 # of its own, so that it never stands in for one that the application loads, or the other way round.
-# auditwheel does the same, but refuses the zlib-ng that c-blosc2 links.
+# auditwheel would do the same, but refuses the zlib-ng that c-blosc2 links.
 find_program(patchelf patchelf REQUIRED)
 set(package ${CMAKE_INSTALL_PREFIX}/gstage)
 file(GLOB programs ${package}/bin/*)
@@ -22,13 +22,22 @@ foreach(library ${libraries})
   file(COPY_FILE ${library} ${package}/lib/${own_name})
   file(CHMOD ${package}/lib/${own_name} PERMISSIONS OWNER_READ OWNER_WRITE GROUP_READ WORLD_READ)
   patch(${package}/lib/${own_name} --set-soname ${own_name})
+  # auditwheel takes zlib-ng's symbol versions for versions of the machine's zlib.
+  execute_process(COMMAND ${CMAKE_COMMAND} -E env LC_ALL=C sed -i s/ZLIB_NG_/ZLIBNG__/g
+                          ${package}/lib/${own_name} COMMAND_ERROR_IS_FATAL ANY)
   list(APPEND modules ${package}/lib/${own_name})
   list(APPEND renamings --replace-needed ${name} ${own_name})
+endforeach()
+
+# common/plugin.c loads these before the plugins that need them.
+foreach(name libcuda.so.1 libucp.so.0 libucs.so.0)
+  list(APPEND removals --remove-needed ${name})
 endforeach()
 
 foreach(file ${programs} ${modules})
   cmake_path(GET file PARENT_PATH directory)
   file(RELATIVE_PATH to_libraries ${directory} ${package}/lib)
   patch(${file} ${renamings})
+  patch(${file} ${removals})
   patch(${file} --force-rpath --set-rpath "$ORIGIN/${to_libraries}")
 endforeach()

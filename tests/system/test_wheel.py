@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from harness import ROOT, SANITIZED, need_plugin, run
+from harness import ROOT, SANITIZED, need_plugin, need_program, run
 from test_install import check_readme_job, inside, make_repository, must
 
 pytestmark = [
@@ -15,7 +15,8 @@ pytestmark = [
 ]
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 BUILDING = {"PYTHONPATH": "", "CUDAARCHS": "90-real"}
-MACHINES_OWN = r"(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+|cuda|uc[ps]))\.so"
+LEAN = "--config-settings=cmake.define.GSTAGE_CUDA=OFF"
+MACHINES_OWN = r"(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+))\.so"
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +60,18 @@ def test_a_wheel_runs_the_main_job(wheel, venv):
     assert inside(venv, "gstaged --version").split()[1] == wheel.name.split("-")[1]
 
 
+def audit(wheel, into):
+    """Returns the glibc 2.x that the wheel needs, on which its name and auditwheel must agree."""
+    verdict = must(install(into, "auditwheel") / "bin/auditwheel", "show", wheel)
+    tag = re.search(r'platform\s+tag:\s+"(manylinux_2_(\d+)_\w+)"', verdict)
+    assert tag and tag[1] in wheel.name, verdict
+    return int(tag[2])
+
+
+def test_auditwheel_accepts_a_wheel(wheel, tmp_path):
+    assert audit(wheel, tmp_path) >= 17
+
+
 def test_a_wheel_has_every_module_and_plugin(wheel):
     names = set(zipfile.ZipFile(wheel).namelist())
     sources = ROOT / "client/python"
@@ -93,5 +106,17 @@ def test_a_command_inherits_nothing_from_the_launcher(venv):
 
 
 def test_a_git_url(repository, tmp_path):
-    lean = "--config-settings=cmake.define.GSTAGE_CUDA=OFF"
-    check_readme_job(install(tmp_path / "venv", lean, f"git+file://{repository}"))
+    check_readme_job(install(tmp_path / "venv", LEAN, f"git+file://{repository}"))
+
+
+def test_without_the_libraries_a_git_url_gives_a_portable_wheel(repository, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/micromamba").symlink_to(need_program("micromamba"))
+    bare = BUILDING | dict.fromkeys(("CMAKE_PREFIX_PATH", "CPATH", "LD_LIBRARY_PATH"), "")
+    bare |= {"PATH": f"{tmp_path}/bin:/usr/bin:/bin", "LIBRARY_PATH": ""}
+    bare |= {"PKG_CONFIG_PATH": "", "PKG_CONFIG_LIBDIR": str(tmp_path)}
+    dist = tmp_path / "dist"
+    must(*PIP, "wheel", "--no-deps", "-w", dist, LEAN, f"git+file://{repository}", environment=bare)
+    (built,) = dist.iterdir()
+    assert audit(built, tmp_path / "auditor") <= 28
+    check_readme_job(install(tmp_path / "venv", built))
