@@ -31,6 +31,27 @@ DEVICE T warp_reduce(T value, Combine combine) {
     return value;
 }
 
+// Reductions of 32-bit integers over a whole warp, which are single instructions from compute
+// capability 8.0 on.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#define WARP_REDUCTION(name, instruction, combined)                                                \
+    template <class T>                                                                             \
+    DEVICE T name(T value) {                                                                       \
+        return warp_reduce(value, [](T a, T b) -> T { return combined; });                         \
+    }
+#else
+#define WARP_REDUCTION(name, instruction, combined)                                                \
+    template <class T>                                                                             \
+    DEVICE T name(T value) {                                                                       \
+        return instruction(ALL_LANES, value);                                                      \
+    }
+#endif
+
+WARP_REDUCTION(warp_sum, __reduce_add_sync, a + b)
+WARP_REDUCTION(warp_or, __reduce_or_sync, a | b)
+WARP_REDUCTION(warp_min, __reduce_min_sync, lesser(a, b))
+WARP_REDUCTION(warp_max, __reduce_max_sync, greater(a, b))
+
 struct WarpTeam {
     static constexpr int SIZE = 32;
 
@@ -38,10 +59,10 @@ struct WarpTeam {
         return lane_id();
     }
     DEVICE int sum(int value) const {
-        return __reduce_add_sync(ALL_LANES, value);
+        return warp_sum(value);
     }
     DEVICE int max(int value) const {
-        return __reduce_max_sync(ALL_LANES, value);
+        return warp_max(value);
     }
     DEVICE void sync() const {
         __syncwarp();
@@ -66,7 +87,7 @@ struct BlockSum {
         before = within - value + of_warps(warp_id());
     }
     DEVICE uint32_t of_warps(int count) const {
-        return __reduce_add_sync(ALL_LANES, lane_id() < count ? of_warp : 0);
+        return warp_sum(lane_id() < count ? of_warp : 0);
     }
 };
 
@@ -79,10 +100,10 @@ DEVICE void publish_range(const KeyRange<Element> &range, TileResult &result) {
         low = warp_reduce(low, [](Wide a, Wide b) { return lesser(a, b); });
         high = warp_reduce(high, [](Wide a, Wide b) { return greater(a, b); });
     } else {
-        low = __reduce_min_sync(ALL_LANES, low);
-        high = __reduce_max_sync(ALL_LANES, high);
+        low = warp_min(low);
+        high = warp_max(high);
     }
-    const uint32_t nans = __reduce_add_sync(ALL_LANES, range.nans);
+    const uint32_t nans = warp_sum(range.nans);
     if (lane_id() != 0)
         return;
     atomicMin(&result.low, static_cast<long long>(low));

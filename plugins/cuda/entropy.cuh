@@ -162,12 +162,11 @@ DEVICE void code_plane(Block<SIZE> &block, int number, int size, const SequenceT
         stream_bits += __shfl_xor_sync(ALL_LANES, stream_bits, distance);
     const bool leads = lane_id() % STREAM_WARPS == 0 && lane_id() < WARPS;
     const uint32_t stream_size = leads ? stream_bits / 8 + 1 : 0;
-    const int coded_size = static_cast<int>(__reduce_add_sync(ALL_LANES, stream_size));
+    const int coded_size = static_cast<int>(warp_sum(stream_size));
     const int head_size = tree_size + JUMP_TABLE_BYTES;
     const bool uses_codes = tries_codes && head_size + coded_size + 4 < literals.count;
     if (uses_codes) {
-        const uint32_t start =
-            __reduce_add_sync(ALL_LANES, lane_id() < stream * STREAM_WARPS ? stream_size : 0);
+        const uint32_t start = warp_sum(lane_id() < stream * STREAM_WARPS ? stream_size : 0);
         const uint32_t below = sum.of_warps((stream + 1) * STREAM_WARPS) - sum.before;
         const uint32_t top = 8 * start + (below & LITERAL_BITS);
         const uint32_t bottom = top - coded.bits;

@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(Block<SIZE>::THREADS, 2) sample_tiles(const Ti
         int nonzero = 0;
         for (int symbol = lane_id(); symbol < 256; symbol += 32)
             nonzero += symbol ? static_cast<int>(counts[symbol]) : 0;
-        nonzero = __reduce_add_sync(ALL_LANES, nonzero);
+        nonzero = warp_sum(nonzero);
         if (thread == 0)
             choose_runs(code, ROUNDS, size, static_cast<int>(total & 0xffff), nonzero,
                         static_cast<int>(total >> 16));
@@ -151,8 +151,7 @@ DEVICE void store_block(Block<SIZE> &block, uint8_t *chunk, uint32_t number, uin
     constexpr int TEAM_THREADS = Block<SIZE>::THREADS / TEAMS;
 #pragma unroll 1
     for (int plane = static_cast<int>(threadIdx.x / TEAM_THREADS); plane < SIZE; plane += TEAMS) {
-        const uint32_t before =
-            __reduce_add_sync(ALL_LANES, lane_id() < plane ? block.coded[lane_id()] & 0xffff : 0);
+        const uint32_t before = warp_sum(lane_id() < plane ? block.coded[lane_id()] & 0xffff : 0);
         copy_out<TEAM_THREADS>(chunk + block.place + BlockFrame::PREFIX + before,
                                reinterpret_cast<uint8_t *>(&block.planes[plane]),
                                static_cast<int>(block.coded[plane] >> 16),

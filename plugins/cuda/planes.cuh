@@ -205,7 +205,7 @@ struct Quads {
         }
 #pragma unroll
         for (int word = 0; word < LAST; word++) {
-            uint32_t bytes = __reduce_or_sync(ALL_LANES, changes[word]);
+            uint32_t bytes = warp_or(changes[word]);
             for (int width = 2; width >= SIZE; width /= 2)
                 bytes |= bytes >> 8 * width;
             if (lane_id() == 0)
