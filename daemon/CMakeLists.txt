@@ -5,6 +5,7 @@ add_library(gstage_daemon_core STATIC
 target_link_libraries(gstage_daemon_core PUBLIC gstage_common PkgConfig::YAML)
 
 add_executable(gstaged
+  cgroup.c claim.c fabric.c permits.c
   control.c doctor.c loop.c machine.c mailbox.c main.c outline.c report.c
   egress/fetch.c egress/server.c egress/session.c encode/encoder.c encode/jobs.c
   ingest/arena.c ingest/bounds.c ingest/detour.c ingest/dispatch.c ingest/fill.c

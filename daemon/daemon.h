@@ -2,8 +2,10 @@
 #ifndef DAEMON_DAEMON_H
 #define DAEMON_DAEMON_H
 
+#include "daemon/claim.h"
 #include "daemon/control.h"
 #include "daemon/egress/egress.h"
+#include "daemon/permits.h"
 
 #include <gstage/daemon.h>
 
@@ -12,6 +14,8 @@ typedef struct daemon_state {
     bool transient; /* it drains and exits once nobody holds it */
     contact_directory directory;
     int directory_fd;
+    claim *claim;
+    permits *permits;
     contact contact;
     uint64_t host_budget;
     double started_at;
@@ -33,7 +37,7 @@ typedef struct daemon_state {
     uv_poll_t flag_watch;
     int flag_timer;
     double flags_awaited_since; /* or 0 */
-    bool ticked, terminating;
+    bool ticked, signalled, terminating;
     double drain_deadline; /* or 0 */
     bool announced_drain;
 } daemon_state;
@@ -53,6 +57,7 @@ bool doctor_run(const config *settings);
 /* machine.c */
 gstage_status machine_prepare(const config *settings, gstage_error *error);
 uint64_t machine_memory(void);
+uint64_t machine_cpus(void);
 
 /* The numeric address of `interface`, which is a name or an address, and UCX's names for it. */
 gstage_status machine_interface(const char *interface, char address[64], char ucx_devices[128],

@@ -125,6 +125,14 @@ static void on_settle(uv_prepare_t *settle) {
 
 static void on_signal(uv_signal_t *handle, int number) {
     daemon_state *d = handle->data;
+    /* A batch system signals the whole job, whose programs may yet write a last step. */
+    bool stays = d->transient && d->control.holds && !d->signalled;
+    d->signalled = true;
+    if (stays) {
+        log_line(LOG_INFO, "%s: staying until the job ends; a second signal drains now",
+                 strsignal(number));
+        return;
+    }
     log_line(LOG_INFO, "%s: %s", strsignal(number),
              d->terminating ? "stopping now" : "draining; a second signal stops at once");
     if (d->terminating)

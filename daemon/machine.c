@@ -1,12 +1,15 @@
 /* What the daemon takes from the machine that it runs on. */
 #include "daemon/daemon.h"
 
+#include "common/job.h"
+#include "daemon/cgroup.h"
 #include "daemon/config/units.h"
+#include "daemon/fabric.h"
 
-#include <glob.h>
 #include <ifaddrs.h>
 #include <netdb.h>
 #include <signal.h>
+#include <sodium.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -25,6 +28,9 @@ gstage_status machine_prepare(const config *settings, gstage_error *error) {
     umask(0077);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* the limit on files applies to shared memory too */
+    job_ignore_warnings();
+    if (sodium_init() < 0)
+        return FAIL(error, GSTAGE_SYSTEM_ERROR, "cannot start libsodium");
     forget_blosc_variables();
     setenv("UCX_MEM_EVENTS", "no", 0); /* its hooks are unsafe to set once threads run */
     setenv("UCX_RCACHE_ENABLE", "no", 0);
@@ -40,20 +46,19 @@ gstage_status machine_prepare(const config *settings, gstage_error *error) {
     return GSTAGE_OK;
 }
 
+/* Batch systems without control groups limit each process instead. */
 uint64_t machine_memory(void) {
-    uint64_t limit = uv_get_constrained_memory();
-    return min_u64(uv_get_total_memory(), limit ? limit : UINT64_MAX);
+    static const int resources[] = {RLIMIT_AS, RLIMIT_DATA};
+    uint64_t least = min_u64(uv_get_total_memory(), cgroup_memory_limit());
+    struct rlimit limit;
+    for (size_t i = 0; i < LENGTH(resources); i++)
+        if (!getrlimit(resources[i], &limit))
+            least = min_u64(least, limit.rlim_cur);
+    return least;
 }
 
-static void name_ucx_devices(const char *interface, char ucx_devices[128]) {
-    char pattern[128];
-    glob_t found;
-    snprintf(pattern, sizeof pattern, "/sys/class/net/%s/device/infiniband/*", interface);
-    snprintf(ucx_devices, 128, "%s", interface);
-    if (glob(pattern, 0, NULL, &found))
-        return;
-    snprintf(ucx_devices, 128, "%s,%s:1", interface, strrchr(found.gl_pathv[0], '/') + 1);
-    globfree(&found);
+uint64_t machine_cpus(void) {
+    return min_u64((uint64_t)pool_cpu_count(), cgroup_cpu_limit());
 }
 
 gstage_status machine_interface(const char *interface, char address[64], char ucx_devices[128],
@@ -72,7 +77,7 @@ gstage_status machine_interface(const char *interface, char address[64], char uc
             continue;
         found = !strcmp(each->ifa_name, interface) || !strcmp(address, interface);
         if (found)
-            name_ucx_devices(each->ifa_name, ucx_devices);
+            fabric_name_devices(each->ifa_name, ucx_devices);
         snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s (%s)",
                  known[0] ? ", " : "", each->ifa_name, address);
     }

@@ -4,21 +4,20 @@
 #include "common/chunk.h"
 #include "common/transport.h"
 
-#include <fcntl.h>
 #include <getopt.h>
 #include <sodium.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 enum { EXIT_USAGE = 2, EXIT_ALREADY_RUNNING = 3 };
 
 static const char usage[] =
-    "usage: gstaged [--config FILE] [--check | --doctor | --transient]\n"
+    "usage: gstaged [--config FILE] [--check | --print | --doctor | --transient]\n"
     "\n"
     "The gstage daemon: one for each node and user. It runs in the foreground.\n"
     "\n"
     "  -c, --config FILE  the YAML file; default: $GSTAGE_CONFIG, else none\n"
-    "      --check        print the effective configuration, and exit\n"
+    "      --check        print the effective configuration, try it here, and exit\n"
+    "      --print        only print it, as for another node\n"
     "      --doctor       examine this node, and exit\n"
     "      --transient    drain and exit when no `gstage run` holds it any more\n"
     "      --version      print the version, and exit\n"
@@ -48,19 +47,14 @@ static void hash_settings(const config *settings, contact *into) {
     free(text);
 }
 
-/* The lock lasts as long as the process. GSTAGE_BAD_STATE says that a like daemon has it. */
+/* GSTAGE_BAD_STATE says that a like daemon has the claim. */
 static gstage_status claim_node(daemon_state *d, bool has_file, gstage_error *error) {
     TRY(contact_locate(NULL, &d->directory, error));
     TRY(contact_open(&d->directory, true, &d->directory_fd, error));
-    int lock = openat(d->directory_fd, contact_file_name(&d->directory, "lock").text,
-                      O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    gstage_status status = claim_take(&d->directory, d->directory_fd, &d->claim, error);
+    if (status != GSTAGE_BAD_STATE)
+        return status;
     phrase file = contact_file_name(&d->directory, "contact");
-    if (lock >= 0 && !flock(lock, LOCK_EX | LOCK_NB)) {
-        unlinkat(d->directory_fd, file.text, 0);
-        return GSTAGE_OK;
-    }
-    if (errno != EWOULDBLOCK)
-        return FAIL_ERRNO(error, "cannot lock a file in %s", text_quote(d->directory.path).text);
     contact live;
     bool differs = has_file && !contact_read(d->directory_fd, file.text, &live, NULL) &&
                    strcmp(live.settings, d->contact.settings) != 0;
@@ -100,8 +94,7 @@ static gstage_status start(daemon_state *d, gstage_error *error) {
         log_line(LOG_WARNING, "memory.host is more than the %s that there is; lower it",
                  text_size(machine_memory()).text);
     /* Each thread has a few MiB of buffers, which a small budget must also cover. */
-    int threads =
-        (int)min_u64(min_u64((uint64_t)pool_cpu_count(), 16), d->host_budget / (32 * MIB));
+    int threads = (int)min_u64(min_u64(machine_cpus(), 16), d->host_budget / (32 * MIB));
     threads = settings->threads ? (int)settings->threads : threads;
     char address[64] = "";
     d->ingest = (ingest){.settings = settings, .store = &d->store, .encoder = &d->encoder};
@@ -114,6 +107,9 @@ static gstage_status start(daemon_state *d, gstage_error *error) {
             return FAIL(error, cause.status, "UCX was asked for, but cannot start: %.900s",
                         cause.text);
     }
+    if (settings->remote_writers)
+        log_line(LOG_INFO, "writers on other nodes come through UCX on %s%s", d->ingest.ucx_devices,
+                 strchr(d->ingest.ucx_devices, ',') ? "" : " by TCP, as it has no RDMA port");
     TRY(store_open(&d->store, settings, d->host_budget / 4 * 3, d->host_budget / 20, error));
     TRY(pool_create(threads, "gstage-worker", &d->workers, error));
     TRY(encoder_open(&d->encoder, settings, &d->store.heap, d->workers, threads, &d->mail, error));
@@ -126,6 +122,10 @@ static gstage_status start(daemon_state *d, gstage_error *error) {
     TRY(egress_open(&d->egress, &d->loop,
                     (int)min_u64((uint64_t)(threads + 1) / 2, PROTOCOL_MAX_PORTS),
                     address[0] ? address : NULL, &d->contact, error));
+    if (!d->claim) /* A rehearsal leaves the contact directory alone. */
+        return GSTAGE_OK;
+    claim_keep_fresh(d->claim, &d->loop);
+    d->permits = permits_open(&d->contact, &d->loop);
     return control_listen(&d->control, d, address, error);
 }
 
@@ -136,8 +136,11 @@ static void close_handle(uv_handle_t *handle, void *unused) {
 }
 
 static void stop(daemon_state *d, gstage_error *verdict) {
-    unlinkat(d->directory_fd, contact_file_name(&d->directory, "contact").text, 0);
-    unlinkat(d->directory_fd, contact_file_name(&d->directory, "socket").text, 0);
+    if (d->claim) {
+        unlinkat(d->directory_fd, contact_file_name(&d->directory, "contact").text, 0);
+        unlinkat(d->directory_fd, contact_file_name(&d->directory, "socket").text, 0);
+    }
+    permits_close(d->permits);
     egress_stop(&d->egress);
     encoder_stop(&d->encoder);
     pool_destroy(d->workers);
@@ -151,6 +154,20 @@ static void stop(daemon_state *d, gstage_error *verdict) {
     uv_walk(&d->loop, close_handle, NULL);
     uv_run(&d->loop, UV_RUN_DEFAULT);
     uv_loop_close(&d->loop);
+    claim_release(d->claim);
+}
+
+/* Without a claim the daemon only starts, and stops again. */
+static gstage_status live(daemon_state *d, gstage_error *error) {
+    if (uv_loop_init(&d->loop))
+        return FAIL(error, GSTAGE_SYSTEM_ERROR, "cannot start libuv");
+    mailbox_open(&d->mail, &d->loop);
+    d->started_at = clock_now();
+    gstage_status status = start(d, error);
+    if (!status && d->claim)
+        status = daemon_serve(d, error);
+    stop(d, error);
+    return status;
 }
 
 static gstage_status serve(daemon_state *d, bool has_file, gstage_error *error) {
@@ -158,25 +175,39 @@ static gstage_status serve(daemon_state *d, bool has_file, gstage_error *error) 
     TRY(machine_prepare(d->settings, error));
     hash_settings(d->settings, &d->contact);
     TRY(claim_node(d, has_file, error));
-    if (sodium_init() < 0 || uv_loop_init(&d->loop))
-        return FAIL(error, GSTAGE_SYSTEM_ERROR, "cannot start libsodium and libuv");
-    mailbox_open(&d->mail, &d->loop);
-    d->started_at = clock_now();
-    gstage_status status = start(d, error);
-    if (!status)
-        status = daemon_serve(d, error);
-    stop(d, error);
+    return live(d, error);
+}
+
+/* The check is the daemon's own start, so the two cannot disagree. */
+static gstage_status rehearse(daemon_state *d, config *settings, gstage_error *error) {
+    log_set_level(LOG_ERROR);
+    TRY(machine_prepare(settings, error));
+    if (settings->backend == BACKEND_AUTO) /* It starts with any GPU or none. */
+        settings->backend = BACKEND_HOST;
+    if (!contact_locate(NULL, &d->directory, NULL) &&
+        !contact_open(&d->directory, false, &d->directory_fd, NULL) &&
+        claim_is_taken(&d->directory, d->directory_fd))
+        settings->port = 0; /* The daemon that is running may have the ports. */
+    return live(d, error);
+}
+
+static gstage_status check(daemon_state *d, config *settings, const char *path) {
+    gstage_error error;
+    config_print(settings, stdout);
+    fflush(stdout);
+    gstage_status status = rehearse(d, settings, &error);
+    if (status)
+        fprintf(stderr, "%s: well formed, but a daemon cannot start with it on this node: %s\n",
+                path ? path : "the default configuration", error.text);
     return status;
 }
 
 int main(int argc, char **argv) {
-    static const struct option options[] = {{"config", required_argument, NULL, 'c'},
-                                            {"check", no_argument, NULL, 'k'},
-                                            {"transient", no_argument, NULL, 't'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {"doctor", no_argument, NULL, 'd'},
-                                            {"version", no_argument, NULL, 'V'},
-                                            {0}};
+    static const struct option options[] = {
+        {"config", required_argument, NULL, 'c'}, {"check", no_argument, NULL, 'k'},
+        {"print", no_argument, NULL, 'p'},        {"transient", no_argument, NULL, 't'},
+        {"help", no_argument, NULL, 'h'},         {"doctor", no_argument, NULL, 'd'},
+        {"version", no_argument, NULL, 'V'},      {0}};
     static daemon_state d;
     const char *path = getenv("GSTAGE_CONFIG");
     path = path && *path ? path : NULL;
@@ -189,7 +220,7 @@ int main(int argc, char **argv) {
         if (option == '?')
             return EXIT_USAGE;
         path = option == 'c' ? optarg : path;
-        errand = option == 'k' || option == 'd' ? option : errand;
+        errand = option == 'k' || option == 'p' || option == 'd' ? option : errand;
         d.transient |= option == 't';
     }
     if (optind < argc) {
@@ -203,6 +234,8 @@ int main(int argc, char **argv) {
     if (status)
         fprintf(stderr, "%s\n", error.text);
     else if (errand == 'k')
+        status = check(&d, &settings, path);
+    else if (errand == 'p')
         config_print(&settings, stdout);
     else if (errand == 'd')
         status = doctor_run(&settings) ? GSTAGE_OK : GSTAGE_INVALID;

@@ -48,7 +48,8 @@ const command check_command = {
     "check", "validate a configuration, and print the effective one",
     "[FILE]\n\n"
     "Validates FILE (default: $GSTAGE_CONFIG, else the built-in settings), and prints\n"
-    "every key with the value that the daemon would use.\n\n"
+    "every key with the value that the daemon would use. It fails if a daemon cannot\n"
+    "start with them on this node; `gstaged --print` leaves that test out.\n\n"
     "example:\n"
     "  gstage check > gstage.yaml    # a file with the defaults, to edit\n",
     ask_gstaged};

@@ -1,9 +1,10 @@
 /* gstage run. Every rank on a node may start a daemon: one wins the lock, and all hold that one. */
 #include "client/cli/cli.h"
 
+#include "common/job.h"
+
 #include <fcntl.h>
 #include <gstage/daemon.h>
-#include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -13,15 +14,6 @@ enum { EXIT_ALREADY_RUNNING = 3, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, RE
 
 #define START_SECONDS 120.0
 
-/* A launcher binds each rank to a core or so, which is no place for the node's daemon. */
-static void widen_affinity(void) {
-    if (!getenv("OMPI_COMM_WORLD_RANK") && !getenv("PMI_RANK") && !getenv("PMIX_RANK"))
-        return;
-    cpu_set_t all;
-    memset(&all, 0xff, sizeof all);
-    sched_setaffinity(0, sizeof all, &all);
-}
-
 /* In a session of its own, so that Ctrl-C reaches only the command and the daemon can drain. */
 static pid_t start_daemon(const char *config) {
     char path[PATH_MAX + 16];
@@ -30,7 +22,8 @@ static pid_t start_daemon(const char *config) {
     if (child)
         return child;
     setsid();
-    widen_affinity();
+    job_ignore_warnings();
+    job_widen_affinity();
     int nothing = open("/dev/null", O_RDWR);
     dup2(nothing, STDIN_FILENO);
     dup2(nothing, STDOUT_FILENO);
@@ -102,6 +95,7 @@ static int run_to_end(char **argv) {
         if (sigwaitinfo(&awaited, &got) > 0 && got.si_signo != SIGCHLD && got.si_code != SI_KERNEL)
             kill(child, got.si_signo);
     }
+    job_ignore_warnings(); /* The job's end would take the draining daemon with it. */
     while (sigtimedwait(&awaited, NULL, &(struct timespec){0}) > 0)
         continue;
     sigprocmask(SIG_SETMASK, &before, NULL);

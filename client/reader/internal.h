@@ -30,6 +30,7 @@ typedef struct source {
     bool heard;      /* ever */
     bool answered;   /* the current question */
     bool opaque;     /* copying out of its memory has failed */
+    int permit;      /* to do so under Yama, or -1 */
     bool lost;       /* and reported as such */
     uint64_t in_run; /* the last of which it had ranks */
     seek_answer answer;

@@ -1,6 +1,8 @@
 /* The daemons: finding them, asking them, and noticing their silence. */
 #include "client/reader/internal.h"
 
+#include "common/permit.h"
+
 /* While a reader waits it looks for new daemons, often at first, and never more than 1/20 of the
  * time: the directory may be large, and on a shared file system. */
 #define SCAN_SECONDS 0.05
@@ -35,6 +37,7 @@ gstage_status source_add(gstage_reader *r, const contact *daemon, source **resul
     }
     s->contact = *daemon;
     s->id = id;
+    s->permit = source_process(r, s) ? permit_request(daemon) : -1;
     zmq_msg_init(&s->message);
     *result = s;
     return GSTAGE_OK;
@@ -51,6 +54,8 @@ static void drop_early(source *s, size_t count) {
 void source_destroy(source *s) {
     drop_early(s, s->early.count);
     free((void *)s->early.items);
+    if (s->permit >= 0)
+        close(s->permit);
     source_close_lanes(s);
     lane_close(&s->probe);
     if (s->control)

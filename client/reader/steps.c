@@ -47,10 +47,10 @@ static gstage_status fail_wait(const gstage_reader *r, gstage_status status,
     else if (so_far->size)
         snprintf(detail, sizeof detail, "%u of %u ranks have ended step %llu", so_far->ranks,
                  so_far->size, (unsigned long long)r->question.target.step);
-    return FAIL(error, status, "%s waiting for stream %.260s: %.500s%s%s", patience_verb(status),
+    return FAIL(error, status, "%s waiting for stream %.260s: %.500s%s%s%s", patience_verb(status),
                 text_quote(r->question.stream).text, detail,
                 r->unreachable[0] ? "; listen.interface is not set for the daemon of " : "",
-                r->unreachable);
+                r->unreachable, contact_describe_damage(&r->directory).text);
 }
 
 /* Listens for a while, and brings `reports` up to date. `error` is not NULL. */

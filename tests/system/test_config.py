@@ -148,6 +148,7 @@ def test_a_gpu_in_exclusive_mode_is_left_to_the_simulation(start, reader, mock_g
         ("backend: cuda", "backend cuda cannot start"),
         ("listen: {interface: nosuch0}", 'no "nosuch0", only lo'),
         ("cpus: 1000", "none of CPUs 1000"),
+        ("memory: {host: 1024T}", "cannot reserve"),
     ],
 )
 def test_what_was_asked_for_and_cannot_start_is_an_error(tmp_path, directory, text, message):
@@ -157,12 +158,15 @@ def test_what_was_asked_for_and_cannot_start_is_an_error(tmp_path, directory, te
     assert done.returncode == 1
     assert message in done.stderr
     assert not list(directory.glob("*.contact"))
+    checked = run("gstage", "check", environment=hidden)
+    assert (checked.returncode, message in checked.stderr) == (1, True)
 
 
-def test_every_yaml_that_is_shipped_or_shown_loads(check):
+def test_every_yaml_that_is_shipped_or_shown_loads(tmp_path):
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     shown = [t for page in pages for t in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
     texts = shown + [path.read_text() for path in ROOT.glob("deploy/config/*.yaml")]
     assert texts
     for text in texts:
-        assert check(text).stderr == ""
+        (tmp_path / "c.yaml").write_text(text)
+        assert run("gstaged", "--print", "--config", tmp_path / "c.yaml").stderr == ""
