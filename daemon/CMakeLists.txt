@@ -1,6 +1,6 @@
 # The parts that do no I/O of their own are a library, for the tests.
 add_library(gstage_daemon_core STATIC
-  base.c config/keys.c config/load.c config/rules.c config/units.c
+  base.c config/keys.c config/load.c config/rules.c config/spelling.c config/units.c
   store/heap.c store/part.c store/readers.c store/retention.c store/run.c store/stream.c)
 target_link_libraries(gstage_daemon_core PUBLIC gstage_common PkgConfig::YAML)
 

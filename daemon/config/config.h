@@ -28,7 +28,7 @@ struct rule {
     char *pattern;
     int on_full, compression;           /* -1 where not given */
     double error_bound, relative_bound; /* 0 where not given */
-    long double fill_value;             /* NaN where not given */
+    long double fill_value;             /* NaN where not given; infinite for none */
     name_list readers;
     rule_list variables;
 };

@@ -1,5 +1,6 @@
 #include "daemon/config/keys.h"
 
+#include "daemon/config/spelling.h"
 #include "daemon/config/units.h"
 
 #include <math.h>
@@ -12,6 +13,10 @@ static const char *const log_names[] = {"error", "warning", "info", "debug", NUL
 static const char *const on_full_names[] = {"block", "drop", NULL};
 static const char *const codec_names[] = {"lossless", "none", NULL};
 
+static const char *const none[] = {"none", NULL};
+static const char *const no_interface[] = {"none", "off", "false", "no", NULL};
+static const char *const any_cpus[] = {"all", "all allowed", "auto", NULL};
+
 static const key bound_keys[] = {
     {"error_bound", KEY_BOUND, .offset = offsetof(rule, error_bound)},
     {"relative_bound", KEY_SHARE, .offset = offsetof(rule, relative_bound)},
@@ -21,17 +26,17 @@ static const key bound_keys[] = {
 static const key variable_keys[] = {
     {"compression", KEY_CHOICE, offsetof(rule, compression), .choices = codec_names,
      .children = bound_keys},
-    {"fill_value", KEY_NUMBER, .offset = offsetof(rule, fill_value)},
+    {"fill_value", KEY_NUMBER, offsetof(rule, fill_value), .unset = none},
     {0},
 };
 
 static const key stream_keys[] = {
     {"on_full", KEY_CHOICE, offsetof(rule, on_full), .choices = on_full_names},
-    {"readers", KEY_NAMES, .offset = offsetof(rule, readers)},
+    {"readers", KEY_NAMES, offsetof(rule, readers), .unset = none},
     {"compression", KEY_CHOICE, offsetof(rule, compression), .choices = codec_names,
      .children = bound_keys},
-    {"fill_value", KEY_NUMBER, .offset = offsetof(rule, fill_value)},
-    {"variables", KEY_RULES, offsetof(rule, variables), .children = variable_keys},
+    {"fill_value", KEY_NUMBER, offsetof(rule, fill_value), .unset = none},
+    {"variables", KEY_RULES, offsetof(rule, variables), .unset = none, .children = variable_keys},
     {0},
 };
 
@@ -42,7 +47,7 @@ static const key memory_keys[] = {
 };
 
 static const key listen_keys[] = {
-    {"interface", KEY_TEXT, .offset = offsetof(config, interface)},
+    {"interface", KEY_TEXT, offsetof(config, interface), .unset = no_interface},
     {"port", KEY_COUNT, offsetof(config, port), "auto", .limit = 65528},
     {"encrypt", KEY_FLAG, offsetof(config, encrypt), .fallback = "true"},
     {"writers", KEY_FLAG, offsetof(config, remote_writers), .fallback = "false"},
@@ -56,11 +61,11 @@ const key config_keys[] = {
     {"memory", KEY_SECTION, .children = memory_keys},
     {"listen", KEY_SECTION, .children = listen_keys},
     {"threads", KEY_COUNT, offsetof(config, threads), "auto", .limit = 256},
-    {"cpus", KEY_CPUS, .offset = offsetof(config, cpus)},
+    {"cpus", KEY_CPUS, offsetof(config, cpus), .unset = any_cpus},
     {"reader_timeout", KEY_DURATION, offsetof(config, reader_timeout), .fallback = "60s"},
     {"drain_timeout", KEY_DURATION, offsetof(config, drain_timeout), .fallback = "30s"},
     {"log", KEY_CHOICE, offsetof(config, log), "info", .choices = log_names},
-    {"streams", KEY_RULES, offsetof(config, streams), .children = stream_keys},
+    {"streams", KEY_RULES, offsetof(config, streams), .unset = none, .children = stream_keys},
     {0},
 };
 
@@ -71,21 +76,36 @@ static void *field_of(const key *which, const void *object) {
 static gstage_status set_choice(const key *which, int *field, const char *text,
                                 gstage_error *error) {
     char all[128] = "";
-    const char *nearest = which->choices[0];
+    const char *meant = NULL;
     for (int i = 0; which->choices[i]; i++) {
         const char *choice = which->choices[i];
         if (!strcasecmp(choice, text)) {
             *field = i;
             return GSTAGE_OK;
         }
-        if (word_distance(text, choice) < word_distance(text, nearest))
-            nearest = choice;
+        if (is_synonym_of(text, choice) || (!meant && is_typo_of(text, choice)))
+            meant = choice;
         snprintf(all + strlen(all), sizeof all - strlen(all), "%s%s", i ? ", " : "", choice);
     }
     for (const key *each = which->children; each && each->name; each++)
         snprintf(all + strlen(all), sizeof all - strlen(all), ", {%s: NUMBER}", each->name);
-    return FAIL(error, GSTAGE_INVALID, "%s is not one of %s; did you mean %s?",
-                text_quote(text).text, all, nearest);
+    if (meant)
+        snprintf(all + strlen(all), sizeof all - strlen(all), "; did you mean %s?", meant);
+    return FAIL(error, GSTAGE_INVALID, "%s is not one of %s", text_quote(text).text, all);
+}
+
+static void append_to_list(char **list, const char *text) {
+    char *joined;
+    must(asprintf(&joined, "%s%s%s", *list ? *list : "", *list ? "," : "", text) >= 0);
+    free(*list);
+    *list = joined;
+}
+
+bool key_means_unset(const key *which, const char *text) {
+    for (const char *const *word = which->unset; word && *word; word++)
+        if (!strcasecmp(*word, text))
+            return true;
+    return false;
 }
 
 gstage_status key_set(const key *which, void *object, const char *text, gstage_error *error) {
@@ -116,7 +136,8 @@ gstage_status key_set(const key *which, void *object, const char *text, gstage_e
         wrong = parse_bound(text, which->kind == KEY_SHARE, field);
         break;
     case KEY_NUMBER:
-        wrong = parse_number(text, field);
+        *(long double *)field = INFINITY;
+        wrong = key_means_unset(which, text) ? NULL : parse_number(text, field);
         break;
     case KEY_FLAG:
         wrong = parse_flag(text, field);
@@ -125,10 +146,15 @@ gstage_status key_set(const key *which, void *object, const char *text, gstage_e
         TRY(name_check("reader", text, error));
         must(VECTOR_PUSH((name_list *)field, must_copy(text)));
         break;
+    case KEY_CPUS:
+        if (!key_means_unset(which, text) && !(wrong = parse_cpus(text, &unused)))
+            append_to_list(field, text);
+        if (*(char **)field && strlen(*(char **)field) > MAX_VALUE_BYTES)
+            wrong = "makes the list too long; write ranges such as 0-63";
+        break;
     default:
-        wrong = which->kind == KEY_CPUS ? parse_cpus(text, &unused) : NULL;
         free(*(char **)field);
-        *(char **)field = must_copy(text);
+        *(char **)field = key_means_unset(which, text) ? NULL : must_copy(text);
     }
     return wrong ? FAIL(error, GSTAGE_INVALID, "%s %s", text_quote(text).text, wrong) : GSTAGE_OK;
 }
@@ -168,23 +194,24 @@ void config_free(config *settings) {
     *settings = (config){0};
 }
 
+/* Dollar signs are doubled. YAML has more characters that need an escape than JSON has. */
 static void print_text(FILE *file, const char *text) {
-    char *doubled = must_allocate(2 * strlen(text) + 1);
-    for (char *to = doubled; *text; text++)
-        to += sprintf(to, "%s%c", *text == '$' ? "$" : "", *text);
-    text_print_quoted(file, doubled);
-    free(doubled);
-}
-
-static void print_amount(FILE *file, amount value) {
-    if (value.percent > 0)
-        fprintf(file, "%.10g%%", value.percent);
-    else if (value.bytes % MIB)
-        fprintf(file, "%" PRIu64 " B", value.bytes);
-    else if (value.bytes % GIB)
-        fprintf(file, "%" PRIu64 " MiB", value.bytes / MIB);
-    else
-        fprintf(file, "%" PRIu64 " GiB", value.bytes / GIB);
+    fputc('"', file);
+    for (const uint8_t *at = (const uint8_t *)text; *at;) {
+        int length = 1 + (*at >= 0xc0) + (*at >= 0xe0) + (*at >= 0xf0);
+        uint32_t point = length == 1 ? *at : *at & 0x7fU >> length;
+        for (int i = 1; i < length; i++)
+            point = point << 6 | (at[i] & 0x3f);
+        if (point < ' ' || (point >= 0x7f && point < 0xa0) || point == 0x2028 || point == 0x2029 ||
+            point == 0xfeff || point == 0xfffe || point == 0xffff)
+            fprintf(file, point < 0x100 ? "\\x%02x" : "\\u%04x", point);
+        else if (point == '"' || point == '\\' || point == '$')
+            fprintf(file, "%c%c", point == '$' ? '$' : '\\', (char)point);
+        else
+            fwrite(at, 1, (size_t)length, file);
+        at += length;
+    }
+    fputc('"', file);
 }
 
 /* With the fewest digits that load to the same. */
@@ -196,6 +223,19 @@ static void print_number(FILE *file, long double value, bool is_double) {
             break;
     }
     fputs(text, file);
+}
+
+static void print_amount(FILE *file, amount value) {
+    if (value.percent > 0) {
+        print_number(file, value.percent, true);
+        fputc('%', file);
+    } else if (value.bytes % MIB) {
+        fprintf(file, "%" PRIu64 " B", value.bytes);
+    } else if (value.bytes % GIB) {
+        fprintf(file, "%" PRIu64 " MiB", value.bytes / MIB);
+    } else {
+        fprintf(file, "%" PRIu64 " GiB", value.bytes / GIB);
+    }
 }
 
 static bool is_given(const key *which, const void *object) {
@@ -223,11 +263,14 @@ static void print_value(FILE *file, const key *which, const void *field) {
     } else if (which->kind == KEY_AMOUNT) {
         print_amount(file, *(const amount *)field);
     } else if (which->kind == KEY_DURATION) {
-        fprintf(file, "%.10gs", *(const double *)field);
+        print_number(file, *(const double *)field, true);
+        fputc('s', file);
     } else if (which->kind == KEY_COUNT) {
         fprintf(file, *(const uint64_t *)field ? "%" PRIu64 : "auto", *(const uint64_t *)field);
     } else if (which->kind == KEY_BOUND || which->kind == KEY_SHARE) {
         print_number(file, *(const double *)field, true);
+    } else if (which->kind == KEY_NUMBER && isinf(*(const long double *)field)) {
+        fputs(which->unset[0], file);
     } else if (which->kind == KEY_NUMBER) {
         print_number(file, *(const long double *)field, false);
     } else if (which->kind == KEY_FLAG) {

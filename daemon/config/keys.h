@@ -11,10 +11,10 @@ typedef enum key_kind {
     KEY_COUNT,    /* uint64_t, of `limit` at most */
     KEY_BOUND,    /* double, above 0; or 0 */
     KEY_SHARE,    /* the same, and below 1 */
-    KEY_NUMBER,   /* long double, or NaN */
+    KEY_NUMBER,   /* long double; NaN if not given, and infinite if given as none */
     KEY_FLAG,     /* bool */
     KEY_TEXT,     /* char *, or NULL */
-    KEY_CPUS,     /* the same */
+    KEY_CPUS,     /* the same; each value that is set adds to it */
     KEY_NAMES,    /* name_list */
     KEY_SECTION,  /* `children`, which lie in the same object */
     KEY_RULES,    /* rule_list, each rule with `children` */
@@ -27,13 +27,17 @@ typedef struct key {
     size_t offset;
     const char *fallback; /* the default, as it would be typed */
     const char *const *choices;
+    const char *const *unset; /* words that stand for no value, such as "none" */
     uint64_t limit;
     const struct key *children;
 } key;
 
 extern const key config_keys[];
 
-/* Sets a scalar key of `object`, or adds to a list of names. The error names only the cause. */
+/* Whether the text is one of the key's words for no value. */
+bool key_means_unset(const key *which, const char *text);
+
+/* Sets a scalar key of `object`, or adds to a list. The error names only the cause. */
 gstage_status key_set(const key *which, void *object, const char *text, gstage_error *error);
 
 void keys_set_defaults(const key *keys, void *object);

@@ -1,5 +1,6 @@
 /* From YAML to settings, with errors that name the file, the line and the key. */
 #include "daemon/config/keys.h"
+#include "daemon/config/spelling.h"
 #include "daemon/config/units.h"
 
 #include <math.h>
@@ -44,10 +45,18 @@ static const char *scalar_of(const yaml_node_t *node) {
     return node->type == YAML_SCALAR_NODE ? (const char *)node->data.scalar.value : NULL;
 }
 
+/* A scalar without quotes. */
+static bool is_plain(const yaml_node_t *node) {
+    return scalar_of(node) && node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+}
+
 static bool is_null(const yaml_node_t *node) {
     const char *text = scalar_of(node);
-    return text && node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
-           (!*text || !strcmp(text, "~") || !strcasecmp(text, "null"));
+    return is_plain(node) && (!*text || !strcmp(text, "~") || !strcasecmp(text, "null"));
+}
+
+static bool is_merge_key(const yaml_node_t *node) {
+    return is_plain(node) && !strcmp(scalar_of(node), "<<");
 }
 
 /* Keys of the table may be typed in any case. */
@@ -105,17 +114,34 @@ static gstage_status collect(loader *l, yaml_node_t *node, bool loosely, int dep
                            text_quote(next.name).text, earlier->key->start_mark.line + 1);
         if (all->count == MAX_ENTRIES)
             return fail_at(l, next.key->start_mark, "more than %d keys", MAX_ENTRIES);
-        if (!earlier && strcmp(next.name, "<<") != 0)
+        if (!earlier && !is_merge_key(next.key))
             must(VECTOR_PUSH(all, next));
     }
     for (yaml_node_pair_t *pair = pairs; pair < end; pair++)
-        if (!strcmp(scalar_of(node_at(l, pair->key)), "<<"))
+        if (is_merge_key(node_at(l, pair->key)))
             TRY(merge(l, node_at(l, pair->value), loosely, depth, all));
     return GSTAGE_OK;
 }
 
+/* A reader that never comes would block the writer, so nothing doubtful is taken for one name. */
+static gstage_status set_names(const key *which, void *object, char *text, gstage_error *error) {
+    for (char *name; (name = strsep(&text, ",\n"));) {
+        name += strspn(name, " \t");
+        for (char *end = strchr(name, '\0'); end > name && strchr(" \t", end[-1]);)
+            *--end = '\0';
+        if (strpbrk(name, " \t;[]"))
+            return FAIL(error, GSTAGE_INVALID,
+                        "put commas between the names in %s; or, if it is one name, write [%s]",
+                        text_quote(name).text, text_quote(name).text);
+        if (*name && !key_means_unset(which, name))
+            TRY(key_set(which, object, name, error));
+    }
+    return GSTAGE_OK;
+}
+
 /* A value that expands to nothing leaves the default. */
-static gstage_status load_scalar(loader *l, const key *which, void *object, yaml_node_t *node) {
+static gstage_status load_scalar(loader *l, const key *which, void *object, yaml_node_t *node,
+                                 bool is_item) {
     TRY(count_value(l, node, 0));
     if (!scalar_of(node))
         return fail_at(l, node->start_mark, "takes exactly one value, not a %s",
@@ -123,8 +149,10 @@ static gstage_status load_scalar(loader *l, const key *which, void *object, yaml
     char *text;
     gstage_error cause;
     gstage_status status = expand_variables(scalar_of(node), &text, &cause);
+    bool may_be_several = which->kind == KEY_NAMES && (!is_item || is_plain(node));
     if (!status && *text)
-        status = key_set(which, object, text, &cause);
+        status = may_be_several ? set_names(which, object, text, &cause)
+                                : key_set(which, object, text, &cause);
     free(text);
     return status ? fail_at(l, node->start_mark, "%s", cause.text) : GSTAGE_OK;
 }
@@ -132,15 +160,19 @@ static gstage_status load_scalar(loader *l, const key *which, void *object, yaml
 static gstage_status load_mapping(loader *l, const key *owner, void *object, yaml_node_t *node);
 
 static gstage_status load_value(loader *l, const key *which, void *object, yaml_node_t *node) {
+    if (which->kind == KEY_RULES && scalar_of(node) && key_means_unset(which, scalar_of(node)))
+        return GSTAGE_OK;
     if (which->children && (which->kind != KEY_CHOICE || node->type == YAML_MAPPING_NODE))
         return load_mapping(l, which, object, node);
     if (is_null(node))
         return GSTAGE_OK;
-    if (which->kind != KEY_NAMES || node->type != YAML_SEQUENCE_NODE)
-        return load_scalar(l, which, object, node);
+    bool takes_list = which->kind == KEY_NAMES || which->kind == KEY_CPUS;
+    if (!takes_list || node->type != YAML_SEQUENCE_NODE)
+        return load_scalar(l, which, object, node, false);
     for (yaml_node_item_t *item = node->data.sequence.items.start;
          item < node->data.sequence.items.top; item++)
-        TRY(load_scalar(l, which, object, node_at(l, *item)));
+        if (!is_null(node_at(l, *item)))
+            TRY(load_scalar(l, which, object, node_at(l, *item), true));
     return GSTAGE_OK;
 }
 
@@ -149,29 +181,45 @@ static void path_extend(loader *l, const char *name) {
     snprintf(l->path + length, sizeof l->path - length, "%s%s", length ? "." : "", name);
 }
 
+static gstage_status fail_unknown_key(loader *l, const key *keys, const entry *given) {
+    char advice[300] = "the keys here are";
+    for (const key *each = keys; each->name; each++)
+        snprintf(advice + strlen(advice), sizeof advice - strlen(advice), "%s %s",
+                 each == keys ? "" : ",", each->name);
+    /* Each of these is a better guess than those before it. */
+    if (is_null(given->value) && given->key->start_mark.column &&
+        given->value->start_mark.index == given->key->end_mark.index)
+        snprintf(advice, sizeof advice, "inside {}, a list needs brackets, as in [a, b]");
+    for (const key *each = keys; each->name; each++)
+        if (is_typo_of(given->name, each->name) || is_synonym_of(given->name, each->name))
+            snprintf(advice, sizeof advice, "did you mean %s?", each->name);
+    for (const key *each = keys; each->name; each++)
+        for (const key *inner = each->children; inner && inner->name; inner++)
+            if (same_key(inner->name, given->name, true))
+                snprintf(advice, sizeof advice, "it belongs under %s%s", each->name,
+                         each->kind == KEY_RULES ? ", and there under a pattern" : "");
+    return fail_at(l, given->key->start_mark, "unknown key %s; %s", text_quote(given->name).text,
+                   advice);
+}
+
 static gstage_status load_key(loader *l, const key *keys, void *object, const entry *given) {
     if (keys == config_keys && !strncmp(given->name, "x-", 2))
         return GSTAGE_OK; /* a place for anchors */
-    const key *nearest = keys;
-    const key *home = NULL;
     for (const key *each = keys; each->name; each++) {
-        if (word_distance(given->name, each->name) < word_distance(given->name, nearest->name))
-            nearest = each;
-        for (const key *inner = each->children; inner && inner->name; inner++)
-            home = same_key(inner->name, given->name, true) ? each : home;
+        if (same_key(each->name, given->name, true)) {
+            path_extend(l, each->name);
+            return load_value(l, each, object, given->value);
+        }
     }
-    if (home && !same_key(nearest->name, given->name, true))
-        return fail_at(l, given->key->start_mark, "unknown key %s; it belongs under %s%s",
-                       text_quote(given->name).text, home->name,
-                       home->kind == KEY_RULES ? ", and there under a pattern" : "");
-    if (!same_key(nearest->name, given->name, true))
-        return fail_at(l, given->key->start_mark, "unknown key %s; did you mean %s?",
-                       text_quote(given->name).text, nearest->name);
-    path_extend(l, nearest->name);
-    return load_value(l, nearest, object, given->value);
+    return fail_unknown_key(l, keys, given);
 }
 
 static gstage_status load_rule(loader *l, const key *owner, void *object, const entry *given) {
+    if (is_plain(given->key) && strchr(given->name, ','))
+        return fail_at(l, given->key->start_mark,
+                       "%s would be one name; give each name a key of its own, or put this one in "
+                       "quotes",
+                       text_quote(given->name).text);
     rule_list *rules = (rule_list *)((char *)object + owner->offset);
     must(VECTOR_PUSH(rules, (rule){.on_full = -1, .compression = -1, .fill_value = NAN}));
     rule *added = &rules->items[rules->count - 1];
@@ -179,6 +227,10 @@ static gstage_status load_rule(loader *l, const key *owner, void *object, const 
     if (expand_variables(given->name, &added->pattern, &cause) ||
         name_check("stream or variable", added->pattern, &cause))
         return fail_at(l, given->key->start_mark, "%s", cause.text);
+    for (const rule *earlier = rules->items; earlier < added; earlier++)
+        if (!strcmp(earlier->pattern, added->pattern))
+            return fail_at(l, given->key->start_mark, "duplicate key %s, once it is expanded",
+                           text_quote(added->pattern).text);
     path_extend(l, text_quote(added->pattern).text);
     return load_mapping(l, &(key){.kind = KEY_SECTION, .children = owner->children}, added,
                         given->value);
@@ -204,11 +256,12 @@ static gstage_status fail_syntax(loader *l, const yaml_parser_t *parser, const c
     for (size_t at = 0; in_bytes && at < parser->problem_offset; at++)
         mark.line += text[at] == '\n';
     const char *problem = parser->problem ? parser->problem : "out of memory";
+    const char *typography = typography_advice(text, l->size);
+    if (typography && !in_bytes)
+        return fail_at(l, mark, "%s (the file has %s)", problem, typography);
     const char *hint = "";
     if (in_bytes)
         hint = " (save the file as UTF-8)";
-    else if (memmem(text, l->size, "\xc2\xa0", 2))
-        hint = " (the file has no-break spaces; replace them with plain ones)";
     else if (memmem(text, l->size, "```", 3))
         hint = " (remove the ``` lines)";
     else if (strstr(problem, "cannot start any token") || strstr(problem, "tab char"))
@@ -237,6 +290,13 @@ static gstage_status vet_event(loader *l, const yaml_event_t *event, census *see
                        MAX_DEPTH, MAX_ANCHORS);
     if (is_scalar && memchr(event->data.scalar.value, 0, event->data.scalar.length))
         return fail_at(l, event->start_mark, "a value contains a NUL character");
+    const char *typography = NULL;
+    if (is_scalar && event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE)
+        typography =
+            typography_advice((const char *)event->data.scalar.value, event->data.scalar.length);
+    if (typography)
+        return fail_at(l, event->start_mark, "%s has %s, or put all of it in straight quotes",
+                       text_quote((const char *)event->data.scalar.value).text, typography);
     if (seen->documents > 1 && (opens || (is_scalar && event->data.scalar.length)))
         return fail_at(l, event->start_mark, "a second document; remove the --- above it");
     return GSTAGE_OK;

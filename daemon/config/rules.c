@@ -75,7 +75,7 @@ bool config_drops(const config *settings, const char *stream) {
 coding config_coding(const config *settings, const char *stream, const char *variable) {
     const rule *filling = rule_for(settings, stream, variable, sets_fill);
     const rule *found = rule_for(settings, stream, variable, sets_compression);
-    long double fill = filling ? filling->fill_value : NAN;
+    long double fill = filling && isfinite(filling->fill_value) ? filling->fill_value : NAN;
     if (!found)
         return (coding){.codec = GSTAGE_CODEC_LOSSLESS, .fill = fill};
     return (coding){sets_bound(found) ? GSTAGE_CODEC_BOUNDED : (gstage_codec)found->compression,

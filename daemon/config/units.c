@@ -159,33 +159,22 @@ gstage_status expand_variables(const char *text, char **result, gstage_error *er
     must(out);
     gstage_status status = GSTAGE_OK;
     while (*text && !status) {
-        if (ftell(out) > 4096) {
-            status = FAIL(error, GSTAGE_INVALID, "the value is longer than 4096 bytes");
+        if (ftell(out) > MAX_VALUE_BYTES) {
+            status =
+                FAIL(error, GSTAGE_INVALID, "the value is longer than %d bytes", MAX_VALUE_BYTES);
         } else if (text[0] == '$' && text[1] == '{') {
             status = expand_one(&text, out, error);
+        } else if (text[0] == '$' && isupper((unsigned char)text[1])) {
+            status = FAIL(error, GSTAGE_INVALID,
+                          "%s needs braces, as in ${NAME}; for a dollar sign, write $$",
+                          text_quote(text).text);
         } else {
             text += text[0] == '$' && text[1] == '$';
             fputc(*text++, out);
         }
     }
     must(!fclose(out));
+    if (!status && !text_is_utf8(*result, size))
+        return FAIL(error, GSTAGE_INVALID, "an environment variable in the value is not UTF-8");
     return status;
-}
-
-size_t word_distance(const char *a, const char *b) {
-    enum { LONGEST = 40 };
-    size_t row[LONGEST + 1];
-    size_t length = strnlen(b, LONGEST);
-    for (size_t j = 0; j <= length; j++)
-        row[j] = j;
-    for (size_t i = 0; i < LONGEST && a[i]; i++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= length; j++) {
-            bool differ = tolower((unsigned char)a[i]) != tolower((unsigned char)b[j - 1]);
-            size_t best = min_u64(diagonal + differ, min_u64(row[j], row[j - 1]) + 1);
-            diagonal = row[j];
-            row[j] = best;
-        }
-    }
-    return row[length];
 }

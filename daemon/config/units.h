@@ -6,6 +6,8 @@
 
 #include <sched.h>
 
+enum { MAX_VALUE_BYTES = 4096 };
+
 const char *parse_amount(const char *text, amount *result);
 const char *parse_duration(const char *text, double *seconds);
 const char *parse_count(const char *text, uint64_t *result);
@@ -14,10 +16,8 @@ const char *parse_number(const char *text, long double *result);
 const char *parse_flag(const char *text, bool *result);
 const char *parse_cpus(const char *text, cpu_set_t *result);
 
-/* Replaces ${NAME} and ${NAME:-default}; $$ is a dollar sign. The caller frees `*result`. */
+/* Replaces ${NAME} and ${NAME:-default}; $$ is a dollar sign. The result is UTF-8. The caller
+ * frees `*result`. */
 gstage_status expand_variables(const char *text, char **result, gstage_error *error);
-
-/* The edits that turn one word into the other, whatever their case. */
-size_t word_distance(const char *a, const char *b);
 
 #endif

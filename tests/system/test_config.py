@@ -1,5 +1,7 @@
 """The configuration, through `gstage check` and the daemon."""
 
+import json
+import random
 import re
 
 import pytest
@@ -54,6 +56,100 @@ def test_files_as_people_save_them(check, variant):
     assert check(variant, CHOSEN="host").stdout == check(EXAMPLE).stdout != ""
 
 
+def test_any_settings_are_printed_so_that_they_load_to_the_same(check):
+    rng = random.Random(0)
+    letters = [*"ab *?,:#<'\"\\{}[]\t\n\x01\x7f\x85\xa0é“温\u2028\ufeff\uffff", "$$", "<<", "none"]
+
+    def name():
+        return "".join(rng.choices(letters, k=rng.randint(1, 4)))
+
+    def rule():
+        bounds = {"error_bound": rng.expovariate(1), "relative_bound": rng.random()}
+        return {
+            "compression": rng.choice(["none", "lossless", bounds]),
+            "fill_value": rng.choice(["none", rng.gauss(0, 1e20)]),
+        }
+
+    for _ in range(30):
+        readers = [name() for _ in range(2)]
+        streams = {
+            name(): rule() | {"readers": readers, "variables": {name(): rule()}} for _ in range(4)
+        }
+        seconds = rng.expovariate(0.01)
+        first = check(json.dumps({"streams": streams, "drain_timeout": seconds}))
+        assert (first.stderr, check(first.stdout).stdout) == ("", first.stdout)
+        assert float(re.search("drain_timeout: (.*)s", first.stdout)[1]) == seconds
+        assert first.stdout.count("readers: [") == len(streams)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "analysis, viz",
+        '"analysis,viz,"',
+        "${BOTH}",
+        "\n      - analysis, viz\n      -",
+        "|\n      analysis\n      viz",
+    ],
+)
+def test_readers_that_are_listed_without_brackets_are_several(check, written):
+    done = check(f"streams:\n  f:\n    readers: {written}\n", BOTH="analysis, viz")
+    assert 'readers: ["analysis", "viz"]' in done.stdout
+
+
+def test_a_reader_in_quotes_and_brackets_is_one(check):
+    done = check('streams: {f: {readers: ["a, b", "none"]}}')
+    assert 'readers: ["a, b", "none"]' in done.stdout
+
+
+@pytest.mark.parametrize("written", ["[0, 1]", "\n  - 0\n  - 1", "0,1"])
+def test_cpus_may_be_a_list(check, written):
+    assert 'cpus: "0,1"' in check(f"cpus: {written}").stdout
+
+
+def test_the_defaults_may_be_written_out(check):
+    for text in ("listen: {interface: none}", "listen: {interface: Off}", "cpus: all", "cpus: []"):
+        assert check(text).stdout == check("").stdout
+    assert check("streams: none").stdout == check("").stdout
+    bare = check("streams: {f: {}}").stdout
+    assert check("streams: {f: {readers: none, variables: None}}").stdout == bare
+
+
+def test_a_variable_may_have_no_fill_value_where_its_stream_has_one(start, reader):
+    rules = {"s": {"fill_value": -9, "variables": {"kept": {"fill_value": "none"}}}}
+    with start(streams=rules).writer() as writer, writer.step() as step:
+        for name in ("filled", "kept"):
+            step.put(name, [-9.0, 1.0])
+    step = reader().next_step()
+    assert (step["filled"].min, step["kept"].min) == (1, -9)
+
+
+@pytest.mark.parametrize(
+    ("setting", "meant"),
+    [
+        ("on_full: Discard", "drop"),
+        ("on_full: dorp", "drop"),
+        ("on_full: noblock", None),
+        ("on_full: wait", "block"),
+        ("backend: cpu", "host"),
+        ("backend: GPU", "cuda"),
+        ("small_steps: host", "cpu"),
+        ("compression: on", "lossless"),
+        ("compression: blosc", "lossless"),
+        ("compression: off", "none"),
+        ("compression: lossy", None),
+        ("compression: zfp", None),
+        ("compression: {rel_bound: 0.1}", "relative_bound"),
+        ("compression: {bound: 0.1}", None),
+    ],
+)
+def test_a_suggestion_is_never_the_opposite(check, setting, meant):
+    is_of_a_stream = setting.startswith(("on_full", "compression"))
+    done = check(f"streams: {{f: {{{setting}}}}}" if is_of_a_stream else setting)
+    assert done.returncode == 1
+    assert re.findall(r"did you mean (\w+)", done.stderr) == ([meant] if meant else [])
+
+
 BOMB = "x-0: &a0 {k: 1}\n" + "".join(
     f"x-{i}: &a{i} {{<<: [*a{i - 1}, *a{i - 1}, *a{i - 1}]}}\n" for i in range(1, 25)
 )
@@ -80,6 +176,19 @@ BOMB = "x-0: &a0 {k: 1}\n" + "".join(
         ("memory:\n\thost: 1G", ":2: found character that cannot start any token"),
         ("memory: 4G", ":1: memory: expected `key: value` pairs"),
         ("streams:\n  *flow: {}", ":2: "),
+        (
+            "streams:\n  \u201cflow*\u201d: {on_full: drop}",
+            ':2: "\u201cflow*\u201d" has curly quotes',
+        ),
+        ("streams: {f: {readers: [\u2018a\u2019]}}", "curly quotes"),
+        ('streams:\n  "flow*\u201d: {on_full: drop}', "curly quotes"),
+        ("streams:\n  \xa0flow: {on_full: drop}", "no-break spaces"),
+        ("streams:\n  flow, mesh: {on_full: drop}", "give each name a key of its own"),
+        ("streams: {f: {readers: a, b}}", "a list needs brackets"),
+        ("streams: {f: {readers: a b}}", "put commas between the names"),
+        ("streams: {f: {readers: $READERS}}", "needs braces"),
+        ('streams: {f: {}, "${GSTAGE_UNSET:-f}": {}}', 'duplicate key "f"'),
+        ("cpus: [0, one]", '"one" is not a list of CPUs'),
         ("log: ${GSTAGE_UNSET}", "GSTAGE_UNSET is not set"),
         ("cpus: 3-1", "is not a list of CPUs"),
         ("listen: {port: 70000}", "above the limit"),
