@@ -76,7 +76,8 @@ void wire_bytes(wire *w, span *value) {
     msgpack_object object;
     if (w->out) {
         wire_require(w, value->size <= UINT32_MAX);
-        msgpack_pack_bin_with_body(PACKER(w), value->data, value->size);
+        msgpack_pack_bin(PACKER(w), value->size);
+        msgpack_pack_bin_body(PACKER(w), value->data, value->size);
     } else if (take(w, MSGPACK_OBJECT_BIN, &object) && object.via.bin.size) {
         *value = (span){object.via.bin.ptr, object.via.bin.size};
     } else {
@@ -94,7 +95,8 @@ void wire_fixed(wire *w, void *value, size_t size) {
 
 void wire_text(wire *w, char *text, size_t capacity) {
     if (w->out) {
-        msgpack_pack_str_with_body(PACKER(w), text, strlen(text));
+        msgpack_pack_str(PACKER(w), strlen(text));
+        msgpack_pack_str_body(PACKER(w), text, strlen(text));
         return;
     }
     msgpack_object object;
