@@ -5,7 +5,7 @@ gstage_add_library(writer
 gstage_add_library(reader
   reader/catalog.c reader/connect.c reader/decoding.c reader/fetch.c reader/group.c
   reader/lookup.c reader/place.c reader/plan.c reader/reader.c reader/source.c reader/steps.c
-  reader/variable.c reader/verdict.c)
+  reader/missing.c reader/variable.c reader/verdict.c)
 target_link_libraries(gstage_reader PRIVATE PkgConfig::ZMQ)
 
 if(GSTAGE_HAS_MPI)

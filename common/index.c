@@ -27,12 +27,48 @@ void wire_slab_info(wire *w, slab_info *info) {
                                             (size_t)ndim * sizeof *info->shape));
 }
 
+/* A record can end in fields that are left out where they would say nothing. The first of them is
+ * binary, whereas the next record starts with an integer. */
+static bool has_tail(const wire *w, bool is_needed) {
+    enum { BIN_8 = 0xc4, BIN_32 = 0xc6 };
+    if (w->out)
+        return is_needed;
+    return wire_has_more(w) && (uint8_t)*w->in.data >= BIN_8 && (uint8_t)*w->in.data <= BIN_32;
+}
+
+/* Up to `most` numbers of 8 bytes, as one binary field. Returns their count. */
+static size_t wire_words(wire *w, void *words, size_t count, size_t most) {
+    span bytes = {words, count * sizeof(uint64_t)};
+    wire_bytes(w, &bytes);
+    wire_require(w, bytes.size % sizeof(uint64_t) == 0 && bytes.size <= most * sizeof(uint64_t));
+    if (w->failed)
+        return 0;
+    if (!w->out)
+        memcpy(words, bytes.data, bytes.size);
+    return bytes.size / sizeof(uint64_t);
+}
+
+static void wire_meaning(wire *w, uint32_t type, slab_meaning *meaning) {
+    bool has_scalar = meaning->scalar[0] || meaning->scalar[1];
+    missing_set *missing = &meaning->missing;
+    if (!has_tail(w, meaning->dtype.size || missing->count || has_scalar))
+        return;
+    if (!meaning->dtype.data)
+        meaning->dtype.data = "";
+    wire_bytes(w, &meaning->dtype);
+    missing->count = wire_words(w, missing->values, missing->count, MAX_MISSING);
+    wire_words(w, meaning->scalar, has_scalar ? 2 : 0, 2);
+    for (size_t i = 0; i < missing->count && type >= GSTAGE_FLOAT16; i++)
+        wire_require(w, isfinite(missing->values[i].f));
+}
+
 void wire_slab_record(wire *w, slab_record *record) {
     const slab_info *info = &record->info;
     wire_slab_info(w, &record->info);
     wire_tuple(w, info->ndim, record->tile);
     wire_u64(w, &record->first_tile);
     wire_bytes(w, &record->rows);
+    wire_meaning(w, info->type, &record->meaning);
     if (w->failed)
         return;
     uint64_t elements = box_volume((int)info->ndim, record->tile);
@@ -47,22 +83,39 @@ void wire_bound(wire *w, double *error_bound) {
     wire_require(w, *error_bound > 0 && isfinite(*error_bound));
 }
 
+bool attribute_form_fits(const attribute_record *record) {
+    const gstage_form *form = &record->form;
+    size_t length = strnlen(form->dtype, sizeof form->dtype);
+    if (length == sizeof form->dtype || !text_is_utf8(form->dtype, length) || form->ndim < 0 ||
+        form->ndim > GSTAGE_MAX_DIMS)
+        return false;
+    if (!form->ndim)
+        return true;
+    uint64_t count = box_volume(form->ndim, form->shape);
+    if (record->type != GSTAGE_STRING || !count)
+        return count == record->values.size / gstage_type_size(record->type);
+    uint64_t strings = 1;
+    for (size_t i = 0; i < record->values.size; i++)
+        strings += !record->values.data[i];
+    return count == strings;
+}
+
+static void wire_form(wire *w, gstage_form *form) {
+    if (!has_tail(w, form->ndim || form->dtype[0]))
+        return;
+    form->ndim = (int)wire_words(w, form->shape, (size_t)form->ndim, GSTAGE_MAX_DIMS);
+    wire_text(w, form->dtype, sizeof form->dtype);
+}
+
 void wire_attribute(wire *w, attribute_record *record) {
     wire_text(w, record->variable, sizeof record->variable);
     wire_text(w, record->name, sizeof record->name);
     wire_u32(w, &record->type, GSTAGE_STRING);
     wire_bytes(w, &record->values);
+    wire_form(w, &record->form);
     size_t size = gstage_type_size(record->type);
     wire_require(w, record->name[0] && size && record->values.size % size == 0 &&
-                        record->values.size <= MAX_ATTRIBUTE_BYTES);
-}
-
-static bool value_is_below(gstage_type type, gstage_value a, gstage_value b) {
-    if (type <= GSTAGE_INT64)
-        return a.i < b.i;
-    if (type <= GSTAGE_UINT64)
-        return a.u < b.u;
-    return a.f < b.f || (a.f == b.f && signbit(a.f) && !signbit(b.f));
+                        record->values.size <= MAX_ATTRIBUTE_BYTES && attribute_form_fits(record));
 }
 
 tile_row tile_row_make(const gstage_range *range, uint32_t chunk_size) {
@@ -82,9 +135,6 @@ void range_merge(gstage_type type, gstage_range *range, const gstage_range *othe
     range->nan_count += other->nan_count;
     if (!other->known)
         return;
-    if (!range->known || value_is_below(type, other->min, range->min))
-        range->min = other->min;
-    if (!range->known || value_is_below(type, range->max, other->max))
-        range->max = other->max;
-    range->known = true;
+    range_include(type, range, other->min);
+    range_include(type, range, other->max);
 }

@@ -111,6 +111,7 @@ static gstage_status start(daemon_state *d, gstage_error *error) {
         log_line(LOG_INFO, "writers on other nodes come through UCX on %s%s", d->ingest.ucx_devices,
                  strchr(d->ingest.ucx_devices, ',') ? "" : " by TCP, as it has no RDMA port");
     TRY(store_open(&d->store, settings, d->host_budget / 4 * 3, d->host_budget / 20, error));
+    d->ingest.store_capacity = d->store.heap.capacity;
     TRY(pool_create(threads, "gstage-worker", &d->workers, error));
     TRY(encoder_open(&d->encoder, settings, &d->store.heap, d->workers, threads, &d->mail, error));
     d->encoder.engines[0].arena_budget = d->host_budget / 5;

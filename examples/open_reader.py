@@ -53,6 +53,8 @@ def receive(socket: Any, wanted: int) -> tuple[Iterator[Any], bytes]:
 def slabs_of(records: bytes) -> list[tuple[Any, ...]]:
     fields, slabs = unpack(records), []
     for kind in fields:
+        if not isinstance(kind, int):  # an optional field of the record before
+            continue
         if kind == SLAB:
             name, type_code, ndim, _, _, block = take(fields, 6)
             tuples = [take(fields, ndim) for _ in range(6)]

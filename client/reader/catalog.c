@@ -18,7 +18,8 @@ static bool add_slab(catalog *c, size_t source, const part_entry *entry,
                   .first_tile = record->first_tile,
                   .block = info->block,
                   .place = info->slab,
-                  .rows = record->rows};
+                  .rows = record->rows,
+                  .meaning = record->meaning};
     memcpy(added.shape, info->shape, sizeof added.shape);
     memcpy(added.tile, record->tile, sizeof added.tile);
     for (uint32_t axis = 0; axis < info->ndim; axis++)
@@ -38,9 +39,9 @@ static bool add_attribute(catalog *c, uint32_t rank, const attribute_record *rec
     char *name = values + size + 1;
     char *owner = stpcpy(name, record->name) + 1;
     stpcpy(owner, record->variable);
-    attribute added = {
-        {*owner ? owner : NULL, name, record->type, size / gstage_type_size(record->type), values},
-        rank};
+    attribute added = {{*owner ? owner : NULL, name, record->type,
+                        size / gstage_type_size(record->type), values, record->form},
+                       rank};
     if (VECTOR_PUSH(&c->attributes, added))
         return true;
     free(values);

@@ -18,6 +18,7 @@ typedef struct slab {
     box place; /* in the variable */
     double error_bound;
     span rows;
+    slab_meaning meaning;
     size_t carried; /* where its tiles begin in the catalog's `carried`, plus 1; or 0 */
     bool located;   /* only their addresses are there */
 } slab;
@@ -38,6 +39,10 @@ typedef struct variable {
     char *flaw; /* the text of a status other than GSTAGE_OK */
     gstage_region *blocks;
     VECTOR(bound) tree;
+    missing_set missing;
+    uint64_t fill_element[2];         /* the first of them as an element, and a NUL byte */
+    VECTOR(gstage_range) tile_ranges; /* in the order of the slabs; these overrule their rows */
+    bool ranges_are_corrected;
 } variable;
 
 typedef struct attribute {
@@ -61,11 +66,18 @@ variable *catalog_find(const catalog *c, const char *name);
 const attribute *catalog_find_attribute(const catalog *c, const char *owner, const char *name);
 
 /* variable.c. Works out a variable when it is first used, and checks that its blocks agree. */
-gstage_status variable_examine(variable *v, gstage_error *error);
+gstage_status variable_examine(const catalog *c, variable *v, gstage_error *error);
+void variable_merge_ranges(variable *v); /* of its tiles into those of its blocks, and its own */
 void variable_free(variable *v);
 
 /* The next slab that meets the box, or NULL. `*cursor` starts at 0. */
 const slab *variable_next_slab(const variable *v, const box *place, size_t *cursor);
+
+/* missing.c. Finds a variable's missing values, and checks that no slab has lost track of them. */
+gstage_status missing_gather(const catalog *c, variable *v, gstage_error *error);
+
+/* Fetches those tiles whose range may include a missing value, and takes their ranges again. */
+gstage_status missing_correct_ranges(gstage_reader *r, variable *v, gstage_error *error);
 
 tile_row slab_row(const slab *s, uint64_t number);
 

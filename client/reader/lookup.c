@@ -1,6 +1,7 @@
 /* Questions that the open step's index answers. */
 #include "client/reader/internal.h"
 
+#include <float.h>
 #include <math.h>
 
 static gstage_status check_result(const gstage_reader *r, const void *result, gstage_error *error) {
@@ -21,7 +22,7 @@ gstage_status reader_find(gstage_reader *r, const char *name, variable **result,
     TRY(reader_check_step(r, error));
     TRY(name_check("variable", name, error));
     if ((*result = catalog_find(&r->catalog, name)))
-        return variable_examine(*result, error);
+        return variable_examine(&r->catalog, *result, error);
     char known[400] = "none";
     size_t length = 0;
     for (size_t i = 0; i < r->catalog.variables.count && length < sizeof known; i++)
@@ -32,11 +33,17 @@ gstage_status reader_find(gstage_reader *r, const char *name, variable **result,
                 length < sizeof known ? "" : "...");
 }
 
+static gstage_status find_with_ranges(gstage_reader *r, const char *name, variable **result,
+                                      gstage_error *error) {
+    TRY(reader_find(r, name, result, error));
+    return missing_correct_ranges(r, *result, error);
+}
+
 gstage_status gstage_find_variable(gstage_reader *r, const char *name, gstage_variable *result,
                                    gstage_error *error) {
     variable *found;
     TRY(check_result(r, result, error));
-    TRY(reader_find(r, name, &found, error));
+    TRY(find_with_ranges(r, name, &found, error));
     *result = found->about;
     return GSTAGE_OK;
 }
@@ -47,7 +54,8 @@ gstage_status gstage_variable_at(gstage_reader *r, size_t index, gstage_variable
     TRY(check_index("variable", index, r->catalog.variables.count, error));
     variable *found = &r->catalog.variables.items[index];
     *result = (gstage_variable){.name = found->about.name};
-    TRY(variable_examine(found, error));
+    TRY(variable_examine(&r->catalog, found, error));
+    TRY(missing_correct_ranges(r, found, error));
     *result = found->about;
     return GSTAGE_OK;
 }
@@ -56,10 +64,31 @@ gstage_status gstage_block_at(gstage_reader *r, const char *name, size_t index,
                               gstage_region *block, gstage_error *error) {
     variable *found;
     TRY(check_result(r, block, error));
-    TRY(reader_find(r, name, &found, error));
+    TRY(find_with_ranges(r, name, &found, error));
     TRY(check_index("block", index, found->about.block_count, error));
     *block = found->blocks[index];
     return GSTAGE_OK;
+}
+
+/* NumPy rounds a bound to the variable's type before it compares, and C does not. Of the two
+ * bounds, this is the one further in the direction of `sign`. */
+static double widen_bound(gstage_type type, double limit, double sign) {
+    gstage_type real = element_real_type(type);
+    if (real < GSTAGE_FLOAT16 || !isfinite(limit))
+        return limit;
+    double rounded =
+        element_value(real, &(uint64_t){element_bits(real, (gstage_value){.f = limit})}).f;
+    return sign * fmax(sign * limit, sign * rounded);
+}
+
+/* A complex tile's range is of moduli in double precision. Computed in the type's own precision,
+ * they can come out a few units in the last place apart. */
+static double widen_modulus(gstage_type type, double limit, double sign) {
+    if (type < GSTAGE_COMPLEX64 || !isfinite(limit))
+        return limit;
+    double unit = type == GSTAGE_COMPLEX64 ? FLT_EPSILON : DBL_EPSILON;
+    double least = type == GSTAGE_COMPLEX64 ? FLT_MIN : DBL_MIN;
+    return limit + sign * 4 * unit * fmax(fabs(limit), least);
 }
 
 /* Rounding an integer to a double keeps its order, so no tile that matches is left out. */
@@ -73,18 +102,39 @@ gstage_status gstage_find_tiles(gstage_reader *r, const char *name, double low, 
                                 gstage_error *error) {
     variable *found;
     TRY(check_result(r, capacity && !tiles ? NULL : count, error));
-    TRY(reader_find(r, name, &found, error));
+    TRY(find_with_ranges(r, name, &found, error));
     if (!(low <= high) && !(isnan(low) && isnan(high)))
         return FAIL(error, GSTAGE_INVALID, "%g to %g is not a range", low, high);
+    gstage_type type = found->about.type;
+    low = widen_modulus(type, widen_bound(type, low, -1), -1);
+    high = widen_modulus(type, widen_bound(type, high, 1), 1);
     *count = 0;
+    size_t index = 0;
     for (const slab *s = found->slabs; s < found->slabs + found->slab_count; s++) {
         for (uint64_t number = 0; number < slab_tile_count(s); number++) {
             gstage_region tile = slab_tile(s, number);
-            if (range_meets(found->about.type, &tile.range, low, high) && (*count)++ < capacity)
+            if (found->ranges_are_corrected)
+                tile.range = found->tile_ranges.items[index++];
+            if (range_meets(type, &tile.range, low - s->error_bound, high + s->error_bound) &&
+                (*count)++ < capacity)
                 tiles[*count - 1] = tile;
         }
     }
     return GSTAGE_OK;
+}
+
+/* For a missing value that came from the configuration, a mask or `missing_value`. */
+static bool find_implied_fill(gstage_reader *r, const char *owner, gstage_attribute *result) {
+    variable *v = catalog_find(&r->catalog, owner);
+    if (!v || variable_examine(&r->catalog, v, NULL) || !v->missing.count)
+        return false;
+    *result = (gstage_attribute){v->about.name,
+                                 FILL_VALUE_ATTRIBUTE,
+                                 element_real_type(v->about.type),
+                                 1,
+                                 v->fill_element,
+                                 {0}};
+    return true;
 }
 
 gstage_status gstage_find_attribute(gstage_reader *r, const char *owner, const char *name,
@@ -92,6 +142,9 @@ gstage_status gstage_find_attribute(gstage_reader *r, const char *owner, const c
     TRY(check_result(r, result, error));
     TRY(name_check("attribute", name, error));
     const attribute *found = catalog_find_attribute(&r->catalog, owner, name);
+    if (!found && owner && !strcmp(name, FILL_VALUE_ATTRIBUTE) &&
+        find_implied_fill(r, owner, result))
+        return GSTAGE_OK;
     if (!found)
         return FAIL(error, GSTAGE_NOT_FOUND, "%s has no attribute %s",
                     owner ? text_quote(owner).text : "the stream", text_quote(name).text);

@@ -26,8 +26,11 @@ static bool same_block(const slab *a, const slab *b) {
 
 static phrase describe(const slab *s) {
     phrase text;
-    snprintf(text.text, sizeof text.text, "rank %u puts %s%s %.200s", s->rank,
-             s->layout == LAYOUT_JOINED ? "joined " : "", gstage_type_name(s->type),
+    span dtype = s->meaning.dtype;
+    snprintf(text.text, sizeof text.text, "rank %u puts %s%.*s %.200s", s->rank,
+             s->layout == LAYOUT_JOINED ? "joined " : "",
+             dtype.size ? (int)min_u64(dtype.size, 100) : 100,
+             dtype.size ? dtype.data : gstage_type_name(s->type),
              text_tuple((int)s->ndim, s->shape).text);
     return text;
 }
@@ -35,8 +38,9 @@ static phrase describe(const slab *s) {
 static gstage_status check_agreement(const variable *v, gstage_error *error) {
     const slab *first = v->slabs;
     for (const slab *s = first; s < first + v->slab_count; s++) {
-        bool agrees =
-            s->type == first->type && s->ndim == first->ndim && s->layout == first->layout;
+        bool agrees = s->type == first->type && s->ndim == first->ndim &&
+                      s->layout == first->layout &&
+                      span_equals(s->meaning.dtype, first->meaning.dtype);
         for (uint32_t axis = s->layout == LAYOUT_JOINED; agrees && axis < s->ndim; axis++)
             agrees = s->shape[axis] == first->shape[axis];
         if (!agrees)
@@ -44,6 +48,23 @@ static gstage_status check_agreement(const variable *v, gstage_error *error) {
                         describe(first).text, describe(s).text);
     }
     return GSTAGE_OK;
+}
+
+void variable_merge_ranges(variable *v) {
+    size_t blocks = 0;
+    size_t tiles = 0;
+    v->about.range = (gstage_range){0};
+    for (const slab *s = v->slabs; s < v->slabs + v->slab_count; s++) {
+        if (s == v->slabs || !same_block(s - 1, s))
+            v->blocks[blocks++].range = (gstage_range){0};
+        for (uint64_t number = 0; number < slab_tile_count(s); number++, tiles++) {
+            tile_row row = slab_row(s, number);
+            gstage_range range = v->ranges_are_corrected ? v->tile_ranges.items[tiles]
+                                                         : tile_row_range(s->type, &row);
+            range_merge(s->type, &v->blocks[blocks - 1].range, &range);
+            range_merge(s->type, &v->about.range, &range);
+        }
+    }
 }
 
 static gstage_status list_blocks(variable *v, gstage_error *error) {
@@ -70,13 +91,10 @@ static gstage_status list_blocks(variable *v, gstage_error *error) {
         about->error_bound =
             s->error_bound > about->error_bound ? s->error_bound : about->error_bound;
         about->bytes += box_volume(about->ndim, s->place.count) * gstage_type_size(about->type);
-        for (uint64_t number = 0; number < slab_tile_count(s); number++) {
-            gstage_range range = slab_tile(s, number).range;
-            range_merge(about->type, &block->range, &range);
-            range_merge(about->type, &about->range, &range);
+        for (uint64_t number = 0; number < slab_tile_count(s); number++)
             about->stored_bytes += slab_row(s, number).chunk_size;
-        }
     }
+    variable_merge_ranges(v);
     return GSTAGE_OK;
 }
 
@@ -170,20 +188,30 @@ static gstage_status check_overlaps(const variable *v, gstage_error *error) {
     return GSTAGE_OK;
 }
 
+/* Any two NaNs count as the same value, and so do any two missing values. */
+static bool same_scalar(const slab *a, const slab *b) {
+    gstage_range one = slab_tile(a, 0).range;
+    gstage_range other = slab_tile(b, 0).range;
+    if (!one.known || !other.known)
+        return one.known == other.known && one.nan_count == other.nan_count;
+    if (a->type >= GSTAGE_COMPLEX64)
+        return !memcmp(a->meaning.scalar, b->meaning.scalar, sizeof a->meaning.scalar);
+    return one.min.u == other.min.u;
+}
+
 static gstage_status check_scalars(const variable *v, gstage_error *error) {
-    const gstage_region *first = v->blocks;
-    for (const gstage_region *other = first; other < first + v->about.block_count; other++)
-        if (other->range.known != first->range.known ||
-            (first->range.known && other->range.min.u != first->range.min.u))
+    const slab *first = v->slabs;
+    for (const slab *other = first + 1; other < first + v->slab_count; other++)
+        if (!same_scalar(first, other))
             return FAIL(
                 error, GSTAGE_CONFLICT,
-                "%s: ranks %d and %d put different values of this scalar; for one value from "
+                "%s: ranks %u and %u put different values of this scalar; for one value from "
                 "each, put joined blocks of one element",
                 text_quote(v->about.name).text, first->rank, other->rank);
     return GSTAGE_OK;
 }
 
-static gstage_status examine(variable *v, gstage_error *error) {
+static gstage_status examine(const catalog *c, variable *v, gstage_error *error) {
     const slab *first = v->slabs;
     v->about = (gstage_variable){.name = first->name,
                                  .type = first->type,
@@ -194,14 +222,18 @@ static gstage_status examine(variable *v, gstage_error *error) {
     TRY(check_agreement(v, error));
     TRY(list_blocks(v, error));
     TRY(plant_tree(v, error));
-    return first->ndim ? check_overlaps(v, error) : check_scalars(v, error);
+    TRY(first->ndim ? check_overlaps(v, error) : check_scalars(v, error));
+    span dtype = first->meaning.dtype;
+    if (dtype.size && !(v->about.dtype = strndup(dtype.data, dtype.size)))
+        return FAIL_MEMORY(error);
+    return missing_gather(c, v, error);
 }
 
-gstage_status variable_examine(variable *v, gstage_error *error) {
+gstage_status variable_examine(const catalog *c, variable *v, gstage_error *error) {
     if (!v->examined) {
         gstage_error flaw;
         v->examined = true;
-        if ((v->status = examine(v, &flaw)))
+        if ((v->status = examine(c, v, &flaw)))
             v->flaw = strdup(flaw.text);
     }
     return v->status ? FAIL(error, v->status, "%s", v->flaw ? v->flaw : "out of memory")
@@ -212,4 +244,6 @@ void variable_free(variable *v) {
     free(v->flaw);
     free(v->blocks);
     free(v->tree.items);
+    free(v->tile_ranges.items);
+    free((void *)v->about.dtype);
 }

@@ -43,9 +43,10 @@ static attribute_record *find_remembered(const gstage_writer *w, const attribute
 
 static bool is_unchanged(const gstage_writer *w, const attribute_record *record) {
     const attribute_record *kept = find_remembered(w, record);
-    return kept && kept->type == record->type && kept->values.size == record->values.size &&
-           (!kept->values.size ||
-            !memcmp(kept->values.data, record->values.data, kept->values.size));
+    const gstage_form *form = &record->form;
+    return kept && kept->type == record->type && span_equals(kept->values, record->values) &&
+           kept->form.ndim == form->ndim && !strcmp(kept->form.dtype, form->dtype) &&
+           !memcmp(kept->form.shape, form->shape, (size_t)form->ndim * sizeof *form->shape);
 }
 
 static gstage_status remember(gstage_writer *w, attribute_record record, gstage_error *error) {
@@ -86,9 +87,24 @@ gstage_status attributes_resend(gstage_writer *w, gstage_error *error) {
     return GSTAGE_OK;
 }
 
+/* The daemon and readers act on some of a variable's attributes, and have limits for them. */
+static size_t most_values(const char *variable, const char *name, gstage_type type) {
+    if (variable && type != GSTAGE_STRING &&
+        (!strcmp(name, FILL_VALUE_ATTRIBUTE) || !strcmp(name, MISSING_VALUE_ATTRIBUTE)))
+        return MAX_DECLARED_MISSING;
+    return variable && !strcmp(name, DTYPE_ATTRIBUTE) ? MAX_DTYPE_BYTES / gstage_type_size(type)
+                                                      : SIZE_MAX;
+}
+
 gstage_status gstage_put_attribute(gstage_writer *w, const char *variable, const char *name,
                                    gstage_type type, const void *values, size_t count,
                                    gstage_error *error) {
+    return gstage_put_shaped_attribute(w, variable, name, type, values, count, NULL, error);
+}
+
+gstage_status gstage_put_shaped_attribute(gstage_writer *w, const char *variable, const char *name,
+                                          gstage_type type, const void *values, size_t count,
+                                          const gstage_form *form, gstage_error *error) {
     TRY(writer_check(w, error));
     TRY(name_check("attribute", name, error));
     if (variable)
@@ -100,10 +116,19 @@ gstage_status gstage_put_attribute(gstage_writer *w, const char *variable, const
     if (count > MAX_ATTRIBUTE_BYTES / size)
         return FAIL(error, GSTAGE_TOO_LARGE, "attribute %s is over %s; put it as a static variable",
                     text_quote(name).text, text_size(MAX_ATTRIBUTE_BYTES).text);
+    if (count > most_values(variable, name, type))
+        return FAIL(error, GSTAGE_TOO_LARGE, "attribute %s of %s has %zu values; the limit is %zu",
+                    text_quote(name).text, text_quote(variable).text, count,
+                    most_values(variable, name, type));
     if (type == GSTAGE_STRING && !text_is_utf8(values, count))
         return FAIL(error, GSTAGE_INVALID, "attribute %s is not valid UTF-8",
                     text_quote(name).text);
     attribute_record record = {.type = type, .values = {values, count * size}};
+    if (form)
+        record.form = *form;
+    if (!attribute_form_fits(&record))
+        return FAIL(error, GSTAGE_INVALID, "the form of attribute %s does not fit its values",
+                    text_quote(name).text);
     memcpy(record.name, name, strlen(name));
     if (variable)
         memcpy(record.variable, variable, strlen(variable));

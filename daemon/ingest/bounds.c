@@ -9,19 +9,59 @@
  * that follows is no looser than the one asked for. */
 enum { WHOLE_BYTES = 32 << 20, MOST_THINNING = 16, PIECE_BYTES = 64 << 10, SURVEY_SLABS = 8192 };
 
+/* A slab is not rounded if it has a missing value that the backend cannot keep exact. */
+static void keep_missing_exact(item *slab) {
+    const missing_set *missing = &slab->record.meaning.missing;
+    gstage_type type = slab->record.info.type;
+    slab->has_fill = missing_count_encoded(missing, type);
+    if (slab->has_fill)
+        slab->fill = element_bits(type, missing->values[0]);
+    if (slab->codec == GSTAGE_CODEC_BOUNDED &&
+        missing->count > missing_count_encoded(missing, type)) {
+        slab->codec = GSTAGE_CODEC_LOSSLESS;
+        slab->error_bound = slab->relative_bound = 0;
+    }
+}
+
+static bool is_complex_scalar(const slab_info *info) {
+    return !info->ndim && info->type >= GSTAGE_COMPLEX64;
+}
+
 void bounds_choose(const writer *w, item *slab) {
     const slab_info *info = &slab->record.info;
     coding wanted = config_coding(w->owner->settings, w->run->stream->name, info->name);
-    slab->has_fill = fill_choose(w, info, wanted.fill, &slab->fill);
-    slab->codec = wanted.codec;
-    if (slab->codec != GSTAGE_CODEC_BOUNDED)
-        return;
-    if (info->type < GSTAGE_FLOAT16 || !info->ndim || !slab->segment) {
-        slab->codec = GSTAGE_CODEC_LOSSLESS;
-        return;
+    fill_describe(w, &slab->record, wanted.fill);
+    slab->codec = is_complex_scalar(info) ? GSTAGE_CODEC_NONE : wanted.codec;
+    if (slab->codec == GSTAGE_CODEC_BOUNDED) {
+        if (info->type < GSTAGE_FLOAT16 || !info->ndim || !slab->segment) {
+            slab->codec = GSTAGE_CODEC_LOSSLESS;
+        } else {
+            slab->error_bound = wanted.error_bound > 0 ? wanted.error_bound : DBL_MAX;
+            slab->relative_bound = wanted.relative_bound;
+        }
     }
-    slab->error_bound = wanted.error_bound > 0 ? wanted.error_bound : DBL_MAX;
-    slab->relative_bound = wanted.relative_bound;
+    keep_missing_exact(slab);
+}
+
+void bounds_end_step(writer *w) {
+    if (!w->declared_in_step)
+        return;
+    w->declared_in_step = false;
+    item *first = w->undispatched;
+    for (item *each = first; each; each = each->next)
+        first = each->kind == ITEM_END_STEP ? each->next : first;
+    for (item *each = first; each; each = each->next) {
+        if (each->kind != ITEM_SLAB || each->tiles_given || each->surveyed)
+            continue;
+        fill_add_late(w, &each->record);
+        keep_missing_exact(each);
+    }
+}
+
+void bounds_note_scalar(slab_record *record, const void *chunk, size_t chunk_size) {
+    size_t size = gstage_type_size(record->info.type);
+    if (is_complex_scalar(&record->info) && chunk_size >= size) /* it is stored as it is */
+        memcpy(record->meaning.scalar, (const char *)chunk + chunk_size - size, size);
 }
 
 typedef struct survey {
@@ -101,6 +141,7 @@ void bounds_survey(writer *w, item *first) {
         if (each->kind != ITEM_SLAB || each->relative_bound <= 0 || each->jobs ||
             each->engine != on || !slab_is_ready(w, each))
             continue;
+        each->surveyed = true;
         each->jobs++;
         each->readers++;
         must(VECTOR_PUSH(&s->slabs, each));

@@ -1,85 +1,98 @@
-/* Fill values, from the configuration or from attributes, as elements of a variable's type. */
+/* What a writer's attributes say about the values of its variables. Each slab takes a copy of that
+ * into the index, so that a reader can tell by which rules the slab was encoded. */
 #include "daemon/ingest/ingest.h"
 
-#include "common/chunk.h"
+#include <search.h>
 
-#include <math.h>
+static const char *const declaring_attributes[] = {MASKED_ATTRIBUTE, FILL_VALUE_ATTRIBUTE,
+                                                   MISSING_VALUE_ATTRIBUTE};
 
-static int fraction_bits(gstage_type half) {
-    return half == GSTAGE_FLOAT16 ? 10 : 7;
+typedef struct declarations {
+    name_buffer variable; /* comes first, so that a name serves as the key of a search */
+    missing_declaration missing[LENGTH(declaring_attributes)];
+    span dtype;
+    VECTOR(span) dtypes; /* that it has ever had, since slabs in the queue point to them */
+} declarations;
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(a, b);
 }
 
-/* Of the smallest value's one bit. */
-static int least_exponent(gstage_type half) {
-    return half == GSTAGE_FLOAT16 ? -24 : -133;
+static declarations *find(const writer *w, const char *variable) {
+    void *node = tfind(variable, &w->declarations, compare_names);
+    return node ? *(declarations **)node : NULL;
 }
 
-typedef union element {
-    uint64_t bits;
-    float single;
-    double real;
-} element;
-
-static long double element_value(gstage_type type, element given) {
-    int unused = 64 - 8 * (int)gstage_type_size(type);
-    if (type <= GSTAGE_INT64)
-        return (int64_t)(given.bits << unused) >> unused;
-    if (type <= GSTAGE_UINT64)
-        return given.bits;
-    if (type >= GSTAGE_FLOAT32)
-        return type == GSTAGE_FLOAT32 ? given.single : given.real;
-    uint64_t size = given.bits & 0x7fff;
-    uint64_t octave = max_u64(size >> fraction_bits(type), 1) - 1;
-    if (octave + 1 == 0x7fffU >> fraction_bits(type))
-        return NAN;
-    return ldexpl(size - (octave << fraction_bits(type)), (int)octave + least_exponent(type)) *
-           (given.bits >> 15 ? -1 : 1);
-}
-
-/* The nearest element, or for integers the equal one. False if there is none. */
-static bool element_near(gstage_type type, long double value, uint64_t *bits) {
-    element made = {0};
-    if (!isfinite(value) || type > GSTAGE_FLOAT64 || (type <= GSTAGE_UINT64 && value < -0x1p63L))
-        return false;
-    if (type <= GSTAGE_UINT64) {
-        made.bits = value < 0 ? (uint64_t)(int64_t)value : (uint64_t)fmodl(value, 0x1p64L);
-        *bits = made.bits &= UINT64_MAX >> (64 - 8 * gstage_type_size(type));
-        return element_value(type, made) == value;
+static declarations *find_or_add(writer *w, const char *variable) {
+    declarations *found = find(w, variable);
+    if (!found) {
+        found = must_allocate(sizeof *found);
+        memcpy(found->variable, variable, strlen(variable));
+        must(tsearch(found, &w->declarations, compare_names));
     }
-    if (type == GSTAGE_FLOAT32) {
-        made.single = (float)value;
-    } else if (type == GSTAGE_FLOAT64) {
-        made.real = (double)value;
-    } else {
-        int lowest = least_exponent(type);
-        int last_place = (int)fmaxl(logbl(value) - fraction_bits(type), lowest);
-        made.bits = ((uint64_t)(last_place - lowest) << fraction_bits(type)) +
-                    (uint64_t)rintl(ldexpl(fabsl(value), -last_place));
-        made.bits = min_u64(made.bits, 0x7fff) | (signbit(value) ? 0x8000 : 0);
+    return found;
+}
+
+static void set_dtype(declarations *declared, span text) {
+    VECTOR_EACH (each, &declared->dtypes) {
+        if (span_equals(*each, text)) {
+            declared->dtype = *each;
+            return;
+        }
     }
-    *bits = made.bits;
-    return isfinite(element_value(type, made));
+    declared->dtype = (span){memcpy(must_allocate(text.size + 1), text.data, text.size), text.size};
+    must(VECTOR_PUSH(&declared->dtypes, declared->dtype));
 }
 
 void fill_note_attribute(writer *w, const attribute_record *record) {
-    size_t size = gstage_type_size(record->type);
-    if (strcmp(record->name, "_FillValue") != 0 || record->type > GSTAGE_FLOAT64 ||
-        record->values.size != size)
-        return;
-    element given = {0};
-    memcpy(&given, record->values.data, size);
-    uint64_t key = chunk_checksum(record->variable, strlen(record->variable));
-    size_t at = VECTOR_PLACE(&w->fills, 0, key);
-    must(VECTOR_RESERVE(&w->fills, 1));
-    declared_fill *place = &w->fills.items[at];
-    if (at == w->fills.count || place->key != key)
-        memmove(place + 1, place, (w->fills.count++ - at) * sizeof *place);
-    *place = (declared_fill){key, element_value(record->type, given)};
+    if (!strcmp(record->name, DTYPE_ATTRIBUTE) && record->values.size <= MAX_DTYPE_BYTES)
+        set_dtype(find_or_add(w, record->variable), record->values);
+    for (size_t i = 0; i < LENGTH(declaring_attributes); i++) {
+        if (strcmp(record->name, declaring_attributes[i]) != 0)
+            continue;
+        find_or_add(w, record->variable)->missing[i] =
+            missing_declare(record->type, record->values.data,
+                            record->values.size / gstage_type_size(record->type));
+        w->declared_in_step = true;
+    }
 }
 
-bool fill_choose(const writer *w, const slab_info *info, long double configured, uint64_t *bits) {
-    uint64_t key = chunk_checksum(info->name, strlen(info->name));
-    size_t at = VECTOR_PLACE(&w->fills, 0, key);
-    bool declared = isnan(configured) && at < w->fills.count && w->fills.items[at].key == key;
-    return element_near(info->type, declared ? w->fills.items[at].value : configured, bits);
+static bool starts_with(span text, const char *prefix) {
+    return text.size >= strlen(prefix) && !memcmp(text.data, prefix, strlen(prefix));
+}
+
+static void add_missing(const declarations *declared, size_t first, slab_record *record) {
+    for (size_t i = first; i < LENGTH(declaring_attributes); i++)
+        missing_add_declared(&record->meaning.missing, record->info.type, &declared->missing[i]);
+}
+
+void fill_describe(const writer *w, slab_record *record, long double configured) {
+    slab_meaning *meaning = &record->meaning;
+    const declarations *declared = find(w, record->info.name);
+    if (declared) {
+        meaning->dtype = declared->dtype;
+        /* NumPy's "not a time" is the smallest integer. */
+        if (starts_with(meaning->dtype, "datetime64") || starts_with(meaning->dtype, "timedelta64"))
+            missing_add_number(&meaning->missing, record->info.type, INT64_MIN);
+        add_missing(declared, 0, record);
+    }
+    missing_add_number(&meaning->missing, record->info.type, configured);
+}
+
+void fill_add_late(const writer *w, slab_record *record) {
+    const declarations *declared = find(w, record->info.name);
+    if (declared)
+        add_missing(declared, 1, record); /* a later mask is that of another put */
+}
+
+static void declarations_free(void *node) {
+    declarations *declared = node;
+    VECTOR_EACH (each, &declared->dtypes)
+        free((void *)each->data);
+    free(declared->dtypes.items);
+    free(declared);
+}
+
+void fill_close(writer *w) {
+    tdestroy(w->declarations, declarations_free);
 }

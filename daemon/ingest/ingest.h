@@ -46,6 +46,7 @@ typedef struct item {
     gstage_codec codec;
     double error_bound;
     double relative_bound; /* 0 once a survey has taken it into `error_bound` */
+    bool surveyed;
     bool has_fill;
     uint64_t fill;
     uint64_t tile_count, tiles_given;
@@ -60,12 +61,6 @@ typedef struct item {
 
 enum { PATH_SHARED, PATH_CUDA_IPC, PATH_STAGED, PATH_UCX_HOST, PATH_UCX_GPU, PATHS };
 
-/* From a variable's attribute _FillValue. */
-typedef struct declared_fill {
-    uint64_t key; /* a hash of the variable's name */
-    long double value;
-} declared_fill;
-
 typedef struct writer {
     struct ingest *owner;
     channel *link; /* NULL once it has closed or gone */
@@ -73,6 +68,8 @@ typedef struct writer {
     bool closed, remote;
     bool foreign; /* in another PID namespace, which UCX's shared memory cannot cross */
     int pid;
+    name_buffer stream;
+    const config *settings; /* those of its job */
     run *run;
     uint32_t rank;
     _Atomic uint32_t *flags;
@@ -86,7 +83,8 @@ typedef struct writer {
     uint64_t step_bytes; /* received so far */
     uint64_t step;       /* that is being dispatched */
     part_list parts;
-    VECTOR(declared_fill) fills; /* by key */
+    void *declarations; /* fill.c's search tree */
+    bool declared_in_step;
     uint64_t surveyed_block;
     gstage_range surveyed_range; /* of as much of that block as has come */
     control_progress progress, told;
@@ -99,6 +97,7 @@ typedef struct writer {
 typedef struct ingest {
     const config *settings;
     store *store;
+    size_t store_capacity;
     encoder *encoder;
     char ucx_devices[128]; /* for writers on other nodes */
     VECTOR(writer *) writers;
@@ -150,11 +149,22 @@ void room_set_blocked(writer *w, const char *cause); /* "" once it goes on */
 /* fill.c */
 void fill_note_attribute(writer *w, const attribute_record *record);
 
-/* False if the slab has no fill value. One that is configured, and not NaN, comes first. */
-bool fill_choose(const writer *w, const slab_info *info, long double configured, uint64_t *bits);
+/* Sets the record's `meaning`. `configured` is the configuration's fill value, or NaN. */
+void fill_describe(const writer *w, slab_record *record, long double configured);
+
+/* Adds the missing values that have been declared since fill_describe. */
+void fill_add_late(const writer *w, slab_record *record);
+void fill_close(writer *w);
 
 /* bounds.c. Sets a slab's codec, bounds and fill value. */
 void bounds_choose(const writer *w, item *slab);
+
+/* Called before a step's end is queued. Missing values that the step declared after their variable
+ * then apply to those of its slabs on which no work has begun. */
+void bounds_end_step(writer *w);
+
+/* Given the slab's first chunk, completes the record of a complex scalar. */
+void bounds_note_scalar(slab_record *record, const void *chunk, size_t chunk_size);
 
 /* Starts a job that settles the relative bounds of this slab, and of the step's later ones. */
 void bounds_survey(writer *w, item *first);

@@ -8,6 +8,9 @@ static void record_slab(item *slab) {
     for (size_t i = 0; i < slab->tile_count; i++)
         rows[i] = slab->part->tiles.items[slab->record.first_tile + i].row;
     slab->record.rows = (span){(const char *)rows, slab->tile_count * sizeof *rows};
+    if (slab->tile_count)
+        bounds_note_scalar(&slab->record, slab->part->tiles.items[slab->record.first_tile].chunk,
+                           rows[0].chunk_size);
     wire out = wire_writer(&slab->part->records);
     wire_kind(&out, RECORD_SLAB);
     wire_slab_record(&out, &slab->record);
@@ -82,7 +85,7 @@ static void writer_destroy(writer *w) {
     parts_destroy(w->owner->store, &w->parts);
     arena_close(w);
     munmap((void *)w->flags, CONTROL_FLAG_BYTES);
-    free(w->fills.items);
+    fill_close(w);
     free(w);
 }
 

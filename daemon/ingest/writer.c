@@ -28,6 +28,8 @@ gstage_status writer_open(ingest *in, channel *link, const control_open *request
     w->foreign = !remote && request->pid != (uint64_t)pid;
     w->pid = pid;
     w->run = r;
+    w->settings = in->settings;
+    memcpy(w->stream, request->stream, sizeof w->stream);
     w->rank = request->rank;
     w->flags = flags.data;
     w->step = w->progress.stored = request->first_step;
@@ -166,6 +168,7 @@ gstage_status writer_receive(writer *w, uint32_t kind, wire *message, gstage_err
         break;
     case CONTROL_END_STEP:
     case CONTROL_CANCEL_STEP:
+        bounds_end_step(w);
         detour_choose(w);
         enqueue(w, ITEM_END_STEP)->cancelled = kind == CONTROL_CANCEL_STEP;
         w->open_steps++;

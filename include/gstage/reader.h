@@ -67,6 +67,9 @@ typedef struct gstage_variable {
     size_t block_count;
     uint64_t bytes, stored_bytes; /* as written, and as compressed */
     double error_bound;           /* no value is further from what was put; 0 when lossless */
+    const gstage_value *missing;  /* values that mark places without data; real parts, if complex */
+    size_t missing_count;
+    const char *dtype; /* NULL, or the NumPy type that the elements encode; see docs/python.md */
 } gstage_variable;
 
 /* A block (one put) or a tile (the unit of statistics and transfer) of a variable. */
@@ -82,6 +85,7 @@ typedef struct gstage_attribute {
     gstage_type type;
     size_t count;       /* elements; bytes for GSTAGE_STRING */
     const void *values; /* followed by a NUL byte */
+    gstage_form form;
 } gstage_attribute;
 
 /* Element i of the destination is element start + i * stride of the variable, on each axis. */
@@ -121,7 +125,8 @@ GSTAGE_API gstage_status gstage_seek_step(gstage_reader *reader, uint64_t number
 /* Tells the daemons that the open step is no longer owed to this reader. */
 GSTAGE_API gstage_status gstage_finish_step(gstage_reader *reader, gstage_error *error);
 
-/* The following five use the step's index alone and move no array data. */
+/* The following five use the step's index alone. They fetch tiles only to take a missing value out
+ * of their ranges, where the daemon could not: see docs/compression.md. */
 
 GSTAGE_API gstage_status gstage_find_variable(gstage_reader *reader, const char *name,
                                               gstage_variable *variable, gstage_error *error);
@@ -140,7 +145,8 @@ GSTAGE_API gstage_status gstage_find_tiles(gstage_reader *reader, const char *na
                                            double high, gstage_region *tiles, size_t capacity,
                                            size_t *count, gstage_error *error);
 
-/* `variable` is NULL for an attribute of the stream. Where ranks differ, the lowest one's wins. */
+/* `variable` is NULL for an attribute of the stream. Where ranks differ, the lowest one's wins.
+ * A variable with a missing value has a `_FillValue` here, however that was declared. */
 GSTAGE_API gstage_status gstage_find_attribute(gstage_reader *reader, const char *variable,
                                                const char *name, gstage_attribute *attribute,
                                                gstage_error *error);

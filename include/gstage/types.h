@@ -84,6 +84,13 @@ typedef struct gstage_array {
     void *stream; /* a cudaStream_t; NULL is the legacy default stream */
 } gstage_array;
 
+/* How the values of an attribute are arranged. All zero is one value, or a flat list of several. */
+typedef struct gstage_form {
+    int ndim;
+    uint64_t shape[GSTAGE_MAX_DIMS]; /* counts elements; for GSTAGE_STRING, whole strings */
+    char dtype[256]; /* empty, or the NumPy type that the values encode; see docs/python.md */
+} gstage_form;
+
 /* One exact value: `i` for signed integer types, `u` for unsigned ones, `f` for all others. */
 typedef union gstage_value {
     int64_t i;
@@ -91,7 +98,7 @@ typedef union gstage_value {
     double f;
 } gstage_value;
 
-/* Skips NaN and a declared fill value, orders -0 below +0, and covers the modulus of complex
+/* Skips NaN and missing values, orders -0 below +0, and covers the modulus of complex
  * values. */
 typedef struct gstage_range {
     bool known; /* false when no value is left */

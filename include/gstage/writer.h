@@ -82,6 +82,12 @@ GSTAGE_API gstage_status gstage_put_attribute(gstage_writer *writer, const char 
                                               const void *values, size_t count,
                                               gstage_error *error);
 
+/* The same for values that have a shape, with the last axis fastest. `form` may be NULL. */
+GSTAGE_API gstage_status gstage_put_shaped_attribute(gstage_writer *writer, const char *variable,
+                                                     const char *name, gstage_type type,
+                                                     const void *values, size_t count,
+                                                     const gstage_form *form, gstage_error *error);
+
 /* Hands the step to the daemon. Waits neither for the GPU nor for other ranks. */
 GSTAGE_API gstage_status gstage_end_step(gstage_writer *writer, gstage_error *error);
 

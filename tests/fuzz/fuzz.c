@@ -92,7 +92,7 @@ void fuzz_index(span input) {
     catalog c = {0};
     if (!catalog_add(&c, 0, (span){parts.items, parts.count}, NULL) && !catalog_seal(&c, NULL))
         VECTOR_EACH (each, &c.variables)
-            variable_examine(each, NULL);
+            variable_examine(&c, each, NULL);
     catalog_clear(&c);
     free(parts.items);
 }

@@ -18,7 +18,7 @@ def put(writer: int, variable: str | None, name: str, value: Any) -> None:
     else:
         element = np.dtype(np.uint8) if values.dtype == bool else values.dtype.newbyteorder("=")
         type_code, raw = _arrays.type_of(element), values.astype(element).tobytes()
-    _native.put_attribute(writer, variable, name, type_code, raw)
+    _native.put_attribute(writer, variable, name, type_code, raw, (), "")
 
 
 def decode(type_code: int, raw: bytes) -> Any:

@@ -56,7 +56,7 @@ class Step(Mapping[str, Variable]):
         """By variable, each as a 1-D array of the type that was put; strings are objects."""
         found: dict[str | None, dict[str, Any]] = {}
         for index in range(self._attribute_count):
-            owner, name, type_code, raw = self._call(_native.attribute_at, index)
+            owner, name, type_code, raw, *_ = self._call(_native.attribute_at, index)
             found.setdefault(owner, {})[name] = _attributes.decode(type_code, raw)
         return found
 

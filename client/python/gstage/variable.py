@@ -75,6 +75,8 @@ class Variable:
             self.nbytes,
             self.stored_bytes,
             self.error_bound,
+            self._missing,
+            self._encoded,
         ) = step._call(_native.find_variable, name)
 
     @property

@@ -114,9 +114,13 @@ static PyObject *find_variable(PyObject *self, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O&s", parse_handle, &reader, &name) ||
         gstage_find_variable(reader, name, &v, &error))
         return raise_error(&error);
-    return Py_BuildValue("iNNNNKKd", (int)v.type, build_tuple(v.ndim, v.shape),
+    PyObject *missing = PyTuple_New((Py_ssize_t)v.missing_count);
+    for (size_t i = 0; missing && i < v.missing_count; i++)
+        PyTuple_SetItem(missing, (Py_ssize_t)i, build_value(v.type, true, v.missing[i]));
+    return Py_BuildValue("iNNNNKKdNz", (int)v.type, build_tuple(v.ndim, v.shape),
                          build_range(v.type, &v.range), PyBool_FromLong(v.is_static),
-                         PyBool_FromLong(v.joined), v.bytes, v.stored_bytes, v.error_bound);
+                         PyBool_FromLong(v.joined), v.bytes, v.stored_bytes, v.error_bound, missing,
+                         v.dtype);
 }
 
 /* The variable's blocks; or, given bounds, the tiles that meet them. */
@@ -162,8 +166,9 @@ static PyObject *attribute_at(PyObject *self, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O&n", parse_handle, &reader, &index) ||
         gstage_attribute_at(reader, (size_t)index, &a, &error))
         return raise_error(&error);
-    return Py_BuildValue("zsiy#", a.variable, a.name, (int)a.type, a.values,
-                         (Py_ssize_t)(a.count * gstage_type_size(a.type)));
+    return Py_BuildValue("zsiy#Ns", a.variable, a.name, (int)a.type, a.values,
+                         (Py_ssize_t)(a.count * gstage_type_size(a.type)),
+                         build_tuple(a.form.ndim, a.form.shape), a.form.dtype);
 }
 
 /* A request is (name, start, stride, the fill value's bytes or None, array). */

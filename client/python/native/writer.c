@@ -96,11 +96,17 @@ static PyObject *put_attribute(PyObject *self, PyObject *arguments) {
     const char *values;
     gstage_type type;
     Py_ssize_t size;
-    if (!PyArg_ParseTuple(arguments, "O&zsiy#", parse_handle, &writer, &variable, &name, &type,
-                          &values, &size))
+    parsed_tuple shape;
+    const char *dtype;
+    if (!PyArg_ParseTuple(arguments, "O&zsiy#O&s", parse_handle, &writer, &variable, &name, &type,
+                          &values, &size, parse_tuple, &shape, &dtype))
         return NULL;
+    gstage_form form = {.ndim = shape.count};
+    memcpy(form.shape, shape.values, sizeof form.shape);
+    memcpy(form.dtype, dtype, strnlen(dtype, sizeof form.dtype));
     size_t count = gstage_type_size(type) ? (size_t)size / gstage_type_size(type) : 0;
-    WITHOUT_GIL(gstage_put_attribute(writer, variable, name, type, values, count, &error));
+    WITHOUT_GIL(
+        gstage_put_shaped_attribute(writer, variable, name, type, values, count, &form, &error));
     return none_or_raise(status, &error);
 }
 
