@@ -56,7 +56,8 @@ typedef struct slab_record {
     slab_meaning meaning;
 } slab_record;
 
-enum { RECORD_SLAB = 1, RECORD_ATTRIBUTE, RECORD_CANCEL, RECORD_BOUND };
+/* RECORD_LOST has one field: the name of a static variable that the daemon lacks. */
+enum { RECORD_SLAB = 1, RECORD_ATTRIBUTE, RECORD_CANCEL, RECORD_BOUND, RECORD_LOST };
 
 /* Reading also checks that boxes, sizes and counts are consistent. */
 void wire_slab_info(wire *w, slab_info *info);

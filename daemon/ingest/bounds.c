@@ -29,7 +29,7 @@ static bool is_complex_scalar(const slab_info *info) {
 
 void bounds_choose(const writer *w, item *slab) {
     const slab_info *info = &slab->record.info;
-    coding wanted = config_coding(w->owner->settings, w->run->stream->name, info->name);
+    coding wanted = config_coding(w->settings, w->stream, info->name);
     fill_describe(w, &slab->record, wanted.fill);
     slab->codec = is_complex_scalar(info) ? GSTAGE_CODEC_NONE : wanted.codec;
     if (slab->codec == GSTAGE_CODEC_BOUNDED) {
