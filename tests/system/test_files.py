@@ -33,13 +33,17 @@ def contents(stream):
     with gstage.Reader(stream, timeout=30) as steps:
         for step in steps:
             variables = {
-                name: (v.shape, v.dtype, v.static, v.joined, v.min, v.read(fill=7).tobytes())
+                name: (v.shape, v.dtype, v.static, v.joined, v.min, v.read(fill=1).tobytes())
                 for name, v in step.items()
             }
             attributes = {
                 (owner, name): (values.dtype, repr(values.tolist()))
                 for owner, given in step._attributes.items()
                 for name, values in given.items()
+            } | {
+                (owner, name): (values.dtype, repr(values.tolist()))
+                for owner, variable in step.items()
+                for name, values in variable._attributes.items()
             }
             found.append((step.number, step.missed, variables, attributes))
     return found
@@ -237,7 +241,7 @@ def test_replay_of_plain_npy_files(start, reader):
 
 def test_bad_input_is_explained(start, workplace):
     start()
-    np.save("words.npy", ["a"])
+    np.save("deep.npy", np.zeros((1,) * 9))
     np.save("pickled.npy", np.array([{}], object))
     np.save("cut.npy", np.zeros(1000))
     os.truncate("cut.npy", 500)
@@ -247,12 +251,12 @@ def test_bad_input_is_explained(start, workplace):
     for words, message in {
         "replay absent.bp s": "does not exist",
         "replay . s": "is no BP file",
-        "replay words.npy s": "variable 'words': str32 is not an element type",
+        "replay deep.npy s": "variable 'deep' is left out",
         "replay pickled.npy s": "pickled.npy is not a whole .npy file",
         "replay cut.npy s": "cut.npy is not a whole .npy file",
         "replay empty.npy s": "empty.npy is not a whole .npy file",
         "replay broken s": "step.json is damaged",
-        "replay words.npy s --variables u": "no variable matches 'u'",
+        "replay deep.npy s --variables u": "no variable matches 'u'",
         "export s out.txt": "give --to",
         "export s out.npy --every 0": "from 1 up",
         "export s out.npy --timeout nan": "invalid seconds",
@@ -333,22 +337,25 @@ def test_replay_of_what_adios2_wrote(start, reader, engine):
                 for rank in range(2):
                     s.write("ghosts", np.arange(4.0) + 2 * rank, [6], [2 * rank], [4])
                     s.write("local", np.full((rank + 1, 2), n), [], [], [rank + 1, 2])
-                    s.write("unlisted", np.full(2, 200 + rank, "u1"), [], [], [2])
+                    s.write("pixels", np.full(2, 200 + rank, "u1"), [], [], [2])
                     s.write("ragged", np.ones((1, rank + 1)), [], [], [1, rank + 1])
                     s.write("sparse", np.ones(2), [9], [rank], [2])
                 s.write_attribute("units", "m", "ghosts")
                 s.end_step()"""
     script(textwrap.dedent(code))
     assert "differ past their first axis" in fails("replay", "theirs.bp", "x", "--variables", "r*")
-    assert "'sparse' has holes" in fails("replay", "theirs.bp", "y", "--variables", "sparse")
-    assert "cannot list" in fails("replay", "theirs.bp", "z", "--variables", "unlisted")
-    succeeds("replay", "theirs.bp", "s", "--variables", "[bcgl]*")
+    assert "'sparse' is left out: it has holes" in fails(
+        "replay", "theirs.bp", "y", "--variables", "sparse"
+    )
+    said = succeeds("replay", "theirs.bp", "s").stderr
+    assert said.count("'ragged' is left out") == said.count("'sparse' is left out") == 1
     step = reader().seek(1)
     assert {name: values.tolist() for name, values in step.read().items()} == {
         "bytes": list(range(250, 256)),
         "count": 1,
         "ghosts": list(range(6)),
         "local": [[1, 1]] * 3,
+        "pixels": [200, 200, 201, 201],
     }
     assert (step.attrs, step["ghosts"].attrs) == ({"label": "step 1"}, {"units": "m"})
 

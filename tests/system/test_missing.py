@@ -5,7 +5,7 @@
 import gstage
 import numpy as np
 import pytest
-from commands import step_of  # noqa: F401
+from commands import needs, step_of  # noqa: F401
 
 RELATIVE = {"s": {"compression": {"relative_bound": 1e-3}}}
 
@@ -117,3 +117,23 @@ def test_tiles_match_rounded_values_too(start, reader):
     write_ranks(start(streams={"s": {"compression": {"error_bound": 0.5}}}), [[0.9, 0.8]], {})
     u = reader().next_step()["u"]
     assert u[...].max() == 1 and u.tiles(1, None)
+
+
+def test_a_configured_fill_value_reaches_readers_as_an_attribute(start, reader):
+    daemon = start(streams={"s": {"fill_value": -9999}})
+    with daemon.writer() as writer, writer.step() as step:
+        step.put_attribute("_FillValue", 1e20, variable="both")
+        step.put_many({"u": np.int16([3, -9999]), "both": [1e20, -9999, 4], "small": np.uint8([1])})
+    step = reader().next_step()
+    assert repr(step["u"].attrs) == repr({"_FillValue": np.int16(-9999)})
+    assert step["both"].attrs == {"_FillValue": 1e20, "missing_value": -9999}
+    assert (step["both"].min, step["both"].max, step["small"].attrs) == (4, 4, {})
+    assert step["both"].read(masked=True).tolist() == [None, None, 4]
+
+
+@needs("xarray")
+def test_missing_data_is_masked_in_xarray(step_of):
+    arrays = {dtype: np.array([[1, -9999], [3, 5]], dtype) for dtype in ("f4", "i2", "i8", "c8")}
+    step = step_of(arrays, {(name, "_FillValue"): -9999 for name in arrays})
+    for array in step.to_xarray().values():
+        assert (array.mean(), array.attrs, array.encoding["_FillValue"]) == (3, {}, -9999)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import fails, launch, needs, succeeds
+from commands import launch, needs, succeeds
 from harness import need_program, wait_until
 
 pytestmark = needs()
@@ -115,7 +115,7 @@ def test_a_source_that_is_made_before_the_stream(start, paraview):
     assert "gstage: " in "".join(ask.said)
     with start().writer() as writer, writer.step() as step:
         step.put_attribute("_FillValue", -9, variable="u")
-        step.put("u", [[1.0, -9]], shape=(2, 2))
+        step.put("u", [[1, -9]], shape=(2, 2))
     wait_until(lambda: ask("result = needs_update(s)"))
     assert np.array_equal(ask("result = output(s)")["arrays"]["u"], [1] + [np.nan] * 3, True)
 
@@ -177,10 +177,10 @@ def test_paraview_reads_exports_of_flat_grids_and_every_type(start, paraview, tm
             step.put("alone", 5)
         with writer.step() as step:
             step.put("many", np.zeros((2,) * 5))
-    assert "is no grid that VTK can hold" in fails("export", "s", tmp_path / "o", "--to", "vtkhdf")
+    assert "is no grid that VTK can hold" in succeeds("export", "s", tmp_path / "o.vtkhdf").stderr
 
     def opened(pattern):
-        (path,) = tmp_path.glob(f"o/{pattern}.hdf")
+        (path,) = tmp_path.glob(f"o.vtkhdf/{pattern}.hdf")
         return ask(f"result = output(OpenDataFile({str(path)!r}))")
 
     for number, shape in enumerate(shapes):
@@ -190,4 +190,21 @@ def test_paraview_reads_exports_of_flat_grids_and_every_type(start, paraview, tm
         assert grid["arrays"] == {t: [[n, 0] if "c" in t else n for n in expected] for t in types}
     assert opened("fields-000000")["fields"]["table"] == [[0, 0], [0, 1], [0, 2]]
     assert opened(f"fields-{len(shapes):06}")["fields"]["alone"] == [5]
+    many = opened(f"fields-{len(shapes) + 1:06}")["fields"]
+    assert (many["many"], many["many_shape"]) == ([0] * 32, [2] * 5)
     assert not ask.said
+
+
+@needs("h5py", "tqdm")
+def test_missing_data_is_out_of_paraviews_range(start, paraview, tmp_path):
+    ask = paraview()
+    field = np.arange(2 * 3 * 10).reshape(1, 2, 3, 10)
+    with start().writer() as writer, writer.step() as step:
+        for dtype in ("i2", "f4"):
+            step.put_attribute("missing_value", -9999, variable=dtype)
+            step.put(dtype, np.where(field, field, -9999).astype(dtype))
+    succeeds("export", "s", tmp_path / "o.vtkhdf")
+    (series,) = tmp_path.glob("o.vtkhdf/grid-*-10x3x2.hdf.series")
+    for source in (f"OpenDataFile({str(series)!r})", "gstageStream(Stream='s')"):
+        ask(f"s = {source}; s.UpdatePipeline()")
+        assert ask("result = [s.PointData[n].GetRange() for n in ('i2', 'f4')]") == [[1, 59]] * 2

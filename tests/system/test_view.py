@@ -182,3 +182,24 @@ def test_the_window_follows_the_stream_and_the_keys(start, cleanup):
         assert view.stdout.readline() == f"{number} u[2, :, :]\n"
     assert view.communicate(timeout=60) == ("1 u[3, :, :]\n", "")
     assert view.returncode == 0
+
+
+@MATPLOTLIB
+def test_steps_that_lack_the_variable_are_passed_over(start, tmp_path):
+    with start().writer() as writer:
+        for names in ([], ["u"], ["u", "v"], ["u"], ["v"]):
+            with writer.step() as step:
+                step.put_many(dict.fromkeys(names, np.ones((2, 2))))
+    succeeds("view", "s", "v", "--all", "--png", tmp_path / "v", "--range", "-1e3", "1e3")
+    assert sorted(os.listdir(tmp_path / "v")) == ["000002.png", "000004.png"]
+    succeeds("view", "s", "--all", "--png", tmp_path / "any", "--slice", "-1,:")
+    assert sorted(os.listdir(tmp_path / "any")) == ["000001.png", "000002.png", "000003.png"]
+
+
+def test_axes_of_one_point_give_way_to_a_grid(step_of):
+    field = np.random.default_rng(0).random((1, 3, 4, 5))
+    for dims in (["time", "lev", "lat", "lon"], [b"time", b"z", b"y", b"x"]):
+        step = step_of({"u": field}, {("u", "dims"): dims, ("u", "spacing"): [3, 2, 1]})
+        (grid,) = Scene(step, step).grids
+        assert (grid.size, grid.spacing) == ((5, 4, 3), (1, 2, 3))
+        assert np.array_equal(Grid.read(step["u"], [slice(None)] * 3)[..., 0], field[0])

@@ -1,11 +1,13 @@
 """Looks at streams, and moves them to and from files."""
 
 import argparse
+import os
 import signal
 import sys
 from pathlib import Path
 
 from . import __version__, _export, _replay, _view
+from ._command import Fatal, Parser
 from .errors import Error
 
 _COMMANDS = {"view": _view, "export": _export, "replay": _replay}
@@ -20,7 +22,7 @@ def _on_terminate(number: int, _: object) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser("python -m gstage", description=__doc__)
+    parser = Parser("python -m gstage", description=__doc__)
     parser.add_argument("--version", action="version", version=f"gstage {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
@@ -42,6 +44,9 @@ def main() -> int:
         options.run(options)
     except (Error, OSError, ImportError, MemoryError, UnicodeError) as error:
         print(f"gstage {options.command}: {str(error) or 'out of memory'}", file=sys.stderr)
+        if isinstance(error, Fatal):
+            sys.stderr.flush()
+            os._exit(1)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -1,15 +1,30 @@
 """What the commands of `python -m gstage` share."""
 
 import argparse
+import contextlib
 import fnmatch
 import math
 import os
-from collections.abc import Callable
+import re
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ._common import need
-from .errors import Invalid
+from .errors import Error, Invalid
+
+
+class Fatal(Error):
+    """After this, the process must end without running another library's destructors."""
+
+
+class Parser(argparse.ArgumentParser):
+    """argparse takes -1e20, -inf and -1,: for options. None of ours starts like a number."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._negative_number_matcher = re.compile(r"-(\.?\d|inf|nan)", re.IGNORECASE)
 
 
 def count(text: str) -> int:
@@ -57,6 +72,42 @@ def check_unused(path: Path) -> None:
         raise Invalid(
             f"{path} cannot be made, since {parent} is no directory that you may write to"
         )
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """A failed write does not say to which file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+        raise
+
+
+@contextlib.contextmanager
+def new_file(path: Path) -> Iterator[BinaryIO]:
+    """The file is there only once it is whole."""
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        with naming(path), partial.open("w+b") as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+class Remarks:
+    """What a command has to say on its way: each thing once, above its progress bar."""
+
+    def __init__(self, command: str) -> None:
+        self._command = command
+        self._said: set[str] = set()
+
+    def __call__(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            need("tqdm", self._command).tqdm.write(f"{self._command}: {text}", sys.stderr)
 
 
 def progress_bar(command: str, total: int | None) -> Any:

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Literal
 
 from . import _command
-from ._adios2 import Adios2Sink
+from ._adios2_sink import Adios2Sink
 from ._command import steps_text
 from ._npy import NpySink
-from ._transfer import Selection, Sink
+from ._transfer import ExportedAttributes, Selection, Sink
 from ._vtkhdf import VtkhdfSink
 from .errors import Invalid, StepGone
 from .reader import Reader
@@ -78,6 +78,7 @@ def run(options: argparse.Namespace) -> None:
     sink = _open_sink(options)
     is_wanted = _command.matcher(options.variables)
     mode: Literal["all", "latest"] = "latest" if options.latest else "all"
+    attributes, remark = ExportedAttributes(), _command.Remarks("export")
     written = missed = gap = size = 0
     with (
         _command.progress_bar("export", options.steps) as bar,
@@ -89,8 +90,7 @@ def run(options: argparse.Namespace) -> None:
             nonlocal missed
             missed += steps
             if steps and set(causes) != {"skipped"}:
-                text = f"missed {steps_text(steps)} before step {before}: {', '.join(causes)}"
-                bar.write(f"export: {text}", sys.stderr)
+                remark(f"missed {steps_text(steps)} before step {before}: {', '.join(causes)}")
             return steps
 
         seen: set[str] = set()
@@ -100,10 +100,11 @@ def run(options: argparse.Namespace) -> None:
                 is_first = not seen
                 seen.update(step)
                 if is_first and seen and (text := _command.unmatched(options.variables, seen)):
-                    bar.write(f"export: so far, {text}", sys.stderr)
-                variables = [step[name] for name in step if is_wanted(name)]
+                    remark(f"so far, {text}")
                 try:
-                    sink.write(Selection(step, variables, gap, options.fill))
+                    variables = [step[name] for name in step if is_wanted(name)]
+                    chosen = attributes.of(step, variables)
+                    sink.write(Selection(step, variables, chosen, gap, options.fill, remark))
                 except StepGone:
                     gap += report_gap(1, step.number + 1, ["gone while it was read"])
                     continue

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from . import _attributes, _dtypes, _missing
 from .errors import Invalid
 
 if TYPE_CHECKING:
@@ -24,42 +25,57 @@ class Axis(NamedTuple):
     spacing: float = 1.0
     is_placed: bool = False  # by an attribute
     direction: int | None = None  # 0 to 2 for x to z; None for components, and past 3 dimensions
+    is_spare: bool = False  # of size 1, and left out so that 3 dimensions remain
 
 
-def _setting(variable: "Variable", name: str, count: int, kinds: str) -> list[Any] | None:
-    """`count` values from the variable's attribute, or else from the stream's if that fits."""
+def _setting(variable: "Variable", name: str, counts: set[int], is_text: bool) -> list[Any] | None:
+    """The values of the variable's attribute, or else of the stream's if they fit `counts`."""
     for owner in (variable.name, None):
         values = variable._step._attributes.get(owner, {}).get(name)
         if values is None:
             continue
-        if values.dtype.kind in kinds and len(values) in (count, 1 if kinds != "O" else count):
-            return list(np.broadcast_to(values, count).tolist())
+        numbers = values.ravel().tolist() if values.dtype.kind in "iuf" else None
+        found = _attributes.words(values) if is_text else numbers
+        if found is not None and len(found) in counts:
+            return found
         if owner:
-            what = "strings" if kinds == "O" else "numbers"
-            raise Invalid(f"attribute {name!r} of {owner!r} must be {count} {what}, not {values}")
+            what = f"{max(counts)} {'strings' if is_text else 'numbers'}"
+            raise Invalid(f"attribute {name!r} of {owner!r} must be {what}, not {values}")
     return None
+
+
+def _by_axis(variable: "Variable", name: str, spatial: list[int], kept: list[int]) -> Any:
+    """`origin` or `spacing`, whose values may leave out the spare axes."""
+    values = _setting(variable, name, {1, len(kept), len(spatial)}, False) or []
+    if len(values) == 1:
+        return dict.fromkeys(kept, values[0])
+    return dict(zip(spatial if len(values) == len(spatial) else kept, values, strict=False))
 
 
 def axes_of(variable: "Variable") -> list[Axis]:
     shape = variable.shape
-    names = _setting(variable, "dims", len(shape), "O") or [None] * len(shape)
+    names = _setting(variable, "dims", {len(shape)}, True) or [None] * len(shape)
     if len(shape) == 4 and not any(names) and shape[3] <= MOST_COMPONENTS:
         names[3] = COMPONENT
     axes = [Axis(size, name) for size, name in zip(shape, names, strict=True)]
-    if variable.joined:
+    if variable.joined or not shape:
         return axes
     spatial = [number for number, name in enumerate(names) if name != COMPONENT]
-    origin = _setting(variable, "origin", len(spatial), "iuf")
-    spacing = _setting(variable, "spacing", len(spatial), "iuf")
-    by_name = len({names[number] for number in spatial} & {"x", "y", "z"}) == len(spatial)
-    for place, number in enumerate(spatial):
-        direction = "xyz".index(str(names[number])) if by_name else len(spatial) - 1 - place
+    flat = [n for n in spatial if shape[n] == 1 and names[n] not in ("x", "y", "z")]
+    spare = flat[: max(len(spatial) - 3, 0)]
+    kept = [number for number in spatial if number not in spare]
+    origin, spacing = (_by_axis(variable, name, spatial, kept) for name in ("origin", "spacing"))
+    by_name = len({names[number] for number in kept} & {"x", "y", "z"}) == len(kept)
+    for number in spatial:
         axes[number] = axes[number]._replace(
-            origin=float(origin[place]) if origin else 0.0,
-            spacing=float(spacing[place]) if spacing else 1.0,
-            is_placed=bool(origin or spacing),
-            direction=direction if len(spatial) <= 3 else None,
+            origin=float(origin.get(number, 0)),
+            spacing=float(spacing.get(number, 1)),
+            is_placed=number in origin or number in spacing,
+            is_spare=number in spare,
         )
+    for place, number in enumerate(kept if len(kept) <= 3 else []):
+        direction = "xyz".index(str(names[number])) if by_name else len(kept) - 1 - place
+        axes[number] = axes[number]._replace(direction=direction)
     return axes
 
 
@@ -67,16 +83,29 @@ def time_of(step: "Step") -> float:
     """The scalar `time`, or else the attribute, or else the step's number."""
     given = step.get("time")
     values = np.asarray(given if given is not None and not given.ndim else step.attrs.get("time"))
-    return float(values if values.dtype.kind in "iuf" and not values.ndim else step.number)
+    return float(values.item() if values.dtype.kind in "iuf" and values.size == 1 else step.number)
 
 
-def without_fill(variable: "Variable", values: Any) -> Any:
-    """Real values, with NaN where they were the variable's `_FillValue`."""
-    fill = variable._step._attributes.get(variable.name, {}).get("_FillValue", ())
-    if len(fill) != 1 or fill.dtype == object or "c" in (fill.dtype.kind, variable.dtype.kind):
-        return values
-    with np.errstate(all="ignore"):
-        return np.where(values == fill.astype(variable.dtype)[0], np.nan, values)
+def read_shown(variable: "Variable", key: Any = ..., fill: Any = None) -> Any:
+    """Fetches numbers for a viewer, with NaN for missing data.
+
+    Places that no rank wrote get `fill`, and without it are NaN too. Dates are numbers of their
+    unit, and structured values are bytes along one more axis.
+    """
+    has_blank_holes = fill is None and variable._has_holes
+    values = np.asarray(variable.read(key, fill=0 if has_blank_holes else fill))
+    if _dtypes.is_opaque(values.dtype):
+        return _dtypes.stored_view(values)
+    blank = (
+        np.isnat(values) if values.dtype.kind in "Mm" else _missing.find(values, variable.missing)
+    )
+    if has_blank_holes:  # those are the places that change with the fill value
+        blank = blank | (
+            (values == np.zeros((), values.dtype)) & (variable.read(key, fill=1) != values)
+        )
+    if _dtypes.is_encoded(values.dtype):
+        values = _dtypes.stored_view(values)
+    return _missing.blanked(values, blank)
 
 
 def for_vtk(array: Any) -> Any:
@@ -99,12 +128,14 @@ class Grid:
     @staticmethod
     def read(variable: "Variable", box: list[slice], fill: Any = None) -> Any:
         """Fetches `box`, and returns it with the axes z, y, x and component."""
-        directions = [axis.direction for axis in axes_of(variable)]
+        axes = axes_of(variable)
         key = tuple(
-            slice(None) if direction is None else box[direction] for direction in directions
+            0 if axis.is_spare else slice(None) if axis.direction is None else box[axis.direction]
+            for axis in axes
         )
+        directions = [axis.direction for axis in axes if not axis.is_spare]
         absent = [direction for direction in (2, 1, 0, None) if direction not in directions]
-        values = variable.read(key + (None,) * len(absent), fill=fill)
+        values = read_shown(variable, key + (None,) * len(absent), fill)
         order = [(directions + absent).index(direction) for direction in (2, 1, 0, None)]
         return for_vtk(values.transpose(order))
 
@@ -119,7 +150,7 @@ class Particles:
     @staticmethod
     def read(variable: "Variable", stride: int = 1, fill: Any = None) -> Any:
         """Fetches every `stride`th row, and returns the axes point and component."""
-        values = variable.read(slice(None, None, stride), fill=fill)
+        values = read_shown(variable, slice(None, None, stride), fill)
         return for_vtk(values if values.ndim == 2 else values[:, None])
 
     def read_points(self, stride: int = 1) -> Any:
@@ -130,14 +161,15 @@ class Particles:
 
 
 def _are_positions(step: "Step", names: Iterable[str]) -> bool:
-    shapes = [step[name].shape if name in step else () for name in names]
+    found = [step.get(name) for name in names]
+    shapes = [() if v is None or v._encoded is not None else v.shape for v in found]
     if len(shapes) == 1:
         return shapes[0][1:] in ((2,), (3,))
     return len(shapes) <= 3 and len(set(shapes)) == 1 and len(shapes[0]) == 1
 
 
 def _positions_named(step: "Step", owner: str | None) -> tuple[str, ...]:
-    names = tuple(map(str, step._attributes.get(owner, {}).get("positions", ())))
+    names = tuple(_attributes.words(step._attributes.get(owner, {}).get("positions")) or ())
     if not names or not any(name in step for name in names):
         return ()
     if not _are_positions(step, names):
@@ -155,7 +187,7 @@ def _is_row_of(variable: "Variable", points: "Variable") -> bool:
 
 
 def _grid_of(variable: "Variable") -> tuple[Any, ...] | None:
-    axes = axes_of(variable)
+    axes = [axis for axis in axes_of(variable) if not axis.is_spare]
     placed = {axis.direction: axis for axis in axes if axis.direction is not None}
     if len(placed) < 2 or len(axes) > len(placed) + 1 or 0 in variable.shape:
         return None
@@ -178,7 +210,9 @@ class Scene:
         for name in names:
             variable = step[name]
             positions = _positions_named(step, name) or default
-            if positions and _is_row_of(variable, step[positions[0]]):
+            if _dtypes.is_opaque(variable.dtype):
+                self.others.append(variable)
+            elif positions and _is_row_of(variable, step[positions[0]]):
                 found = particles.setdefault(positions, Particles([step[n] for n in positions]))
                 found.arrays += [] if name in positions else [variable]
             elif place := _grid_of(variable):

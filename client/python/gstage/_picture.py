@@ -1,11 +1,13 @@
 """The figure of `view`: a slice with its colour bar, beside the history of the variable's range."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._geometry import Axis, axes_of, time_of, without_fill
+from ._dtypes import is_opaque
+from ._geometry import Axis, axes_of, read_shown, time_of
 from .errors import Invalid
 from .step import Step
 from .variable import Variable
@@ -24,12 +26,12 @@ class Choice(NamedTuple):
     colours: str
 
 
-def _default_variable(step: Step) -> Variable:
+def _default_variable(step: Step) -> Variable | None:
     """The largest one, and one that changes before a static one."""
-    if not len(step):
-        raise Invalid(f"step {step.number} has no variables")
     return max(
-        step.values(), key=lambda v: (v.ndim > 0, not v.static, not v.joined, math.prod(v.shape))
+        (variable for variable in step.values() if not is_opaque(variable.dtype)),
+        key=lambda v: (v.ndim > 0, not v.static, not v.joined, v.size),
+        default=None,
     )
 
 
@@ -65,6 +67,8 @@ class Picture:
         self._figure, self._stream, self._choice = figure, stream, choice
         #: Moves the slice along its first fixed axis.
         self.shift = 0
+        #: Why the last step was not drawn, if it was not.
+        self.absence = ""
         self._history: list[tuple[int, float | None, float | None]] = []
         self._run = 0
         self._slice_axes, self._history_axes = figure.subplots(1, 2, width_ratios=(10, 9))
@@ -83,9 +87,15 @@ class Picture:
     def show(self, step: Step) -> bool:
         """Fetches the slice and draws it; or returns False if this step lacks the variable."""
         name = self._choice.variable
-        if self._history and name not in step:
+        variable = _default_variable(step) if name is None else step.get(name)
+        if variable is None:
+            wanted = "to draw" if name is None else f'"{name}"'
+            known = ", ".join(f'"{each}"' for each in itertools.islice(step, 30)) or "none"
+            self.absence = f"step {step.number} has no variable {wanted}; it has {known}"
             return False
-        variable = _default_variable(step) if name is None else step[name]
+        self.absence = ""
+        if is_opaque(variable.dtype):
+            raise Invalid(f"{variable.name!r} is of type {variable.dtype}, which cannot be drawn")
         self._choice = self._choice._replace(variable=variable.name)
         axes = axes_of(variable)
         key = self._key(variable, axes)
@@ -128,11 +138,8 @@ class Picture:
             slice(part.start, part.stop, spans[n].step) if isinstance(part, slice) else part
             for n, part in enumerate(key)
         )
-        values = without_fill(variable, variable.read(thinned, fill=0))
-        values = np.array(np.abs(values) if variable.dtype.kind == "c" else values, np.float64)
-        if variable.nbytes < math.prod(variable.shape) * variable.dtype.itemsize:
-            values[~_written(variable, key, spans)] = np.nan
-        return _drawable(values)
+        values = read_shown(variable, thinned)
+        return _drawable(np.abs(values) if variable.dtype.kind == "c" else values)
 
     def _draw(self, variable: Variable, values: Any, kept: list[tuple[int, Axis, range]]) -> None:
         plot = self._slice_axes
@@ -183,7 +190,7 @@ class Picture:
         if len(self._history) > _MOST_HISTORY:
             self._history = self._history[::2]
         if not self._history or self._history[-1][0] != step.number:
-            self._history.append((step.number, variable.max, variable.min))
+            self._history.append((step.number, *_range_of(variable)[::-1]))
         numbers, *ranges = _drawable(self._history).T
         for line, values in zip(self._lines, ranges, strict=True):
             line.set_data(numbers, values)
@@ -200,20 +207,16 @@ def _axis_label(number: int, axis: Axis) -> str:
     )
 
 
+def _range_of(variable: Variable) -> tuple[Any, Any]:
+    """As numbers, also for dates."""
+    low, high = (
+        None if end is None else float(np.array(end).astype(np.float64))
+        for end in (variable.min, variable.max)
+    )
+    return low, high
+
+
 def _finite_range(variable: Variable) -> tuple[float | None, float | None]:
     """None leaves an end to the slice's own values."""
-    low, high = _drawable([variable.min, variable.max]).tolist()
+    low, high = _drawable(_range_of(variable)).tolist()
     return None if math.isnan(low) else low, None if math.isnan(high) else high
-
-
-def _written(variable: Variable, key: tuple[int | slice, ...], spans: dict[int, range]) -> Any:
-    """Which places of the slice lie in a block."""
-    indices = [
-        np.array(spans[n] if n in spans else [range(size)[key[n]]])
-        for n, size in enumerate(variable.shape)
-    ]
-    written = np.zeros([len(each) for each in indices], bool)
-    for block in variable.blocks:
-        inside = ((i >= s.start) & (i < s.stop) for i, s in zip(indices, block.slices, strict=True))
-        written[np.ix_(*inside)] = True
-    return written.reshape([len(span) for span in spans.values()])

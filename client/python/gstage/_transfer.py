@@ -1,21 +1,24 @@
 """What passes between a stream and the formats of `export` and `replay`."""
 
 import hashlib
-import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from . import _arrays
+from . import _arrays, _dtypes, _missing
 from ._arrays import Shape
-from .errors import Hole
+from .errors import Hole, Invalid
 from .step import Step
 from .variable import Variable
 
-#: By variable (None for the stream) and name. Each is a 1-D array; strings are objects.
+#: By variable (None for the stream) and name. Each is an array; strings are objects.
 Attributes = dict[tuple[str | None, str], Any]
+
+
+class Unfit(Invalid):
+    """A part of a file that cannot be replayed. The rest of the file can."""
 
 
 class Block(NamedTuple):
@@ -30,6 +33,7 @@ class Notes(NamedTuple):
     joined: bool = False
     error_bound: float = 0.0
     type: str = ""  # of the variable, if the file has a wider one
+    dtype: str = ""  # of the variable, if the file has the integers that it travels as
 
     def given(self) -> dict[str, Any]:
         return {key: value for key, value in self._asdict().items() if value}
@@ -47,7 +51,8 @@ class StoredStep(NamedTuple):
     missed: int
     attributes: Attributes
     names: list[str]
-    load: Callable[[str], Array]
+    #: Gives an Array; or for a variable of strings, the values of an attribute.
+    load: Callable[[str], Array | Any]
 
 
 class Source(Protocol):
@@ -57,27 +62,44 @@ class Source(Protocol):
     def __iter__(self) -> Iterator[StoredStep]: ...
 
 
+class ExportedAttributes:
+    """Picks the attributes to export from each step in turn."""
+
+    def __init__(self) -> None:
+        self._declarations: Attributes = {}
+
+    def of(self, step: Step, variables: list[Variable]) -> Attributes:
+        left_out = set(step) - {variable.name for variable in variables}
+        by_owner = step._attributes | {v.name: v._attributes for v in variables}
+        found = {
+            (owner, name): values
+            for owner, attributes in by_owner.items()
+            if owner not in left_out
+            for name, values in attributes.items()
+        }
+        # In a file or a replayed stream, an attribute lasts. So one that came from a mask is
+        # emptied once the variable has no mask, lest it hide true values.
+        for key in ((v.name, name) for v in variables for name in _missing.DECLARING):
+            if key in found:
+                self._declarations[key] = found[key].ravel()[:0]
+            elif key in self._declarations:
+                found[key] = self._declarations[key]
+        return found
+
+
 class Selection(NamedTuple):
     """The part of an open step that is to be exported."""
 
     step: Step
     variables: list[Variable]
+    attributes: Attributes
     missed: int
     fill: float | None
-
-    @property
-    def attributes(self) -> Attributes:
-        left_out = set(self.step) - {variable.name for variable in self.variables}
-        return {
-            (owner, name): values
-            for owner, found in self.step._attributes.items()
-            if owner not in left_out
-            for name, values in found.items()
-        }
+    remark: Callable[[str], None]
 
     def fill_for(self, variable: Variable) -> float | None:
         """For reading all of it."""
-        if variable.nbytes >= math.prod(variable.shape) * variable.dtype.itemsize:
+        if not variable._has_holes:
             return None
         if self.fill is None:
             raise Hole(
@@ -86,19 +108,26 @@ class Selection(NamedTuple):
             )
         return self.fill
 
-    def fetch(self, variable: Variable, lacking: Iterable[str], whole: bool) -> Array:
-        """Block by block unless `whole`; as float32 if the format is `lacking` the type."""
+    def fetch(self, variable: Variable, lacks: Callable[[Any], bool], whole: bool) -> Array:
+        """Block by block unless `whole`. A type that the format lacks becomes one that it has."""
         if whole or self.fill is not None or not variable.ndim:
-            values = variable.read(fill=self.fill_for(variable))
-            blocks = [Block((0,) * variable.ndim, np.asarray(values))]
+            values = variable.read(
+                out=np.empty(variable.shape, variable.dtype), fill=self.fill_for(variable)
+            )
+            blocks = [Block((0,) * variable.ndim, values)]
         else:
             regions = [r for r in variable.blocks if all(r.shape)] or variable.blocks[:1]
             blocks = list(map(Block, (r.start for r in regions), variable.read_many(regions)))
-        narrow = variable.dtype.name if variable.dtype.name in lacking else ""
-        if narrow:
+        notes = Notes(variable.static, variable.joined, variable.error_bound)
+        if not lacks(variable.dtype):
+            return Array(variable.shape, blocks, notes)
+        if not _dtypes.is_encoded(variable.dtype):
             blocks = [Block(start, values.astype(np.float32)) for start, values in blocks]
-        notes = Notes(variable.static, variable.joined, variable.error_bound, narrow)
-        return Array(variable.shape, blocks, notes)
+            return Array(variable.shape, blocks, notes._replace(type=variable.dtype.name))
+        more = variable._byte_axis
+        blocks = [Block(start + (0,) * len(more), _dtypes.stored_view(v)) for start, v in blocks]
+        notes = notes._replace(dtype=_dtypes.text_of(variable.dtype))
+        return Array(variable.shape + more, blocks, notes)
 
 
 class Sink(Protocol):
@@ -130,7 +159,7 @@ class Changes:
 
 def same_values(known: Any, values: Any) -> bool:
     """Of two attributes, of which the first may be None."""
-    if known is None or known.dtype != values.dtype:
+    if known is None or (known.dtype, known.shape) != (values.dtype, values.shape):
         return False
     if values.dtype == object:
         return bool(known.tolist() == values.tolist())

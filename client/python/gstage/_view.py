@@ -19,7 +19,7 @@ from . import _command
 from ._common import need
 from ._follow import Follower
 from ._picture import Choice, Picture
-from .errors import DaemonLost, Invalid, Refused, StepGone, Timeout
+from .errors import DaemonLost, Invalid, NotFound, Refused, StepGone, Timeout
 from .reader import Reader
 
 _FIGURE = {"figsize": (8.6, 3.8), "dpi": 100, "layout": "compressed"}
@@ -72,6 +72,7 @@ def _write_files(options: argparse.Namespace, choice: Choice) -> None:
     _command.check_unused(options.png)
     figure = need("matplotlib.figure", "view").Figure(**_FIGURE)
     picture = Picture(figure, options.stream, choice)
+    has_drawn = has_told = False
     with Reader(
         options.stream, "all" if options.all else "latest", timeout=options.timeout
     ) as reader:
@@ -80,9 +81,15 @@ def _write_files(options: argparse.Namespace, choice: Choice) -> None:
                 if picture.show(step):
                     options.png.mkdir(parents=True, exist_ok=True)
                     path = options.png / f"{step.number:06}.png"
-                    with path.open("xb") as file:
+                    with _command.new_file(path) as file:
                         figure.savefig(file, format="png")
                     print(path, flush=True)
+                    has_drawn = True
+                elif not has_drawn and not has_told:
+                    print(f"view: {picture.absence}; waiting for it", file=sys.stderr)
+                    has_told = True
+    if picture.absence and not has_drawn:
+        raise NotFound(f"nothing was drawn: {picture.absence}")
 
 
 class _Window:
@@ -141,7 +148,8 @@ class _Window:
         if follower.step and (has_news or self._has_moved):
             self._has_moved = False
             self._picture.show(follower.step)
-        status = str(follower.trouble or ("" if follower.step else "waiting for a step"))
+        status = self._picture.absence if follower.step else "waiting for a step"
+        status = str(follower.trouble or status)
         if status != self._status.get_text():
             self._status.set_text(status)
         if self._figure.stale:

@@ -6,7 +6,7 @@
 import contextlib
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,9 @@ from vtkmodules.vtkCommonExecutionModel import vtkStreamingDemandDrivenPipeline
 sys.path.append(str(Path(__file__).parents[1]))
 
 from gstage._follow import Follower
-from gstage._geometry import Grid, Particles, Scene, time_of, without_fill
+from gstage._geometry import Grid, Particles, Scene, time_of
 from gstage.errors import Error
 from gstage.step import Step
-from gstage.variable import Variable
 
 paraview_plugin_name = "gstage"
 _WAIT_SECONDS = 2.0
@@ -48,13 +47,6 @@ def _add(data: Any, name: str, values: Any) -> None:
     array = numpy_to_vtk(values.reshape(math.prod(values.shape[:-1]), values.shape[-1]))
     array.SetName(name)
     data.AddArray(array)
-
-
-def _add_variable(data: Any, variable: Variable, read: Callable[..., Any], part: Any) -> None:
-    if variable.dtype.kind in "iu":
-        _add(data, variable.name, read(variable, part, 0))
-    else:
-        _add(data, variable.name, without_fill(variable, read(variable, part, math.nan)))
 
 
 @smproxy.source(name="gstageStream", label="gstage Stream", support_reload=False)
@@ -244,7 +236,7 @@ class GstageStream(VTKPythonAlgorithmBase):
         image.SetSpacing(np.multiply(grid.spacing, self._stride))
         box = [slice(span.start, span.stop, span.step) for span in spans]
         for variable in grid.arrays:
-            _add_variable(image.GetPointData(), variable, grid.read, box)
+            _add(image.GetPointData(), variable.name, grid.read(variable, box))
         image.GetPointData().SetActiveScalars(grid.arrays[0].name)
 
     def _fill_cloud(self, cloud: Any, particles: Particles) -> None:
@@ -255,4 +247,5 @@ class GstageStream(VTKPythonAlgorithmBase):
         cloud.SetPoints(points)
         cloud.SetVerts(vertices)
         for variable in particles.arrays:
-            _add_variable(cloud.GetPointData(), variable, particles.read, self._particle_stride)
+            values = particles.read(variable, self._particle_stride)
+            _add(cloud.GetPointData(), variable.name, values)

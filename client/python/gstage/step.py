@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from . import _attributes, _native
-from ._common import need
-from .errors import BadState
+from . import _attributes, _missing, _native, _xarray
+from ._failures import FOREIGN, guarded, reraise
+from .errors import BadState, Conflict, Invalid, NotFound
 from .variable import Variable
 
 if TYPE_CHECKING:
@@ -39,6 +39,15 @@ class Step(Mapping[str, Variable]):
     def __getitem__(self, name: str) -> Variable:
         return Variable(self, name)
 
+    def __contains__(self, name: object) -> bool:
+        try:
+            Variable(self, name)  # type: ignore[arg-type]
+        except (NotFound, Invalid):
+            return False
+        except Conflict:  # it is there, and looking it up tells what is wrong with it
+            pass
+        return True
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._call(_native.variable_names))
 
@@ -53,21 +62,19 @@ class Step(Mapping[str, Variable]):
 
     @functools.cached_property
     def _attributes(self) -> dict[str | None, dict[str, Any]]:
-        """By variable, each as a 1-D array of the type that was put; strings are objects."""
+        """By variable, each as an array of the shape and type that were put."""
         found: dict[str | None, dict[str, Any]] = {}
         for index in range(self._attribute_count):
-            owner, name, type_code, raw, *_ = self._call(_native.attribute_at, index)
-            found.setdefault(owner, {})[name] = _attributes.decode(type_code, raw)
+            owner, name, type_code, raw, shape, dtype = self._call(_native.attribute_at, index)
+            is_withdrawn = name in _missing.DECLARING and not raw
+            if not owner or not (is_withdrawn or name in _attributes.PRIVATE):
+                found.setdefault(owner, {})[name] = _attributes.decode(type_code, raw, shape, dtype)
         return found
-
-    def _attrs_of(self, owner: str | None) -> dict[str, Any]:
-        found = self._attributes.get(owner, {})
-        return {name: _attributes.plain(values) for name, values in found.items()}
 
     @property
     def attrs(self) -> dict[str, Any]:
         """The stream's attributes as of this step."""
-        return self._attrs_of(None)
+        return _attributes.all_plain(self._attributes.get(None, {}))
 
     def read(
         self, names: Iterable[str] | None = None, *, out: Mapping[str, Any] | None = None
@@ -78,18 +85,22 @@ class Step(Mapping[str, Variable]):
         """
         if names is None:
             names = self if out is None else out
-        given = out or {}
+        given = {} if out is None else out
         requests, results = [], {}
-        for name in names:
-            request, results[name] = Variable(self, name)._plan(..., given.get(name))
-            requests.append(request)
-        self._call(_native.read_many, requests)
+        try:
+            for name in [names] if isinstance(names, str) else names:
+                request, results[name] = Variable(self, name)._plan(..., given.get(name))
+                requests.append(request)
+            self._call(_native.read_many, requests)
+        except FOREIGN as error:
+            reraise(error, f"reading step {self.number}")
+            raise
         return results
 
+    @guarded
     def to_xarray(self) -> Any:
         """Reads all variables into an xarray.Dataset."""
-        xarray = need("xarray", "to_xarray")
-        return xarray.Dataset({name: self[name].to_xarray() for name in self}, attrs=self.attrs)
+        return _xarray.dataset(self)
 
     def finish(self) -> None:
         """Tells the daemons that this step is no longer owed to the reader."""

@@ -1,15 +1,16 @@
 """A variable of a step, and reading it by NumPy's rules of slicing."""
 
+import functools
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from . import _arrays, _geometry, _native
+from . import _arrays, _attributes, _dtypes, _missing, _native, _xarray
 from ._arrays import Described, Shape
-from ._common import need
+from ._failures import FOREIGN, WrongType, guarded, reraise
 from .errors import Invalid, OutOfBounds
 
 if TYPE_CHECKING:
@@ -23,8 +24,8 @@ class Region(NamedTuple):
 
     start: Shape
     shape: Shape
-    min: float | None
-    max: float | None
+    min: Any
+    max: Any
     nan_count: int
     rank: int
 
@@ -61,62 +62,136 @@ def _dense_strides(shape: Shape, itemsize: int) -> Shape:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def _fetched(argument: Any) -> Any:
+    """The argument of a NumPy function, with its variables read."""
+    if type(argument) in (list, tuple):
+        return type(argument)(map(_fetched, argument))
+    return np.asarray(argument) if isinstance(argument, Variable) else argument
+
+
 class Variable:
     """Its shape, type and range come from the index; only indexing it fetches data."""
 
+    min: Any
+    max: Any
+
     def __init__(self, step: "Step", name: str) -> None:
         self._step, self.name = step, name
-        (
-            self._type,
-            self.shape,
-            (self.min, self.max, self.nan_count),
-            self.static,
-            self.joined,
-            self.nbytes,
-            self.stored_bytes,
-            self.error_bound,
-            self._missing,
-            self._encoded,
-        ) = step._call(_native.find_variable, name)
+        try:
+            (
+                self._type,
+                self.shape,
+                (self.min, self.max, self.nan_count),
+                self.static,
+                self.joined,
+                self.nbytes,
+                self.stored_bytes,
+                self.error_bound,
+                self.missing,
+                dtype_text,
+            ) = step._call(_native.find_variable, name)
+        except FOREIGN as error:
+            reraise(error, f"the name {name!r}")
+            raise
+        #: The type that was put, if the C API lacks it; and the axis that its bytes then take.
+        self._encoded: np.dtype[Any] | None = None
+        self._byte_axis: Shape = ()
+        if dtype_text:
+            self._encoded = _dtypes.check_stored(dtype_text, self.dtype, self.shape)
+            if _dtypes.is_opaque(self._encoded):
+                self.shape, self._byte_axis = self.shape[:-1], self.shape[-1:]
+            self.min, self.max, self.missing = self._value(self.min), self._value(self.max), ()
+
+    def _value(self, stored: Any) -> Any:
+        """An end of a range."""
+        if self._encoded is None or stored is None:
+            return stored
+        if self._byte_axis:
+            return None
+        return _attributes.plain(np.array(stored).astype(self._encoded))
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return _arrays.dtype_of(self._type)
+        return _arrays.dtype_of(self._type) if self._encoded is None else self._encoded
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def _has_holes(self) -> bool:
+        return self.nbytes < self.size * self.dtype.itemsize
+
+    @functools.cached_property
+    def _attributes(self) -> dict[str, Any]:
+        found = self._step._attributes.get(self.name, {})
+        return _missing.with_implied(found, self.missing, self.dtype) if self.missing else found
+
+    @property
     def attrs(self) -> dict[str, Any]:
-        return self._step._attrs_of(self.name)
+        return _attributes.all_plain(self._attributes)
 
     @property
     def blocks(self) -> list[Region]:
         """By rank, then in the order of their puts."""
         return self._regions()
 
-    def tiles(self, low: float | None = None, high: float | None = None) -> list[Region]:
+    @guarded
+    def tiles(self, low: Any = None, high: Any = None) -> list[Region]:
         """The tiles that can hold a value from `low` to `high`; without bounds, all."""
         if low is None and high is None:
             return self._regions(math.nan, math.nan)
-        return self._regions(-math.inf if low is None else low, math.inf if high is None else high)
+        return self._regions(self._bound(low, -math.inf), self._bound(high, math.inf))
+
+    def _bound(self, given: Any, otherwise: float) -> Any:
+        if given is None:
+            return otherwise
+        if self._byte_axis:
+            raise Invalid(f"{self.name!r} is of type {self.dtype}, which has no ranges")
+        if self._encoded is not None and self._encoded.kind in "Mm":
+            return int(np.array(given).astype(self._encoded).view(np.int64))
+        return given
 
     def _regions(self, *bounds: float) -> list[Region]:
         found = self._step._call(_native.regions, self.name, *bounds)
-        return [Region(start, shape, *span, rank) for start, shape, span, rank in found]
+        if self._encoded is None:
+            return [Region(start, shape, *span, rank) for start, shape, span, rank in found]
+        ndim = self.ndim
+        return [
+            Region(start[:ndim], shape[:ndim], self._value(low), self._value(high), 0, rank)
+            for start, shape, (low, high, _), rank in found
+            if not any(start[ndim:])  # a tile that goes on with the bytes of another's elements
+        ]
 
     def _element(self, fill: Any) -> bytes:
+        """The C API fills with one stored element, which for a structured type is one byte."""
         try:
-            element = np.array(fill, self.dtype).reshape(())
-            if element.dtype.kind not in "iu" or element == fill:
+            with np.errstate(over="raise", invalid="raise"):
+                element = np.array(fill, np.uint8 if self._byte_axis else self.dtype).reshape(())
+            if element.dtype.kind not in "iub" or element == fill:
                 return element.tobytes()
-        except (ValueError, OverflowError, TypeError):
+        except (ValueError, ArithmeticError, TypeError):
             pass
         raise Invalid(f"the fill value {fill!r} does not fit {self.name!r}, which is {self.dtype}")
 
+    def _stored_view(self, out: Any, shape: Shape) -> Any:
+        """`out` as the integers that travel. GPU libraries have only booleans of these types."""
+        if not isinstance(out, np.ndarray):
+            is_boolean = self.dtype == bool and _dtypes.has_booleans(out)
+            return _dtypes.booleans_as_bytes(out) if is_boolean else out
+        if (out.dtype, out.shape) != (self.dtype, shape):
+            raise Invalid(
+                f"the selection of {self.name!r} is {self.dtype} with shape {shape}, "
+                f"but out is {out.dtype} with shape {out.shape}"
+            )
+        return _dtypes.stored_view(out)
+
     def _plan(self, key: Any, out: Any = None, fill: Any = None) -> tuple[_Request, Any]:
-        if key is Ellipsis and fill is None:
+        if key is Ellipsis and fill is None and self._encoded is None:
             out = np.empty(self.shape, self.dtype) if out is None else out
             if (
                 (plain := _arrays.as_buffer(out))
@@ -128,10 +203,16 @@ class Variable:
         shape = tuple(1 if p is None else len(p) for p in parts if not isinstance(p, int))
         if out is None:
             out = np.empty(shape, self.dtype)
-        to, _ = _arrays.describe(out, writable=True)
+        stored = out
+        if self._encoded is not None:
+            stored = self._stored_view(out, shape)
+            parts += map(range, self._byte_axis)
+            shape += self._byte_axis
+        to, _ = _arrays.describe(stored, writable=True)
         if to.shape != shape:
             raise Invalid(f"the selection of {self.name!r} has shape {shape}, but out {to.shape}")
-        itemsize = 2 if _arrays.TYPE_NAMES[to.type] == "bfloat16" else self.dtype.itemsize
+        is_bfloat = _arrays.TYPE_NAMES[to.type] == "bfloat16"
+        itemsize = 2 if is_bfloat else _arrays.dtype_of(to.type).itemsize
         out_strides = iter(to.strides or _dense_strides(shape, itemsize))
         address = to.address
         axes = []
@@ -150,15 +231,25 @@ class Variable:
         to = Described(address, to.type, count, strides, to.memory, to.stream)
         return (self.name, start, step, raw_fill, to), out
 
-    def read(self, key: Any = ..., *, out: Any = None, fill: Any = None) -> Any:
+    def read(
+        self, key: Any = ..., *, out: Any = None, fill: Any = None, masked: bool = False
+    ) -> Any:
         """Fetches a selection, into `out` (a host or GPU array) if that is given.
 
-        Places that no rank wrote get `fill`; without it they are an error.
+        Places that no rank wrote get `fill`; without it they are an error. With `masked`, the
+        result is a masked array in which missing values, NaN and NaT are masked.
         """
-        request, result = self._plan(key, out, fill)
-        self._step._call(_native.read_many, [request])
+        try:
+            request, result = self._plan(key, out, fill)
+            self._step._call(_native.read_many, [request])
+            if masked:
+                return _missing.masked(result, self.missing)
+        except FOREIGN as error:
+            reraise(error, f"reading {self.name!r}")
+            raise
         return result[()] if out is None and not result.ndim else result
 
+    @guarded
     def read_many(self, keys: Iterable[Any], *, fill: Any = None) -> list[Any]:
         """Fetches several selections, such as tiles or blocks, in one round trip."""
         plans = [self._plan(key, None, fill) for key in keys]
@@ -170,25 +261,25 @@ class Variable:
 
     def __len__(self) -> int:
         if not self.shape:
-            raise TypeError("a scalar has no length")
+            raise WrongType(f"{self.name!r} is a scalar, which has no length")
         return self.shape[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.asarray(self.read(), dtype)
 
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, arguments: Any, options: dict[str, Any]
+    ) -> Any:
+        """Without this, np.max would take the attribute `max` for a method."""
+        if function in (np.shape, np.ndim, np.size) and len(arguments) == 1 and not options:
+            return getattr(self, function.__name__)
+        return function(*_fetched(arguments), **{k: _fetched(v) for k, v in options.items()})
+
+    @guarded
     def to_xarray(self) -> Any:
         """Reads it into an xarray.DataArray, by the attributes dims, origin and spacing."""
-        xarray = need("xarray", "to_xarray")
-        axes = _geometry.axes_of(self)
-        dims = [axis.name or f"{self.name}_{number}" for number, axis in enumerate(axes)]
-        coords = {
-            dim: axis.origin + axis.spacing * np.arange(axis.size)
-            for dim, axis in zip(dims, axes, strict=True)
-            if axis.is_placed
-        }
-        attrs = {name: value for name, value in self.attrs.items() if name != "dims"}
-        return xarray.DataArray(self.read(), coords, dims, self.name, attrs)
+        return _xarray.data_array(self)
 
     def __repr__(self) -> str:
-        kind = _arrays.TYPE_NAMES[self._type]
+        kind = _arrays.TYPE_NAMES[self._type] if self._encoded is None else self._encoded
         return f"<gstage.Variable {self.name!r} {kind} {self.shape}, {self.min} to {self.max}>"

@@ -1,0 +1,61 @@
+"""Makes a gstage.Error of whatever Python and other libraries raise over an argument."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from .errors import Error, Invalid, TooLarge
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+class WrongType(Invalid, TypeError):
+    """An argument is of a type that cannot be used."""
+
+
+class OutOfMemory(TooLarge, MemoryError):
+    """This process has no room for an array."""
+
+
+class MissingLibrary(Error, ImportError):
+    """An optional dependency is not installed."""
+
+
+_COUNTERPARTS: dict[type[Exception], type[Error]] = {
+    TypeError: WrongType,
+    AttributeError: WrongType,
+    ValueError: Invalid,
+    OverflowError: Invalid,
+    BufferError: Invalid,
+    MemoryError: OutOfMemory,
+    ImportError: MissingLibrary,
+}
+#: For an `except` clause that calls `reraise`. That costs nothing until something fails.
+FOREIGN = tuple(_COUNTERPARTS)
+
+
+def counterpart(error: Exception, subject: str) -> Error:
+    """For one of FOREIGN."""
+    kind = next(ours for theirs, ours in _COUNTERPARTS.items() if isinstance(error, theirs))
+    return kind(f"{subject}: {str(error) or type(error).__name__}")
+
+
+def reraise(error: Exception, subject: str) -> None:
+    """Raises the error's counterpart, unless it is a gstage.Error. A bare `raise` is to follow."""
+    if not isinstance(error, Error):
+        raise counterpart(error, subject) from error
+
+
+def guarded(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """For public calls that are not made once for each small array."""
+
+    @functools.wraps(function)
+    def call(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        try:
+            return function(*arguments, **options)
+        except FOREIGN as error:
+            reraise(error, function.__qualname__.removesuffix(".__init__"))
+            raise
+
+    return call
