@@ -11,8 +11,30 @@
 set -uo pipefail
 simulation=${1:?the simulation is missing}
 analysis=${2:?the analysis is missing}
-export GSTAGE_DIR=${GSTAGE_DIR:-$HOME/.gstage/job-$SLURM_JOB_ID}
+own_directory=$HOME/.gstage/job-$SLURM_JOB_ID
+export GSTAGE_DIR=${GSTAGE_DIR:-$own_directory}
 mkdir -p "$GSTAGE_DIR" && chmod 700 "$GSTAGE_DIR" || exit
+
+# A requeued job has the same directory, with the files of daemons that have died.
+tidy() {
+  [[ $GSTAGE_DIR != "$own_directory" ]] || rm -rf "$GSTAGE_DIR"/{*.contact,*.lock,*.socket,live.*}
+}
+tidy
+
+# Each node leaves a mark here once its daemon is up, and holds that daemon until this is removed.
+live=$(mktemp -d "$GSTAGE_DIR/live.XXXXXX") || exit
+trap 'rm -rf "$live"' EXIT
+
+# The signals of `sbatch --signal` and `scancel --signal` are for the two commands.
+trap : USR1 USR2
+
+# A signal interrupts `wait`. The first failure is the job's.
+await() {
+  while kill -0 "$1" 2>/dev/null; do wait "$1"; done
+  wait "$1"
+  local own=$?
+  status=$((status ? status : own))
+}
 
 # This step has cores of its own, and claims no GPU, so that the simulation can have them all. It
 # sees them all the same, unless the site hides unclaimed devices: see docs/deployment.md.
@@ -20,10 +42,12 @@ mkdir -p "$GSTAGE_DIR" && chmod 700 "$GSTAGE_DIR" || exit
 srun --job-name=gstaged --exact --nodes="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
   --ntasks="$SLURM_JOB_NUM_NODES" --cpus-per-task="${GSTAGE_CORES:-4}" --mem=0 --gres=none \
   --mpi=none env -u CUDA_VISIBLE_DEVICES gstage run -- \
-  sh -c 'until [ -e "$GSTAGE_DIR/done" ]; do sleep 1; done' &
+  sh -c 'trap "" HUP INT TERM USR1 USR2 ALRM XCPU
+    mktemp -p "$1" >/dev/null || exit
+    while [ -d "$1" ]; do sleep 1; done' - "$live" &
 daemons=$!
 
-until [[ $(find "$GSTAGE_DIR" -name '*.contact' | wc -l) -ge $SLURM_JOB_NUM_NODES ]]; do
+until [[ $(find "$live" -type f | wc -l) -ge $SLURM_JOB_NUM_NODES ]]; do
   kill -0 "$daemons" 2>/dev/null || exit 1
   sleep 0.2
 done
@@ -32,10 +56,10 @@ bash -c "$analysis" &
 analysing=$!
 bash -c "$simulation"
 status=$?
-wait "$analysing" || status=$((status ? status : $?))
+await "$analysing"
 
-touch "$GSTAGE_DIR/done"
-wait "$daemons"
-rm -f "$GSTAGE_DIR/done" "$GSTAGE_DIR"/*.lock
+rm -rf "$live"
+await "$daemons"
+tidy
 rmdir --ignore-fail-on-non-empty "$GSTAGE_DIR"
 exit "$status"

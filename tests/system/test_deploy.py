@@ -5,6 +5,7 @@ import re
 import shutil
 import socket
 import subprocess
+from pathlib import Path
 
 import gstage
 import pytest
@@ -67,21 +68,61 @@ def slurm(tmp_path, cleanup, namespaces):
     return command
 
 
+STEP = "srun --exact -n 1"
+
+
+def submit(slurm, simulation, analysis):
+    """Returns the job's exit status and its output. It is the cluster's first, so its id is 1."""
+    options = ["--wait", "--exclusive", "-o", "out", "--export=ALL,GSTAGE_CORES=2"]
+    done = slurm("sbatch", *options, ROOT / "deploy/job.sbatch", simulation, analysis)
+    return done.returncode, done.stderr + Path(slurm("pwd").stdout.strip(), "out").read_text()
+
+
+def rows_of(output):
+    return [line.split() for line in output.splitlines() if line.startswith("   ")]
+
+
 def test_the_job_script_on_a_real_slurm(slurm, tmp_path, monkeypatch):
     monkeypatch.delenv("GSTAGE_DIR")
-    monkeypatch.setenv("GSTAGE_CORES", "2")
-    step = "srun --exact -n 1"
-    programs = [f"{step} gstage-simulation 32 5 1", f"{step} gstage-analysis"]
-    done = slurm(
-        "sbatch", "--wait", "--exclusive", "-o", "out", ROOT / "deploy/job.sbatch", *programs
-    )
-    output = (tmp_path / "out").read_text()
-    assert done.returncode == 0, done.stderr + output
-    assert [line.split()[0] for line in output.splitlines() if line.startswith("   ")] == list(
-        "01234"
-    )
+    monkeypatch.setenv("GSTAGE_CONFIG", str(tmp_path / "c.yaml"))
+    (tmp_path / "c.yaml").write_text("streams: {'*': {compression: none}}")
+    status, output = submit(slurm, f"{STEP} gstage-simulation 32 5 1", f"{STEP} gstage-analysis")
+    assert status == 0, output
+    assert [row[0] for row in rows_of(output)] == list("01234")
+    assert all(float(row[4]) <= 1 for row in rows_of(output)), "the configuration did not apply"
     assert f"{tmp_path}/.gstage/job-" in output
     assert not os.listdir(tmp_path / ".gstage")
+
+
+def test_a_requeued_job_waits_for_live_daemons(slurm, tmp_path, monkeypatch):
+    monkeypatch.delenv("GSTAGE_DIR")
+    left = tmp_path / ".gstage/job-1"
+    (left / "live.before").mkdir(parents=True)
+    for name in ("dead.contact", "live.before/mark"):
+        (left / name).write_text("")
+    status, output = submit(slurm, "gstage status", "true")
+    assert status == 0, output
+    assert not left.exists()
+
+
+@pytest.mark.parametrize("signals", ["-s USR1 $J; scancel -b -s USR1 $J", "-s TERM $J"])
+def test_the_job_script_carries_on_after_a_warning(slurm, monkeypatch, signals):
+    """scancel sends them as `sbatch --signal` does: to every step, or to the batch shell."""
+    monkeypatch.delenv("GSTAGE_DIR")
+    simulation = f"J=$SLURM_JOB_ID; gstage-simulation 32 3 1; scancel {signals}; sleep 2; touch go"
+    analysis = "until [ -e go ]; do sleep 0.1; done; gstage status >/dev/null && gstage-analysis"
+    status, output = submit(slurm, simulation, analysis)
+    assert (status, [row[0] for row in rows_of(output)]) == (0, list("012")), output
+
+
+def test_the_container_pins_its_image_and_packages_and_has_its_sources():
+    text = (ROOT / "deploy/gstage.def").read_text().replace("\\\n", " ")
+    assert re.search(r"^From: \S+:\d", text, re.M)
+    pins = dict(word.split("=") for word in re.search("-c conda-forge(.*)", text)[1].split())
+    needed = set(re.findall(r"^  - ([\w-]+)", (ROOT / "environment.yml").read_text(), re.M))
+    assert needed - set(pins) == {"conda-forge", "cmocka", "pip", "pytest", "pytest-timeout"}
+    built = set(re.findall(r"add_subdirectory\((\w+)", (ROOT / "CMakeLists.txt").read_text()))
+    assert built - set(re.findall(r"(\S+) /opt/source/$", text, re.M)) == {"tests"}
 
 
 @pytest.mark.parametrize("name", ["conda/recipe.yaml", "spack/package.py", "gstage.def"])
