@@ -32,8 +32,7 @@ gstage_status machine_prepare(const config *settings, gstage_error *error) {
     if (sodium_init() < 0)
         return FAIL(error, GSTAGE_SYSTEM_ERROR, "cannot start libsodium");
     forget_blosc_variables();
-    setenv("UCX_MEM_EVENTS", "no", 0); /* its hooks are unsafe to set once threads run */
-    setenv("UCX_RCACHE_ENABLE", "no", 0);
+    setenv("UCX_RCACHE_ENABLE", "no", 0); /* It needs the hooks that transport_load keeps out. */
     struct rlimit files;
     if (!getrlimit(RLIMIT_NOFILE, &files)) {
         files.rlim_cur = files.rlim_max;
