@@ -111,7 +111,7 @@ static uint64_t size_to_grant(writer *w, engine *on, const control_ask *request)
 static uint32_t stage(writer *w, const char *reason) {
     if (!w->warned_staged)
         log_line(LOG_INFO, "stream %s, rank %u: GPU arrays are staged through the host: %s",
-                 text_quote(w->run->stream->name).text, w->rank, reason);
+                 text_quote(w->stream).text, w->rank, reason);
     w->warned_staged = true;
     return ROUTE_STAGED;
 }

@@ -74,7 +74,7 @@ bool detour_start(writer *w, item *first) {
     while (is_followed_closely(last) && slab_is_ready(w, last->next))
         last = last->next;
     size_t size = (size_t)(last->data - first->data) + slab_bytes(last);
-    bool fits = size && in->copied_bytes + size <= in->store->heap.capacity / SHARE_OF_STORE &&
+    bool fits = size && in->copied_bytes + size <= in->store_capacity / SHARE_OF_STORE &&
                 (last->copy = malloc(size));
     for (item *each = first; each != last->next; each = each->next) {
         each->detours = fits;
