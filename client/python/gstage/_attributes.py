@@ -120,7 +120,7 @@ def put(writer: int, variable: str | None, name: str, value: Any) -> Any:
         values = _as_array(value)
         if (doubles := narrowed(values)) is not None:
             text = f"{subject(variable, name)} is a long double, and is sent as {doubles.dtype}"
-            warnings.warn(text, stacklevel=4)
+            warnings.warn(text, stacklevel=5)
             values = doubles
         flat, shape, dtype = flatten(values)
         if len(dtype) > _MOST_DTYPE_BYTES:

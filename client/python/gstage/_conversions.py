@@ -14,6 +14,7 @@ import numpy as np
 
 from . import _attributes, _dtypes, _missing
 from ._arrays import ShapeLike, as_buffer, as_shape, type_named
+from ._failures import guarded
 from .errors import Invalid
 
 #: An array, and the shape and start that place it.
@@ -56,6 +57,7 @@ class Conversions:
         self._declared: dict[tuple[str, str], Any] = {}
         self._lock = threading.Lock()
 
+    @guarded
     def put_attribute(self, writer: int, variable: str | None, name: str, value: Any) -> None:
         if variable and name in _attributes.PRIVATE:
             raise Invalid(f"the attribute {name!r} is gstage's own")

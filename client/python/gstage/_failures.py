@@ -55,7 +55,7 @@ def guarded(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
         try:
             return function(*arguments, **options)
         except FOREIGN as error:
-            reraise(error, function.__qualname__.removesuffix(".__init__"))
+            reraise(error, function.__qualname__.removesuffix(".__init__").rpartition(".")[2])
             raise
 
     return call
