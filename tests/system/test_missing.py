@@ -6,6 +6,7 @@ import gstage
 import numpy as np
 import pytest
 from commands import needs, step_of  # noqa: F401
+from harness import need_program, run
 
 RELATIVE = {"s": {"compression": {"relative_bound": 1e-3}}}
 
@@ -137,3 +138,26 @@ def test_missing_data_is_masked_in_xarray(step_of):
     step = step_of(arrays, {(name, "_FillValue"): -9999 for name in arrays})
     for array in step.to_xarray().values():
         assert (array.mean(), array.attrs, array.encoding["_FillValue"]) == (3, {}, -9999)
+
+
+@needs()
+def test_the_c_api_finds_a_configured_fill_value_as_an_attribute(start, tmp_path):
+    (tmp_path / "fill.c").write_text(r"""
+        #include <gstage/reader.h>
+        #include <stdio.h>
+        int main(void) {
+            gstage_reader *r;
+            gstage_attribute a;
+            gstage_variable u;
+            if (gstage_reader_open("s", NULL, &r, NULL) || gstage_next_step(r, NULL, NULL) ||
+                gstage_find_attribute(r, "u", "_FillValue", &a, NULL) ||
+                gstage_find_variable(r, "u", &u, NULL))
+                return 1;
+            printf("%s %g %zu %g", gstage_type_name(a.type), *(const float *)a.values,
+                   u.missing_count, u.missing[0].f);
+            gstage_reader_close(r);
+        }""")
+    write_ranks(start(streams={"s": {"fill_value": -9999}}), [sea(-9999)], {})
+    built = run(need_program("cc"), tmp_path / "fill.c", "-lgstage_reader", "-o", tmp_path / "fill")
+    assert built.returncode == 0, built.stderr
+    assert run(tmp_path / "fill").stdout == "float32 -9999 1 -9999"
