@@ -1,6 +1,7 @@
 gstage_add_library(writer
   writer/arena.c writer/attribute.c writer/batch.c writer/connection.c writer/daemon.c
-  writer/dial.c writer/put.c writer/sender.c writer/slab.c writer/span.c writer/writer.c)
+  writer/dial.c writer/hold.c writer/order.c writer/put.c writer/sender.c writer/slab.c
+  writer/span.c writer/writer.c)
 
 gstage_add_library(reader
   reader/catalog.c reader/connect.c reader/decoding.c reader/fetch.c reader/group.c

@@ -48,15 +48,18 @@ static bool cpu_can_read(const void *data) {
     return process_vm_readv(getpid(), &into, 1, &from, 1, 0) == 1 || errno != EFAULT;
 }
 
-gstage_status gpu_for_stream(void *stream, gpu_access *access, gstage_error *error) {
+gstage_status gpu_for_stream(const void *data, void *stream, gpu_access *access,
+                             gstage_error *error) {
     *access = (gpu_access){.api = plugin(), .gpu = -1};
     if (!access->api)
         return FAIL(error, GSTAGE_GPU_ERROR, "no GPU can be used: %.800s", load_failure.text);
+    if (data)
+        access->api->locate(data, &access->gpu);
     return access->api->choose(stream, &access->gpu, error);
 }
 
-gstage_status gpu_examine(const char *name, const gstage_array *array, gpu_access *access,
-                          gstage_error *error) {
+static gstage_status examine(const char *name, const gstage_array *array, gpu_access *access,
+                             gstage_error *error) {
     const gpu_api *api = plugin();
     int gpu = -1;
     residence place = api ? api->locate(array->data, &gpu) : RESIDES_ON_HOST;
@@ -81,4 +84,32 @@ gstage_status gpu_examine(const char *name, const gstage_array *array, gpu_acces
         return api->wait(access->gpu, array->stream, error);
     }
     return GSTAGE_OK;
+}
+
+gstage_status gpu_examine(const char *name, const gstage_array *array, gpu_access *access,
+                          gstage_error *error) {
+    TRY(examine(name, array, access, error));
+    if (!access->api || array->stream != GSTAGE_EVERY_STREAM)
+        return GSTAGE_OK;
+    access->must_wait = true;
+    return access->api->wait(access->gpu, GSTAGE_EVERY_STREAM, error);
+}
+
+gstage_status gpu_examine_destination(const char *name, const gstage_array *array,
+                                      gpu_access *access, gstage_error *error) {
+    gstage_array on = *array;
+    gstage_status status = examine(name, &on, access, error);
+    if (status == GSTAGE_BAD_STATE) {
+        /* Nothing may use the legacy stream while a stream that blocks on it is being captured.
+         * Work on the thread's own stream follows the legacy stream's all the same. */
+        on.stream = GPU_THREAD_STREAM;
+        status = examine(name, &on, access, error);
+        if (!status && access->api)
+            status = access->api->order(access->gpu, on.stream, access->gpu, on.stream, error);
+    }
+    if (!status && access->api)
+        status = access->api->wait(access->gpu, on.stream, error);
+    if (access->must_wait)
+        *access = (gpu_access){.gpu = -1}; /* the CPU reaches pinned and managed memory */
+    return status;
 }

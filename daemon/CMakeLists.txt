@@ -8,6 +8,7 @@ add_executable(gstaged
   cgroup.c claim.c fabric.c permits.c
   control.c doctor.c loop.c machine.c mailbox.c main.c outline.c report.c
   egress/fetch.c egress/server.c egress/session.c encode/encoder.c encode/jobs.c
+  encode/rescue.c encode/trial.c
   ingest/arena.c ingest/bounds.c ingest/detour.c ingest/dispatch.c ingest/fill.c
   ingest/queue.c ingest/receiver.c ingest/room.c ingest/writer.c)
 target_link_libraries(gstaged

@@ -6,7 +6,6 @@
 #include "common/transport.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -39,10 +38,9 @@ static void examine_directory(void) {
     }
     phrase name = contact_file_name(&directory, "trial");
     int file = openat(fd, name.text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    bool locks = file >= 0 && !flock(file, LOCK_EX | LOCK_NB);
-    tell(locks ? FINE : FAILURE, "directory",
-         "Set GSTAGE_DIR to a writable file system with flock.", "%s: %s",
-         text_quote(directory.path).text, locks ? "private, and locks work" : strerror(errno));
+    tell(file >= 0 ? FINE : FAILURE, "directory", "Set GSTAGE_DIR to a writable file system.",
+         "%s: %s", text_quote(directory.path).text,
+         file >= 0 ? "private and writable" : strerror(errno));
     unlinkat(fd, name.text, 0);
     if (file >= 0)
         close(file);
@@ -83,7 +81,7 @@ static gstage_status try_sharing(const gstage_backend_api *api, gstage_backend_s
     gstage_arena arena = {.size = GSTAGE_ARENA_GRAIN, .exported = true};
     TRY(api->create_arena(state, device, &arena, error));
     void *mapped;
-    gstage_status status = gpu_for_stream(NULL, &access, error);
+    gstage_status status = gpu_for_stream(NULL, NULL, &access, error);
     if (!status && !(status = access.api->map(device, arena.fd, arena.size, &mapped, error)))
         access.api->unmap(device, true, mapped, arena.size);
     close(arena.fd);
@@ -107,24 +105,38 @@ static void examine_gpus(const config *settings) {
              cause.text);
         return;
     }
+    gstage_error troubles[GSTAGE_MAX_DEVICES] = {0};
     int usable = 0;
-    for (int i = 0; i < count; i++)
-        usable += !devices[i].unusable[0];
+    for (found.device = 0; found.device < count; found.device++) {
+        gstage_device *gpu = &devices[found.device];
+        gstage_error *trouble = &troubles[found.device];
+        if (gpu->unusable[0])
+            continue;
+        if (!gpu_try(&found, trouble))
+            try_sharing(found.api, found.state, found.device, trouble);
+        else if (trouble->status == GSTAGE_GPU_ERROR)
+            gpu_mark_unusable(gpu, trouble);
+        usable += !gpu->unusable[0];
+    }
     for (int i = 0; i < count; i++) {
         const gstage_device *gpu = &devices[i];
         if (gpu->unusable[0])
             tell(usable ? NOTE : if_none, "GPU",
-                 "With `backend: auto` its arrays go through the host. The fast way needs the "
-                 "default compute mode.",
+                 troubles[i].status
+                     ? "With `backend: auto` its arrays go through the host. Update the driver, or "
+                       "build for this GPU with CMAKE_CUDA_ARCHITECTURES=native."
+                     : "With `backend: auto` its arrays go through the host. The fast way needs "
+                       "the default compute mode.",
                  "%s: %s", gpu->name, gpu->unusable);
-        else if (try_sharing(found.api, found.state, i, &cause))
+        else if (troubles[i].status)
             tell(NOTE, "GPU",
                  "Its arrays will come through UCX or the host. Free its memory, or update the "
                  "driver.",
-                 "%s: %s", gpu->name, cause.text);
+                 "%s: %s", gpu->name, troubles[i].text);
         else
-            tell(FINE, "GPU", NULL, "%s, %s: default compute mode, and its memory can be shared",
-                 gpu->name, text_size(gpu->memory).text);
+            tell(FINE, "GPU", NULL,
+                 "%s, %s: a trial encode was right, and its memory can be shared", gpu->name,
+                 text_size(gpu->memory).text);
     }
     found.api->close(found.state);
 }
@@ -151,6 +163,7 @@ static void examine_ucx(const config *settings, const char *devices) {
 bool doctor_run(const config *settings) {
     gstage_error cause;
     char ucx_devices[128] = "";
+    keep_out_of_mps();
     if (machine_prepare(settings, &cause))
         tell(FAILURE, "CPUs", "List CPUs that `taskset -cp $$` shows.", "%s", cause.text);
     examine_directory();

@@ -14,6 +14,9 @@ endfunction()
 gstage_test_program(test_common unit/test_common.c)
 gstage_test(common test_common)
 
+gstage_test_program(test_pitched unit/test_pitched.c)
+gstage_test(pitched test_pitched)
+
 gstage_test_program(test_store unit/test_store.c)
 target_link_libraries(test_store PRIVATE gstage_daemon_core)
 gstage_test(store test_store)

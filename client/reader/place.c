@@ -5,9 +5,6 @@
 
 #include <pthread.h>
 
-/* cudaStreamPerThread, so that decoders do not wait for each other. */
-#define OWN_STREAM ((void *)2)
-
 /* Pinned memory through which one thread's tiles reach a GPU. */
 typedef struct bounce {
     const gpu_api *api;
@@ -43,11 +40,10 @@ static gstage_status bounce_get(const gpu_access *access, char **data, gstage_er
             return FAIL_MEMORY(error);
         }
     }
-    if (!b->api) {
-        TRY(access->api->pin(access->gpu, b->data, GSTAGE_TILE_BYTES, error));
-        b->api = access->api;
-        b->gpu = access->gpu;
-    }
+    /* The application may have reset the device since the last tile. */
+    TRY(access->api->pin(access->gpu, b->data, GSTAGE_TILE_BYTES, error));
+    b->api = access->api;
+    b->gpu = access->gpu;
     *data = b->data;
     return GSTAGE_OK;
 }
@@ -70,8 +66,9 @@ static gstage_status deliver(const target *t, strided_copy *copy, gstage_error *
         return GSTAGE_OK;
     }
     copy_simplify(copy);
-    TRY(access->api->copy(access->gpu, OWN_STREAM, copy, error));
-    return access->api->wait(access->gpu, OWN_STREAM, error);
+    /* Each decoder has a stream of its own, so that they do not wait for each other. */
+    TRY(access->api->copy(access->gpu, GPU_THREAD_STREAM, copy, error));
+    return access->api->wait(access->gpu, GPU_THREAD_STREAM, error);
 }
 
 /* Takes a stretch of a chunk that is wanted whole, while that is still in the cache. */

@@ -158,11 +158,7 @@ static gstage_status plan(gstage_reader *r, const gstage_request *request, targe
     TRY(check_selection(request, t, error));
     if (!box_volume(to->ndim, to->count))
         return GSTAGE_OK;
-    TRY(gpu_examine(request->name, to, &t->access, error));
-    if (t->access.api)
-        TRY(t->access.api->wait(t->access.gpu, to->stream, error));
-    if (t->access.must_wait)
-        t->access.api = NULL; /* the CPU reaches pinned and managed memory */
+    TRY(gpu_examine_destination(request->name, to, &t->access, error));
     box all = {{0}, {0}};
     memcpy(all.count, t->count, sizeof all.count);
     if (!is_covered(t, &all))

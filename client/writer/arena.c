@@ -1,5 +1,5 @@
 /* The writer's side of its arenas: finding room, and getting and returning segments. */
-#include "client/writer/internal.h"
+#include "client/writer/hold.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -25,35 +25,32 @@ gstage_status host_memory_map(host_memory *memory, int fd, size_t size, gstage_e
 }
 
 gstage_status host_memory_pin(connection *c, host_memory *memory, int gpu, gstage_error *error) {
-    if (memory->pinned_on)
-        return GSTAGE_OK;
+    /* The application may have reset the device since the last put. */
     TRY(c->gpu->pin(gpu, memory->data, memory->size, error));
     memory->pinned_on = gpu + 1;
     return GSTAGE_OK;
 }
 
-void host_memory_unmap(const connection *c, host_memory *memory) {
+void host_memory_unmap(const gpu_api *api, const host_memory *memory) {
     if (memory->pinned_on)
-        c->gpu->unpin(memory->pinned_on - 1, memory->data);
+        api->unpin(memory->pinned_on - 1, memory->data);
     if (memory->data)
         munmap(memory->data, memory->size);
 }
 
 static void segment_unmap(connection *c, segment *s) {
-    if (s->arena == HOST_ARENA)
-        host_memory_unmap(c, &s->memory);
-    else
-        c->gpu->unmap(s->arena - 1, s->mapped, s->memory.data, s->memory.size);
+    segment_memory_drop(c, s);
     c->arenas[s->arena].held -= s->memory.size;
     *s = (segment){0};
 }
 
 void arena_close(connection *c) {
+    holds_close(c);
     for (size_t i = 0; i < c->segment_end; i++)
         if (c->segments[i].memory.data)
             segment_unmap(c, &c->segments[i]);
-    host_memory_unmap(c, &c->flags);
-    host_memory_unmap(c, &c->twin_flags);
+    host_memory_unmap(c->gpu, &c->flags);
+    host_memory_unmap(c->gpu, &c->twin_flags);
 }
 
 static void tell_return(connection *c, uint32_t number) {

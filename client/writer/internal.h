@@ -6,7 +6,7 @@
 #include "common/gpu.h"
 #include "common/transport.h"
 
-#include <gstage/writer.h>
+#include <gstage/binding.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -29,6 +29,7 @@ typedef struct segment {
     bool recalled;
     size_t filled;
     size_t live, spans; /* places in it that are not released; and of those, reserved spans */
+    struct shared_memory *shared; /* with holds, once there has been one in it; or NULL */
 } segment;
 
 typedef struct arena {
@@ -51,6 +52,7 @@ typedef struct slab {
     place place;
     gpu_access access; /* if a GPU fills it */
     void *stream;
+    gstage_hold *hold; /* on a reserved span, or NULL */
 } slab;
 
 typedef struct ticket {
@@ -70,6 +72,7 @@ typedef struct connection {
     segment segments[MAX_SEGMENTS];
     size_t segment_end;
     arena arenas[MAX_ARENAS];
+    struct hold_list *holds; /* or NULL */
     int asking;              /* the arena for which a grant is awaited, plus 1; or 0 */
     uint64_t issued, copied; /* tickets; every copy up to `copied` is done */
     size_t unissued;         /* tickets that slabs being filled are going to need */
@@ -145,7 +148,7 @@ void arena_receive(connection *c, uint32_t kind, wire *message);
 void arena_close(connection *c);
 gstage_status host_memory_map(host_memory *memory, int fd, size_t size, gstage_error *error);
 gstage_status host_memory_pin(connection *c, host_memory *memory, int gpu, gstage_error *error);
-void host_memory_unmap(const connection *c, host_memory *memory);
+void host_memory_unmap(const gpu_api *api, const host_memory *memory);
 
 /* attribute.c: sends those that the present daemon has not had. */
 gstage_status attributes_resend(gstage_writer *w, gstage_error *error);
@@ -177,6 +180,13 @@ gstage_status put_examine(const gstage_writer *w, const char *name, const gstage
                           gstage_error *error);
 gstage_status put_examined(gstage_writer *w, slab *s, const gstage_array *array,
                            const int64_t *strides, gstage_error *error);
+
+/* Copies a block into the step from element `*done` on, and counts what it has committed there. */
+gstage_status put_slabs(gstage_writer *w, slab *s, const gstage_array *array,
+                        const int64_t *strides, uint64_t *done, gstage_error *error);
+
+/* Takes a block out of the step again, of which some slabs were committed. */
+void put_cancel(gstage_writer *w, slab_info *info);
 
 /* Whether the step can take one more put or attribute. */
 gstage_status check_more(gstage_writer *w, gstage_error *error);

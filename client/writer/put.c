@@ -83,9 +83,8 @@ static gstage_status fill(const slab *s, const gstage_array *array, const int64_
     return GSTAGE_OK;
 }
 
-/* `*done` counts the elements that were committed. */
-static gstage_status put_slabs(gstage_writer *w, slab *s, const gstage_array *array,
-                               const int64_t *strides, uint64_t *done, gstage_error *error) {
+gstage_status put_slabs(gstage_writer *w, slab *s, const gstage_array *array,
+                        const int64_t *strides, uint64_t *done, gstage_error *error) {
     patience p = patience_start(w->patience);
     size_t size = gstage_type_size(array->type);
     uint64_t total = box_volume(array->ndim, array->count);
@@ -115,7 +114,7 @@ static gstage_status put_slabs(gstage_writer *w, slab *s, const gstage_array *ar
     return GSTAGE_OK;
 }
 
-static void cancel(gstage_writer *w, slab_info *info) {
+void put_cancel(gstage_writer *w, slab_info *info) {
     ticket_issue(w->c);
     w->step_slabs++;
     wire message = channel_message(&w->c->link, CONTROL_CANCEL);
@@ -150,7 +149,7 @@ gstage_status put_examined(gstage_writer *w, slab *s, const gstage_array *array,
     if (!status)
         status = put_slabs(w, s, array, strides, &done, error);
     if (status && done)
-        cancel(w, &s->info);
+        put_cancel(w, &s->info);
     pthread_mutex_unlock(&w->lock);
     if (!status && s->access.must_wait)
         return s->access.api->wait(s->access.gpu, s->stream, error);

@@ -5,6 +5,12 @@
 
 enum { LEAST_DEVICE_BUDGET = 16 << 20, GPU_JOBS = 64 };
 
+/* The clients of NVIDIA's Multi-Process Service share one context, and one that is killed with
+ * work in flight can hang the others. A process that finds no service runs on its own. */
+void keep_out_of_mps(void) {
+    must(!setenv("CUDA_MPS_PIPE_DIRECTORY", "/dev/null", 1));
+}
+
 gstage_status backend_open(const char *name, const heap *memory, engine *result,
                            gstage_device *devices, int *count, gstage_error *error) {
     char plugin[64];
@@ -35,6 +41,7 @@ static gstage_status open_gpus(encoder *e, const char *name, const config *setti
         e->backend = name;
         return GSTAGE_OK;
     }
+    gpus_try(shared, devices, count);
     bool any_usable = false;
     for (int i = 0; i < count; i++)
         any_usable |= !devices[i].unusable[0];
@@ -65,6 +72,7 @@ static gstage_status open_gpus(encoder *e, const char *name, const config *setti
 
 gstage_status encoder_open(encoder *e, const config *settings, const heap *memory, pool *workers,
                            int worker_count, mailbox *mail, gstage_error *error) {
+    keep_out_of_mps();
     *e = (encoder){.backend = "host",
                    .mail = mail,
                    .workers = workers,

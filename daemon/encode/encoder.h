@@ -25,6 +25,9 @@ typedef struct engine {
     size_t arena_budget, arena_used, arena_peak, scratch_limit;
     size_t writers; /* that have asked for an arena here */
     double busy_seconds;
+    /* Set by whoever has arenas on a GPU, to be told on the loop thread that it is given up. */
+    void (*given_up)(struct engine *on, void *user);
+    void *user;
 } engine;
 
 typedef struct encoder {
@@ -48,6 +51,7 @@ typedef struct encode_job {
     uint64_t *checksums;      /* NULL if the job makes no chunks */
     atomic_size_t helpers, next_checksum;
     gstage_error error;
+    gstage_error gpu_failure; /* even if the host has done the job after all */
     /* On the loop thread. The first, unless NULL, says that the tiles' data is no longer needed. */
     void (*consumed)(struct encode_job *job);
     void (*finished)(struct encode_job *job);
@@ -58,6 +62,9 @@ static inline size_t tile_bytes(const gstage_tile *tile) {
 }
 
 const char *backend_for_gpus(const config *settings);
+
+/* To be called before anything starts the GPUs' driver. */
+void keep_out_of_mps(void);
 
 /* Sets the engine's `api` and `state`. */
 gstage_status backend_open(const char *name, const heap *memory, engine *result,
@@ -79,5 +86,17 @@ bool engine_is_busy(const engine *on);
  * A tiny job is finished on return. */
 void encoder_submit(encoder *e, encode_job *job);
 void encoder_download(encoder *e, encode_job *job);
+
+/* trial.c. Encodes a sample on a GPU, and checks the result. */
+gstage_status gpu_try(const engine *on, gstage_error *error);
+void gpu_leave(const engine *on);
+void gpu_mark_unusable(gstage_device *about, const gstage_error *cause);
+
+/* Marks the GPUs that fail their trial, and leaves them all. A context takes tenths of a second to
+ * make, so one GPU stands for the rest of its model. One that is only full passes. */
+void gpus_try(engine backend, gstage_device *devices, int count);
+
+/* rescue.c. On the GPU's thread. */
+gstage_status job_rescue(encode_job *job, gstage_error *error);
 
 #endif

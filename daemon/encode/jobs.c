@@ -24,8 +24,20 @@ static void job_notify(task *notice) {
         job->consumed(job);
 }
 
+static void gpu_give_up(engine *on, const gstage_error *cause) {
+    if (on->about.unusable[0])
+        return;
+    gpu_mark_unusable(&on->about, cause);
+    log_line(LOG_WARNING, "GPU %d's arrays are staged through the host from now on: %s", on->device,
+             cause->text);
+    if (on->given_up)
+        on->given_up(on, on->user);
+}
+
 static void job_deliver(task *work) {
     encode_job *job = (encode_job *)work;
+    if (job->gpu_failure.status == GSTAGE_GPU_ERROR)
+        gpu_give_up(job->engine, &job->gpu_failure);
     job->owner->jobs--;
     job->engine->jobs--;
     job->engine->bytes -= job->bytes;
@@ -132,7 +144,9 @@ static void gpu_run(task *work) {
         next = job->next_waiting;
         memcpy(job->work.tiles, burst.tiles, job->work.tile_count * sizeof(gstage_tile));
         burst.tiles += job->work.tile_count;
-        job->error = outcome;
+        job->gpu_failure = outcome;
+        if (outcome.status)
+            job->error.status = job_rescue(job, &job->error);
         gpu_job_end(job);
     }
     free(tiles.items);
@@ -158,7 +172,8 @@ static void job_count(encoder *e, encode_job *job) {
 static void download_run(task *work) {
     encode_job *job = (encode_job *)work;
     const engine *on = job->engine;
-    job->error.status = on->api->download(on->state, on->device, &job->transfer, &job->error);
+    job->error.status = on->api->transfer(on->state, on->device, &job->transfer, &job->error);
+    job->gpu_failure = job->error;
     mailbox_post(job->owner->mail, &job->task, job_deliver);
 }
 

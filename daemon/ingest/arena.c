@@ -73,7 +73,8 @@ static uint64_t fair_share(const engine *on) {
     return max_u64(shareable(on) / on->writers / grain_of(on), 1) * grain_of(on);
 }
 
-static void recall_excess(ingest *in, engine *on) {
+/* Asks each writer for the segments on an engine that it has beyond `allowed` bytes. */
+static void recall(ingest *in, const engine *on, uint64_t allowed) {
     VECTOR_EACH (each, &in->writers) {
         writer *w = *each;
         uint64_t kept = 0;
@@ -81,7 +82,7 @@ static void recall_excess(ingest *in, engine *on) {
             segment *s = &w->segments[number];
             if (s->engine != on || s->recalled)
                 continue;
-            if (kept + s->arena.size <= fair_share(on)) {
+            if (kept + s->arena.size <= allowed) {
                 kept += s->arena.size;
                 continue;
             }
@@ -90,6 +91,11 @@ static void recall_excess(ingest *in, engine *on) {
             wire_u32(&message, &number, MAX_SEGMENTS);
         }
     }
+}
+
+/* When the writers ask again, they are told to stage. */
+static void recall_all(engine *on, void *in) {
+    recall(in, on, 0);
 }
 
 static uint64_t size_to_grant(writer *w, engine *on, const control_ask *request) {
@@ -104,7 +110,7 @@ static uint64_t size_to_grant(writer *w, engine *on, const control_ask *request)
     uint64_t wish = min_u64(request->wish, max_u64(request->least, fair_share(on) / 2));
     uint64_t size = min_u64(round_up(wish, grain_of(on)), room / grain_of(on) * grain_of(on));
     if (size < wish)
-        recall_excess(w->owner, on);
+        recall(w->owner, on, fair_share(on));
     return size < request->least ? 0 : size;
 }
 
@@ -160,6 +166,8 @@ static gstage_status segment_create(writer *w, engine *on, control_grant *grant,
     }
     w->segments[grant->segment] = (segment){.engine = on, .arena = arena};
     w->held[index] += arena.size;
+    on->given_up = recall_all;
+    on->user = w->owner;
     on->arena_used += arena.size;
     on->arena_peak = max_u64(on->arena_peak, on->arena_used);
     return GSTAGE_OK;
@@ -185,8 +193,10 @@ gstage_status arena_grant(writer *w, const control_ask *request, gstage_error *e
             grant.failure = cause;
         grant.size = 0;
     }
+    /* A large span waits for its share of the budget, but not for a GPU that has no arena to give.
+     */
     if (request->on_gpu && grant.route != ROUTE_STAGED && !grant.size && !w->held[index] &&
-        request->least <= GSTAGE_ARENA_GRAIN)
+        (cause.status || request->least <= GSTAGE_ARENA_GRAIN))
         grant.route = stage(w, cause.text);
     wire message = channel_message(w->link, CONTROL_GRANT);
     wire_control_grant(&message, &grant);

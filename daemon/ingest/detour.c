@@ -86,7 +86,7 @@ bool detour_start(writer *w, item *first) {
     in->copied_bytes += last->copy_size = size;
     download *d = must_allocate(sizeof *d);
     *d = (download){{.engine = first->engine, .finished = download_finished}, first, last};
-    d->job.transfer = (gstage_transfer){last->copy, first->data, size};
+    d->job.transfer = (gstage_transfer){.to = last->copy, .from = first->data, .size = size};
     encoder_download(in->encoder, &d->job);
     return true;
 }

@@ -2,13 +2,15 @@
  *
  * A plugin named NAME is the file libgstage_backend_NAME.so beside the gstage libraries, and
  * exports one gstage_backend_api called gstage_backend. Different devices may be used at once, as
- * may `encode` and the arena calls. A GPU gets one `encode` at a time; the host gets many. */
+ * may `encode` and the arena calls. A GPU gets one `encode` at a time; the host gets many.
+ *
+ * GSTAGE_GPU_ERROR makes the daemon give up on the GPU. A lack of memory is GSTAGE_SYSTEM_ERROR. */
 #ifndef GSTAGE_BACKEND_H
 #define GSTAGE_BACKEND_H
 
 #include <gstage/types.h>
 
-#define GSTAGE_BACKEND_VERSION 1
+#define GSTAGE_BACKEND_VERSION 2
 #define GSTAGE_MAX_DEVICES 16
 #define GSTAGE_TILE_BYTES (1u << 20)  /* no tile is larger */
 #define GSTAGE_SLAB_BYTES (1u << 30)  /* nor is the array that a tile lies in */
@@ -96,7 +98,7 @@ typedef struct gstage_device {
 } gstage_device;
 
 typedef struct gstage_backend_setup {
-    uint8_t *store; /* every sink lies in this range, which the backend may pin */
+    uint8_t *store; /* the backend may pin this range; only its trial has a sink outside */
     size_t store_size;
 } gstage_backend_setup;
 
@@ -116,10 +118,13 @@ typedef struct gstage_arena {
     int fd; /* for the writer, or -1; the daemon closes it */
 } gstage_arena;
 
+/* Rows of bytes. Each side is in ordinary host memory, or on a GPU. */
 typedef struct gstage_transfer {
-    void *to;         /* ordinary host memory */
-    const void *from; /* in an arena */
-    size_t size;
+    void *to;
+    const void *from;
+    size_t size;                 /* of a row */
+    size_t rows;                 /* 0 is as 1 */
+    size_t to_pitch, from_pitch; /* bytes from one row to the next */
 } gstage_transfer;
 
 typedef struct gstage_backend_state gstage_backend_state;
@@ -137,12 +142,16 @@ typedef struct gstage_backend_api {
     gstage_status (*create_arena)(gstage_backend_state *state, int device, gstage_arena *arena,
                                   gstage_error *error);
     void (*destroy_arena)(gstage_backend_state *state, int device, const gstage_arena *arena);
-    /* Runs no kernel, and never at once with an `encode` on the device. */
-    gstage_status (*download)(gstage_backend_state *state, int device,
+    /* Between an arena and the host. It runs no kernel, and never at once with an `encode` on the
+     * device. */
+    gstage_status (*transfer)(gstage_backend_state *state, int device,
                               const gstage_transfer *transfer, gstage_error *error);
     /* Makes a device the calling thread's own, so that UCX can receive into its arenas. */
     gstage_status (*enter)(gstage_backend_state *state, int device, gstage_error *error);
     size_t (*scratch_size)(gstage_backend_state *state, int device);
+    /* Gives back all that the backend holds on a device that has no arenas, even its context. It
+     * is NULL in a backend that cannot. */
+    void (*leave)(gstage_backend_state *state, int device);
 } gstage_backend_api;
 
 #endif

@@ -1,4 +1,4 @@
-// The CUDA backend's table. A GPU gets a context only when a writer first uses it.
+// The CUDA backend's table. After its trial, a GPU gets a context only when a writer first uses it.
 #include "plugins/cuda/encoder.hpp"
 
 #include <new>
@@ -20,7 +20,7 @@ gstage_status open(const gstage_backend_setup *setup, gstage_backend_state **sta
     for (int number = 0; number < *device_count; number++)
         if (!devices[number].unusable[0] && !Encoder::runs_on(number))
             snprintf(devices[number].unusable, sizeof devices[number].unusable,
-                     "the encoder needs compute capability 8.0 or later");
+                     "the encoder needs compute capability 7.0 or later");
     try {
         *state = new gstage_backend_state(*setup);
     } catch (const std::bad_alloc &) {
@@ -29,10 +29,21 @@ gstage_status open(const gstage_backend_setup *setup, gstage_backend_state **sta
     return GSTAGE_OK;
 }
 
+void release(gstage_backend_state *state, int device) {
+    if (state->entered[device].exchange(false) &&
+        sharing::enter(state, device, nullptr) == GSTAGE_OK)
+        state->encoders[device].release();
+}
+
+void leave(gstage_backend_state *state, int device) {
+    release(state, device);
+    if (sharing::enter(state, device, nullptr) == GSTAGE_OK)
+        cudaDeviceReset();
+}
+
 void close(gstage_backend_state *state) {
     for (int device = 0; device < GSTAGE_MAX_DEVICES; device++)
-        if (state->entered[device] && sharing::enter(state, device, nullptr) == GSTAGE_OK)
-            state->encoders[device].release();
+        release(state, device);
     delete state;
 }
 
@@ -53,5 +64,5 @@ size_t scratch_size(gstage_backend_state *state, int device) {
 } // namespace
 } // namespace gstage
 
-PLUGIN_TABLE gstage_backend_api gstage_backend =
-    gstage::sharing::gpu_backend(gstage::open, gstage::close, gstage::encode, gstage::scratch_size);
+PLUGIN_TABLE gstage_backend_api gstage_backend = gstage::sharing::gpu_backend(
+    gstage::open, gstage::close, gstage::encode, gstage::scratch_size, gstage::leave);

@@ -2,6 +2,10 @@
 #include "plugins/cuda/gather.hpp"
 #include "plugins/shared/portable.hpp"
 
+extern "C" {
+#include "common/pitched.h"
+}
+
 #ifdef GSTAGE_HIP
 #include "plugins/hip/place.hpp"
 #else
@@ -17,8 +21,12 @@ gstage_status choose(void *stream, int *gpu, gstage_error *error) {
     const Scope scope(*gpu, stream);
     TRY(scope.status(error));
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    TRY(check(cuStreamIsCapturing(static_cast<CUstream>(stream), &capture), "use the stream",
-              error));
+    const CUresult usable = cuStreamIsCapturing(stream_of(stream), &capture);
+    if (usable == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+        return FAIL(error, GSTAGE_BAD_STATE,
+                    "the default stream cannot be used while a stream that blocks on it is being "
+                    "captured; name another stream");
+    TRY(check(usable, "use the stream", error));
     if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
         return FAIL(
             error, GSTAGE_INVALID,
@@ -55,6 +63,8 @@ void unmap(int gpu, bool imported, void *data, size_t size) {
 gstage_status pin(int gpu, void *data, size_t size, gstage_error *error) {
     const Scope scope(gpu);
     TRY(scope.status(error));
+    if (is_pinned(data))
+        return GSTAGE_OK;
     return check(
         cuMemHostRegister(data, size, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP),
         "pin host memory", error);
@@ -65,23 +75,46 @@ void unpin(int gpu, void *data) {
     cuMemHostUnregister(data);
 }
 
+// No kernel runs on a GPU that they were not built for, or under a driver that is older than the
+// build. The callers then use the driver's own copies, which also report any other failure.
+bool launched(cudaError_t result) {
+    if (result != cudaSuccess)
+        cudaGetLastError(); // the application must not take it for one of its own
+    return result == cudaSuccess;
+}
+
+gstage_status start_copy(void *stream, const gstage_transfer *transfer, gstage_error *error) {
+    return check(start_transfer(*transfer, stream_of(stream)), "copy the array", error);
+}
+
+gstage_status synchronize(void *stream, gstage_error *error) {
+    return check(cuStreamSynchronize(stream_of(stream)), "wait for the stream", error);
+}
+
 gstage_status copy(int gpu, void *stream, const strided_copy *what, gstage_error *error) {
     const Scope scope(gpu, stream);
     TRY(scope.status(error));
-    if (!copy_is_dense(what))
-        return check(launch_copy(*what, static_cast<cudaStream_t>(stream)), "copy the array",
-                     error);
-    return check(cuMemcpyAsync(address_of(what->to), address_of(what->from),
-                               what->count[0] * what->element_size, static_cast<CUstream>(stream)),
-                 "copy the array", error);
+    if (copy_is_dense(what)) {
+        const gstage_transfer all = {what->to, what->from, what->count[0] * what->element_size,
+                                     1,        0,          0};
+        return start_copy(stream, &all, error);
+    }
+    const pitched_copier plain = {start_copy, synchronize, stream};
+    return launched(launch_copy(*what, stream_of(stream))) ? GSTAGE_OK
+                                                           : copy_by_pitches(*what, &plain, error);
 }
 
 gstage_status copy_many(int gpu, void *stream, const dense_copy *copies, size_t count,
                         gstage_error *error) {
     const Scope scope(gpu, stream);
     TRY(scope.status(error));
-    return check(launch_copies(copies, count, static_cast<cudaStream_t>(stream)), "copy the arrays",
-                 error);
+    if (launched(launch_copies(copies, count, stream_of(stream))))
+        return GSTAGE_OK;
+    for (const dense_copy *each = copies; each < copies + count; each++) {
+        const gstage_transfer all = {each->to, each->from, each->size, 1, 0, 0};
+        TRY(start_copy(stream, &all, error));
+    }
+    return GSTAGE_OK;
 }
 
 gstage_status signal(int gpu, void *stream, const flag_run *flags, gstage_error *error) {
@@ -92,19 +125,41 @@ gstage_status signal(int gpu, void *stream, const flag_run *flags, gstage_error 
               error));
     flag_run reachable = *flags;
     reachable.ring = reinterpret_cast<uint32_t *>(address);
-    if (flags->count > 1)
-        return check(launch_flags(reachable, static_cast<cudaStream_t>(stream)), "queue flags",
-                     error);
-    return check(cuStreamWriteValue32(static_cast<CUstream>(stream),
-                                      address_of(reachable.ring + flags->first % flags->ring_size),
-                                      flags->first, 0),
-                 "queue a flag", error);
+    if (flags->count > 1 && launched(launch_flags(reachable, stream_of(stream))))
+        return GSTAGE_OK;
+    for (uint32_t number = flags->first; number != flags->first + flags->count; number++)
+        TRY(check(cuStreamWriteValue32(stream_of(stream),
+                                       address_of(reachable.ring + number % flags->ring_size),
+                                       number, 0),
+                  "queue a flag", error));
+    return GSTAGE_OK;
+}
+
+gstage_status follow(int gpu, void *stream, CUevent event, gstage_error *error) {
+    const Scope scope(gpu, stream);
+    TRY(scope.status(error));
+    return check(cuStreamWaitEvent(stream_of(stream), event, 0), "order the streams", error);
+}
+
+gstage_status order(int earlier_gpu, void *earlier, int later_gpu, void *later,
+                    gstage_error *error) {
+    const Scope scope(earlier_gpu, earlier);
+    TRY(scope.status(error));
+    CUevent event;
+    TRY(check(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "make an event", error));
+    gstage_status status =
+        check(cuEventRecord(event, stream_of(earlier)), "record an event", error);
+    if (status == GSTAGE_OK)
+        status = follow(later_gpu, later, event, error);
+    cuEventDestroy(event);
+    return status;
 }
 
 gstage_status wait(int gpu, void *stream, gstage_error *error) {
     const Scope scope(gpu, stream);
     TRY(scope.status(error));
-    return check(cuStreamSynchronize(static_cast<CUstream>(stream)), "wait for the stream", error);
+    return stream == GSTAGE_EVERY_STREAM ? check(cuCtxSynchronize(), "wait for the GPU", error)
+                                         : synchronize(stream, error);
 }
 
 } // namespace
@@ -113,4 +168,4 @@ gstage_status wait(int gpu, void *stream, gstage_error *error) {
 PLUGIN_TABLE gpu_api gstage_gpu = {
     GPU_API_VERSION, gstage::locate, gstage::choose, gstage::identify, gstage::map,
     gstage::unmap,   gstage::pin,    gstage::unpin,  gstage::copy,     gstage::copy_many,
-    gstage::signal,  gstage::wait,   gstage::enter};
+    gstage::signal,  gstage::order,  gstage::wait,   gstage::enter};

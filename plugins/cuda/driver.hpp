@@ -3,6 +3,9 @@
 
 #include "common/error.h"
 
+#include <gstage/backend.h>
+#include <gstage/binding.h>
+
 #ifdef GSTAGE_HIP
 #include "plugins/hip/names.hpp"
 #else
@@ -36,7 +39,57 @@ inline CUdeviceptr address_of(const void *data) {
 }
 
 inline bool is_default(void *stream) {
-    return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+    return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD ||
+           stream == GSTAGE_EVERY_STREAM;
+}
+
+inline CUstream stream_of(void *stream) {
+    return stream == GSTAGE_EVERY_STREAM ? CU_STREAM_PER_THREAD : static_cast<CUstream>(stream);
+}
+
+// It needs only the driver, so it works where that is too old for our runtime and kernels.
+inline CUresult start_transfer(const gstage_transfer &transfer, CUstream stream) {
+    if (transfer.rows <= 1)
+        return cuMemcpyAsync(address_of(transfer.to), address_of(transfer.from), transfer.size,
+                             stream);
+#ifdef GSTAGE_HIP
+    return hipMemcpy2DAsync(transfer.to, transfer.to_pitch, transfer.from, transfer.from_pitch,
+                            transfer.size, transfer.rows, hipMemcpyDefault, stream);
+#else
+    CUDA_MEMCPY2D rows = {};
+    rows.dstMemoryType = rows.srcMemoryType = CU_MEMORYTYPE_UNIFIED;
+    rows.dstDevice = address_of(transfer.to);
+    rows.srcDevice = address_of(transfer.from);
+    rows.dstPitch = transfer.to_pitch;
+    rows.srcPitch = transfer.from_pitch;
+    rows.WidthInBytes = transfer.size;
+    rows.Height = transfer.rows;
+    return cuMemcpy2DAsync(&rows, stream);
+#endif
+}
+
+// For its lifetime, what this thread does cannot ruin a graph that another thread is capturing.
+class RelaxedCapture {
+  public:
+    RelaxedCapture() : exchanged(cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS) {}
+    ~RelaxedCapture() {
+        if (exchanged)
+            cuThreadExchangeStreamCaptureMode(&mode);
+    }
+    RelaxedCapture(const RelaxedCapture &) = delete;
+    RelaxedCapture &operator=(const RelaxedCapture &) = delete;
+
+  private:
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    bool exchanged;
+};
+
+// For the daemon, which gives up on a GPU that fails but not on one that is full for now.
+template <class Result>
+gstage_status check_allocation(Result result, const char *doing, gstage_error *error) {
+    if (static_cast<int>(result) != static_cast<int>(CUDA_ERROR_OUT_OF_MEMORY))
+        return check(result, doing, error);
+    return FAIL(error, GSTAGE_SYSTEM_ERROR, GPU_VENDOR " cannot %s: out of memory", doing);
 }
 
 // Maps an allocation for one GPU. The mapping keeps it alive; the handle is released.
@@ -57,7 +110,7 @@ inline gstage_status map_allocation(CUmemGenericAllocationHandle handle, int gpu
         *data = reinterpret_cast<void *>(address);
     else if (address)
         cuMemAddressFree(address, size);
-    return check(result, "map an arena", error);
+    return check_allocation(result, "map an arena", error);
 }
 
 inline void unmap_allocation(void *data, size_t size) {

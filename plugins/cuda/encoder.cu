@@ -21,21 +21,24 @@ bool Encoder::runs_on(int device) {
     int shared = 0;
     cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
     cuDeviceGetAttribute(&shared, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device);
-    return major >= 8 &&
+    return major >= 7 &&
            static_cast<size_t>(shared) >=
                std::max({sizeof(Workspace<4>), sizeof(Workspace<8>), sizeof(Workspace<16>)});
 }
 
 gstage_status Encoder::start(gstage_error *error) {
-    TRY(check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream", error));
-    TRY(check(cudaEventCreate(&began), "make an event", error));
-    TRY(check(cudaEventCreate(&ended), "make an event", error));
-    TRY(check(cudaEventCreateWithFlags(&idle, cudaEventBlockingSync | cudaEventDisableTiming),
-              "make an event", error));
-    TRY(check(cudaMallocHost(&orders, sizeof *orders), "pin host memory", error));
+    TRY(check_allocation(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream",
+                         error));
+    TRY(check_allocation(cudaEventCreate(&began), "make an event", error));
+    TRY(check_allocation(cudaEventCreate(&ended), "make an event", error));
+    TRY(check_allocation(
+        cudaEventCreateWithFlags(&idle, cudaEventBlockingSync | cudaEventDisableTiming),
+        "make an event", error));
+    TRY(check_allocation(cudaMallocHost(&orders, sizeof *orders), "pin host memory", error));
     memset(static_cast<void *>(orders), 0, sizeof *orders);
     orders->tables = make_sequence_tables();
-    return check(cudaMalloc(&device_orders, sizeof *orders), "allocate GPU memory", error);
+    return check_allocation(cudaMalloc(&device_orders, sizeof *orders), "allocate GPU memory",
+                            error);
 }
 
 void Encoder::release() {
@@ -66,7 +69,7 @@ gstage_status Encoder::grow_scratch(const gstage_job &job, gstage_error *error) 
     while ((result = cudaMalloc(&scratch, size)) != cudaSuccess && size / 2 >= GSTAGE_ARENA_GRAIN)
         size /= 2;
     scratch_bytes = result == cudaSuccess ? size : 0;
-    return check(result, "allocate GPU memory for encoding", error);
+    return check_allocation(result, "allocate GPU memory for encoding", error);
 }
 
 gstage_status Encoder::wait(gstage_error *error) {
@@ -101,7 +104,7 @@ gstage_status Encoder::compute(const Round &round, double &seconds, gstage_error
     float milliseconds = 0;
     cudaEventElapsedTime(&milliseconds, began, ended);
     seconds += milliseconds / 1e3;
-    return check(result, "start the encoder", error);
+    return check_allocation(result, "start the encoder", error);
 }
 
 gstage_status Encoder::encode(gstage_job &job, sharing::PinnedStore &store, gstage_error *error) {

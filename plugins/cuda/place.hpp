@@ -54,6 +54,7 @@ class Scope {
     }
 
   private:
+    RelaxedCapture relaxed;
     CUresult result = CUDA_SUCCESS;
     bool pushed = false;
 };
@@ -73,6 +74,15 @@ inline residence locate(const void *data, int *gpu) {
         return managed || on_device == address_of(data) ? RESIDES_ON_BOTH : RESIDES_ON_HOST;
     *gpu = ordinal;
     return RESIDES_ON_GPU;
+}
+
+// Asking for the device's pointer would fail where it is not, which debugging tools report.
+inline bool is_pinned(const void *data) {
+    unsigned type = 0;
+    CUpointer_attribute which = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    void *value = &type;
+    return cuPointerGetAttributes(1, &which, &value, address_of(data)) == CUDA_SUCCESS &&
+           type == CU_MEMORYTYPE_HOST;
 }
 
 inline gstage_status enter(int gpu, gstage_error *error) {

@@ -41,7 +41,7 @@ gstage_status list_devices(gstage_device *devices, int *count, gstage_error *err
 }
 
 gstage_status enter(gstage_backend_state *, int device, gstage_error *error) {
-    return check(cudaSetDevice(device), "make a context", error);
+    return check_allocation(cudaSetDevice(device), "make a context", error);
 }
 
 gstage_status create_arena(gstage_backend_state *, int device, gstage_arena *arena,
@@ -49,7 +49,7 @@ gstage_status create_arena(gstage_backend_state *, int device, gstage_arena *are
     TRY(enter(nullptr, device, error));
     if (!arena->exported) {
         arena->fd = -1;
-        return check(cudaMalloc(&arena->data, arena->size), "allocate an arena", error);
+        return check_allocation(cudaMalloc(&arena->data, arena->size), "allocate an arena", error);
     }
     CUmemAllocationProp properties = {};
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
@@ -57,7 +57,8 @@ gstage_status create_arena(gstage_backend_state *, int device, gstage_arena *are
     properties.location.id = device;
     properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     CUmemGenericAllocationHandle handle;
-    TRY(check(cuMemCreate(&handle, arena->size, &properties, 0), "allocate an arena", error));
+    TRY(check_allocation(cuMemCreate(&handle, arena->size, &properties, 0), "allocate an arena",
+                         error));
     int fd = -1;
     const CUresult exported =
         cuMemExportToShareableHandle(&fd, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
@@ -81,13 +82,12 @@ void destroy_arena(gstage_backend_state *, int device, const gstage_arena *arena
         cudaFree(arena->data);
 }
 
-gstage_status download(gstage_backend_state *, int device, const gstage_transfer *transfer,
+gstage_status transfer(gstage_backend_state *, int device, const gstage_transfer *transfer,
                        gstage_error *error) {
     TRY(enter(nullptr, device, error));
-    TRY(check(cuMemcpyAsync(address_of(transfer->to), address_of(transfer->from), transfer->size,
-                            CU_STREAM_PER_THREAD),
-              "copy a step to the host", error));
-    return check(cuStreamSynchronize(CU_STREAM_PER_THREAD), "copy a step to the host", error);
+    const char *doing = "copy between an arena and the host";
+    TRY(check(start_transfer(*transfer, CU_STREAM_PER_THREAD), doing, error));
+    return check(cuStreamSynchronize(CU_STREAM_PER_THREAD), doing, error);
 }
 
 PinnedStore::PinnedStore(const gstage_backend_setup &setup)
@@ -140,7 +140,7 @@ void PinnedStore::prepare(int device, const gstage_tile *tiles, size_t count) {
     size_t end = 0;
     size_t bytes = 0;
     for (const gstage_tile *tile = tiles; tile < tiles + count; tile++) {
-        if (!tile->chunk_size)
+        if (!tile->chunk_size || tile->chunk < base || tile->chunk >= base + total)
             continue;
         const size_t start = tile->chunk - base;
         claim(start, start + tile->chunk_size, claimed);

@@ -13,7 +13,9 @@ using cudaStream_t = hipStream_t;
 using CUresult = hipError_t;
 using CUdevice = int;
 using CUdeviceptr = hipDeviceptr_t;
+using CUevent = hipEvent_t;
 using CUstream = hipStream_t;
+using CUstreamCaptureMode = hipStreamCaptureMode;
 using CUstreamCaptureStatus = hipStreamCaptureStatus;
 using CUuuid = hipUUID;
 using CUmemAccessDesc = hipMemAccessDesc;
@@ -23,6 +25,10 @@ using CUmemGenericAllocationHandle = hipMemGenericAllocationHandle_t;
 #define cudaSuccess hipSuccess
 #define CUDA_SUCCESS hipSuccess
 #define CUDA_ERROR_INVALID_DEVICE hipErrorInvalidDevice
+#define CUDA_ERROR_OUT_OF_MEMORY hipErrorOutOfMemory
+#define CUDA_ERROR_STREAM_CAPTURE_IMPLICIT hipErrorStreamCaptureImplicit
+#define CU_EVENT_DISABLE_TIMING hipEventDisableTiming
+#define CU_STREAM_CAPTURE_MODE_RELAXED hipStreamCaptureModeRelaxed
 #define CU_STREAM_LEGACY reinterpret_cast<hipStream_t>(1)
 #define CU_STREAM_PER_THREAD hipStreamPerThread
 #define CU_STREAM_CAPTURE_STATUS_NONE hipStreamCaptureStatusNone
@@ -38,14 +44,19 @@ using CUmemGenericAllocationHandle = hipMemGenericAllocationHandle_t;
 #define cudaFree hipFree
 #define cudaGetDeviceCount hipGetDeviceCount
 #define cudaGetErrorString hipGetErrorString
+#define cudaGetLastError hipGetLastError
 #define cudaHostRegister hipHostRegister
 #define cudaHostUnregister hipHostUnregister
 #define cudaMalloc hipMalloc
 #define cudaSetDevice hipSetDevice
 #define cuCtxGetDevice hipGetDevice
+#define cuCtxSynchronize hipDeviceSynchronize
 #define cuDeviceGetName hipDeviceGetName
 #define cuDeviceGetUuid_v2 hipDeviceGetUuid
 #define cuDeviceTotalMem hipDeviceTotalMem
+#define cuEventCreate hipEventCreateWithFlags
+#define cuEventDestroy hipEventDestroy
+#define cuEventRecord hipEventRecord
 #define cuInit hipInit
 #define cuMemAddressFree hipMemAddressFree
 #define cuMemAddressReserve hipMemAddressReserve
@@ -62,7 +73,9 @@ using CUmemGenericAllocationHandle = hipMemGenericAllocationHandle_t;
 #define cuMemUnmap hipMemUnmap
 #define cuStreamIsCapturing hipStreamIsCapturing
 #define cuStreamSynchronize hipStreamSynchronize
+#define cuStreamWaitEvent hipStreamWaitEvent
 #define cuStreamWriteValue32 hipStreamWriteValue32
+#define cuThreadExchangeStreamCaptureMode hipThreadExchangeStreamCaptureMode
 
 template <class Kernel>
 hipError_t cudaLaunchKernel(Kernel *kernel, dim3 grid, dim3 block, void **arguments, size_t shared,

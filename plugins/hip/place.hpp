@@ -31,6 +31,7 @@ class Scope {
     }
 
   private:
+    RelaxedCapture relaxed;
     int before = 0;
     hipError_t result;
     bool moved = false;
@@ -51,6 +52,14 @@ inline residence locate(const void *data, int *gpu) {
         return found.isManaged || found.devicePointer == data ? RESIDES_ON_BOTH : RESIDES_ON_HOST;
     *gpu = found.device;
     return RESIDES_ON_GPU;
+}
+
+inline bool is_pinned(void *data) {
+    void *on_device;
+    if (hipHostGetDevicePointer(&on_device, data, 0) == hipSuccess)
+        return true;
+    hipGetLastError();
+    return false;
 }
 
 inline gstage_status enter(int gpu, gstage_error *error) {

@@ -221,12 +221,14 @@ gstage_status encode(gstage_backend_state *state, gstage_job *job, gstage_error 
 #if defined(KOKKOS_ENABLE_CUDA) || defined(KOKKOS_ENABLE_HIP)
 PLUGIN_TABLE gstage_backend_api gstage_backend = gstage::sharing::gpu_backend(
     gstage::open, gstage::close, gstage::encode,
-    [](gstage_backend_state *state, int) -> size_t { return state->encoder->scratch_size; });
+    [](gstage_backend_state *state, int) -> size_t { return state->encoder->scratch_size; },
+    nullptr);
 #else
 PLUGIN_TABLE gstage_backend_api gstage_backend = {GSTAGE_BACKEND_VERSION,
                                                   gstage::open,
                                                   gstage::close,
                                                   gstage::encode,
+                                                  nullptr,
                                                   nullptr,
                                                   nullptr,
                                                   nullptr,

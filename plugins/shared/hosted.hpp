@@ -13,8 +13,16 @@ constexpr gstage_backend_api hosted_backend(decltype(gstage_backend_api::encode)
         return GSTAGE_OK;
     };
     const auto close = [](gstage_backend_state *) {};
-    return {
-        GSTAGE_BACKEND_VERSION, open, close, encode, nullptr, nullptr, nullptr, nullptr, nullptr};
+    return {GSTAGE_BACKEND_VERSION,
+            open,
+            close,
+            encode,
+            nullptr,
+            nullptr,
+            nullptr,
+            nullptr,
+            nullptr,
+            nullptr};
 }
 
 } // namespace gstage

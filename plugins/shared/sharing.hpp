@@ -19,15 +19,16 @@ gstage_status enter(gstage_backend_state *, int device, gstage_error *error);
 gstage_status create_arena(gstage_backend_state *, int device, gstage_arena *arena,
                            gstage_error *error);
 void destroy_arena(gstage_backend_state *, int device, const gstage_arena *arena);
-gstage_status download(gstage_backend_state *, int device, const gstage_transfer *transfer,
+gstage_status transfer(gstage_backend_state *, int device, const gstage_transfer *transfer,
                        gstage_error *error);
 
 constexpr gstage_backend_api gpu_backend(decltype(gstage_backend_api::open) open,
                                          decltype(gstage_backend_api::close) close,
                                          decltype(gstage_backend_api::encode) encode,
-                                         decltype(gstage_backend_api::scratch_size) scratch_size) {
-    return {GSTAGE_BACKEND_VERSION, open,     close, encode,      create_arena,
-            destroy_arena,          download, enter, scratch_size};
+                                         decltype(gstage_backend_api::scratch_size) scratch_size,
+                                         decltype(gstage_backend_api::leave) leave) {
+    return {GSTAGE_BACKEND_VERSION, open,     close, encode,       create_arena,
+            destroy_arena,          transfer, enter, scratch_size, leave};
 }
 
 // The store, pinned region by region just ahead of the chunks. Shared by all GPUs.

@@ -1,4 +1,6 @@
-// GPU memory as applications hold it, through a daemon that the caller has started.
+// GPU memory as applications hold it, through a daemon that the caller has started. An argument
+// is a pattern for the names of the tests to run. Those called plain_* have no kernels of their
+// own.
 extern "C" {
 #include "common/box.h"
 #include "tests/support/samples.h"
@@ -13,6 +15,7 @@ extern "C" {
 #include <gstage/reader.h>
 #include <gstage/writer.h>
 #include <string>
+#include <thread>
 #include <vector>
 
 namespace {
@@ -107,7 +110,7 @@ TEST(virtual_memory_works) {
 }
 
 // Of every size and alignment, dense and strided, with host arrays among them, on two streams.
-TEST(many_puts_in_one_call_arrive) {
+TEST(plain_many_puts_in_one_call_arrive) {
     constexpr size_t PUTS = 700;
     std::vector<uint8_t> source(BYTES);
     uint64_t seed = 5;
@@ -218,6 +221,115 @@ TEST(reserved_spans_stay_in_place) {
         expect_values(std::to_string(i).c_str(), i < 10 ? 1000 : COUNT, static_cast<float>(i), 1);
 }
 
+// The legacy stream is not the one that fills them, and each thread has a stream of its own.
+TEST(spans_without_a_known_stream_wait_for_the_gpu) {
+    static float first = 0;
+    for (const cudaStream_t named : {cudaStream_t{}, cudaStreamPerThread, cudaStreamPerThread}) {
+        gstage_array span = floats(nullptr, COUNT, GSTAGE_MEMORY_GPU);
+        span.stream = named;
+        void *data;
+        assert_ok(gstage_begin_step(writer, &error));
+        assert_ok(gstage_reserve(writer, "a", &span, nullptr, &data, &error));
+        std::thread([&] {
+            fill<<<1, 1024, 0, named ? named : stream>>>(static_cast<float *>(data), COUNT, ++first,
+                                                         1, 50000000);
+        }).join();
+        assert_ok(gstage_end_step(writer, &error));
+        expect_step(COUNT, first, 1);
+    }
+}
+
+TEST(plain_spans_share_their_flags) {
+    const std::vector<float> values(COUNT, 6);
+    const gstage_array span = floats(nullptr, COUNT, GSTAGE_MEMORY_GPU);
+    assert_ok(gstage_begin_step(writer, &error));
+    for (const char *name : {"a", "b"}) {
+        void *data;
+        assert_ok(gstage_reserve(writer, name, &span, nullptr, &data, &error));
+        assert_cuda(cudaMemcpyAsync(data, values.data(), BYTES, cudaMemcpyDefault, stream));
+    }
+    assert_ok(gstage_end_step(writer, &error));
+    expect_step(COUNT, 6, 0);
+    expect_values("b", COUNT, 6, 0);
+}
+
+// Writes a block of fives, and reads it into every other element of GPU memory, with ones around
+// it.
+void check_strided_trip(float *memory, cudaStream_t on) {
+    constexpr size_t BLOCK = COUNT / 4;
+    const uint64_t shape[] = {2 * BLOCK};
+    const gstage_placement placement = {shape, nullptr, false, false};
+    const std::vector<float> fives(BLOCK, 5);
+    const gstage_array block = {fives.data(), GSTAGE_FLOAT32, 1, {BLOCK}, nullptr, {}, nullptr};
+    assert_ok(gstage_begin_step(writer, &error));
+    assert_ok(gstage_put(writer, "a", &block, &placement, &error));
+    assert_ok(gstage_end_step(writer, &error));
+    assert_ok(gstage_next_step(reader, nullptr, &error));
+    const int64_t strides[] = {2 * sizeof(float)};
+    const float one = 1;
+    gstage_selection selection = {};
+    selection.fill = &one;
+    const gstage_array to = {memory, GSTAGE_FLOAT32, 1, {2 * BLOCK}, strides, {}, on};
+    assert_ok(gstage_read(reader, "a", &selection, &to, &error));
+}
+
+void expect_strided_trip(const float *memory) {
+    std::vector<float> got(COUNT);
+    assert_cuda(cudaMemcpy(got.data(), memory, BYTES, cudaMemcpyDefault));
+    for (size_t i = 0; i < COUNT; i += 2)
+        if (got[i] != (i < COUNT / 2 ? 5 : 1))
+            fail_msg("element %zu is %g", i, got[i]);
+}
+
+TEST(plain_holes_are_filled) {
+    float *memory;
+    assert_cuda(cudaMalloc(&memory, BYTES));
+    check_strided_trip(memory, stream);
+    expect_strided_trip(memory);
+    assert_cuda(cudaFree(memory));
+}
+
+// A capture in global mode forbids much to every thread; one of a blocking stream also forbids the
+// legacy stream, whose earlier work the read must follow all the same.
+TEST(another_thread_may_capture_a_graph) {
+    for (const unsigned flags : {cudaStreamNonBlocking, cudaStreamDefault}) {
+        for (const cudaStream_t on : {stream, cudaStream_t{}}) {
+            float *memory;
+            cudaStream_t captured;
+            cudaGraph_t graph;
+            assert_cuda(cudaMalloc(&memory, BYTES));
+            assert_cuda(cudaStreamCreateWithFlags(&captured, flags));
+            fill<<<1, 1024, 0, on>>>(memory, COUNT, 9, 0, 100000000);
+            assert_cuda(cudaStreamBeginCapture(captured, cudaStreamCaptureModeGlobal));
+            fill<<<1, 1024, 0, captured>>>(memory, COUNT, 8, 0, 0);
+            std::thread([&] {
+                check_strided_trip(memory, on);
+                write_step(floats(memory, 1, GSTAGE_MEMORY_GPU));
+                expect_step(1, 5, 0);
+            }).join();
+            assert_cuda(cudaStreamEndCapture(captured, &graph));
+            assert_cuda(cudaDeviceSynchronize());
+            expect_strided_trip(memory);
+            assert_cuda(cudaGraphDestroy(graph));
+            assert_cuda(cudaStreamDestroy(captured));
+            assert_cuda(cudaFree(memory));
+        }
+    }
+}
+
+// UCX's own state does not outlast a reset, so this one runs only when it is asked for.
+TEST(reset_of_the_device_is_survived) {
+    for (int round = 0; round < 3; round++) {
+        float *memory;
+        assert_cuda(cudaMalloc(&memory, BYTES));
+        check_strided_trip(memory, stream);
+        expect_strided_trip(memory);
+        check_allocation(memory);
+        assert_cuda(cudaDeviceReset());
+        assert_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    }
+}
+
 // Padded, permuted, reversed and misaligned, in a buffer of its own.
 struct Layout {
     int64_t strides[GSTAGE_MAX_DIMS];
@@ -290,7 +402,7 @@ void check_random_layout(uint64_t seed) {
     assert_cuda(cudaFree(memory));
 }
 
-TEST(random_layouts_go_from_gpu_to_gpu) {
+TEST(plain_random_layouts_go_from_gpu_to_gpu) {
     for (uint64_t seed = 0; seed < 120; seed++)
         check_random_layout(seed);
 }
@@ -312,7 +424,7 @@ TEST(a_capturing_stream_is_refused) {
 
 } // namespace
 
-int main() {
+int main(int argc, char **argv) {
     gstage_error error;
     if (cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) != cudaSuccess) {
         puts("skipped: there is no GPU");
@@ -329,14 +441,23 @@ int main() {
     const CMUnitTest tests[] = {
         cmocka_unit_test(every_allocator_works),
         cmocka_unit_test(virtual_memory_works),
-        cmocka_unit_test(many_puts_in_one_call_arrive),
+        cmocka_unit_test(plain_many_puts_in_one_call_arrive),
         cmocka_unit_test(a_put_is_asynchronous_and_in_stream_order),
         cmocka_unit_test(managed_memory_may_be_changed_at_once),
         cmocka_unit_test(a_wrong_memory_space_does_no_harm),
         cmocka_unit_test(reserved_spans_stay_in_place),
-        cmocka_unit_test(random_layouts_go_from_gpu_to_gpu),
+        cmocka_unit_test(spans_without_a_known_stream_wait_for_the_gpu),
+        cmocka_unit_test(plain_spans_share_their_flags),
+        cmocka_unit_test(plain_holes_are_filled),
+        cmocka_unit_test(another_thread_may_capture_a_graph),
+        cmocka_unit_test(plain_random_layouts_go_from_gpu_to_gpu),
         cmocka_unit_test(a_capturing_stream_is_refused),
+        cmocka_unit_test(reset_of_the_device_is_survived),
     };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
+    else
+        cmocka_set_skip_filter("reset_*");
     const int failures = cmocka_run_group_tests(tests, nullptr, nullptr);
     gstage_reader_close(reader);
     return gstage_writer_close(writer, nullptr) || failures;

@@ -25,7 +25,7 @@ gstage_status rig_open(rig *r, const char *backend, size_t arena_size, gstage_er
     if (!count || r->devices[0].unusable[0])
         return FAIL(error, GSTAGE_NOT_FOUND, "no usable GPU: %s", r->devices[0].unusable);
     TRY(r->api->create_arena(r->state, 0, &r->arena, error));
-    return gpu_for_stream(NULL, &r->access, error);
+    return gpu_for_stream(NULL, NULL, &r->access, error);
 }
 
 void rig_close(rig *r) {

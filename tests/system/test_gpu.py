@@ -1,12 +1,12 @@
 """What only a GPU can show. Tests elsewhere with the `way` and `space` fixtures use it too."""
 
 import gc
-import os
 import types
 import weakref
 
 import numpy as np
 import pytest
+from gpu_work import need_jax, occupy
 from harness import MIB, check_step, need_gpu, need_program, run, write_steps
 
 
@@ -21,6 +21,14 @@ def cupy():
 def test_allocators_streams_and_layouts(start, config):
     start("1G", **config)
     done = run(need_program("test_gpu_memory"))
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("backend", ["cuda", "host"])
+@pytest.mark.parametrize("test", ["reset_*", "another_thread_*"])
+def test_a_reset_and_a_capture_in_a_process_that_has_pinned_nothing_yet(start, backend, test):
+    start("1G", backend=backend)
+    done = run(need_program("test_gpu_memory"), test)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -140,91 +148,13 @@ def test_pytorch_on_a_stream_of_its_own(start, reader):
         assert (step["z"][...] == 1 - 2j).all()
 
 
-@pytest.fixture
-def jax():
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    module = pytest.importorskip("jax")
-    return module if module.default_backend() == "gpu" else pytest.skip("needs JAX for CUDA")
-
-
-def test_jax_arrays_that_are_dropped_at_once(start, reader, jax):
-    jnp = jax.numpy
+def test_jax_arrays_that_are_dropped_at_once(start, reader):
+    jnp = need_jax().numpy
     with start().writer() as writer:
         for number in range(5):
             with writer.step() as step:
                 step.put("u", jnp.full((2048, 2048), number, "float32") @ jnp.eye(2048))
     assert [(step["u"].min, step["u"].max) for step in reader()] == [(n, n) for n in range(5)]
-
-
-def occupy(cupy, stream):
-    """Holds up what is queued on the stream next, for a few tenths of a second."""
-    spin = "long long end = clock64() + 500000000; while (clock64() < end);"
-    kernel = cupy.RawKernel(f'extern "C" __global__ void spin() {{ {spin} }}', "spin")
-    with stream:
-        kernel((1,), (1,), ())
-
-
-EXPECTED = np.arange(2**22, dtype="f4").reshape(2048, 2048)
-
-
-@pytest.fixture
-def late_trip(start, reader, cleanup, cupy):
-    """Puts `make()` on a busy stream, drops it, and returns the reader's variable."""
-    writer, steps = cleanup.enter_context(start().writer()), reader()
-
-    def put_and_open(make, busy, **options):
-        for _ in range(2):  # the second time, nothing is being set up
-            occupy(cupy, busy)
-            with writer.step() as step:
-                step.put("u", make(), **options)
-            make()[:1].sum()  # would take the dropped array's memory
-            writer.flush()
-            variable = steps.next_step()["u"]
-        return variable
-
-    return put_and_open
-
-
-@pytest.mark.parametrize("given", [False, True], ids=["current", "given"])
-def test_cupy_round_trip_on_a_busy_stream(late_trip, cupy, given):
-    stream, source = cupy.cuda.Stream(non_blocking=True), cupy.asarray(EXPECTED)
-    cupy.cuda.runtime.deviceSynchronize()
-    turns = iter(range(99))
-
-    def make():
-        with stream:
-            return (source + next(turns)).T[::-1]
-
-    with cupy.cuda.Stream.null if given else stream:
-        variable = late_trip(make, stream, stream=stream if given else None)
-    with stream:
-        out = cupy.empty_like(source)
-        occupy(cupy, stream)
-        out.fill(-1)
-        assert np.array_equal(variable.read(out=out).get(), (EXPECTED + 2).T[::-1])
-
-
-@pytest.mark.parametrize("given", [False, True], ids=["current", "given"])
-def test_pytorch_round_trip_on_a_busy_stream(late_trip, cupy, given):
-    torch = pytest.importorskip("torch")
-    stream, source = torch.cuda.Stream(), torch.as_tensor(EXPECTED, device="cuda")
-    torch.cuda.synchronize()
-    busy, turns = cupy.cuda.ExternalStream(stream.cuda_stream), iter(range(99))
-    with torch.cuda.stream(stream):
-        other = torch.cuda.Stream() if given else None  # DLPack makes it wait for the current one
-        variable = late_trip(lambda: (source + next(turns)).T, busy, stream=other)
-        out = torch.empty_like(source)
-        occupy(cupy, busy)
-        out.fill_(-1)
-        assert np.array_equal(variable.read(out=out).cpu().numpy(), (EXPECTED + 2).T)
-
-
-def test_jax_round_trip_on_a_busy_stream(late_trip, cupy, jax):
-    stream, source = cupy.cuda.Stream(non_blocking=True), jax.numpy.asarray(EXPECTED)
-    turns = iter(range(99))
-    variable = late_trip(lambda: source + next(turns), stream, stream=stream)
-    out = variable.read(out=cupy.empty(EXPECTED.shape, "f4"))
-    assert np.array_equal(jax.numpy.from_dlpack(out), EXPECTED + 2)
 
 
 def test_the_cuda_array_interface_names_the_stream_and_the_array_is_kept(start, reader, cupy):
@@ -236,7 +166,7 @@ def test_the_cuda_array_interface_names_the_stream_and_the_array_is_kept(start, 
         for number in range(2):
             with stream:
                 array = cupy.full((1024, 1024), -1, "f4")
-                occupy(cupy, stream)
+                occupy(stream, 0.3)
                 array.fill(number)
                 foreign = Foreign(
                     keeps=array, __cuda_array_interface__=array.__cuda_array_interface__

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
-from . import _native
+from . import _native, _streams
 from ._common import need
-from .errors import Invalid
+from ._streams import Crossing
+from .errors import Error, Invalid
 
 Shape = tuple[int, ...]
 ShapeLike = SupportsIndex | Iterable[SupportsIndex]
 
 DETECT, HOST, GPU = range(3)
-LEGACY_STREAM = 1
 STRING = 15
 TYPE_NAMES = (
     *("", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
@@ -34,6 +34,12 @@ class Described(NamedTuple):
     strides: Shape | None
     memory: int
     stream: int
+
+
+class Found(NamedTuple):
+    described: Described
+    owner: object  # must stay alive for the description to hold
+    crossing: Crossing | None = None
 
 
 def type_named(name: str) -> int:
@@ -73,18 +79,6 @@ def as_shape(value: ShapeLike, what: str) -> Shape:
     return shape
 
 
-def stream_handle(stream: Any) -> int:
-    """Of a CuPy or PyTorch stream, or one that is a number already."""
-    return int(getattr(stream, "ptr", getattr(stream, "cuda_stream", stream))) or LEGACY_STREAM
-
-
-def _current_stream(array: Any) -> int:
-    torch = sys.modules.get("torch")
-    if torch and isinstance(array, torch.Tensor):
-        return stream_handle(torch.cuda.current_stream(array.device))
-    return LEGACY_STREAM
-
-
 def _describe_numpy(array: Any, writable: bool) -> tuple[Described, object]:
     if writable and not (array.flags.writeable and array.dtype.isnative):
         raise Invalid("`out` must be writable, and in this machine's byte order")
@@ -96,61 +90,133 @@ def _describe_numpy(array: Any, writable: bool) -> tuple[Described, object]:
     return Described(address, type_of(array.dtype), array.shape, array.strides, HOST, 0), array
 
 
-def _describe_dlpack(array: Any, stream: Any, writable: bool) -> tuple[Described, object]:
-    if hasattr(array, "resolve_conj"):  # PyTorch keeps these two lazily, as flags
-        if writable and (array.is_conj() or array.is_neg()):
-            raise Invalid("`out` is a conjugated or negated view")
-        array = array.detach().resolve_conj().resolve_neg()
-    device = array.__dlpack_device__()[0]
-    if device in (_DLPACK_CUDA, _DLPACK_MANAGED):
-        handle = _current_stream(array) if stream is None else stream_handle(stream)
-        memory, capsule = GPU, array.__dlpack__(stream=handle)
-    elif device in (_DLPACK_CPU, _DLPACK_PINNED):
-        handle, memory, capsule = 0, HOST, array.__dlpack__()
+def _on_host(array: Any, stream: Any, writable: bool) -> Found:
+    """Memory that NumPy did not allocate may be pinned or managed, and so be filled on `stream`."""
+    described, owner = _describe_numpy(array, writable)
+    base = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    if stream is not None and base is not None:
+        described = described._replace(stream=_streams.handle_of(stream))
+    return Found(described, owner)
+
+
+def _on_gpu(own: Described, owner: object, device: int | None, stream: Any) -> Found:
+    """`own` has the stream of the array's library, and `stream` is the caller's choice, if any."""
+    if stream is None or own.stream == _streams.EVERY:
+        return Found(own, owner)
+    chosen = _streams.handle_of(stream)
+    if chosen == own.stream:
+        return Found(own, owner)
+    crossing = Crossing(device, own.address, chosen, own.stream)
+    return Found(own._replace(stream=chosen), owner, crossing)
+
+
+def _find_dlpack(array: Any, stream: Any) -> Found:
+    kind, device = array.__dlpack_device__()
+    if kind in (_DLPACK_CUDA, _DLPACK_MANAGED):
+        memory, handle = GPU, _streams.handle_of(0 if stream is None else stream)
+        # Some libraries refuse the per-thread stream, whose work follows the legacy stream's.
+        follows = _streams.LEGACY if handle == _streams.PER_THREAD else handle
+        capsule = array.__dlpack__(stream=follows)
+    elif kind in (_DLPACK_CPU, _DLPACK_PINNED):
+        memory, handle = HOST, _streams.EVERY if kind == _DLPACK_PINNED else 0
+        capsule = array.__dlpack__()
     else:
-        raise Invalid(
-            f"arrays on DLPack device type {int(device)} must be copied to the host first"
-        )
-    address, kind, bits, shape, strides = _native.describe_dlpack(capsule)
-    type_code = type_named(f"{_DLPACK_KINDS.get(kind, 'other')}{bits}")
+        raise Invalid(f"arrays on DLPack device type {int(kind)} must be copied to the host first")
+    address, code, bits, shape, strides = _native.describe_dlpack(capsule)
+    type_code = type_named(f"{_DLPACK_KINDS.get(code, 'other')}{bits}")
     strides = strides and tuple(stride * bits // 8 for stride in strides)
-    return Described(address, type_code, shape, strides, memory, handle), (array, capsule)
+    described = Described(address, type_code, shape, strides, memory, handle)
+    crossing = Crossing(device, address, handle, None) if memory == GPU else None
+    return Found(described, (array, capsule), crossing)
 
 
-def _describe_cupy(array: Any, stream: Any) -> tuple[Described, object]:
+def _find_torch(torch: Any, tensor: Any, stream: Any, writable: bool) -> Found:
+    """Its DLPack would refuse a GPU that is not the current one, and hide the stream."""
+    if tensor.is_conj() or tensor.is_neg():  # PyTorch keeps these two lazily, as flags
+        if writable:
+            raise Invalid("`out` is a conjugated or negated view")
+        tensor = tensor.detach().resolve_conj().resolve_neg()
+    if not tensor.is_cuda or torch.version.hip:
+        found = _find_dlpack(tensor.detach(), stream)
+        if not (torch.cuda.is_initialized() and tensor.is_pinned()):
+            return found
+        filled_on = _streams.handle_of(torch.cuda.current_stream() if stream is None else stream)
+        return found._replace(described=found.described._replace(stream=filled_on))
+    size, device = tensor.element_size(), tensor.get_device()
+    own = Described(
+        tensor.data_ptr(),
+        type_named(str(tensor.dtype).removeprefix("torch.")),
+        tuple(tensor.shape),
+        tuple(stride * size for stride in tensor.stride()),
+        GPU,
+        torch.cuda.current_stream(device).cuda_stream or _streams.LEGACY,
+    )
+    return _on_gpu(own, tensor, device, stream)
+
+
+def _find_cupy(cupy: Any, array: Any, stream: Any) -> Found:
     """Its attributes are quicker than either protocol, and unlike DLPack allow any strides."""
     memory = array.data
-    if stream is None:
-        stream = sys.modules["cupy"].cuda.get_current_stream(memory.device_id)
-    type_code, handle = type_of(array.dtype), stream_handle(stream)
-    return Described(memory.ptr, type_code, array.shape, array.strides, GPU, handle), array
+    current = cupy.cuda.get_current_stream(memory.device_id).ptr or _streams.LEGACY
+    own = Described(memory.ptr, type_of(array.dtype), array.shape, array.strides, GPU, current)
+    return _on_gpu(own, array, memory.device_id, stream)
 
 
-def _describe_cuda_interface(array: Any, stream: Any) -> tuple[Described, object]:
+def _find_cuda_interface(array: Any, stream: Any, writable: bool) -> Found:
     interface = array.__cuda_array_interface__
-    dtype = np.dtype(interface["typestr"])
     if interface.get("mask") is not None:
         raise Invalid("a GPU array cannot have a mask")
-    handle = stream_handle((interface.get("stream") or 0) if stream is None else stream)
+    address, is_read_only = interface["data"]
+    if writable and is_read_only:
+        raise Invalid("`out` must be writable")
+    named = stream if interface.get("stream") is None else interface["stream"]
+    # A per-thread stream that the interface names may be that of any thread.
+    is_known = named is not None and interface.get("stream") != _streams.PER_THREAD
     strides = interface.get("strides")
-    shape = tuple(interface["shape"])
-    address = interface["data"][0]
-    return Described(address, type_of(dtype), shape, strides and tuple(strides), GPU, handle), array
+    own = Described(
+        address,
+        type_of(np.dtype(interface["typestr"])),
+        tuple(interface["shape"]),
+        strides and tuple(strides),
+        GPU,
+        _streams.handle_of(named) if is_known else _streams.EVERY,
+    )
+    return _on_gpu(own, array, None, stream)
+
+
+def _find_foreign(array: Any, stream: Any, writable: bool) -> Found | None:
+    if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
+        return _find_cupy(cupy, array, stream)
+    if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
+        return _find_torch(torch, array, stream, writable)
+    if writable and type(array).__module__.partition(".")[0] in ("jax", "jaxlib"):
+        raise Invalid("JAX arrays are immutable, so `out` cannot be one")
+    if hasattr(array, "__dlpack__"):
+        return _find_dlpack(array, stream)
+    if hasattr(array, "__cuda_array_interface__"):
+        return _find_cuda_interface(array, stream, writable)
+    return None
+
+
+def find(array: Any, stream: Any = None, writable: bool = False) -> Found:
+    """Where an array's elements are, and on which stream gstage is to touch them."""
+    if isinstance(array, np.ndarray):
+        return _on_host(array, stream, writable)
+    try:
+        found = _find_foreign(array, stream, writable)
+    except Error:
+        raise
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise Invalid(f"this {type(array).__name__} does not share its memory: {error}") from error
+    if found:
+        return found
+    if writable:
+        raise Invalid(f"`out` must be an array, not {type(array).__name__}")
+    return _on_host(np.asarray(array), None, False)
 
 
 def describe(array: Any, stream: Any = None, writable: bool = False) -> tuple[Described, object]:
     """Returns the description, and what must stay alive for it to hold."""
-    if isinstance(array, np.ndarray):
-        return _describe_numpy(array, writable)
-    if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
-        return _describe_cupy(array, stream)
-    library = type(array).__module__.partition(".")[0]
-    if writable and library in ("jax", "jaxlib"):
-        raise Invalid("JAX arrays are immutable, so `out` cannot be one")
-    if hasattr(array, "__dlpack__"):
-        return _describe_dlpack(array, stream, writable)
-    if hasattr(array, "__cuda_array_interface__"):
-        return _describe_cuda_interface(array, stream)
-    if writable:
-        raise Invalid(f"`out` must be an array, not {type(array).__name__}")
-    return _describe_numpy(np.asarray(array), False)
+    return find(array, stream, writable)[:2]

@@ -1,7 +1,7 @@
 """Handing arrays to a writer's open step."""
 
+import bisect
 import collections
-import ctypes
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -9,15 +9,25 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from . import _arrays, _native
-from ._arrays import Described, Shape, ShapeLike, as_shape
+from . import _arrays, _native, _shards, _streams
+from ._arrays import Described, Found, Shape, ShapeLike, as_shape
 from .errors import Invalid, raise_status
 
 
 class _CudaSpan:
-    def __init__(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    """The arrays that are made of it keep it alive, and it holds their memory."""
+
+    def __init__(self, address: int, hold: object, shape: Shape, dtype: np.dtype[Any]) -> None:
         interface = {"shape": shape, "typestr": dtype.str, "data": (address, False), "version": 3}
-        self.__cuda_array_interface__ = interface
+        self.__cuda_array_interface__, self._hold = interface, hold
+
+
+class _HostSpan:
+    """The same for NumPy, as bytes, since its interface cannot name every type."""
+
+    def __init__(self, address: int, hold: object, size: int) -> None:
+        interface = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 3}
+        self.__array_interface__, self._hold = interface, hold
 
 
 def _placement(
@@ -37,7 +47,9 @@ class Puts:
     def __init__(self) -> None:
         self._handle = 0
         self._step = -1
+        self._is_only_rank = False
         self._in_flight: collections.deque[tuple[int, object]] = collections.deque()
+        self._span_streams: tuple[int, list[object]] = (-1, [])  # and their step
 
     def put(
         self,
@@ -53,11 +65,20 @@ class Puts:
         """Copies an array or a number into the open step.
 
         `shape` and `start` make it a block of a global array; `joined` blocks follow each other
-        along axis 0. A GPU array is copied in the order of `stream`, by default its library's
-        current one, and is kept alive until then.
+        along axis 0. A GPU array is copied on `stream`, by default its library's current one: after
+        the work that is queued on either, and before what is queued there later.
         """
-        request, array = self._request(name, array, shape, start, joined, static, stream)
-        _native.put(self._handle, request, False)
+        if type(array) is not np.ndarray and _shards.is_sharded(array):
+            self.put_many(
+                {name: array}, shape=shape, start=start, joined=joined, static=static, stream=stream
+            )
+            return
+        request, found = self._request(name, array, shape, start, joined, static, stream)
+        if found and found.crossing:
+            with _streams.in_order([found.crossing]):
+                _native.put(self._handle, request, False)
+        else:
+            _native.put(self._handle, request, False)
 
     def put_many(
         self,
@@ -73,13 +94,20 @@ class Puts:
 
         After an error, its `done` counts the arrays that are in the step.
         """
-        made = [
-            self._request(name, array, shape, start, joined, static, stream)
-            for name, array in arrays.items()
-        ]
-        status, text, done = _native.put_many(self._handle, [request for request, _ in made])
+        made = []
+        ends = []  # of each array's requests
+        for name, array in arrays.items():
+            if _shards.is_sharded(array):
+                whole = _shards.Block(array, *_placement(name, array.ndim, shape, start))
+                for block in _shards.blocks_of(name, whole, joined, self._is_only_rank):
+                    made.append(self._request(name, *block, joined, static, stream))
+            else:
+                made.append(self._request(name, array, shape, start, joined, static, stream))
+            ends.append(len(made))
+        with _streams.in_order(found.crossing for _, found in made if found and found.crossing):
+            status, text, done = _native.put_many(self._handle, [request for request, _ in made])
         if status:
-            raise_status(status, text, done)
+            raise_status(status, text, bisect.bisect_right(ends, done))
 
     def reserve(
         self,
@@ -92,22 +120,35 @@ class Puts:
         joined: bool = False,
         static: bool = False,
         gpu: bool = False,
-        stream: Any = 0,
+        stream: Any = None,
     ) -> Any:
-        """Returns memory to fill before the step ends, and not to touch afterwards.
+        """Returns memory to fill before the step ends.
 
-        That is a NumPy array; or, with `gpu`, an object for `cupy.asarray` or `torch.as_tensor`,
-        to be filled on `stream`.
+        That is a NumPy array; or, with `gpu`, an object for `cupy.asarray` or `torch.as_tensor`.
+        The end of the step waits for all work on the GPU, unless `stream` names the one that fills
+        it. An array that is still alive then is copied, as by `put`, and is the caller's own.
         """
         counts, element = as_shape(count, "count"), np.dtype(dtype).newbyteorder("=")
-        memory, handle = (_arrays.GPU, _arrays.stream_handle(stream)) if gpu else (_arrays.HOST, 0)
+        handle = _streams.handle_of(stream) if gpu and stream is not None else 0
+        memory = _arrays.GPU if gpu else _arrays.HOST
         described = Described(0, _arrays.type_of(element), counts, None, memory, handle)
         whole, corner = _placement(name, len(counts), shape, start)
-        address = _native.put(self._handle, (name, described, whole, corner, joined, static), True)
+        span = _native.put(self._handle, (name, described, whole, corner, joined, static), True)
+        assert span
+        if handle:
+            self._keep_stream(stream)
         if gpu:
-            return _CudaSpan(address, counts, element)
-        raw = (ctypes.c_char * (math.prod(counts) * element.itemsize)).from_address(address)
-        return np.frombuffer(raw if address else bytearray(), element).reshape(counts)
+            return _CudaSpan(*span, counts, element)
+        size = math.prod(counts) * element.itemsize
+        if not size:
+            return np.empty(counts, element)
+        return np.asarray(_HostSpan(*span, size)).view(element).reshape(counts)
+
+    def _keep_stream(self, stream: object) -> None:
+        """The end of the step queues work on it, though the caller may have dropped it by then."""
+        if self._span_streams[0] != self._step:
+            self._span_streams = (self._step, [])
+        self._span_streams[1].append(stream)
 
     def _request(
         self,
@@ -118,18 +159,23 @@ class Puts:
         joined: bool,
         static: bool,
         stream: Any,
-    ) -> tuple[Any, object]:
+    ) -> tuple[Any, Found | None]:
         """Returns the request, and what must stay alive during the call."""
-        described: Described | tuple[object, int] | None = _arrays.as_buffer(array)
-        if described is None:
-            described, array = _arrays.describe(array, stream)
-            if described.memory == _arrays.GPU:
-                self._in_flight.append((self._step, array))
+        described: Described | tuple[object, int] | None
+        found = None
+        if stream is not None or (described := _arrays.as_buffer(array)) is None:
+            found = _arrays.find(array, stream)
+            described = found.described
+            # The call waits for the copy if the stream is hidden. To keep such an array for longer
+            # would stop JAX from donating it.
+            is_waited_for = found.crossing and found.crossing.used_on is None
+            if described.memory == _arrays.GPU and not is_waited_for:
+                self._in_flight.append((self._step, found.owner))
         whole = corner = None
         if shape is not None or start is not None:
             ndim = len(described.shape) if isinstance(described, Described) else array.ndim
             whole, corner = _placement(name, ndim, shape, start)
-        return (name, described, whole, corner, joined, static), array
+        return (name, described, whole, corner, joined, static), found
 
     def _release_copied(self) -> None:
         if not self._in_flight:

@@ -50,6 +50,7 @@ class Writer(Puts):
         if comm is not None:
             rank, size = comm.Get_rank(), comm.Get_size()
             run = max(comm.allgather(run or time.time_ns() // 1000))
+        self._is_only_rank = size == 1
         failure = None
         try:
             self._handle = _native.writer_open(

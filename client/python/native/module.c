@@ -104,8 +104,50 @@ static PyObject *describe_dlpack(PyObject *self, PyObject *capsule) {
                          t->strides ? build_tuple(t->ndim, t->strides) : Py_NewRef(Py_None));
 }
 
+static void release_hold(gstage_hold *hold) {
+    PyThreadState *saved = PyEval_SaveThread(); /* it may wait for the GPU */
+    gstage_hold_release(hold);
+    PyEval_RestoreThread(saved);
+}
+
+static void free_hold(PyObject *capsule) {
+    release_hold(PyCapsule_GetPointer(capsule, "gstage_hold"));
+}
+
+PyObject *build_span(void *data, gstage_hold *hold) {
+    PyObject *owner = hold ? PyCapsule_New(hold, "gstage_hold", free_hold) : Py_NewRef(Py_None);
+    if (!owner)
+        release_hold(hold);
+    return Py_BuildValue("NN", PyLong_FromVoidPtr(data), owner);
+}
+
+static PyObject *stream_order(PyObject *self, PyObject *arguments) {
+    (void)self;
+    void *data;
+    void *earlier;
+    void *later;
+    if (!PyArg_ParseTuple(arguments, "O&O&O&", parse_handle, &data, parse_handle, &earlier,
+                          parse_handle, &later))
+        return NULL;
+    WITHOUT_GIL(gstage_stream_order(data, earlier, later, &error));
+    return none_or_raise(status, &error);
+}
+
+static PyObject *stream_wait(PyObject *self, PyObject *arguments) {
+    (void)self;
+    void *data;
+    void *stream;
+    if (!PyArg_ParseTuple(arguments, "O&O&", parse_handle, &data, parse_handle, &stream))
+        return NULL;
+    WITHOUT_GIL(gstage_stream_wait(data, stream, &error));
+    return none_or_raise(status, &error);
+}
+
 PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier) */
-    static PyMethodDef methods[] = {{"describe_dlpack", describe_dlpack, METH_O, NULL}, {0}};
+    static PyMethodDef methods[] = {{"describe_dlpack", describe_dlpack, METH_O, NULL},
+                                    {"stream_order", stream_order, METH_VARARGS, NULL},
+                                    {"stream_wait", stream_wait, METH_VARARGS, NULL},
+                                    {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "gstage._native",
                                      .m_size = -1, .m_methods = methods};
     PyObject *module = PyModule_Create(&definition);

@@ -6,8 +6,8 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <gstage/binding.h>
 #include <gstage/reader.h>
-#include <gstage/writer.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -45,6 +45,9 @@ int parse_tuple(PyObject *object, void *tuple);
 int parse_array(PyObject *object, void *array);
 
 PyObject *build_tuple(int count, const uint64_t *values);
+
+/* Returns (address, an object that releases the hold when it is freed). */
+PyObject *build_span(void *data, gstage_hold *hold);
 
 extern PyMethodDef writer_methods[], reader_methods[];
 

@@ -49,7 +49,7 @@ static bool parse_put(PyObject *item, gstage_put_request *request, parsed_put *k
     return true;
 }
 
-/* Or reserves, and returns the address. */
+/* Or reserves, and returns the address and what holds the memory. */
 static PyObject *put(PyObject *self, PyObject *arguments) {
     (void)self;
     gstage_writer *writer;
@@ -61,9 +61,13 @@ static PyObject *put(PyObject *self, PyObject *arguments) {
         !parse_put(item, &r, &kept))
         return NULL;
     void *data = NULL;
-    WITHOUT_GIL(reserves ? gstage_reserve(writer, r.name, &r.array, &r.placement, &data, &error)
-                         : gstage_put(writer, r.name, &r.array, &r.placement, &error));
-    return status ? raise_error(&error) : PyLong_FromVoidPtr(data);
+    gstage_hold *hold = NULL;
+    WITHOUT_GIL(
+        reserves ? gstage_reserve_held(writer, r.name, &r.array, &r.placement, &data, &hold, &error)
+                 : gstage_put(writer, r.name, &r.array, &r.placement, &error));
+    if (status)
+        return raise_error(&error);
+    return reserves ? build_span(data, hold) : Py_NewRef(Py_None);
 }
 
 /* Returns (status, text, the number of puts that were done). */

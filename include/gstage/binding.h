@@ -1,0 +1,34 @@
+/* What a language binding needs beside the writer's calls, since its users cannot be told which
+ * stream to use or when to let go of memory: link with -lgstage_writer. */
+#ifndef GSTAGE_BINDING_H
+#define GSTAGE_BINDING_H
+
+#include <gstage/writer.h>
+
+/* The stream of an array whose real one is not known. A read first waits for all work on the GPU,
+ * and a put waits for its own copy too. */
+#define GSTAGE_EVERY_STREAM ((void *)-1)
+
+/* Work that is queued on `later` from now on follows all that is on `earlier` so far. The caller
+ * does not wait. A default stream is that of the GPU which holds `data`, or else the current one.
+ */
+GSTAGE_API gstage_status gstage_stream_order(const void *data, void *earlier, void *later,
+                                             gstage_error *error);
+
+/* Waits for the work that is on the stream so far. */
+GSTAGE_API gstage_status gstage_stream_wait(const void *data, void *stream, gstage_error *error);
+
+typedef struct gstage_hold gstage_hold;
+
+/* As gstage_reserve, but the memory is the caller's until gstage_hold_release, even if the step or
+ * the writer ends before that. The step gets what the memory holds as it ends. If the hold has not
+ * been released by then, that costs the copy of a put. */
+GSTAGE_API gstage_status gstage_reserve_held(gstage_writer *writer, const char *name,
+                                             const gstage_array *array,
+                                             const gstage_placement *placement, void **data,
+                                             gstage_hold **hold, gstage_error *error);
+
+/* On any thread, at any time. Safe on NULL, which is the hold of an array without elements. */
+GSTAGE_API void gstage_hold_release(gstage_hold *hold);
+
+#endif
