@@ -20,7 +20,8 @@ gstage_status open(const gstage_backend_setup *setup, gstage_backend_state **sta
     for (int number = 0; number < *device_count; number++)
         if (!devices[number].unusable[0] && !Encoder::runs_on(number))
             snprintf(devices[number].unusable, sizeof devices[number].unusable,
-                     "the encoder needs compute capability 7.0 or later");
+                     "the encoder needs compute capability 7.0 or later, and 86 KiB of shared "
+                     "memory for a thread block");
     try {
         *state = new gstage_backend_state(*setup);
     } catch (const std::bad_alloc &) {
@@ -39,6 +40,7 @@ void leave(gstage_backend_state *state, int device) {
     release(state, device);
     if (sharing::enter(state, device, nullptr) == GSTAGE_OK)
         cudaDeviceReset();
+    cuCtxSetCurrent(nullptr); // UCX would take the thread's context for a live one
 }
 
 void close(gstage_backend_state *state) {
