@@ -42,8 +42,8 @@ static gstage_status bounce_get(const gpu_access *access, char **data, gstage_er
     }
     /* The application may have reset the device since the last tile. */
     TRY(access->api->pin(access->gpu, b->data, GSTAGE_TILE_BYTES, error));
+    b->gpu = b->api ? b->gpu : access->gpu;
     b->api = access->api;
-    b->gpu = access->gpu;
     *data = b->data;
     return GSTAGE_OK;
 }

@@ -27,7 +27,8 @@ gstage_status host_memory_map(host_memory *memory, int fd, size_t size, gstage_e
 gstage_status host_memory_pin(connection *c, host_memory *memory, int gpu, gstage_error *error) {
     /* The application may have reset the device since the last put. */
     TRY(c->gpu->pin(gpu, memory->data, memory->size, error));
-    memory->pinned_on = gpu + 1;
+    if (!memory->pinned_on)
+        memory->pinned_on = gpu + 1;
     return GSTAGE_OK;
 }
 

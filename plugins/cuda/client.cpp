@@ -40,6 +40,7 @@ gstage_status identify(int gpu, uint8_t uuid[16], gstage_error *error) {
 }
 
 gstage_status map(int gpu, int fd, size_t size, void **data, gstage_error *error) {
+    const RelaxedCapture relaxed;
     const Scope scope(gpu);
     TRY(scope.status(error));
     if (fd < 0)
@@ -53,6 +54,7 @@ gstage_status map(int gpu, int fd, size_t size, void **data, gstage_error *error
 }
 
 void unmap(int gpu, bool imported, void *data, size_t size) {
+    const RelaxedCapture relaxed;
     const Scope scope(gpu);
     if (imported)
         unmap_allocation(data, size);
@@ -61,23 +63,28 @@ void unmap(int gpu, bool imported, void *data, size_t size) {
 }
 
 gstage_status pin(int gpu, void *data, size_t size, gstage_error *error) {
-    const Scope scope(gpu);
-    TRY(scope.status(error));
     if (is_pinned(data))
         return GSTAGE_OK;
+    const RelaxedCapture relaxed;
+    const Scope scope(gpu);
+    TRY(scope.status(error));
     return check(
         cuMemHostRegister(data, size, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP),
         "pin host memory", error);
 }
 
 void unpin(int gpu, void *data) {
+    const RelaxedCapture relaxed;
     const Scope scope(gpu);
     cuMemHostUnregister(data);
 }
 
 // No kernel runs on a GPU that they were not built for, or under a driver that is older than the
 // build. The callers then use the driver's own copies, which also report any other failure.
-bool launched(cudaError_t result) {
+template <class Launch, class... Arguments>
+bool launched(Launch launch, const Arguments &...arguments) {
+    const RelaxedCapture relaxed; // the first launch loads the kernel
+    const cudaError_t result = launch(arguments...);
     if (result != cudaSuccess)
         cudaGetLastError(); // the application must not take it for one of its own
     return result == cudaSuccess;
@@ -99,8 +106,9 @@ gstage_status copy(int gpu, void *stream, const strided_copy *what, gstage_error
                                      1,        0,          0};
         return start_copy(stream, &all, error);
     }
+    const RelaxedCapture relaxed;
     const pitched_copier plain = {start_copy, synchronize, stream};
-    return launched(launch_copy(*what, stream_of(stream))) ? GSTAGE_OK
+    return launched(launch_copy, *what, stream_of(stream)) ? GSTAGE_OK
                                                            : copy_by_pitches(*what, &plain, error);
 }
 
@@ -108,7 +116,7 @@ gstage_status copy_many(int gpu, void *stream, const dense_copy *copies, size_t 
                         gstage_error *error) {
     const Scope scope(gpu, stream);
     TRY(scope.status(error));
-    if (launched(launch_copies(copies, count, stream_of(stream))))
+    if (launched(launch_copies, copies, count, stream_of(stream)))
         return GSTAGE_OK;
     for (const dense_copy *each = copies; each < copies + count; each++) {
         const gstage_transfer all = {each->to, each->from, each->size, 1, 0, 0};
@@ -125,7 +133,7 @@ gstage_status signal(int gpu, void *stream, const flag_run *flags, gstage_error 
               error));
     flag_run reachable = *flags;
     reachable.ring = reinterpret_cast<uint32_t *>(address);
-    if (flags->count > 1 && launched(launch_flags(reachable, stream_of(stream))))
+    if (flags->count > 1 && launched(launch_flags, reachable, stream_of(stream)))
         return GSTAGE_OK;
     for (uint32_t number = flags->first; number != flags->first + flags->count; number++)
         TRY(check(cuStreamWriteValue32(stream_of(stream),
@@ -156,6 +164,7 @@ gstage_status order(int earlier_gpu, void *earlier, int later_gpu, void *later,
 }
 
 gstage_status wait(int gpu, void *stream, gstage_error *error) {
+    const RelaxedCapture relaxed;
     const Scope scope(gpu, stream);
     TRY(scope.status(error));
     return stream == GSTAGE_EVERY_STREAM ? check(cuCtxSynchronize(), "wait for the GPU", error)

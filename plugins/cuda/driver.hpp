@@ -69,6 +69,7 @@ inline CUresult start_transfer(const gstage_transfer &transfer, CUstream stream)
 }
 
 // For its lifetime, what this thread does cannot ruin a graph that another thread is capturing.
+// Calls that allocate, pin or wait would; those that only queue work need none.
 class RelaxedCapture {
   public:
     RelaxedCapture() : exchanged(cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS) {}

@@ -54,7 +54,6 @@ class Scope {
     }
 
   private:
-    RelaxedCapture relaxed;
     CUresult result = CUDA_SUCCESS;
     bool pushed = false;
 };

@@ -31,7 +31,6 @@ class Scope {
     }
 
   private:
-    RelaxedCapture relaxed;
     int before = 0;
     hipError_t result;
     bool moved = false;
