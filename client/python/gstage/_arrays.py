@@ -82,8 +82,6 @@ def as_shape(value: ShapeLike, what: str) -> Shape:
 def _describe_numpy(array: Any, writable: bool) -> tuple[Described, object]:
     if writable and not (array.flags.writeable and array.dtype.isnative):
         raise Invalid("`out` must be writable, and in this machine's byte order")
-    if type(array) is not np.ndarray and np.ma.is_masked(array) and not writable:
-        array = array.filled(np.nan if array.dtype.kind in "fc" else None)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     address = array.ctypes.data

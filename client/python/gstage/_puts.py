@@ -11,6 +11,8 @@ import numpy.typing as npt
 
 from . import _arrays, _native, _shards, _streams
 from ._arrays import Described, Found, Shape, ShapeLike, as_shape
+from ._conversions import Conversions
+from ._failures import FOREIGN, guarded, reraise
 from .errors import Invalid, raise_status
 
 
@@ -47,6 +49,7 @@ class Puts:
     def __init__(self) -> None:
         self._handle = 0
         self._step = -1
+        self._conversions = Conversions()
         self._is_only_rank = False
         self._in_flight: collections.deque[tuple[int, object]] = collections.deque()
         self._span_streams: tuple[int, list[object]] = (-1, [])  # and their step
@@ -73,13 +76,18 @@ class Puts:
                 {name: array}, shape=shape, start=start, joined=joined, static=static, stream=stream
             )
             return
-        request, found = self._request(name, array, shape, start, joined, static, stream)
-        if found and found.crossing:
-            with _streams.in_order([found.crossing]):
+        try:
+            request, found = self._request(name, array, shape, start, joined, static, stream)
+            if found and found.crossing:
+                with _streams.in_order([found.crossing]):
+                    _native.put(self._handle, request, False)
+            else:
                 _native.put(self._handle, request, False)
-        else:
-            _native.put(self._handle, request, False)
+        except FOREIGN as error:
+            reraise(error, f"putting {name!r}")
+            raise
 
+    @guarded
     def put_many(
         self,
         arrays: Mapping[str, Any],
@@ -109,6 +117,7 @@ class Puts:
         if status:
             raise_status(status, text, bisect.bisect_right(ends, done))
 
+    @guarded
     def reserve(
         self,
         name: str,
@@ -131,7 +140,8 @@ class Puts:
         counts, element = as_shape(count, "count"), np.dtype(dtype).newbyteorder("=")
         handle = _streams.handle_of(stream) if gpu and stream is not None else 0
         memory = _arrays.GPU if gpu else _arrays.HOST
-        described = Described(0, _arrays.type_of(element), counts, None, memory, handle)
+        stored = self._conversions.reserve(self._handle, name, element)
+        described = Described(0, _arrays.type_of(stored), counts, None, memory, handle)
         whole, corner = _placement(name, len(counts), shape, start)
         span = _native.put(self._handle, (name, described, whole, corner, joined, static), True)
         assert span
@@ -161,9 +171,14 @@ class Puts:
         stream: Any,
     ) -> tuple[Any, Found | None]:
         """Returns the request, and what must stay alive during the call."""
-        described: Described | tuple[object, int] | None
+        described: Described | tuple[object, int] | None = _arrays.as_buffer(array)
+        if described is None or name in self._conversions.meanings:
+            array, shape, start = self._conversions.convert(
+                self._handle, self._step, name, (array, shape, start), joined
+            )
+            described = _arrays.as_buffer(array)
         found = None
-        if stream is not None or (described := _arrays.as_buffer(array)) is None:
+        if stream is not None or described is None:
             found = _arrays.find(array, stream)
             described = found.described
             # The call waits for the copy if the stream is hidden. To keep such an array for longer
