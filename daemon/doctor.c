@@ -126,7 +126,7 @@ static void examine_gpus(const config *settings) {
                      ? "With `backend: auto` its arrays go through the host. Update the driver, or "
                        "build for this GPU with CMAKE_CUDA_ARCHITECTURES=native."
                      : "With `backend: auto` its arrays go through the host. The fast way needs "
-                       "the default compute mode.",
+                       "the default compute mode, and a GPU that docs/gpus.md lists.",
                  "%s: %s", gpu->name, gpu->unusable);
         else if (troubles[i].status)
             tell(NOTE, "GPU",

@@ -1,5 +1,6 @@
 """What only a GPU can show. Tests elsewhere with the `way` and `space` fixtures use it too."""
 
+import functools
 import gc
 import types
 import weakref
@@ -63,6 +64,22 @@ def test_a_full_gpu_stages_through_the_host(start, reader, cupy):
     finally:
         cupy.cuda.runtime.free(hoard)
     assert np.array_equal(reader().next_step()["u"][...], np.arange(4 * MIB))
+
+
+def test_a_gpu_that_is_full_at_the_start_is_used_once_it_has_room(start, reader, cupy):
+    cupy.empty(4 * MIB, "i4")[...] = 3  # loads the kernel while there is room for it
+    hoard = cupy.cuda.runtime.malloc(cupy.cuda.runtime.memGetInfo()[0] - 64 * MIB)
+    try:
+        daemon = start(backend="cuda")
+        with daemon.writer("early") as writer, writer.step() as step:
+            cupy.asarray(step.reserve("u", 4 * MIB, "i4", gpu=True))[...] = 3
+    finally:
+        cupy.cuda.runtime.free(hoard)
+    assert reader("early").next_step()["u"].min == 3
+    with daemon.writer() as writer:
+        write_steps(writer, [0], 8 * MIB, move=cupy.asarray)
+        writer.flush()
+        assert daemon.stream()["writers"][0]["path"] == "cuda-ipc"
 
 
 def test_writers_share_the_device_budget(start, reader, cupy):
@@ -180,3 +197,18 @@ def test_the_cuda_array_interface_names_the_stream_and_the_array_is_kept(start, 
             writer.flush()
             assert not alive()
     assert [(step["u"].min, step["u"].max) for step in reader()] == [(0, 0), (1, 1)]
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch", "jax"])
+def test_booleans_make_the_round_trip(start, reader, cupy, library):
+    expected = (np.arange(MIB).reshape(1024, 1024) % 3 == 0).T[::2]
+    if library == "torch":
+        adopt = functools.partial(pytest.importorskip("torch").as_tensor, device="cuda")
+    else:
+        adopt = cupy.asarray if library == "cupy" else need_jax().numpy.asarray
+    with start().writer() as writer, writer.step() as step:
+        step.put("mask", adopt(expected.base).reshape(1024, 1024).T[::2])
+    mask = reader().next_step()["mask"]
+    assert (mask.dtype, np.array_equal(mask[...], expected)) == (bool, True)
+    if library != "jax":
+        assert mask.read(out=adopt(~expected)).tolist() == expected.tolist()

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import itertools
 import types
+import weakref
 
 import gstage
 import numpy as np
@@ -119,15 +120,14 @@ def test_a_put_follows_the_fill_and_precedes_the_next(ends, worker, stream, kind
 @pytest.mark.parametrize("kept", [False, True], ids=["dropped", "kept"])
 def test_a_step_has_what_fills_its_spans(ends, worker, stream, kind, named, kept):
     (writer, reader), library = ends, kind()
-    other = make_stream("non-blocking")
+    other, alive = make_stream("non-blocking"), weakref.WeakSet()
 
     def reserve_and_fill(step, value):
         options = {"gpu": True} | ({"stream": stream} if named else {})
         with library.working_on(stream):
-            arrays = [
-                library.adopt(step.reserve(name, count, "f4", **options))
-                for name, count in COUNTS.items()
-            ]
+            spans = [step.reserve(name, count, "f4", **options) for name, count in COUNTS.items()]
+            alive.update(spans)
+            arrays = [library.adopt(span) for span in spans]
             occupy(stream)
             for array in arrays:
                 library.fill(array, value)
@@ -136,6 +136,7 @@ def test_a_step_has_what_fills_its_spans(ends, worker, stream, kind, named, kept
     for run in (run_here, run_here, worker, worker):
         with writer.step() as step:
             arrays = run(reserve_and_fill, step, value := next(fresh_values))
+            assert bool(alive) == kept
         with library.working_on(other):
             for late in arrays:
                 library.fill(late, -1)
