@@ -84,6 +84,20 @@ def test_keeping_every_array_takes_neither_the_arena_nor_much_memory(start, read
     assert mapped_arenas() == before
 
 
+def test_an_array_that_is_dropped_in_time_is_filled_in_the_arena(start):
+    def is_in_an_arena(address):
+        lines = Path("/proc/self/maps").read_text().splitlines()
+        ranges = [line.split()[0].split("-") for line in lines if "gstage-arena" in line]
+        return any(int(low, 16) <= address < int(high, 16) for low, high in ranges)
+
+    with start().writer() as writer:
+        for number in range(3):
+            with writer.step() as step:
+                kept = step.reserve("kept", 10, "i4")
+                assert is_in_an_arena(step.reserve("dropped", 10, "i4").ctypes.data)
+                assert is_in_an_arena(kept.ctypes.data) == (number == 0)
+
+
 def test_a_kept_array_may_be_as_large_as_the_arena(start, reader, space):
     with start("64M", device="16M", **space.config).writer() as writer:
         steps = reader()
