@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import ctypes
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -22,14 +23,6 @@ class _CudaSpan:
     def __init__(self, address: int, hold: object, shape: Shape, dtype: np.dtype[Any]) -> None:
         interface = {"shape": shape, "typestr": dtype.str, "data": (address, False), "version": 3}
         self.__cuda_array_interface__, self._hold = interface, hold
-
-
-class _HostSpan:
-    """The same for NumPy, as bytes, since its interface cannot name every type."""
-
-    def __init__(self, address: int, hold: object, size: int) -> None:
-        interface = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 3}
-        self.__array_interface__, self._hold = interface, hold
 
 
 def _placement(
@@ -149,10 +142,10 @@ class Puts:
             self._keep_stream(stream)
         if gpu:
             return _CudaSpan(*span, counts, element)
-        size = math.prod(counts) * element.itemsize
-        if not size:
-            return np.empty(counts, element)
-        return np.asarray(_HostSpan(*span, size)).view(element).reshape(counts)
+        address, hold = span
+        raw: Any = (ctypes.c_char * (math.prod(counts) * element.itemsize)).from_address(address)
+        raw.hold = hold  # every view of the array keeps `raw` alive
+        return np.ndarray(counts, element, raw if address else None)
 
     def _keep_stream(self, stream: object) -> None:
         """The end of the step queues work on it, though the caller may have dropped it by then."""
