@@ -58,8 +58,8 @@ def test_arrays_that_need_converting(step_of):
 def test_what_cannot_be_put_is_refused_by_name(start):
     with start().writer() as writer, writer.step() as step:
         for array, options, message in [
-            (np.ones(2, bool), {}, "bool is not an element type"),
-            (np.zeros(2, "i4,f4"), {}, "void64 is not an element type"),
+            (np.ones(2, np.longdouble), {}, "'u': float128 is not an element type"),
+            (np.zeros(2, "i4,O"), {}, "'u': .* not plain bytes"),
             (np.zeros((1,) * 9), {}, "dimensions"),
             (np.zeros(2), {"shape": (2, 2)}, "has 1 dimensions, but shape"),
             (np.zeros(2), {"shape": 2, "start": -1}, "must be from 0"),
@@ -122,7 +122,7 @@ def test_to_xarray(step_of):
     step = step_of({"u": np.arange(6).reshape(2, 3), "time": 4.0, "line": [1, 2, 3]}, attributes)
     dataset = step.to_xarray()
     assert (dataset.u.sel(lat=12, lon=1.0), dataset.u.units, dataset.time) == (5, "K", 4)
-    assert (dataset.line.dims, list(dataset.coords)) == (("line_0",), ["lat", "lon"])
+    assert (dataset.line.dims, list(dataset.coords)) == (("x_3",), ["lat", "lon"])
 
 
 def test_a_wait_lets_other_threads_run(start, reader):

@@ -4,6 +4,7 @@ import importlib
 import os
 from typing import Any, Protocol
 
+from ._failures import MissingLibrary
 from .errors import Invalid
 
 Directory = str | os.PathLike[str] | None
@@ -23,7 +24,8 @@ def need(module: str, purpose: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
-        raise ImportError(f"{purpose} needs {package}: pip install {package} ({error})") from error
+        text = f"{purpose} needs {package}: pip install {package} ({error})"
+        raise MissingLibrary(text) from error
 
 
 def encode_directory(directory: Directory) -> bytes:

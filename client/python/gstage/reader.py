@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Self
 
 from . import _native
 from ._common import Communicator, Directory, encode_directory, encode_timeout
+from ._failures import guarded
 from .errors import EndOfStream, Invalid, raise_status
 from .step import Step
 
@@ -26,6 +27,7 @@ class Reader:
     Threads that share a reader take turns.
     """
 
+    @guarded
     def __init__(
         self,
         stream: str,
@@ -83,6 +85,7 @@ class Reader:
         """Finishes the open step and waits for the next. After an end, waits for the next run."""
         return self._open(-1)
 
+    @guarded
     def seek(self, number: int) -> Step:
         """Opens any step of the current run that is still kept, or is still to come."""
         if number < 0:

@@ -7,8 +7,9 @@ import weakref
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 
-from . import _attributes, _native
+from . import _native
 from ._common import Communicator, Directory, encode_directory, encode_timeout
+from ._failures import guarded
 from ._puts import Puts
 from .errors import Error
 
@@ -35,6 +36,7 @@ class Writer(Puts):
     Leaving its `with` block by an exception tells readers that the writer was lost.
     """
 
+    @guarded
     def __init__(
         self,
         stream: str,
@@ -83,8 +85,8 @@ class Writer(Puts):
         _native.cancel_step(self._handle)
 
     def put_attribute(self, name: str, value: Any, *, variable: str | None = None) -> None:
-        """Sets a number, string, or list of either, from the open (or else the next) step on."""
-        _attributes.put(self._handle, variable, name, value)
+        """Sets a value or an array of values, from the open (or else the next) step on."""
+        self._conversions.put_attribute(self._handle, variable, name, value)
 
     def flush(self) -> None:
         """Waits until the ended steps are the daemon's, and so outlive this process."""
