@@ -1,9 +1,11 @@
 gstage_add_library(writer
+  writer/holding.c writer/steps.c writer/variables.c
   writer/arena.c writer/attribute.c writer/batch.c writer/connection.c writer/daemon.c
   writer/dial.c writer/hold.c writer/order.c writer/put.c writer/sender.c writer/slab.c
   writer/span.c writer/writer.c)
 
 gstage_add_library(reader
+  reader/agreement.c reader/persistent.c reader/streams.c
   reader/catalog.c reader/connect.c reader/decoding.c reader/fetch.c reader/group.c
   reader/lookup.c reader/place.c reader/plan.c reader/reader.c reader/source.c reader/steps.c
   reader/missing.c reader/variable.c reader/verdict.c)
@@ -15,7 +17,8 @@ if(GSTAGE_HAS_MPI)
     PUBLIC gstage_writer gstage_reader $<BUILD_INTERFACE:MPI::MPI_C>)
 endif()
 
-add_executable(gstage cli/main.c cli/run.c cli/table.c cli/watch.c)
+add_executable(gstage cli/main.c cli/run.c cli/start.c cli/streams.c cli/table.c cli/watch.c
+  writer/dial.c writer/holding.c)
 target_link_libraries(gstage PRIVATE gstage_writer gstage_reader gstage_common)
 add_dependencies(gstage gstaged)
 install(TARGETS gstage)

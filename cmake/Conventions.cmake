@@ -52,7 +52,7 @@ function(gstage_add_library name)
   add_library(gstage_${name} SHARED ${ARGN})
   add_library(gstage::${name} ALIAS gstage_${name})
   set_target_properties(gstage_${name} PROPERTIES
-                        VERSION ${PROJECT_VERSION} SOVERSION 0 EXPORT_NAME ${name})
+                        VERSION ${PROJECT_VERSION} SOVERSION 1 EXPORT_NAME ${name})
   target_include_directories(gstage_${name} PUBLIC
                              $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -1,7 +1,7 @@
 add_library(gstage_common STATIC
   box.c channel.c checksum.c chunk.c contact.c control.c copy.c cut.c frames.c gpu.c index.c
-  job.c missing.c permit.c pitched.c planes.c plugin.c pool.c protocol.c text.c transport.c
-  transpose.c wire.c)
+  job.c listing.c map.c missing.c permit.c pitched.c planes.c plugin.c pool.c protocol.c
+  text.c transport.c transpose.c wire.c)
 target_include_directories(gstage_common PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(gstage_common SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
 target_compile_definitions(gstage_common

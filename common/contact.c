@@ -28,7 +28,6 @@ static const struct field {
     FIELD(server_key),
     FIELD(client_public_key),
     FIELD(client_secret_key),
-    FIELD(settings),
     FIELD(pid),
 };
 

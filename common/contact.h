@@ -25,7 +25,6 @@ typedef struct contact {
     char writers[128]; /* ADDRESS:PORT, for writers elsewhere */
     char secret[65];
     char server_key[41], client_public_key[41], client_secret_key[41]; /* if `network` uses CURVE */
-    char settings[17];                                                 /* a hash of them */
 } contact;
 
 typedef VECTOR(contact) contact_list;

@@ -118,6 +118,12 @@ void wire_attribute(wire *w, attribute_record *record) {
                         record->values.size <= MAX_ATTRIBUTE_BYTES && attribute_form_fits(record));
 }
 
+void wire_lost(wire *w, lost_record *record) {
+    wire_text(w, record->variable, sizeof record->variable);
+    wire_text(w, record->attribute, sizeof record->attribute);
+    wire_require(w, record->variable[0] || record->attribute[0]);
+}
+
 tile_row tile_row_make(const gstage_range *range, uint32_t chunk_size) {
     gstage_value one = {.f = 1}; /* above 0 as an integer too */
     return (tile_row){range->known ? range->min : one,

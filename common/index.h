@@ -56,7 +56,11 @@ typedef struct slab_record {
     slab_meaning meaning;
 } slab_record;
 
-/* RECORD_LOST has one field: the name of a static variable that the daemon lacks. */
+/* Stands for a static variable (with an empty `attribute`) or an attribute that a daemon lacks. */
+typedef struct lost_record {
+    name_buffer variable, attribute;
+} lost_record;
+
 enum { RECORD_SLAB = 1, RECORD_ATTRIBUTE, RECORD_CANCEL, RECORD_BOUND, RECORD_LOST };
 
 /* Reading also checks that boxes, sizes and counts are consistent. */
@@ -64,6 +68,7 @@ void wire_slab_info(wire *w, slab_info *info);
 void wire_slab_record(wire *w, slab_record *record);
 void wire_bound(wire *w, double *error_bound); /* of the slab before it */
 void wire_attribute(wire *w, attribute_record *record);
+void wire_lost(wire *w, lost_record *record);
 
 /* Whether the form is well made, and has room for just the attribute's values. */
 bool attribute_form_fits(const attribute_record *record);

@@ -1,9 +1,12 @@
 #include "common/job.h"
 
+#include "common/chunk.h"
 #include "common/util.h"
 
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
 
 void job_ignore_warnings(void) {
     static const int warnings[] = {SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU};
@@ -23,6 +26,47 @@ static bool is_a_rank(void) {
         if (getenv(ranks[i]))
             return true;
     return false;
+}
+
+static const char *variable(const char *name) {
+    const char *value = getenv(name);
+    return value ? value : "";
+}
+
+uint64_t job_current(void) {
+    const char *name = variable(JOB_VARIABLE);
+    return *name ? chunk_checksum(name, strlen(name)) | 1 : 0;
+}
+
+/* The number of processes that a launcher has started together with this one, or 0. */
+static unsigned long launched(void) {
+    static const char *const sizes[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "FLUX_JOB_SIZE",
+                                        "SLURM_STEP_NUM_TASKS"};
+    for (size_t i = 0; i < LENGTH(sizes); i++)
+        if (*variable(sizes[i]))
+            return strtoul(variable(sizes[i]), NULL, 10);
+    return 0;
+}
+
+uint64_t job_of_other_ranks(void) {
+    const char *name = variable(JOB_VARIABLE);
+    bool is_command = !strncmp(name, JOB_PREFIX, strlen(JOB_PREFIX)) &&
+                      strtol(name + strlen(JOB_PREFIX), NULL, 10) == getppid();
+    return is_command || launched() > 1 ? 0 : job_current();
+}
+
+uint64_t job_launch(uint32_t size) {
+    char name[1024];
+    if (launched() != size)
+        return 0;
+    /* An MPI launcher's own variables come first: it may run inside a batch system's step. */
+    if (*variable("PMIX_NAMESPACE") || *variable("FLUX_JOB_ID"))
+        snprintf(name, sizeof name, "%s %s", variable("PMIX_NAMESPACE"), variable("FLUX_JOB_ID"));
+    else if (strtoul(variable("SLURM_STEP_NUM_TASKS"), NULL, 10) == size)
+        snprintf(name, sizeof name, "%s.%s", variable("SLURM_JOB_ID"), variable("SLURM_STEP_ID"));
+    else
+        return 0;
+    return chunk_checksum(name, strlen(name)) | 1;
 }
 
 /* Joins masks such as 0x0F,0xF0. */

@@ -5,7 +5,13 @@
 void wire_position(wire *w, position *value) {
     wire_u64(w, &value->run);
     wire_u64(w, &value->step);
-    wire_require(w, value->run <= 2 * BOX_LIMIT && value->step <= 4 * BOX_LIMIT);
+    wire_require(w, value->run <= 2 * BOX_LIMIT && value->step <= RUN_END);
+}
+
+void wire_process_name(wire *w, process_name *value) {
+    wire_text(w, value->host, sizeof value->host);
+    wire_u64(w, &value->pid);
+    wire_text(w, value->program, sizeof value->program);
 }
 
 void wire_seek_request(wire *w, seek_request *message) {
@@ -26,9 +32,17 @@ void wire_seek_request(wire *w, seek_request *message) {
     wire_bool(w, &message->locate);
     wire_require(w, message->session && message->stream[0] && message->every &&
                         message->every <= BOX_LIMIT);
+    if (message->version == PROTOCOL_SHORT_VERSION)
+        return;
+    wire_u64(w, &message->job);
+    wire_bool(w, &message->viewer);
+    wire_bool(w, &message->include_ended);
+    wire_bool(w, &message->stranger);
+    wire_u64(w, &message->base);
+    wire_process_name(w, &message->process);
 }
 
-void wire_seek_answer(wire *w, seek_answer *message) {
+void wire_seek_answer(wire *w, uint32_t version, seek_answer *message) {
     wire_u64(w, &message->serial);
     wire_u64(w, &message->daemon);
     wire_u32(w, &message->kind, ANSWER_LOST);
@@ -42,6 +56,22 @@ void wire_seek_answer(wire *w, seek_answer *message) {
     wire_u32(w, &message->lost_rank, MAX_RANKS);
     wire_u32(w, &message->missed_because, UINT32_MAX);
     wire_bool(w, &message->continues);
+    if (version == PROTOCOL_SHORT_VERSION)
+        return;
+    wire_u32(w, &message->offer, OFFER_OWN_JOB + OFFER_RESUMED);
+    wire_u32(w, &message->withheld, WITHHELD_OTHER_JOB);
+    wire_u64(w, &message->age_ms);
+    wire_u64(w, &message->uptime_ms);
+    wire_u64(w, &message->marks.nonce);
+    wire_bool(w, &message->marks.numbered_by_nonce);
+    wire_bool(w, &message->marks.resumed);
+    wire_u64(w, &message->marks.counted_ms);
+    wire_bool(w, &message->had_ended);
+    wire_u64(w, &message->base);
+    wire_u64(w, &message->newest.run);
+    wire_u64(w, &message->newest.age_ms);
+    wire_u32(w, &message->newest.size, MAX_RANKS);
+    wire_u32(w, &message->newest.ranks, MAX_RANKS);
 }
 
 void wire_part_entry(wire *w, part_entry *message) {

@@ -39,12 +39,6 @@ static inline double clock_now(void) {
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
-static inline uint64_t clock_epoch_microseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-}
-
 /* Milliseconds for poll: until the deadline, and `most` at most. */
 static inline int clock_wait_ms(double deadline, int most) {
     double left = (deadline - clock_now()) * 1e3;
@@ -93,6 +87,18 @@ static inline void vector_close_gap(void *items, size_t *count, size_t index, si
 
 #define VECTOR_REMOVE(vector, index, removed)                                                      \
     vector_close_gap((vector)->items, &(vector)->count, index, removed, sizeof *(vector)->items)
+
+/* Frees the items' memory, and leaves an empty vector. */
+#define VECTOR_CLEAR(vector) (free((void *)(vector)->items), memset(vector, 0, sizeof *(vector)))
+
+/* Removes the first item that equals this one, which is there. */
+#define VECTOR_REMOVE_VALUE(vector, value)                                                         \
+    do {                                                                                           \
+        size_t place_ = 0;                                                                         \
+        while ((vector)->items[place_] != (value))                                                 \
+            place_++;                                                                              \
+        VECTOR_REMOVE(vector, place_, 1);                                                          \
+    } while (0)
 
 static inline size_t vector_place(const void *items, size_t first, size_t end, size_t item_size,
                                   uint64_t key) {

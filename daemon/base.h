@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "common/util.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 enum log_level { LOG_ERROR, LOG_WARNING, LOG_INFO, LOG_DEBUG };

@@ -13,13 +13,7 @@
 #define SYS_pidfd_open 434
 #endif
 
-typedef enum link_role {
-    ROLE_NEW,
-    ROLE_WRITER,
-    ROLE_HOLDER,
-    ROLE_LAST_HOLDER,
-    ROLE_DONE
-} link_role;
+typedef enum link_role { ROLE_NEW, ROLE_WRITER, ROLE_HOLDER, ROLE_DONE } link_role;
 
 struct control_link {
     uv_poll_t watch, death_watch;
@@ -28,6 +22,7 @@ struct control_link {
     channel channel;
     link_role role;
     writer *writer;
+    holder *holder;
     int pid, events;
     bool remote;
     double opened_at;
@@ -43,7 +38,9 @@ static void link_freed(uv_handle_t *handle) {
 static void link_finish(control_link *link) {
     if (link->writer)
         writer_disconnect(link->writer);
-    link->owner->holds -= link->role == ROLE_HOLDER;
+    if (link->holder)
+        holder_close(link->holder);
+    link->holder = NULL;
     link->writer = NULL;
     link->role = ROLE_DONE;
 }
@@ -75,12 +72,6 @@ static void watch_for_death(control_link *link) {
     uv_poll_start(&link->death_watch, UV_READABLE, on_death);
 }
 
-static void reply(control_link *link, gstage_error *outcome, span text) {
-    wire message = channel_message(&link->channel, CONTROL_REPLY);
-    wire_error(&message, outcome ? outcome : &(gstage_error){0});
-    wire_bytes(&message, &text);
-}
-
 static gstage_status open_writer(control_link *link, wire *message, gstage_error *error) {
     daemon_state *d = link->owner->daemon;
     control_open request = {0};
@@ -94,7 +85,21 @@ static gstage_status open_writer(control_link *link, wire *message, gstage_error
     TRY(writer_open(&d->ingest, &link->channel, &request, link->pid, link->remote, &link->writer,
                     error));
     link->role = ROLE_WRITER;
+    holders_review_risk(d->holders, request.job);
     watch_for_death(link);
+    return GSTAGE_OK;
+}
+
+static gstage_status open_holder(control_link *link, wire *message, gstage_error *error) {
+    daemon_state *d = link->owner->daemon;
+    control_hold request = {0};
+    wire_control_hold(message, &request);
+    if (message->failed)
+        return FAIL(error, GSTAGE_CORRUPT, "the greeting is malformed");
+    if (d->terminating)
+        return FAIL(error, GSTAGE_NOT_FOUND, "the daemon is shutting down");
+    TRY(holder_open(d->holders, &link->channel, &request, &link->holder, error));
+    link->role = ROLE_HOLDER;
     return GSTAGE_OK;
 }
 
@@ -107,21 +112,14 @@ static gstage_status greet(control_link *link, uint32_t version, wire *message,
     wire_u32(message, &kind, UINT32_MAX);
     if (kind == CONTROL_OPEN)
         return open_writer(link, message, error);
-    if (kind == CONTROL_HOLD && !link->remote) {
-        if (link->owner->daemon->terminating)
-            return FAIL(error, GSTAGE_NOT_FOUND, "the daemon is shutting down");
-        link->role = ROLE_HOLDER;
-        link->owner->holds++;
-        link->owner->was_held = true;
-        reply(link, NULL, (span){0});
-        return GSTAGE_OK;
-    }
+    if (kind == CONTROL_HOLD && !link->remote)
+        return open_holder(link, message, error);
     uint32_t format = 0;
     wire_u32(message, &format, GSTAGE_FORMAT_PROMETHEUS);
     if (kind != CONTROL_REPORT || link->remote || message->failed)
         return FAIL(error, GSTAGE_CORRUPT, "the greeting is malformed");
     char *text = report_make(link->owner->daemon, format);
-    reply(link, NULL, (span){text, strlen(text)});
+    control_reply(&link->channel, NULL, (span){text, strlen(text)});
     free(text);
     link_finish(link);
     return GSTAGE_OK;
@@ -134,10 +132,10 @@ static gstage_status receive(control_link *link, wire *message, gstage_error *er
         return greet(link, kind, message, error);
     if (link->role == ROLE_WRITER)
         return writer_receive(link->writer, kind, message, error);
-    if (link->role != ROLE_HOLDER || kind != CONTROL_RELEASE)
+    bool interrupted = false;
+    wire_bool(message, &interrupted);
+    if (kind != CONTROL_RELEASE || message->failed || !holder_release(link->holder, interrupted))
         return FAIL(error, GSTAGE_CORRUPT, "message %u is out of place", kind);
-    link->owner->holds--;
-    link->role = ROLE_LAST_HOLDER;
     return GSTAGE_OK;
 }
 
@@ -158,7 +156,8 @@ static void on_link(uv_poll_t *watch, int status, int events) {
             if (receive(link, &message, &cause))
                 reject(link, &cause);
     }
-    bool overlong = link->role == ROLE_NEW && link->channel.in.count > 4 * KIB;
+    bool overlong = link->role == ROLE_NEW &&
+                    link->channel.in.count > (link->remote ? 4 * KIB : CHANNEL_MAX_FRAME);
     link->channel.closed |= status < 0 || overlong || channel_backlog(&link->channel) > 64 * MIB;
     if (link->channel.closed)
         link_finish(link);
@@ -166,11 +165,8 @@ static void on_link(uv_poll_t *watch, int status, int events) {
 
 /* False once the link is done with. */
 static bool link_flush(control_link *link) {
-    const control *c = link->owner;
-    if (link->role == ROLE_LAST_HOLDER && (c->holds || !c->daemon->transient)) {
-        reply(link, NULL, (span){0});
+    if (link->holder && holder_is_answered(link->holder))
         link_finish(link);
-    }
     bool sent = channel_flush(&link->channel);
     if (link->channel.closed || (sent && link->role == ROLE_DONE))
         return false;
@@ -278,10 +274,8 @@ bool control_tick(control *c) {
     return more;
 }
 
-void control_close(control *c, gstage_error *verdict) {
+void control_close(control *c) {
     VECTOR_EACH (each, &c->links) {
-        if ((*each)->role == ROLE_LAST_HOLDER)
-            reply(*each, verdict, (span){0});
         channel_flush(&(*each)->channel);
         link_close(*each);
     }

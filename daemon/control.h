@@ -20,8 +20,6 @@ typedef struct control {
     struct daemon_state *daemon;
     listener local, network;
     VECTOR(control_link *) links;
-    size_t holds;
-    bool was_held;
 } control;
 
 /* `address` is that of the configured interface. It is to be closed whatever the status. */
@@ -34,7 +32,6 @@ void control_flush(control *c);
 /* Hangs up on those that never said what they want. True while any such are left. */
 bool control_tick(control *c);
 
-/* `verdict` answers those that wait for the daemon's end. */
-void control_close(control *c, gstage_error *verdict);
+void control_close(control *c);
 
 #endif

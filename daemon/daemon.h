@@ -2,9 +2,10 @@
 #ifndef DAEMON_DAEMON_H
 #define DAEMON_DAEMON_H
 
-#include "daemon/claim.h"
 #include "daemon/control.h"
 #include "daemon/egress/egress.h"
+#include "daemon/holders.h"
+#include "daemon/lock.h"
 #include "daemon/permits.h"
 
 #include <gstage/daemon.h>
@@ -14,7 +15,7 @@ typedef struct daemon_state {
     bool transient; /* it drains and exits once nobody holds it */
     contact_directory directory;
     int directory_fd;
-    claim *claim;
+    node_lock *lock;
     permits *permits;
     contact contact;
     uint64_t host_budget;
@@ -23,7 +24,10 @@ typedef struct daemon_state {
     uv_loop_t loop;
     mailbox mail;
     pool *workers;
-    store store;
+    store *store;
+    config defaults; /* for the streams of a transient daemon that are of no job with settings */
+    ledger *ledger;
+    holders *holders;
     encoder encoder;
     ingest ingest;
     egress egress;
@@ -38,12 +42,14 @@ typedef struct daemon_state {
     int flag_timer;
     double flags_awaited_since; /* or 0 */
     bool ticked, signalled, terminating;
-    double drain_deadline; /* or 0 */
+    double pinged_at;
+    double draining_since; /* or 0 */
     bool announced_drain;
+    bool has_lost_steps; /* as of its end */
 } daemon_state;
 
-/* loop.c: runs until the daemon has drained. `verdict` tells of the steps that nobody took. */
-gstage_status daemon_serve(daemon_state *d, gstage_error *verdict);
+/* loop.c: runs until the daemon has drained. */
+gstage_status daemon_serve(daemon_state *d, gstage_error *error);
 
 /* main.c: tells clients, and a service manager, that the daemon is ready. */
 gstage_status daemon_announce(daemon_state *d, gstage_error *error);

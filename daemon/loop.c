@@ -7,78 +7,76 @@
 
 #define FIRST_HOLD_SECONDS 30.0
 
-static uint64_t owed_to_attached(const stream *owner) {
-    uint64_t most = 0;
-    VECTOR_EACH (each, &owner->cursors)
-        if ((*each)->attached)
-            most = max_u64(most, stream_owed(owner, *each));
-    return most;
+enum { TICK_MS = 1000, QUICK_TICK_MS = 100 };
+
+/* A transient daemon stops once nobody holds it, but cuts off no writer. */
+static bool is_unheld(const daemon_state *d) {
+    if (!d->transient || holders_keep_daemon(d->holders))
+        return false;
+    VECTOR_EACH (each, &d->ingest.writers)
+        if ((*each)->link)
+            return false;
+    return holders_have_come(d->holders) || clock_now() > d->started_at + FIRST_HOLD_SECONDS;
 }
 
-/* A reader that has had its last step is still to hear that it was the last. */
-static bool reader_awaits_end(const daemon_state *d) {
-    VECTOR_EACH (each, &d->egress.sessions) {
-        const session *s = *each;
-        const run *last = s->cursor && s->stream->runs.count
-                              ? s->stream->runs.items[s->stream->runs.count - 1]
-                              : NULL;
-        if (last && !last->writing && s->cursor->finished.run <= last->id)
+static bool steps_are_coming(const daemon_state *d) {
+    VECTOR_EACH (each, &d->ingest.writers)
+        if ((*each)->open_steps && (*each)->blocked_since <= 0)
             return true;
-    }
     return false;
 }
 
 /* After a signal only attached readers are waited for; a transient daemon waits for any. */
-static bool has_drained(daemon_state *d) {
-    uint64_t owed = 0;
-    VECTOR_EACH (each, &d->store.streams)
-        owed += d->terminating ? owed_to_attached(*each) : stream_owed(*each, NULL);
-    char cause[700];
-    if (owed && !d->announced_drain && store_explain(&d->store, cause, sizeof cause)) {
-        d->announced_drain = true;
-        log_line(d->egress.sessions.count ? LOG_INFO : LOG_WARNING,
-                 "waiting up to %g s (drain_timeout) for readers to take %" PRIu64 " steps",
-                 d->settings->drain_timeout, owed);
-    }
-    VECTOR_EACH (each, &d->ingest.writers)
-        if ((*each)->open_steps ? (*each)->blocked_since <= 0 || !d->terminating : !d->terminating)
-            return false;
-    return !owed && !reader_awaits_end(d);
-}
-
 static void check_drain(daemon_state *d) {
-    double now = clock_now();
-    bool unheld = d->transient && !d->control.holds &&
-                  (d->control.was_held || now > d->started_at + FIRST_HOLD_SECONDS);
-    /* A writer that outlives the command which held the daemon is not cut off. */
-    VECTOR_EACH (each, &d->ingest.writers)
-        unheld &= !(*each)->link;
-    if (!d->terminating && !unheld) {
-        d->drain_deadline = 0;
+    if (!d->terminating && !is_unheld(d)) {
+        d->draining_since = 0;
         d->announced_drain = false;
         return;
     }
-    if (d->drain_deadline <= 0)
-        d->drain_deadline = now + d->settings->drain_timeout;
-    if (has_drained(d) || now >= d->drain_deadline)
+    double now = clock_now();
+    if (d->draining_since <= 0)
+        d->draining_since = now;
+    drain waiting = {NULL, d->draining_since, d->settings->drain_timeout,
+                     d->terminating || holders_were_interrupted(d->holders)};
+    if (now >= ledger_drain_deadline(d->ledger, &waiting) &&
+        (!steps_are_coming(d) || now >= waiting.since + waiting.timeout))
         uv_stop(&d->loop);
+    else if (!d->announced_drain)
+        d->announced_drain = holders_announce_drain(d->holders, &waiting);
 }
 
-static bool needs_tick(const daemon_state *d) {
-    return d->egress.sessions.count || d->drain_deadline > 0 ||
-           (d->transient && !d->control.was_held);
+/* In milliseconds; 0 if there is nothing to wait for. */
+static uint64_t tick_period(const daemon_state *d) {
+    bool is_blocked = false;
+    VECTOR_EACH (each, &d->ingest.writers)
+        is_blocked |= (*each)->blocked_since > 0;
+    if (is_blocked || d->draining_since > 0 || holders_need_ticks(d->holders))
+        return QUICK_TICK_MS;
+    return d->egress.sessions.count || (d->transient && !holders_have_come(d->holders)) ? TICK_MS
+                                                                                        : 0;
 }
 
 static void on_tick(uv_timer_t *tick) {
     daemon_state *d = tick->data;
-    sessions_ping(&d->egress);
+    if (clock_now() >= d->pinged_at + 0.95e-3 * TICK_MS) {
+        d->pinged_at = clock_now();
+        sessions_ping(&d->egress);
+    }
     bool needed = control_tick(&d->control);
-    VECTOR_EACH (each, &d->store.streams)
-        needed |= cursors_expire(*each);
-    store_tidy(&d->store);
-    if (!needed && !needs_tick(d))
-        uv_timer_stop(tick);
-    d->ticked = true;
+    needed |= ledger_tick(d->ledger);
+    holders_review_risk(d->holders, 0);
+    d->ticked = !needed;
+}
+
+/* After any event one more tick follows, which finds out whether others have to. */
+static void set_tick(daemon_state *d) {
+    uint64_t period = tick_period(d);
+    if (!period && !d->ticked)
+        period = TICK_MS;
+    d->ticked = false;
+    if (period &&
+        (!uv_is_active((uv_handle_t *)&d->tick) || uv_timer_get_due_in(&d->tick) > period))
+        uv_timer_start(&d->tick, on_tick, period, 0);
 }
 
 /* A GPU raises its flag without waking anyone. The longer it takes, the less often it is checked.
@@ -113,20 +111,19 @@ static void on_settle(uv_prepare_t *settle) {
     egress_receive(&d->egress);
     ingest_advance(&d->ingest);
     sessions_answer(&d->egress);
+    holders_advance(d->holders);
+    check_drain(d);
     control_flush(&d->control);
     watch_flags(d);
-    check_drain(d);
     if (egress_has_requests(&d->egress) || links != d->control.links.count)
         uv_idle_start(&d->busy, stay_awake);
-    if (!uv_is_active((uv_handle_t *)&d->tick) && (!d->ticked || needs_tick(d)))
-        uv_timer_start(&d->tick, on_tick, 1000, 1000);
-    d->ticked = false;
+    set_tick(d);
 }
 
 static void on_signal(uv_signal_t *handle, int number) {
     daemon_state *d = handle->data;
     /* A batch system signals the whole job, whose programs may yet write a last step. */
-    bool stays = d->transient && d->control.holds && !d->signalled;
+    bool stays = d->transient && holders_keep_daemon(d->holders) && !d->signalled;
     d->signalled = true;
     if (stays) {
         log_line(LOG_INFO, "%s: staying until the job ends; a second signal drains now",
@@ -140,28 +137,10 @@ static void on_signal(uv_signal_t *handle, int number) {
     d->terminating = true;
 }
 
-static gstage_status report_leftovers(const daemon_state *d, gstage_error *verdict) {
-    *verdict = (gstage_error){0};
-    VECTOR_EACH (each, &d->store.streams) {
-        uint64_t left = stream_owed(*each, NULL);
-        uint64_t unstored = 0;
-        VECTOR_EACH (w, &d->ingest.writers)
-            if ((*w)->run->stream == *each)
-                unstored = max_u64(unstored, (*w)->open_steps);
-        if (!left && !unstored)
-            continue;
-        error_format(verdict, GSTAGE_TIMEOUT, 0,
-                     "%" PRIu64 " steps of stream %s were not delivered", left + unstored,
-                     text_quote((*each)->name).text);
-        log_line(LOG_WARNING, "%s", verdict->text);
-    }
-    return GSTAGE_OK;
-}
-
-gstage_status daemon_serve(daemon_state *d, gstage_error *verdict) {
+gstage_status daemon_serve(daemon_state *d, gstage_error *error) {
     static const int numbers[] = {SIGTERM, SIGINT, SIGHUP};
     if ((d->flag_timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)) < 0)
-        return FAIL_ERRNO(verdict, "cannot make a timer");
+        return FAIL_ERRNO(error, "cannot make a timer");
     must(!uv_poll_init(&d->loop, &d->flag_watch, d->flag_timer));
     uv_prepare_init(&d->loop, &d->settle);
     uv_idle_init(&d->loop, &d->busy);
@@ -177,10 +156,14 @@ gstage_status daemon_serve(daemon_state *d, gstage_error *verdict) {
         if (numbers[i] != SIGHUP || inherited.sa_handler != SIG_IGN) /* nohup */
             uv_signal_start(&d->signals[i], on_signal, numbers[i]);
     }
-    TRY(daemon_announce(d, verdict));
+    TRY(daemon_announce(d, error));
     uv_run(&d->loop, UV_RUN_DEFAULT);
     uv_poll_stop(&d->flag_watch);
     uv_prepare_stop(&d->settle);
     close(d->flag_timer);
-    return report_leftovers(d, verdict);
+    ingest_give_up(&d->ingest);
+    ledger_give_up(d->ledger, NULL);
+    holders_answer_last(d->holders);
+    d->has_lost_steps = ledger_lost_steps(d->ledger);
+    return GSTAGE_OK;
 }

@@ -1,7 +1,6 @@
-/* gstaged: arguments, the claim on the node's place in the contact directory, start and end. */
+/* gstaged: arguments, the lock on the node's place in the contact directory, start and end. */
 #include "daemon/daemon.h"
 
-#include "common/chunk.h"
 #include "common/transport.h"
 
 #include <getopt.h>
@@ -27,7 +26,7 @@ static const char usage[] =
     "  srun --ntasks-per-node=1 gstaged --config gstage.yaml &\n"
     "\n"
     "$GSTAGE_DIR names the contact directory. On SIGTERM the daemon lets attached\n"
-    "readers finish, and exits.\n";
+    "readers finish, and exits: with status 74 if it has lost steps that were owed.\n";
 
 static void random_hex(char *text, size_t size) {
     unsigned char bytes[32];
@@ -36,33 +35,17 @@ static void random_hex(char *text, size_t size) {
     sodium_bin2hex(text, size, bytes, size / 2);
 }
 
-static void hash_settings(const config *settings, contact *into) {
-    char *text;
-    size_t size;
-    FILE *out = open_memstream(&text, &size);
-    must(out);
-    config_print(settings, out);
-    must(!fclose(out));
-    snprintf(into->settings, sizeof into->settings, "%016" PRIx64, chunk_checksum(text, size));
-    free(text);
-}
-
-/* GSTAGE_BAD_STATE says that a like daemon has the claim. */
-static gstage_status claim_node(daemon_state *d, bool has_file, gstage_error *error) {
+/* GSTAGE_BAD_STATE says that another daemon has the lock. */
+static gstage_status lock_node(daemon_state *d, gstage_error *error) {
     TRY(contact_locate(NULL, &d->directory, error));
     TRY(contact_open(&d->directory, true, &d->directory_fd, error));
-    gstage_status status = claim_take(&d->directory, d->directory_fd, &d->claim, error);
+    gstage_status status = node_lock_take(&d->directory, d->directory_fd, &d->lock, error);
     if (status != GSTAGE_BAD_STATE)
         return status;
-    phrase file = contact_file_name(&d->directory, "contact");
-    contact live;
-    bool differs = has_file && !contact_read(d->directory_fd, file.text, &live, NULL) &&
-                   strcmp(live.settings, d->contact.settings) != 0;
-    return FAIL(error, differs ? GSTAGE_CONFLICT : GSTAGE_BAD_STATE,
-                "a daemon%s is already running on %s for the contact directory %s; stop it, or set "
+    return FAIL(error, status,
+                "a daemon is already running on %s for the contact directory %s; stop it, or set "
                 "GSTAGE_DIR to another",
-                differs ? " with another configuration" : "", d->directory.node,
-                text_quote(d->directory.path).text);
+                d->directory.node, text_quote(d->directory.path).text);
 }
 
 static void notify_service_manager(void) {
@@ -86,7 +69,28 @@ gstage_status daemon_announce(daemon_state *d, gstage_error *error) {
     return GSTAGE_OK;
 }
 
+static double tell_time(void *unused) {
+    (void)unused;
+    return clock_now();
+}
+
+static void pass_notice(void *context, const ledger_notice *notice) {
+    holders_notify(((daemon_state *)context)->holders, notice);
+}
+
 /* Of the host budget, 3/4 are the store's data, 1/20 its index, and 1/5 the writers' arenas. */
+static gstage_status open_ledger(daemon_state *d, gstage_error *error) {
+    TRY(config_load(NULL, &d->defaults, error));
+    TRY(store_open(d->host_budget / 4 * 3, d->host_budget / 20, &d->store, error));
+    const config *for_streams = d->transient ? &d->defaults : d->settings;
+    d->ledger = ledger_create(&(ledger_setup){d->store, for_streams, tell_time, pass_notice, d});
+    d->holders = holders_create(d->ledger, d->settings, for_streams, d->transient);
+    d->ingest.store = d->store;
+    d->ingest.store_capacity = store_measure(d->store).data_limit;
+    d->ingest.ledger = d->ledger;
+    return GSTAGE_OK;
+}
+
 static gstage_status start(daemon_state *d, gstage_error *error) {
     const config *settings = d->settings;
     d->host_budget = max_u64(amount_of(settings->host_memory, machine_memory()), 32 * MIB);
@@ -97,7 +101,7 @@ static gstage_status start(daemon_state *d, gstage_error *error) {
     int threads = (int)min_u64(min_u64(machine_cpus(), 16), d->host_budget / (32 * MIB));
     threads = settings->threads ? (int)settings->threads : threads;
     char address[64] = "";
-    d->ingest = (ingest){.settings = settings, .store = &d->store, .encoder = &d->encoder};
+    d->ingest = (ingest){.settings = settings, .encoder = &d->encoder};
     if (settings->interface)
         TRY(machine_interface(settings->interface, address, d->ingest.ucx_devices, error));
     if (settings->ingest == INGEST_UCX || settings->remote_writers) {
@@ -110,22 +114,26 @@ static gstage_status start(daemon_state *d, gstage_error *error) {
     if (settings->remote_writers)
         log_line(LOG_INFO, "writers on other nodes come through UCX on %s%s", d->ingest.ucx_devices,
                  strchr(d->ingest.ucx_devices, ',') ? "" : " by TCP, as it has no RDMA port");
-    TRY(store_open(&d->store, settings, d->host_budget / 4 * 3, d->host_budget / 20, error));
-    d->ingest.store_capacity = d->store.heap.capacity;
+    TRY(open_ledger(d, error));
     TRY(pool_create(threads, "gstage-worker", &d->workers, error));
-    TRY(encoder_open(&d->encoder, settings, &d->store.heap, d->workers, threads, &d->mail, error));
+    TRY(encoder_open(&d->encoder, settings, store_heap(d->store), d->workers, threads, &d->mail,
+                     error));
     d->encoder.engines[0].arena_budget = d->host_budget / 5;
     memcpy(d->contact.node, d->directory.node, sizeof d->contact.node);
     memcpy(d->contact.host, d->directory.host, sizeof d->contact.host);
     random_hex(d->contact.id, sizeof d->contact.id);
     random_hex(d->contact.secret, sizeof d->contact.secret);
-    d->egress = (egress){.store = &d->store, .workers = d->workers, .mail = &d->mail};
+    d->egress = (egress){.settings = settings,
+                         .store = d->store,
+                         .ledger = d->ledger,
+                         .workers = d->workers,
+                         .mail = &d->mail};
     TRY(egress_open(&d->egress, &d->loop,
                     (int)min_u64((uint64_t)(threads + 1) / 2, PROTOCOL_MAX_PORTS),
                     address[0] ? address : NULL, &d->contact, error));
-    if (!d->claim) /* A rehearsal leaves the contact directory alone. */
+    if (!d->lock) /* A rehearsal leaves the contact directory alone. */
         return GSTAGE_OK;
-    claim_keep_fresh(d->claim, &d->loop);
+    node_lock_keep_fresh(d->lock, &d->loop);
     d->permits = permits_open(&d->contact, &d->loop);
     return control_listen(&d->control, d, address, error);
 }
@@ -136,8 +144,8 @@ static void close_handle(uv_handle_t *handle, void *unused) {
         uv_close(handle, NULL);
 }
 
-static void stop(daemon_state *d, gstage_error *verdict) {
-    if (d->claim) {
+static void stop(daemon_state *d) {
+    if (d->lock) {
         unlinkat(d->directory_fd, contact_file_name(&d->directory, "contact").text, 0);
         unlinkat(d->directory_fd, contact_file_name(&d->directory, "socket").text, 0);
     }
@@ -147,35 +155,37 @@ static void stop(daemon_state *d, gstage_error *verdict) {
     pool_destroy(d->workers);
     while (d->mail.oldest)
         mailbox_deliver(&d->mail);
-    control_close(&d->control, verdict);
+    control_close(&d->control);
     ingest_close(&d->ingest);
     egress_close(&d->egress);
     encoder_close(&d->encoder);
-    store_close(&d->store);
+    ledger_destroy(d->ledger);
+    holders_destroy(d->holders);
+    store_close(d->store);
+    config_free(&d->defaults);
     uv_walk(&d->loop, close_handle, NULL);
     uv_run(&d->loop, UV_RUN_DEFAULT);
     uv_loop_close(&d->loop);
-    claim_release(d->claim);
+    node_lock_release(d->lock);
 }
 
-/* Without a claim the daemon only starts, and stops again. */
+/* Without a lock the daemon only starts, and stops again. */
 static gstage_status live(daemon_state *d, gstage_error *error) {
     if (uv_loop_init(&d->loop))
         return FAIL(error, GSTAGE_SYSTEM_ERROR, "cannot start libuv");
     mailbox_open(&d->mail, &d->loop);
     d->started_at = clock_now();
     gstage_status status = start(d, error);
-    if (!status && d->claim)
+    if (!status && d->lock)
         status = daemon_serve(d, error);
-    stop(d, error);
+    stop(d);
     return status;
 }
 
-static gstage_status serve(daemon_state *d, bool has_file, gstage_error *error) {
+static gstage_status serve(daemon_state *d, gstage_error *error) {
     log_set_level(d->settings->log);
     TRY(machine_prepare(d->settings, error));
-    hash_settings(d->settings, &d->contact);
-    TRY(claim_node(d, has_file, error));
+    TRY(lock_node(d, error));
     return live(d, error);
 }
 
@@ -187,7 +197,7 @@ static gstage_status rehearse(daemon_state *d, config *settings, gstage_error *e
         settings->backend = BACKEND_HOST;
     if (!contact_locate(NULL, &d->directory, NULL) &&
         !contact_open(&d->directory, false, &d->directory_fd, NULL) &&
-        claim_is_taken(&d->directory, d->directory_fd))
+        node_lock_is_taken(&d->directory, d->directory_fd))
         settings->port = 0; /* The daemon that is running may have the ports. */
     return live(d, error);
 }
@@ -240,10 +250,10 @@ int main(int argc, char **argv) {
         config_print(&settings, stdout);
     else if (errand == 'd')
         status = doctor_run(&settings) ? GSTAGE_OK : GSTAGE_INVALID;
-    else if ((status = serve(&d, path, &error)) && (status != GSTAGE_BAD_STATE || !d.transient))
+    else if ((status = serve(&d, &error)) && (status != GSTAGE_BAD_STATE || !d.transient))
         log_line(LOG_ERROR, "%s", error.text);
     config_free(&settings);
     if (status == GSTAGE_BAD_STATE)
         return EXIT_ALREADY_RUNNING;
-    return status ? EXIT_FAILURE : EXIT_SUCCESS;
+    return status ? EXIT_FAILURE : d.has_lost_steps ? EXIT_STEPS_LOST : EXIT_SUCCESS;
 }

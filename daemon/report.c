@@ -68,77 +68,92 @@ static void report_writer(outline *o, const writer *w) {
     outline_end(o);
 }
 
-static void report_reader(outline *o, const stream *owner, const cursor *reader, size_t index) {
+static void report_reader(outline *o, const claim_listing *reader, size_t index) {
     char unnamed[32];
     snprintf(unnamed, sizeof unnamed, "#%zu", index);
-    outline_item(o, "reader", "name", reader->name ? reader->name : unnamed);
+    outline_item(o, "reader", "name", reader->holder.name[0] ? reader->holder.name : unnamed);
     outline_text(o, "mode", reader->latest ? "latest" : "all");
-    outline_text(o, "state", reader->attached ? "attached" : "away");
-    outline_number(o, "next_step", reader->finished.step);
-    outline_number(o, "lag_steps", stream_owed(owner, reader));
+    outline_text(o, "state", reader->state == HOLDER_ATTACHED ? "attached" : "away");
+    outline_number(o, "next_step", reader->next_step);
+    outline_number(o, "lag_steps", reader->owed_steps);
     outline_end(o);
 }
 
-static void report_stream(outline *o, bool for_people, const daemon_state *d, const stream *owner) {
-    const run *newest = owner->runs.count ? owner->runs.items[owner->runs.count - 1] : NULL;
+typedef struct report {
+    outline *outline;
+    bool for_people;
+    const ingest *ingest;
+} report;
+
+static void report_stream(void *context, stream_listing *s) {
+    const report *to = context;
+    outline *o = to->outline;
+    bool for_people = to->for_people;
     uint64_t kept = 0;
-    VECTOR_EACH (each, &owner->runs)
-        kept += (*each)->steps.count - (*each)->oldest;
-    double blocked = owner->seconds_blocked;
-    VECTOR_EACH (each, &d->ingest.writers)
-        if ((*each)->run->stream == owner && (*each)->blocked_since > 0)
-            blocked += clock_now() - (*each)->blocked_since;
-    outline_item(o, "stream", "name", owner->name);
-    outline_text(o, "state", !newest ? "awaited" : newest->writing ? "open" : "ended");
-    outline_text(o, "on_full", owner->drops ? "drop" : "block");
+    uint64_t owed = 0;
+    bool is_live = false;
+    VECTOR_EACH (each, &s->runs) {
+        kept += each->kept_steps;
+        owed += each->owed_steps;
+        is_live |= each->live;
+    }
+    stream_totals totals = s->totals;
+    VECTOR_EACH (each, &to->ingest->writers)
+        if (!strcmp((*each)->stream, s->name) && (*each)->blocked_since > 0)
+            totals.blocked_seconds += clock_now() - (*each)->blocked_since;
+    outline_item(o, "stream", "name", s->name);
+    outline_text(o, "state", !s->runs.count ? "awaited" : is_live ? "open" : "ended");
+    outline_text(o, "on_full", s->drops ? "drop" : "block");
     if (!for_people)
-        outline_number(o, "run", owner->last_run);
+        outline_number(o, "run",
+                       s->runs.count ? run_listing_id(&s->runs.items[s->runs.count - 1]) : 0);
     line_begin(o, for_people, "steps");
-    outline_number(o, for_people ? "written" : "steps", owner->steps_in);
+    outline_number(o, for_people ? "written" : "steps", s->counts.written);
     outline_number(o, for_people ? "kept" : "kept_steps", kept);
-    outline_number(o, for_people ? "owed" : "owed_steps", stream_owed(owner, NULL));
-    outline_number(o, for_people ? "dropped" : "dropped_steps", owner->dropped);
-    outline_number(o, for_people ? "refused" : "refused_steps", owner->refused);
+    outline_number(o, for_people ? "owed" : "owed_steps", owed);
+    outline_number(o, for_people ? "dropped" : "dropped_steps", s->counts.dropped);
+    outline_number(o, for_people ? "refused" : "refused_steps", s->counts.refused);
     line_end(o, for_people);
     line_begin(o, for_people, "data");
-    outline_number(o, "in_bytes", owner->raw_bytes);
-    outline_number(o, "compressed_bytes", owner->stored_bytes);
+    outline_number(o, "in_bytes", totals.raw_bytes);
+    outline_number(o, "compressed_bytes", totals.stored_bytes);
     outline_real(o, "ratio",
-                 owner->stored_bytes ? (double)owner->raw_bytes / (double)owner->stored_bytes : 1);
-    report_time(o, for_people, "blocked_seconds", blocked);
+                 totals.stored_bytes ? (double)totals.raw_bytes / (double)totals.stored_bytes : 1);
+    report_time(o, for_people, "blocked_seconds", totals.blocked_seconds);
     line_end(o, for_people);
     outline_list(o, "writers");
-    VECTOR_EACH (each, &d->ingest.writers)
-        if ((*each)->run->stream == owner)
+    VECTOR_EACH (each, &to->ingest->writers)
+        if (!strcmp((*each)->stream, s->name))
             report_writer(o, *each);
     outline_end(o);
     outline_list(o, "readers");
-    for (size_t i = 0; i < owner->cursors.count; i++)
-        report_reader(o, owner, owner->cursors.items[i], i);
+    for (size_t i = 0; i < s->readers.count; i++)
+        report_reader(o, &s->readers.items[i], i);
     outline_end(o);
     outline_end(o);
 }
 
 char *report_make(daemon_state *d, gstage_format format) {
     bool for_people = format == GSTAGE_FORMAT_TEXT;
+    store_usage usage = store_measure(d->store);
     outline *o = outline_create(format);
     outline_text(o, "version", GSTAGE_VERSION);
     outline_text(o, "node", d->directory.node);
     outline_number(o, "pid", (uint64_t)getpid());
     outline_text(o, "backend", d->encoder.backend);
     report_time(o, for_people, "uptime_seconds", clock_now() - d->started_at);
+    outline_number(o, "lost_steps", ledger_lost_steps(d->ledger));
     line_begin(o, for_people, "network");
     outline_text(o, "listen", d->contact.network[0] ? d->contact.network : d->contact.local);
     outline_number(o, "out_bytes", d->egress.bytes_out);
     line_end(o, for_people);
     outline_section(o, "memory");
     outline_number(o, "budget_bytes", d->host_budget);
-    outline_number(o, "index_bytes", d->store.charged);
+    outline_number(o, "index_bytes", usage.index);
     outline_number(o, "arena_bytes", d->encoder.engines[0].arena_used);
     line_begin(o, for_people, "store");
-    outline_number(o, for_people ? "used_bytes" : "store_bytes", d->store.heap.used);
-    outline_number(o, for_people ? "capacity_bytes" : "store_capacity_bytes",
-                   d->store.heap.capacity);
+    outline_number(o, for_people ? "used_bytes" : "store_bytes", usage.data);
+    outline_number(o, for_people ? "capacity_bytes" : "store_capacity_bytes", usage.data_limit);
     line_end(o, for_people);
     outline_end(o);
     outline_list(o, "gpus");
@@ -146,9 +161,7 @@ char *report_make(daemon_state *d, gstage_format format) {
         report_gpu(o, for_people, &d->encoder.engines[i]);
     outline_end(o);
     outline_list(o, "streams");
-    VECTOR_EACH (each, &d->store.streams)
-        if ((*each)->runs.count || (*each)->cursors.count)
-            report_stream(o, for_people, d, *each);
+    ledger_survey(d->ledger, report_stream, &(report){o, for_people, &d->ingest});
     outline_end(o);
     return outline_finish(o);
 }

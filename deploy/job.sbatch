@@ -13,6 +13,7 @@ simulation=${1:?the simulation is missing}
 analysis=${2:?the analysis is missing}
 own_directory=$HOME/.gstage/job-$SLURM_JOB_ID
 export GSTAGE_DIR=${GSTAGE_DIR:-$own_directory}
+export GSTAGE_JOB=slurm-$SLURM_JOB_ID # All three steps are one job, with one configuration.
 mkdir -p "$GSTAGE_DIR" && chmod 700 "$GSTAGE_DIR" || exit
 
 # A requeued job has the same directory, with the files of daemons that have died.

@@ -6,8 +6,9 @@
 #include <gstage/daemon.h>
 #include <unistd.h>
 
-static const command *const commands[] = {&run_command, &check_command, &status_command,
-                                          &watch_command, &doctor_command};
+static const command *const commands[] = {&run_command,   &check_command,   &status_command,
+                                          &watch_command, &streams_command, &discard_command,
+                                          &doctor_command};
 
 int cli_fail(const gstage_error *error) {
     fprintf(stderr, "gstage: %s\n", error->text);
@@ -109,7 +110,7 @@ int main(int argc, char **argv) {
         fprintf(out, "gstage: there is no command %s\n", text_quote(name).text);
     fputs("usage: gstage COMMAND [--help]\n\n", out);
     for (size_t i = 0; i < LENGTH(commands); i++)
-        fprintf(out, "  %-8s%s\n", commands[i]->name, commands[i]->summary);
+        fprintf(out, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\nexamples:\n"
           "  gstage run -- ./simulation &\n"
           "  gstage watch flow\n\n"

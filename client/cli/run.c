@@ -1,85 +1,59 @@
-/* gstage run. Every rank on a node may start a daemon: one wins the lock, and all hold that one. */
+/* gstage run: a job, from its command's start until its steps are delivered or lost. */
 #include "client/cli/cli.h"
 
 #include "common/job.h"
 
-#include <fcntl.h>
-#include <gstage/daemon.h>
+#include <inttypes.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/random.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { EXIT_ALREADY_RUNNING = 3, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, RETRY_US = 5000 };
+enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 
-#define START_SECONDS 120.0
+typedef struct job {
+    holding held;
+    int log;
+    bool interrupted;
+} job;
 
-/* In a session of its own, so that Ctrl-C reaches only the command and the daemon can drain. */
-static pid_t start_daemon(const char *config) {
-    char path[PATH_MAX + 16];
-    cli_daemon_path(path);
-    pid_t child = fork();
-    if (child)
-        return child;
-    setsid();
-    job_ignore_warnings();
-    job_widen_affinity();
-    int nothing = open("/dev/null", O_RDWR);
-    dup2(nothing, STDIN_FILENO);
-    dup2(nothing, STDOUT_FILENO);
-    for (int fd = STDERR_FILENO + 1; fd < 1024; fd++)
-        close(fd);
-    execl(path, "gstaged", "--transient", config ? "--config" : NULL, config, NULL);
-    fprintf(stderr, "gstage: cannot run %s: %s\n", path, strerror(errno));
-    _exit(EXIT_FAILURE);
+/* A name that the user has given stays, so that other programs can belong to the same job. */
+static gstage_status name_job(gstage_error *error) {
+    const char *given = getenv(JOB_VARIABLE);
+    if (given && *given && strncmp(given, JOB_PREFIX, strlen(JOB_PREFIX)) != 0)
+        return GSTAGE_OK;
+    uint64_t bits;
+    char name[64];
+    if (getrandom(&bits, sizeof bits, 0) < 0)
+        return FAIL_ERRNO(error, "cannot get random bytes");
+    snprintf(name, sizeof name, JOB_PREFIX "%d-%016" PRIx64, (int)getpid(), bits);
+    return setenv(JOB_VARIABLE, name, 1) ? FAIL_MEMORY(error) : GSTAGE_OK;
 }
 
-/* Whether this is the daemon that was started here; that one has the right configuration. */
-static bool is_serving(pid_t daemon) {
-    char *report = NULL;
-    char expected[32];
-    snprintf(expected, sizeof expected, "\ngstage_pid %d\n", (int)daemon);
-    bool found = !gstage_daemon_report(NULL, GSTAGE_FORMAT_PROMETHEUS, &report, NULL) &&
-                 strstr(report, expected);
-    free(report);
-    return found;
+/* Sleeps until the daemon has something to say, or `signals` is readable, and passes on its words.
+ */
+static void relay(job *j, int signals) {
+    const channel *link = &j->held.link;
+    short events = (short)(POLLIN | (channel_backlog(link) ? POLLOUT : 0));
+    struct pollfd waits[] = {
+        {j->held.is_over ? -1 : link->fd, events, 0}, {j->log, POLLIN, 0}, {signals, POLLIN, 0}};
+    poll(waits, LENGTH(waits), -1);
+    cli_relay_log(&j->log);
+    holding_listen(&j->held, stderr);
 }
 
-static gstage_status hold_daemon(const char *config, gstage_hold **hold, gstage_error *error) {
-    pid_t daemon = 0;
-    for (double deadline = clock_now() + START_SECONDS; clock_now() < deadline; usleep(RETRY_US)) {
-        if (!daemon && (daemon = start_daemon(config)) < 0)
-            return FAIL_ERRNO(error, "cannot start the daemon");
-        int outcome = 0;
-        bool has_exited = waitpid(daemon, &outcome, WNOHANG) == daemon;
-        if (has_exited && (!WIFEXITED(outcome) || WEXITSTATUS(outcome) != EXIT_ALREADY_RUNNING))
-            return FAIL(error, GSTAGE_DAEMON_LOST, "the daemon did not start, so nothing was run");
-        if (!has_exited && !is_serving(daemon))
-            continue;
-        gstage_status status = gstage_daemon_hold(NULL, hold, error);
-        if (status != GSTAGE_NOT_FOUND)
-            return status;
-        if (has_exited) { /* the other is still starting, or on its way out */
-            daemon = 0;
-            usleep(10 * RETRY_US);
-        }
-    }
-    return FAIL(error, GSTAGE_TIMEOUT, "no daemon came up within %g s", START_SECONDS);
+static bool asks_to_stop(int signal_number) {
+    return signal_number == SIGHUP || signal_number == SIGINT || signal_number == SIGQUIT ||
+           signal_number == SIGTERM || signal_number == SIGKILL;
 }
 
-/* Returns how the command ended, as waitpid tells it. */
-static int run_to_end(char **argv) {
-    static const int passed_on[] = {SIGCHLD, SIGHUP,  SIGINT,  SIGQUIT,
-                                    SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
-    sigset_t awaited;
-    sigset_t before;
-    sigemptyset(&awaited);
-    for (size_t i = 0; i < LENGTH(passed_on); i++)
-        sigaddset(&awaited, passed_on[i]);
-    sigprocmask(SIG_BLOCK, &awaited, &before);
+static pid_t start_command(char **argv, const sigset_t *mask) {
     pid_t child = fork();
     if (child == 0) {
-        sigprocmask(SIG_SETMASK, &before, NULL);
+        sigprocmask(SIG_SETMASK, mask, NULL);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         execvp(argv[0], argv);
     }
@@ -88,18 +62,45 @@ static int run_to_end(char **argv) {
         fprintf(stderr, "gstage: cannot run %s: %s\n", text_quote(argv[0]).text, strerror(failure));
         _exit(failure == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
     }
+    return child;
+}
+
+/* Returns the command's exit status, as a shell would give it. */
+static int run_to_end(job *j, char **argv) {
+    static const int passed_on[] = {SIGCHLD, SIGHUP,  SIGINT,  SIGQUIT,
+                                    SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
+    sigset_t awaited;
+    sigset_t before;
+    sigemptyset(&awaited);
+    for (size_t i = 0; i < LENGTH(passed_on); i++)
+        sigaddset(&awaited, passed_on[i]);
+    sigprocmask(SIG_BLOCK, &awaited, &before);
+    int signals = signalfd(-1, &awaited, SFD_NONBLOCK | SFD_CLOEXEC);
+    if (signals < 0) {
+        perror("gstage: cannot wait for signals");
+        return EXIT_CANNOT_RUN;
+    }
+    pid_t child = start_command(argv, &before);
     int outcome = 0;
-    while (waitpid(child, &outcome, WNOHANG) != child) {
-        siginfo_t got;
-        /* What the terminal sends has reached the command already. */
-        if (sigwaitinfo(&awaited, &got) > 0 && got.si_signo != SIGCHLD && got.si_code != SI_KERNEL)
-            kill(child, got.si_signo);
+    bool was_asked = false;
+    for (bool has_ended = false; !has_ended;) {
+        relay(j, signals);
+        has_ended = waitpid(child, &outcome, WNOHANG) == child;
+        for (struct signalfd_siginfo got; read(signals, &got, sizeof got) > 0;) {
+            was_asked |= asks_to_stop((int)got.ssi_signo);
+            /* What the terminal sends has reached the command already. */
+            if (!has_ended && got.ssi_signo != SIGCHLD && got.ssi_code != SI_KERNEL)
+                kill(child, (int)got.ssi_signo);
+        }
+        has_ended = has_ended || waitpid(child, &outcome, WNOHANG) == child;
     }
     job_ignore_warnings(); /* The job's end would take the draining daemon with it. */
-    while (sigtimedwait(&awaited, NULL, &(struct timespec){0}) > 0)
-        continue;
+    close(signals);
     sigprocmask(SIG_SETMASK, &before, NULL);
-    return outcome;
+    /* A command that takes such a signal as the cue to finish properly was not interrupted. */
+    j->interrupted =
+        (was_asked && outcome) || (WIFSIGNALED(outcome) && asks_to_stop(WTERMSIG(outcome)));
+    return WIFSIGNALED(outcome) ? 128 + WTERMSIG(outcome) : WEXITSTATUS(outcome);
 }
 
 static int run(int argc, char **argv) {
@@ -114,22 +115,29 @@ static int run(int argc, char **argv) {
     if (optind == argc)
         return cli_usage(&run_command, 0);
     signal(SIGCHLD, SIG_DFL);
-    gstage_hold *hold = NULL;
+    job j = {0};
     gstage_error error;
-    if (hold_daemon(config, &hold, &error))
+    if (name_job(&error) || cli_hold_daemon(config, job_current(), &j.held, &j.log, &error))
         return cli_fail(&error);
-    int outcome = run_to_end(argv + optind);
-    if (gstage_daemon_release(hold, &error))
-        cli_fail(&error);
-    return WIFSIGNALED(outcome) ? 128 + WTERMSIG(outcome) : WEXITSTATUS(outcome);
+    int status = run_to_end(&j, argv + optind);
+    holding_release(&j.held, j.interrupted);
+    while (holding_listen(&j.held, stderr))
+        relay(&j, -1);
+    cli_relay_log(&j.log);
+    channel_close(&j.held.link);
+    if (!j.held.outcome.status)
+        return status;
+    cli_fail(&j.held.outcome);
+    return status ? status : EXIT_STEPS_LOST;
 }
 
 const command run_command = {
-    "run", "run a command with a daemon of its own",
+    "run", "run a command as a job, with a daemon for as long as it lives",
     "[--config FILE] -- COMMAND...\n\n"
     "Starts this node's daemon unless one is running, runs COMMAND, and passes on its\n"
-    "signals and exit status. When the last such command on the node ends, the daemon\n"
-    "waits up to drain_timeout for readers to take what is left, and exits.\n\n"
+    "signals and exit status. It then waits for readers to take the job's steps, for\n"
+    "as long as they make progress. If steps that were owed to a reader are lost or\n"
+    "refused, and COMMAND has not failed, the exit status is 74.\n\n"
     "examples:\n"
     "  gstage run -- sh -c './simulation & ./analysis; wait'\n"
     "  mpirun -n 8 gstage run --config gstage.yaml -- ./simulation\n",

@@ -9,8 +9,8 @@
 #include <signal.h>
 #include <unistd.h>
 
-static const char *const causes[] = {"skipped", "expired",     "dropped",
-                                     "refused", "daemon lost", "cancelled"};
+static const char *const causes[] = {"skipped",     "expired",   "dropped",  "refused",
+                                     "daemon lost", "cancelled", "discarded"};
 
 static phrase value_text(const gstage_variable *v, gstage_value value, bool json) {
     phrase out;
@@ -42,9 +42,9 @@ static void print_causes(const gstage_step *step, const char *quote) {
 }
 
 static void print_json(gstage_reader *reader, const gstage_step *step) {
-    printf("{\"run\": %" PRIu64 ", \"step\": %" PRIu64 ", \"missed\": %" PRIu64
+    printf("{\"run\": %" PRIu64 ", \"ended\": %s, \"step\": %" PRIu64 ", \"missed\": %" PRIu64
            ", \"missed_because\": [",
-           step->run, step->number, step->missed);
+           step->run, step->ended ? "true" : "false", step->number, step->missed);
     print_causes(step, "\"");
     printf("], \"variables\": [");
     for (size_t i = 0; i < step->variable_count; i++) {
@@ -146,7 +146,7 @@ static bool is_stopped(void *unused) {
     return stopped_by;
 }
 
-/* A reader that vanishes is owed its steps for a while, so every way out closes it. */
+/* A reader that vanishes holds its steps until it is missed, so every way out closes it. */
 static gstage_status follow(const char *stream, gstage_reader_options *settings, bool json,
                             gstage_error *error) {
     static const int signals[] = {SIGHUP, SIGINT, SIGPIPE, SIGTERM};
@@ -160,7 +160,12 @@ static gstage_status follow(const char *stream, gstage_reader_options *settings,
     table rows = {.columns = columns, .count = COLUMNS, .needed = {[MIN] = 9, [MAX] = 9}};
     gstage_step step;
     gstage_status status = GSTAGE_OK;
-    while (!status && !stopped_by && !(status = gstage_next_step(reader, &step, error))) {
+    for (bool is_first = true;
+         !status && !stopped_by && !(status = gstage_next_step(reader, &step, error));
+         is_first = false) {
+        if (is_first && step.ended && !json)
+            fprintf(stderr, "gstage: this run of stream %s has already ended\n",
+                    text_quote(stream).text);
         if (json)
             print_json(reader, &step);
         else
@@ -173,21 +178,21 @@ static gstage_status follow(const char *stream, gstage_reader_options *settings,
 }
 
 static int watch(int argc, char **argv) {
-    static const struct option options[] = {{"json", no_argument, NULL, 'j'},
-                                            {"all", no_argument, NULL, 'a'},
-                                            {"timeout", required_argument, NULL, 't'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {0}};
+    static const struct option options[] = {
+        {"json", no_argument, NULL, 'j'},          {"all", no_argument, NULL, 'a'},
+        {"include-ended", no_argument, NULL, 'e'}, {"timeout", required_argument, NULL, 't'},
+        {"help", no_argument, NULL, 'h'},          {0}};
     gstage_reader_options settings = {
-        .mode = GSTAGE_MODE_LATEST, .timeout = INFINITY, .threads = 1};
+        .mode = GSTAGE_MODE_LATEST, .timeout = INFINITY, .threads = 1, .viewer = true};
     bool json = false;
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         char *end = "";
         if (option == 't')
             settings.timeout = strtod(optarg, &end);
-        if (!strchr("jat", option) || *end || !(settings.timeout > 0))
+        if (!strchr("jate", option) || *end || !(settings.timeout > 0))
             return cli_usage(&watch_command, option);
         json |= option == 'j';
+        settings.include_ended |= option == 'e';
         settings.mode = option == 'a' ? GSTAGE_MODE_ALL : settings.mode;
     }
     if (argc - optind != 1)
@@ -206,13 +211,14 @@ static int watch(int argc, char **argv) {
 
 const command watch_command = {
     "watch", "show a stream's steps as they come, with ranges and ratios",
-    "STREAM [--json] [--all] [--timeout SECONDS]\n\n"
+    "STREAM [--json] [--all] [--include-ended] [--timeout SECS]\n\n"
     "Shows the newest step of STREAM, again and again, until the stream ends. It\n"
-    "moves no array data. Columns for NaN counts and error bounds appear once a\n"
-    "variable has one.\n\n"
-    "  --json     one line of JSON for each step\n"
-    "  --all      every step, even if the writer has to wait\n"
-    "  --timeout  give up after this long without a step\n\n"
+    "moves no array data, and uses up nothing that is kept for an analysis. Columns\n"
+    "for NaN counts and error bounds appear once a variable has one.\n\n"
+    "  --json           one line of JSON for each step\n"
+    "  --all            every step, even if the writer has to wait\n"
+    "  --include-ended  also a run that another job, or an interrupted one, has left\n"
+    "  --timeout        give up after this long without a step\n\n"
     "examples:\n"
     "  gstage watch flow\n"
     "  gstage watch flow --all --json | jq '.variables[0].max'\n",

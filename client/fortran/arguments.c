@@ -83,7 +83,7 @@ static bool integer_at(argument list, size_t index, int64_t *value) {
     }
 }
 
-static gstage_status flag_from(argument flag, const char *what, bool *result, gstage_error *error) {
+gstage_status flag_from(argument flag, const char *what, bool *result, gstage_error *error) {
     static const uint64_t off = 0;
     if (!flag)
         return GSTAGE_OK;
@@ -206,8 +206,8 @@ void memory_from(const int *memory, void *const *stream, gstage_array *array) {
 
 gstage_status reader_settings_from(argument directory, const double *timeout, const int *mode,
                                    argument name, argument every, argument skip_ended,
-                                   const int *threads, reader_settings *settings,
-                                   gstage_error *error) {
+                                   const int *threads, argument include_ended, argument viewer,
+                                   reader_settings *settings, gstage_error *error) {
     settings->options =
         (gstage_reader_options){.directory = string_or_null(directory, &settings->directory),
                                 .timeout = timeout ? *timeout : 0,
@@ -215,5 +215,7 @@ gstage_status reader_settings_from(argument directory, const double *timeout, co
                                 .name = string_or_null(name, &settings->name),
                                 .threads = int_or_zero(threads)};
     TRY(number_from(every, "every", &settings->options.every, error));
+    TRY(flag_from(include_ended, "include_ended", &settings->options.include_ended, error));
+    TRY(flag_from(viewer, "viewer", &settings->options.viewer, error));
     return flag_from(skip_ended, "skip_ended", &settings->options.skip_ended, error);
 }

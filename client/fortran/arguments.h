@@ -82,6 +82,9 @@ static inline char *list_item(argument list, size_t index) {
     return (char *)list->base_addr + (list->rank ? (CFI_index_t)index * list->dim[0].sm : 0);
 }
 
+/* Leaves the result alone if the flag was not given. */
+gstage_status flag_from(argument flag, const char *what, bool *result, gstage_error *error);
+
 typedef struct reader_settings {
     gstage_reader_options options;
     string directory, name;
@@ -89,7 +92,7 @@ typedef struct reader_settings {
 
 gstage_status reader_settings_from(argument directory, const double *timeout, const int *mode,
                                    argument name, argument every, argument skip_ended,
-                                   const int *threads, reader_settings *settings,
-                                   gstage_error *error);
+                                   const int *threads, argument include_ended, argument viewer,
+                                   reader_settings *settings, gstage_error *error);
 
 #endif

@@ -24,7 +24,8 @@ module gstage
     enumerator :: GSTAGE_MEMORY_DETECT = 0, GSTAGE_MEMORY_HOST, GSTAGE_MEMORY_GPU
     enumerator :: GSTAGE_MODE_ALL = 0, GSTAGE_MODE_LATEST
     enumerator :: GSTAGE_MISSED_SKIPPED = 1, GSTAGE_MISSED_EXPIRED = 2, GSTAGE_MISSED_DROPPED = 4, &
-      GSTAGE_MISSED_REFUSED = 8, GSTAGE_MISSED_DAEMON_LOST = 16, GSTAGE_MISSED_CANCELLED = 32
+      GSTAGE_MISSED_REFUSED = 8, GSTAGE_MISSED_DAEMON_LOST = 16, GSTAGE_MISSED_CANCELLED = 32, &
+      GSTAGE_MISSED_DISCARDED = 64
   end enum
 
   ! Holds the first failure. Until `status` is set back to GSTAGE_OK, calls that are given it do
@@ -44,12 +45,13 @@ module gstage
   end type
 
   type, bind(c) :: gstage_progress
-    integer(c_int64_t) :: ended, stored, delivered
+    integer(c_int64_t) :: ended, stored, delivered, skipped
   end type
 
   type, bind(c) :: gstage_step
     integer(c_int64_t) :: run, number, missed
     integer(c_int) :: missed_because, writers, variable_count, attribute_count
+    logical(c_bool) :: ended
   end type
 
   type, bind(c) :: gstage_range
@@ -82,8 +84,8 @@ module gstage
   end type
 
   interface gstage_open
-    subroutine gstage_writer_open(writer, stream, error, directory, timeout, rank, size, run) &
-        bind(c, name="gstage_fortran_writer_open")
+    subroutine gstage_writer_open(writer, stream, error, directory, timeout, rank, size, run, &
+                                  best_effort) bind(c, name="gstage_fortran_writer_open")
       import
       type(gstage_writer), intent(inout) :: writer
       character(*, c_char), intent(in) :: stream
@@ -91,11 +93,12 @@ module gstage
       character(*, c_char), intent(in), optional :: directory
       real(c_double), intent(in), optional :: timeout
       integer(c_int), intent(in), optional :: rank, size
-      type(*), intent(in), optional :: run(..)
+      type(*), intent(in), optional :: run(..), best_effort(..)
     end subroutine
 
     subroutine gstage_reader_open(reader, stream, error, directory, timeout, mode, name, every, &
-                                  skip_ended, threads) bind(c, name="gstage_fortran_reader_open")
+                                  skip_ended, threads, include_ended, viewer) &
+        bind(c, name="gstage_fortran_reader_open")
       import
       type(gstage_reader), intent(inout) :: reader
       character(*, c_char), intent(in) :: stream
@@ -103,11 +106,12 @@ module gstage
       character(*, c_char), intent(in), optional :: directory, name
       real(c_double), intent(in), optional :: timeout
       integer(c_int), intent(in), optional :: mode, threads
-      type(*), intent(in), optional :: every(..), skip_ended(..)
+      type(*), intent(in), optional :: every(..), skip_ended(..), include_ended(..), viewer(..)
     end subroutine
   end interface
 
-  ! Closes even if `error` holds a failure. A writer's readers are then told that it was lost.
+  ! Closes even if `error` holds a failure. A writer's readers are then told that it was lost, and
+  ! a reader's steps are kept for the one that takes its place.
   interface gstage_close
     subroutine gstage_writer_close(writer, error) bind(c, name="gstage_fortran_writer_close")
       import
@@ -186,17 +190,29 @@ module gstage
       type(gstage_progress), intent(out) :: progress
     end subroutine
 
+    ! The name is blank past the last.
+    subroutine gstage_lost_static(writer, index, name, error) &
+        bind(c, name="gstage_fortran_lost_static")
+      import
+      type(gstage_writer), intent(in) :: writer
+      integer(c_int), value :: index
+      character(*, c_char), intent(out) :: name
+      type(gstage_error), intent(inout) :: error
+    end subroutine
+
     subroutine gstage_abort(writer, error) bind(c, name="gstage_fortran_abort")
       import
       type(gstage_writer), intent(inout) :: writer
       type(gstage_error), intent(inout) :: error
     end subroutine
 
-    subroutine gstage_next_step(reader, error, step) bind(c, name="gstage_fortran_next_step")
+    subroutine gstage_next_step(reader, error, step, timeout) &
+        bind(c, name="gstage_fortran_next_step")
       import
       type(gstage_reader), intent(in) :: reader
       type(gstage_error), intent(inout) :: error
       type(gstage_step), intent(out), optional :: step
+      real(c_double), intent(in), optional :: timeout
     end subroutine
 
     subroutine gstage_seek_step(reader, number, error, step) &

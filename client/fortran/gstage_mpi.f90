@@ -7,7 +7,7 @@ module gstage_mpi
   private :: c_char, c_double, c_int
 
   interface gstage_mpi_open
-    subroutine gstage_mpi_writer_open(writer, stream, comm, error, directory, timeout) &
+    subroutine gstage_mpi_writer_open(writer, stream, comm, error, directory, timeout, best_effort) &
         bind(c, name="gstage_fortran_mpi_writer_open")
       import
       type(gstage_writer), intent(inout) :: writer
@@ -16,14 +16,16 @@ module gstage_mpi
       type(gstage_error), intent(inout) :: error
       character(*, c_char), intent(in), optional :: directory
       real(c_double), intent(in), optional :: timeout
+      type(*), intent(in), optional :: best_effort(..)
     end subroutine
 
     subroutine gstage_mpi_reader_open(reader, stream, comm, error, directory, timeout, mode, name, &
-        every, skip_ended, threads) bind(c, name="gstage_fortran_mpi_reader_open")
+        every, skip_ended, threads, include_ended, viewer) &
+        bind(c, name="gstage_fortran_mpi_reader_open")
       import
       type(gstage_reader), intent(inout) :: reader
       type(*), intent(in) :: comm(..)
-      type(*), intent(in), optional :: every(..), skip_ended(..)
+      type(*), intent(in), optional :: every(..), skip_ended(..), include_ended(..), viewer(..)
       type(gstage_error), intent(inout) :: error
       character(*, c_char), intent(in) :: stream
       character(*, c_char), intent(in), optional :: directory, name

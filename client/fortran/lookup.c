@@ -120,6 +120,14 @@ static gstage_status string_to(argument list, size_t index, const char *text, gs
     return GSTAGE_OK;
 }
 
+GSTAGE_API void gstage_fortran_lost_static(gstage_writer *const *w, int index, argument name,
+                                           outcome *o) {
+    string_to(name, 0, "", NULL);
+    MUST(o, outcome_begin(o, *w, true, "writer"));
+    const char *found = gstage_lost_static(*w, (size_t)index - 1);
+    MUST(o, string_to(name, 0, found ? found : "", &o->error));
+}
+
 /* The C API's own words would count from 0. */
 static gstage_status at_index(gstage_status status, const char *what, int index,
                               gstage_error *error) {
@@ -130,11 +138,11 @@ static gstage_status at_index(gstage_status status, const char *what, int index,
 
 GSTAGE_API void gstage_fortran_variable_name(gstage_reader *const *r, int index, argument name,
                                              outcome *o) {
-    gstage_variable v;
+    gstage_variable v = {0};
     string_to(name, 0, "", NULL);
     MUST(o, reader_begin(r, o));
     gstage_status status = gstage_variable_at(*r, (size_t)index - 1, &v, &o->error);
-    MUST(o, at_index(status == GSTAGE_CONFLICT ? GSTAGE_OK : status, "variable", index, &o->error));
+    MUST(o, at_index(v.name ? GSTAGE_OK : status, "variable", index, &o->error));
     MUST(o, string_to(name, 0, v.name, &o->error));
 }
 

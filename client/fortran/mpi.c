@@ -14,13 +14,14 @@ static gstage_status comm_from(argument handle, MPI_Comm *comm, gstage_error *er
 
 GSTAGE_API void gstage_fortran_mpi_writer_open(gstage_writer **w, argument stream, argument handle,
                                                outcome *o, argument directory,
-                                               const double *timeout) {
+                                               const double *timeout, argument best_effort) {
     string name, path;
     MPI_Comm comm;
     MUST(o, outcome_begin(o, *w, false, "writer"));
     MUST(o, comm_from(handle, &comm, &o->error));
     gstage_writer_options options = {.directory = string_or_null(directory, &path),
                                      .timeout = timeout ? *timeout : 0};
+    MUST(o, flag_from(best_effort, "best_effort", &options.best_effort, &o->error));
     MUST(o, gstage_mpi_writer_open(string_from(stream, &name), comm, &options, w, &o->error));
 }
 
@@ -28,13 +29,14 @@ GSTAGE_API void gstage_fortran_mpi_reader_open(gstage_reader **r, argument strea
                                                outcome *o, argument directory,
                                                const double *timeout, const int *mode,
                                                argument name, argument every, argument skip_ended,
-                                               const int *threads) {
+                                               const int *threads, argument include_ended,
+                                               argument viewer) {
     string own;
     reader_settings s;
     MPI_Comm comm;
     MUST(o, outcome_begin(o, *r, false, "reader"));
     MUST(o, comm_from(handle, &comm, &o->error));
-    MUST(o, reader_settings_from(directory, timeout, mode, name, every, skip_ended, threads, &s,
-                                 &o->error));
+    MUST(o, reader_settings_from(directory, timeout, mode, name, every, skip_ended, threads,
+                                 include_ended, viewer, &s, &o->error));
     MUST(o, gstage_mpi_reader_open(string_from(stream, &own), comm, &s.options, r, &o->error));
 }

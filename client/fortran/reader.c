@@ -1,43 +1,49 @@
 /* The module's procedures for a reader's steps and arrays. gstage.f90 declares them. */
 #include "client/fortran/arguments.h"
 
+#include <gstage/binding.h>
+
 typedef struct fortran_step {
     uint64_t run, number, missed;
     int missed_because, writers, variable_count, attribute_count;
+    bool ended;
 } fortran_step;
 
 GSTAGE_API void gstage_fortran_reader_open(gstage_reader **r, argument stream, outcome *o,
                                            argument directory, const double *timeout,
                                            const int *mode, argument name, argument every,
-                                           argument skip_ended, const int *threads) {
+                                           argument skip_ended, const int *threads,
+                                           argument include_ended, argument viewer) {
     string own;
     reader_settings settings;
     MUST(o, outcome_begin(o, *r, false, "reader"));
     MUST(o, reader_settings_from(directory, timeout, mode, name, every, skip_ended, threads,
-                                 &settings, &o->error));
+                                 include_ended, viewer, &settings, &o->error));
     MUST(o, gstage_reader_open(string_from(stream, &own), &settings.options, r, &o->error));
 }
 
 GSTAGE_API void gstage_fortran_reader_close(gstage_reader **r, outcome *o) {
-    outcome_at_close(o);
-    gstage_reader_close(*r);
+    gstage_status held = outcome_at_close(o);
+    gstage_reader_leave(*r, held && held != GSTAGE_WRITER_LOST);
     *r = NULL;
 }
 
 /* The step of that number, or else the next. */
-static gstage_status enter(gstage_reader *const *r, argument number, gstage_step *step,
-                           outcome *o) {
+static gstage_status enter(gstage_reader *const *r, argument number, const double *timeout,
+                           gstage_step *step, outcome *o) {
     uint64_t wanted = 0;
     TRY(reader_begin(r, o));
     TRY(number_from(number, "number", &wanted, &o->error));
-    return number ? gstage_seek_step(*r, wanted, step, &o->error)
-                  : gstage_next_step(*r, step, &o->error);
+    if (number)
+        return gstage_seek_step(*r, wanted, step, &o->error);
+    return timeout ? gstage_next_step_within(*r, *timeout, step, &o->error)
+                   : gstage_next_step(*r, step, &o->error);
 }
 
-GSTAGE_API void gstage_fortran_seek_step(gstage_reader *const *r, argument number, outcome *o,
-                                         fortran_step *step) {
+static void open_step(gstage_reader *const *r, argument number, const double *timeout, outcome *o,
+                      fortran_step *step) {
     gstage_step s = {0};
-    o->error.status = enter(r, number, &s, o);
+    o->error.status = enter(r, number, timeout, &s, o);
     if (step)
         *step = (fortran_step){.run = s.run,
                                .number = s.number,
@@ -45,11 +51,18 @@ GSTAGE_API void gstage_fortran_seek_step(gstage_reader *const *r, argument numbe
                                .missed_because = (int)s.missed_because,
                                .writers = s.writers,
                                .variable_count = (int)s.variable_count,
-                               .attribute_count = (int)s.attribute_count};
+                               .attribute_count = (int)s.attribute_count,
+                               .ended = s.ended};
 }
 
-GSTAGE_API void gstage_fortran_next_step(gstage_reader *const *r, outcome *o, fortran_step *step) {
-    gstage_fortran_seek_step(r, NULL, o, step);
+GSTAGE_API void gstage_fortran_seek_step(gstage_reader *const *r, argument number, outcome *o,
+                                         fortran_step *step) {
+    open_step(r, number, NULL, o, step);
+}
+
+GSTAGE_API void gstage_fortran_next_step(gstage_reader *const *r, outcome *o, fortran_step *step,
+                                         const double *timeout) {
+    open_step(r, NULL, timeout, o, step);
 }
 
 GSTAGE_API void gstage_fortran_finish_step(gstage_reader *const *r, outcome *o) {

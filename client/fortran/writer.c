@@ -9,7 +9,8 @@ static gstage_status begin(gstage_writer *const *w, outcome *o) {
 
 GSTAGE_API void gstage_fortran_writer_open(gstage_writer **w, argument stream, outcome *o,
                                            argument directory, const double *timeout,
-                                           const int *rank, const int *size, argument run) {
+                                           const int *rank, const int *size, argument run,
+                                           argument best_effort) {
     string name, path;
     MUST(o, outcome_begin(o, *w, false, "writer"));
     gstage_writer_options options = {.directory = string_or_null(directory, &path),
@@ -17,6 +18,7 @@ GSTAGE_API void gstage_fortran_writer_open(gstage_writer **w, argument stream, o
                                      .rank = int_or_zero(rank),
                                      .size = int_or_zero(size)};
     MUST(o, number_from(run, "run", &options.run, &o->error));
+    MUST(o, flag_from(best_effort, "best_effort", &options.best_effort, &o->error));
     MUST(o, gstage_writer_open(string_from(stream, &name), &options, w, &o->error));
 }
 

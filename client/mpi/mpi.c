@@ -1,9 +1,10 @@
 #include "client/mpi/running.h"
 #include "common/error.h"
-#include "common/util.h"
+#include "common/protocol.h"
 
 #include <gstage/mpi.h>
 #include <limits.h>
+#include <sys/random.h>
 
 /* A duplicate of the caller's communicator, whose errors return. */
 typedef struct party {
@@ -65,14 +66,18 @@ gstage_status gstage_mpi_writer_open(const char *stream, MPI_Comm comm,
     gstage_writer_options own = options ? *options : (gstage_writer_options){0};
     own.rank = p->rank;
     own.size = p->size;
-    own.run = own.run ? own.run : clock_epoch_microseconds();
+    uint64_t bits = 0;
+    gstage_error cause = {0};
+    if (!own.run && !p->rank && getrandom(&bits, sizeof bits, 0) < 0)
+        error_format(&cause, GSTAGE_SYSTEM_ERROR, errno, "cannot get random bytes");
+    own.run = own.run || p->rank ? own.run : run_id_from(bits);
     /* No rank gets past this before all have closed an earlier run. */
     gstage_status status =
         check(MPI_Allreduce(MPI_IN_PLACE, &own.run, 1, MPI_UINT64_T, MPI_MAX, p->comm), error);
     gstage_writer *opened = NULL;
     if (!status) {
-        gstage_error cause = {0};
-        gstage_writer_open(stream, &own, writer ? &opened : NULL, &cause);
+        if (!cause.status)
+            gstage_writer_open(stream, &own, writer ? &opened : NULL, &cause);
         status = agree(p, &cause, error);
     }
     party_free(p);

@@ -3,7 +3,7 @@
 #include "common/chunk.h"
 #include "common/error.h"
 
-static bool add_slab(catalog *c, size_t source, const part_entry *entry,
+static bool add_slab(slab_list *slabs, size_t source, const part_entry *entry,
                      const slab_record *record) {
     const slab_info *info = &record->info;
     slab added = {.name = strdup(info->name),
@@ -24,40 +24,95 @@ static bool add_slab(catalog *c, size_t source, const part_entry *entry,
     memcpy(added.tile, record->tile, sizeof added.tile);
     for (uint32_t axis = 0; axis < info->ndim; axis++)
         added.place.start[axis] += info->block.start[axis];
-    if (added.name && VECTOR_PUSH(&c->slabs, added))
+    if (added.name && VECTOR_PUSH(slabs, added))
         return true;
     free(added.name);
     return false;
 }
 
-static bool add_attribute(catalog *c, uint32_t rank, const attribute_record *record) {
-    size_t size = record->values.size;
-    char *values = calloc(1, size + strlen(record->name) + strlen(record->variable) + 3);
-    if (!values)
-        return false;
-    memcpy(values, record->values.data, size);
-    char *name = values + size + 1;
-    char *owner = stpcpy(name, record->name) + 1;
-    stpcpy(owner, record->variable);
-    attribute added = {{*owner ? owner : NULL, name, record->type,
-                        size / gstage_type_size(record->type), values, record->form},
-                       rank};
-    if (VECTOR_PUSH(&c->attributes, added))
-        return true;
-    free(values);
-    return false;
+/* Takes back the slabs of a put that failed; they are among those from `first` on. */
+static void cancel_block(slab_list *slabs, size_t first, uint64_t block_id) {
+    size_t kept = first;
+    for (size_t i = first; i < slabs->count; i++) {
+        if (slabs->items[i].block_id == block_id)
+            free(slabs->items[i].name);
+        else
+            slabs->items[kept++] = slabs->items[i];
+    }
+    slabs->count = kept;
 }
 
-/* Takes back the slabs of a put that failed; they are among those from `first` on. */
-static void cancel_block(catalog *c, size_t first, uint64_t block_id) {
-    size_t kept = first;
-    for (size_t i = first; i < c->slabs.count; i++) {
-        if (c->slabs.items[i].block_id == block_id)
-            free(c->slabs.items[i].name);
-        else
-            c->slabs.items[kept++] = c->slabs.items[i];
+static gstage_status fail_damaged(const part_entry *entry, gstage_error *error) {
+    return FAIL(error, GSTAGE_CORRUPT, "the index of rank %u is damaged", entry->rank);
+}
+
+static gstage_status add_slabs(slab_list *slabs, size_t source, const part_entry *entry,
+                               gstage_error *error) {
+    wire records = wire_reader(entry->records);
+    size_t first = slabs->count;
+    while (wire_has_more(&records)) {
+        uint32_t kind = 0;
+        wire_u32(&records, &kind, RECORD_BOUND);
+        if (kind == RECORD_SLAB) {
+            slab_record record = {0};
+            wire_slab_record(&records, &record);
+            if (!records.failed && !add_slab(slabs, source, entry, &record))
+                return FAIL_MEMORY(error);
+        } else if (kind == RECORD_BOUND && slabs->count > first) {
+            wire_bound(&records, &slabs->items[slabs->count - 1].error_bound);
+        } else {
+            uint64_t block_id = 0;
+            wire_require(&records, kind == RECORD_CANCEL);
+            wire_u64(&records, &block_id);
+            cancel_block(slabs, first, block_id);
+        }
     }
-    c->slabs.count = kept;
+    return records.failed ? fail_damaged(entry, error) : GSTAGE_OK;
+}
+
+static void slabs_free(slab_list *slabs) {
+    VECTOR_EACH (each, slabs)
+        free(each->name);
+    VECTOR_CLEAR(slabs);
+}
+
+/* The slabs point into the item's parts. */
+static gstage_status add_static_slabs(slab_list *slabs, const persistent_item *item,
+                                      gstage_error *error) {
+    VECTOR_EACH (each, &item->parts) {
+        size_t first = slabs->count;
+        part_entry entry = {.id = each->id, .rank = (uint32_t)each->rank, .records = each->records};
+        slab_record lost = {.info.is_static = true};
+        memcpy(lost.info.name, item->variable, strlen(item->variable));
+        if (!each->is_lost)
+            TRY(add_slabs(slabs, each->source, &entry, error));
+        else if (add_slab(slabs, each->source, &entry, &lost))
+            slabs->items[first].is_lost = true;
+        else
+            return FAIL_MEMORY(error);
+        bool is_own = slabs->count > first;
+        for (size_t i = first; i < slabs->count; i++)
+            is_own &= slabs->items[i].is_static && !strcmp(slabs->items[i].name, item->variable);
+        if (!is_own)
+            return fail_damaged(&entry, error);
+    }
+    return GSTAGE_OK;
+}
+
+static void static_variable_free(void *cached) {
+    static_variable *v = cached;
+    variable_free(&v->whole);
+    slabs_free(&v->slabs);
+    free(v);
+}
+
+/* What a variable is depends on some of its attributes, so it is worked out anew. */
+static gstage_status keep_attribute(catalog *c, const char *owner, const char *name,
+                                    persistent_part part, gstage_error *error) {
+    persistent_item *described = persistent_find(&c->statics, owner, "");
+    if (described)
+        persistent_drop_cache(described);
+    return persistent_put(&c->attributes, owner, name, part, error);
 }
 
 /* The part's slabs are those from `first` on. */
@@ -80,36 +135,40 @@ static gstage_status add_tiles(catalog *c, size_t first, span tiles, gstage_erro
     return GSTAGE_OK;
 }
 
+/* Its first record tells whether it is the step's own, a static variable or an attribute. */
 static gstage_status add_part(catalog *c, size_t source, const part_entry *entry,
                               gstage_error *error) {
-    wire records = wire_reader(entry->records);
-    wire_require(&records, chunk_checksum(records.in.data, records.in.size) == entry->checksum);
-    size_t first = c->slabs.count;
-    for (bool stored = true; wire_has_more(&records);) {
-        uint32_t kind = 0;
-        wire_u32(&records, &kind, RECORD_BOUND);
-        if (kind == RECORD_SLAB) {
-            slab_record record = {0};
-            wire_slab_record(&records, &record);
-            stored = records.failed || add_slab(c, source, entry, &record);
-        } else if (kind == RECORD_ATTRIBUTE) {
-            attribute_record record = {0};
-            wire_attribute(&records, &record);
-            stored = records.failed || add_attribute(c, entry->rank, &record);
-        } else if (kind == RECORD_BOUND && c->slabs.count > first) {
-            wire_bound(&records, &c->slabs.items[c->slabs.count - 1].error_bound);
-        } else {
-            uint64_t block_id = 0;
-            wire_require(&records, kind == RECORD_CANCEL);
-            wire_u64(&records, &block_id);
-            cancel_block(c, first, block_id);
-        }
-        if (!stored)
-            return FAIL_MEMORY(error);
+    wire first = wire_reader(entry->records);
+    wire_require(&first, chunk_checksum(first.in.data, first.in.size) == entry->checksum);
+    uint32_t kind = 0;
+    wire_u32(&first, &kind, RECORD_LOST);
+    persistent_part part = {entry->rank,         source, entry->id, entry->records,
+                            kind == RECORD_LOST, {0}};
+    lost_record names = {0};
+    if (kind == RECORD_SLAB) {
+        slab_info info = {0};
+        wire_slab_info(&first, &info);
+        if (info.is_static)
+            memcpy(names.variable, info.name, sizeof info.name);
+    } else if (kind == RECORD_ATTRIBUTE) {
+        attribute_record record = {0};
+        wire_attribute(&first, &record);
+        memcpy(names.variable, record.variable, sizeof record.variable);
+        memcpy(names.attribute, record.name, sizeof record.name);
+        part.records = record.values;
+        part.attribute = (gstage_attribute){.type = record.type, .form = record.form};
+    } else if (kind == RECORD_LOST) {
+        wire_lost(&first, &names);
     }
-    if (records.failed)
-        return FAIL(error, GSTAGE_CORRUPT, "the index of rank %u is damaged", entry->rank);
-    return add_tiles(c, first, entry->tiles, error);
+    if (first.failed)
+        return fail_damaged(entry, error);
+    if (names.attribute[0])
+        return keep_attribute(c, names.variable, names.attribute, part, error);
+    if (names.variable[0])
+        return persistent_put(&c->statics, names.variable, "", part, error);
+    size_t before = c->slabs.count;
+    TRY(add_slabs(&c->slabs, source, entry, error));
+    return add_tiles(c, before, entry->tiles, error);
 }
 
 gstage_status catalog_add(catalog *c, size_t source, span parts, gstage_error *error) {
@@ -133,33 +192,8 @@ static int compare_slabs(const void *left, const void *right) {
     return order ? order : compare_u64(a->block_id, b->block_id);
 }
 
-static int compare_attribute_names(const void *left, const void *right) {
-    const gstage_attribute *a = left;
-    const gstage_attribute *b = right;
-    int order = strcmp(a->variable ? a->variable : "", b->variable ? b->variable : "");
-    return order ? order : strcmp(a->name, b->name);
-}
-
-static int compare_attributes(const void *a, const void *b) {
-    int order = compare_attribute_names(a, b);
-    return order ? order : compare_u64(((const attribute *)a)->rank, ((const attribute *)b)->rank);
-}
-
-static void drop_repeated_attributes(catalog *c) {
-    VECTOR_SORT(&c->attributes, compare_attributes);
-    size_t kept = 0;
-    VECTOR_EACH (each, &c->attributes) {
-        if (kept && !compare_attribute_names(&c->attributes.items[kept - 1], each))
-            free((void *)each->about.values);
-        else
-            c->attributes.items[kept++] = *each;
-    }
-    c->attributes.count = kept;
-}
-
 /* A rank that puts a variable into a step hides its static version there. */
 static void drop_hidden_slabs(catalog *c) {
-    VECTOR_SORT(&c->slabs, compare_slabs);
     size_t kept = 0;
     VECTOR_EACH (each, &c->slabs) {
         const slab *last = kept ? &c->slabs.items[kept - 1] : NULL;
@@ -172,9 +206,30 @@ static void drop_hidden_slabs(catalog *c) {
     c->slabs.count = kept;
 }
 
+/* A variable of the step is made up with the static blocks of the ranks that have not put it. */
+static gstage_status add_static_blocks(catalog *c, size_t *shared, gstage_error *error) {
+    size_t own = c->slabs.count;
+    for (size_t i = 0; i < own && c->statics.items.count; i++) {
+        const char *name = c->slabs.items[i].name;
+        const persistent_item *item = i && !strcmp(c->slabs.items[i - 1].name, name)
+                                          ? NULL
+                                          : persistent_find(&c->statics, name, "");
+        if (!item)
+            continue;
+        TRY(add_static_slabs(&c->slabs, item, error));
+        ++*shared;
+    }
+    return GSTAGE_OK;
+}
+
 gstage_status catalog_seal(catalog *c, gstage_error *error) {
-    drop_repeated_attributes(c);
-    drop_hidden_slabs(c);
+    size_t shared = 0;
+    VECTOR_SORT(&c->slabs, compare_slabs);
+    TRY(add_static_blocks(c, &shared, error));
+    if (shared) {
+        VECTOR_SORT(&c->slabs, compare_slabs);
+        drop_hidden_slabs(c);
+    }
     VECTOR_EACH (each, &c->slabs) {
         bool is_new = each == c->slabs.items || strcmp(each[-1].name, each->name) != 0;
         if (is_new &&
@@ -182,36 +237,82 @@ gstage_status catalog_seal(catalog *c, gstage_error *error) {
             return FAIL_MEMORY(error);
         c->variables.items[c->variables.count - 1].slab_count++;
     }
+    c->variable_count = c->variables.count + c->statics.items.count - shared;
     return GSTAGE_OK;
 }
 
-void catalog_clear(catalog *c) {
+void catalog_leave_step(catalog *c) {
     VECTOR_EACH (each, &c->variables)
         variable_free(each);
-    VECTOR_EACH (each, &c->slabs)
-        free(each->name);
-    VECTOR_EACH (each, &c->attributes)
-        free((void *)each->about.values);
-    free(c->carried.items);
-    free(c->variables.items);
-    free(c->slabs.items);
-    free(c->attributes.items);
-    *c = (catalog){0};
+    slabs_free(&c->slabs);
+    VECTOR_CLEAR(&c->carried);
+    VECTOR_CLEAR(&c->variables);
+    VECTOR_CLEAR(&c->names);
+    c->tile_count = c->variable_count = 0;
+}
+
+void catalog_forget(catalog *c, size_t source) {
+    persistent_forget(&c->statics, source);
+    persistent_forget(&c->attributes, source);
 }
 
 static int compare_name(const void *name, const void *candidate) {
     return strcmp(name, ((const variable *)candidate)->about.name);
 }
 
-variable *catalog_find(const catalog *c, const char *name) {
-    if (!c->variables.count)
-        return NULL;
-    return bsearch(name, c->variables.items, c->variables.count, sizeof(variable), compare_name);
+gstage_status catalog_find(catalog *c, const char *name, variable **result, gstage_error *error) {
+    *result = c->variables.count ? bsearch(name, c->variables.items, c->variables.count,
+                                           sizeof(variable), compare_name)
+                                 : NULL;
+    persistent_item *item = *result ? NULL : persistent_find(&c->statics, name, "");
+    if (!item)
+        return GSTAGE_OK;
+    if (!item->cached) {
+        static_variable *made = calloc(1, sizeof *made);
+        if (!made)
+            return FAIL_MEMORY(error);
+        gstage_status status = add_static_slabs(&made->slabs, item, error);
+        if (status) {
+            static_variable_free(made);
+            return status;
+        }
+        VECTOR_SORT(&made->slabs, compare_slabs);
+        made->whole = (variable){.about.name = item->variable,
+                                 .slabs = made->slabs.items,
+                                 .slab_count = made->slabs.count};
+        item->cached = made;
+        item->free_cached = static_variable_free;
+    }
+    *result = &((static_variable *)item->cached)->whole;
+    return GSTAGE_OK;
 }
 
-const attribute *catalog_find_attribute(const catalog *c, const char *owner, const char *name) {
-    if (!c->attributes.count)
-        return NULL;
-    return bsearch(&(gstage_attribute){.variable = owner, .name = name}, c->attributes.items,
-                   c->attributes.count, sizeof(attribute), compare_attribute_names);
+/* Merges the names of the step's variables with those of the static ones. */
+static gstage_status list_names(catalog *c, gstage_error *error) {
+    if (!VECTOR_RESERVE(&c->names, c->variable_count))
+        return FAIL_MEMORY(error);
+    persistent_sort(&c->statics);
+    for (size_t own = 0, kept = 0; c->names.count < c->variable_count;) {
+        const char *first = own < c->variables.count ? c->variables.items[own].about.name : NULL;
+        const char *second =
+            kept < c->statics.items.count ? c->statics.items.items[kept]->variable : NULL;
+        int order = first && second ? strcmp(first, second) : first ? -1 : 1;
+        c->names.items[c->names.count++] = order <= 0 ? first : second;
+        own += order <= 0;
+        kept += order >= 0;
+    }
+    return GSTAGE_OK;
+}
+
+gstage_status catalog_name_at(catalog *c, size_t index, const char **name, gstage_error *error) {
+    if (c->names.count < c->variable_count)
+        TRY(list_names(c, error));
+    *name = index < c->names.count ? c->names.items[index] : NULL;
+    return GSTAGE_OK;
+}
+
+const gstage_attribute *catalog_find_attribute(const catalog *c, const char *owner,
+                                               const char *name) {
+    const persistent_item *item = persistent_find(&c->attributes, owner ? owner : "", name);
+    return item ? &item->parts.items[0].attribute : NULL;
 }

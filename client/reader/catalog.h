@@ -2,7 +2,7 @@
 #ifndef READER_CATALOG_H
 #define READER_CATALOG_H
 
-#include "common/protocol.h"
+#include "client/reader/persistent.h"
 
 #include <gstage/reader.h>
 
@@ -11,6 +11,7 @@ typedef struct slab {
     char *name;
     uint32_t type, ndim, layout, rank;
     bool is_static;
+    bool is_lost;  /* it only stands for a static variable that its daemon lacks */
     size_t source; /* the daemon, as the reader numbers them */
     uint64_t part, block_id, first_tile;
     uint64_t shape[GSTAGE_MAX_DIMS], tile[GSTAGE_MAX_DIMS];
@@ -45,25 +46,39 @@ typedef struct variable {
     bool ranges_are_corrected;
 } variable;
 
-typedef struct attribute {
-    gstage_attribute about; /* its strings and values are one allocation, at `values` */
-    uint32_t rank;
-} attribute;
+typedef VECTOR(slab) slab_list;
+
+/* A variable that the step has, and no rank has put into it anew. */
+typedef struct static_variable {
+    variable whole;
+    slab_list slabs;
+} static_variable;
 
 typedef struct catalog {
+    /* These stay from step to step, and the daemons send only what changes. */
+    persistent_set statics, attributes;
+    /* These are the open step's. */
     VECTOR(carried_tile) carried;
     size_t tile_count; /* of all but static variables */
-    VECTOR(slab) slabs;
+    slab_list slabs;
     VECTOR(variable) variables;
-    VECTOR(attribute) attributes;
+    size_t variable_count;      /* static ones included */
+    VECTOR(const char *) names; /* of them all, once they have been listed */
 } catalog;
 
 /* catalog.c. Adds the parts that follow an answer; catalog_seal then makes them searchable. */
 gstage_status catalog_add(catalog *c, size_t source, span parts, gstage_error *error);
 gstage_status catalog_seal(catalog *c, gstage_error *error);
-void catalog_clear(catalog *c);
-variable *catalog_find(const catalog *c, const char *name);
-const attribute *catalog_find_attribute(const catalog *c, const char *owner, const char *name);
+void catalog_leave_step(catalog *c);
+
+/* Forgets the attributes and static variables of one source, or with ALL_SOURCES of all. */
+void catalog_forget(catalog *c, size_t source);
+
+/* Each of these sets NULL if there is no such thing. */
+gstage_status catalog_find(catalog *c, const char *name, variable **result, gstage_error *error);
+gstage_status catalog_name_at(catalog *c, size_t index, const char **name, gstage_error *error);
+const gstage_attribute *catalog_find_attribute(const catalog *c, const char *owner,
+                                               const char *name);
 
 /* variable.c. Works out a variable when it is first used, and checks that its blocks agree. */
 gstage_status variable_examine(const catalog *c, variable *v, gstage_error *error);

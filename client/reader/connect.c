@@ -1,6 +1,38 @@
 /* The connections to a daemon. */
 #include "client/reader/internal.h"
 
+#include <fcntl.h>
+#include <sys/resource.h>
+
+/* ZeroMQ connects on threads of its own, so earlier sockets may have yet to take theirs. */
+enum { SPARE_DESCRIPTORS = 8, MOST_CONNECTING = 64 };
+
+static bool can_open(size_t count) {
+    int opened[SPARE_DESCRIPTORS + MOST_CONNECTING];
+    size_t done = 0;
+    count = min_u64(count, LENGTH(opened));
+    while (done < count && (opened[done] = open("/", O_PATH | O_CLOEXEC)) >= 0)
+        done++;
+    for (size_t i = 0; i < done; i++)
+        close(opened[i]);
+    return done == count;
+}
+
+gstage_status descriptors_ensure(size_t count, gstage_error *error) {
+    struct rlimit limit = {0};
+    while (!can_open(count + SPARE_DESCRIPTORS)) {
+        if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur >= limit.rlim_max ||
+            setrlimit(
+                RLIMIT_NOFILE,
+                &(struct rlimit){min_u64(2 * limit.rlim_cur + 64, limit.rlim_max), limit.rlim_max}))
+            return FAIL(error, GSTAGE_SYSTEM_ERROR,
+                        "this process is out of descriptors: a reader needs about 30, and 4 for "
+                        "each daemon; raise `ulimit -n` from %llu",
+                        (unsigned long long)limit.rlim_cur);
+    }
+    return GSTAGE_OK;
+}
+
 const char *endpoint_of(const gstage_reader *r, const contact *daemon) {
     if (daemon->network[0] && (strcmp(daemon->node, r->directory.node) != 0 || !daemon->local[0]))
         return daemon->network;
@@ -43,6 +75,7 @@ gstage_status source_connect(gstage_reader *r, const source *s, void **socket,
     if (!endpoint)
         return FAIL(error, GSTAGE_REFUSED,
                     "the daemon of %s listens only there; set listen.interface", daemon->node);
+    TRY(descriptors_ensure(min_u64(r->connections, r->sources.count), error));
     void *made = zmq_socket(r->context, ZMQ_DEALER);
     if (!made)
         return FAIL(error, GSTAGE_SYSTEM_ERROR, "cannot make a socket: %s", zmq_strerror(errno));

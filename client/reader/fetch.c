@@ -174,7 +174,7 @@ static gstage_status check_alive(fetch *f, route *way, gstage_error *error) {
     sources_listen(f->reader, 0);
     if (s->control ? !source_is_silent(s) : quiet < 4 * SILENT_SECONDS)
         return GSTAGE_OK;
-    s->lost = true;
+    s->lost = f->reader->run.loss_told = true;
     return FAIL(error, GSTAGE_DAEMON_LOST, "the daemon of %s is gone, or does not answer",
                 s->contact.node);
 }
@@ -291,6 +291,7 @@ gstage_status errands_run(gstage_reader *r, errand_list *errands, gstage_error *
     errands->count = left;
     gstage_status status = left ? errands_run(r, errands, error) : GSTAGE_OK;
     VECTOR_EACH (each, &r->step_sources)
-        (*each)->opaque &= status != GSTAGE_STEP_GONE;
+        if (*each)
+            (*each)->opaque &= status != GSTAGE_STEP_GONE;
     return status;
 }

@@ -33,6 +33,10 @@ typedef struct source {
     int permit;      /* to do so under Yama, or -1 */
     bool lost;       /* and reported as such */
     uint64_t in_run; /* the last of which it had ranks */
+    size_t slot;     /* 1 + its place in `step_sources`, if the last step had parts from it; or 0 */
+    uint64_t base;   /* see seek_request */
+    uint64_t confirmed;
+    double answered_at, started_at;
     seek_answer answer;
     zmq_msg_t message; /* the answer, which ends with the step's parts */
     size_t parts_size;
@@ -57,14 +61,21 @@ struct gstage_reader {
     gstage_error rejection;
 
     seek_request question;
-    position next;     /* the first step that gstage_next_step has yet to get */
-    uint64_t last_run; /* from which it has had a step or an end */
+    double step_timeout;
+    uint64_t confirmations; /* asked for so far */
+    position next; /* the first step that gstage_next_step has yet to get; run 0 between runs */
+    struct {
+        uint64_t key, id; /* of the run that it is in, or whose end it has had */
+        bool has_had_step;
+        bool loss_told; /* of a daemon, since the last step */
+    } run;
     bool in_step, by_number;
+    bool has_failed; /* in its last read or wait */
     gstage_step step;
     catalog catalog;
-    buffer index; /* that the catalog points into */
-    VECTOR(source *) step_sources;
-    size_t whole_tiles;                  /* of the open step, that were read whole or nearly so */
+    buffer index;                  /* that the catalog points into */
+    VECTOR(source *) step_sources; /* as the catalog numbers them; NULL for one that has left */
+    size_t whole_tiles;            /* of the open step, that were read whole or nearly so */
     double fetched_bytes, fetch_seconds; /* in the open step */
     double link_rate, link_rate_at;      /* bytes a second, as last seen */
     uint64_t tags;
@@ -95,7 +106,16 @@ static inline bool source_is_silent(const source *s) {
     return s->unanswered >= (s->listed ? SILENT_SECONDS : 2);
 }
 
-/* connect.c. The endpoint is NULL if the daemon cannot be reached from here. */
+/* One that has never been heard is given up sooner: its contact file may be a dead daemon's. */
+static inline bool source_is_awaited(const source *s) {
+    return s->control && !source_is_silent(s) && (s->heard || !s->unanswered);
+}
+
+/* connect.c. Makes sure that the process can open this many more descriptors, as ZeroMQ aborts or
+ * falls silent when it cannot. */
+gstage_status descriptors_ensure(size_t count, gstage_error *error);
+
+/* The endpoint is NULL if the daemon cannot be reached from here. */
 const char *endpoint_of(const gstage_reader *r, const contact *daemon);
 gstage_status source_connect(gstage_reader *r, const source *s, void **socket, gstage_error *error);
 void source_close_lanes(source *s);
@@ -121,8 +141,13 @@ void sources_ask(gstage_reader *r, position target, uint32_t aim);
 /* The same for the step after the one just opened, which a daemon may be offering already. */
 void sources_ask_next(gstage_reader *r);
 
-/* PROTOCOL_FINISH or PROTOCOL_LEAVE. */
+/* PROTOCOL_FINISH, PROTOCOL_LEAVE or PROTOCOL_ABORT. */
 void sources_tell(gstage_reader *r, uint32_t kind);
+void sources_release(gstage_reader *r, position step);
+
+/* Asks for a sign that all which was sent so far, in either direction, has arrived. */
+void sources_confirm(gstage_reader *r);
+void sources_await_confirmation(gstage_reader *r);
 
 /* Waits up to `milliseconds` for answers, and takes them. True if any came. */
 bool sources_listen(gstage_reader *r, int milliseconds);
@@ -130,17 +155,32 @@ bool sources_listen(gstage_reader *r, int milliseconds);
 /* group.c: the collectives, which a lone reader does by itself. */
 typedef VECTOR(report) report_list;
 
-/* Everyone's reports of their daemons. If any member's `status` is a failure, all get the first. */
-gstage_status group_survey(gstage_reader *r, gstage_status status, report_list *all,
+typedef enum lateness { ON_TIME, PAST_DEADLINE, PAST_GRACE } lateness;
+
+/* Everyone's reports of their daemons. If any member's `status` is a failure, all get the first.
+ * `*late` becomes that of the latest member. */
+gstage_status group_survey(gstage_reader *r, gstage_status status, lateness *late, report_list *all,
                            gstage_error *error);
 
 /* Builds the catalog from the daemons that have answered with this step. */
 gstage_status group_share_index(gstage_reader *r, position at, gstage_error *error);
+
+/* Forgets the attributes and static variables that it has from the daemons. */
+void group_forget_index(gstage_reader *r);
 gstage_status group_meet(gstage_reader *r, gstage_error *error);
 
-/* steps.c */
-/* `so_far` tells how this member's own setting up went; the others are to fail with it. */
+/* agreement.c. `so_far` tells how this member's own setting up went; the others fail with it. */
 gstage_status reader_attach(gstage_reader *r, gstage_error *so_far, gstage_error *error);
+
+/* Asks until the daemons agree on a step or an end, after choosing a run if the target has none.
+ * With SEEK_NUMBER, only the target's step will do. `error` is not NULL. */
+gstage_status reader_agree(gstage_reader *r, position target, uint32_t aim, double timeout,
+                           verdict *result, gstage_error *error);
+
+/* reader.c. Sets up a reader that follows no stream, for what is asked of every daemon once. */
+gstage_status reader_open_plain(const char *directory, gstage_reader **result, gstage_error *error);
+
+/* steps.c */
 void reader_leave_step(gstage_reader *r);
 
 /* lookup.c */

@@ -21,13 +21,16 @@ gstage_status reader_find(gstage_reader *r, const char *name, variable **result,
                           gstage_error *error) {
     TRY(reader_check_step(r, error));
     TRY(name_check("variable", name, error));
-    if ((*result = catalog_find(&r->catalog, name)))
+    TRY(catalog_find(&r->catalog, name, result, error));
+    if (*result)
         return variable_examine(&r->catalog, *result, error);
     char known[400] = "none";
     size_t length = 0;
-    for (size_t i = 0; i < r->catalog.variables.count && length < sizeof known; i++)
+    const char *other;
+    for (size_t i = 0;
+         length < sizeof known && !catalog_name_at(&r->catalog, i, &other, NULL) && other; i++)
         length += (size_t)snprintf(known + length, sizeof known - length, "%s%s", i ? ", " : "",
-                                   text_quote(r->catalog.variables.items[i].about.name).text);
+                                   text_quote(other).text);
     return FAIL(error, GSTAGE_NOT_FOUND, "step %llu has no variable %s; it has %s%s",
                 (unsigned long long)r->step.number, text_quote(name).text, known,
                 length < sizeof known ? "" : "...");
@@ -51,13 +54,10 @@ gstage_status gstage_find_variable(gstage_reader *r, const char *name, gstage_va
 gstage_status gstage_variable_at(gstage_reader *r, size_t index, gstage_variable *result,
                                  gstage_error *error) {
     TRY(check_result(r, result, error));
-    TRY(check_index("variable", index, r->catalog.variables.count, error));
-    variable *found = &r->catalog.variables.items[index];
-    *result = (gstage_variable){.name = found->about.name};
-    TRY(variable_examine(&r->catalog, found, error));
-    TRY(missing_correct_ranges(r, found, error));
-    *result = found->about;
-    return GSTAGE_OK;
+    TRY(check_index("variable", index, r->catalog.variable_count, error));
+    *result = (gstage_variable){0};
+    TRY(catalog_name_at(&r->catalog, index, &result->name, error));
+    return gstage_find_variable(r, result->name, result, error);
 }
 
 gstage_status gstage_block_at(gstage_reader *r, const char *name, size_t index,
@@ -125,8 +125,9 @@ gstage_status gstage_find_tiles(gstage_reader *r, const char *name, double low, 
 
 /* For a missing value that came from the configuration, a mask or `missing_value`. */
 static bool find_implied_fill(gstage_reader *r, const char *owner, gstage_attribute *result) {
-    variable *v = catalog_find(&r->catalog, owner);
-    if (!v || variable_examine(&r->catalog, v, NULL) || !v->missing.count)
+    variable *v;
+    if (catalog_find(&r->catalog, owner, &v, NULL) || !v ||
+        variable_examine(&r->catalog, v, NULL) || !v->missing.count)
         return false;
     *result = (gstage_attribute){v->about.name,
                                  FILL_VALUE_ATTRIBUTE,
@@ -141,21 +142,36 @@ gstage_status gstage_find_attribute(gstage_reader *r, const char *owner, const c
                                     gstage_attribute *result, gstage_error *error) {
     TRY(check_result(r, result, error));
     TRY(name_check("attribute", name, error));
-    const attribute *found = catalog_find_attribute(&r->catalog, owner, name);
+    const gstage_attribute *found = catalog_find_attribute(&r->catalog, owner, name);
     if (!found && owner && !strcmp(name, FILL_VALUE_ATTRIBUTE) &&
         find_implied_fill(r, owner, result))
         return GSTAGE_OK;
     if (!found)
         return FAIL(error, GSTAGE_NOT_FOUND, "%s has no attribute %s",
                     owner ? text_quote(owner).text : "the stream", text_quote(name).text);
-    *result = found->about;
+    *result = *found;
     return GSTAGE_OK;
 }
 
 gstage_status gstage_attribute_at(gstage_reader *r, size_t index, gstage_attribute *result,
                                   gstage_error *error) {
     TRY(check_result(r, result, error));
-    TRY(check_index("attribute", index, r->catalog.attributes.count, error));
-    *result = r->catalog.attributes.items[index].about;
+    persistent_set *all = &r->catalog.attributes;
+    TRY(check_index("attribute", index, all->items.count, error));
+    persistent_sort(all);
+    *result = all->items.items[index]->parts.items[0].attribute;
+    return GSTAGE_OK;
+}
+
+gstage_status gstage_attributes_of(gstage_reader *r, const char *owner, size_t *first,
+                                   size_t *count, gstage_error *error) {
+    TRY(check_result(r, first ? count : NULL, error));
+    persistent_set *all = &r->catalog.attributes;
+    owner = owner ? owner : "";
+    persistent_sort(all);
+    size_t end = *first = persistent_place(all, owner, "");
+    while (end < all->items.count && !strcmp(all->items.items[end]->variable, owner))
+        end++;
+    *count = end - *first;
     return GSTAGE_OK;
 }

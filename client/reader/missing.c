@@ -54,11 +54,10 @@ gstage_status missing_gather(const catalog *c, variable *v, gstage_error *error)
     static const char *const names[] = {FILL_VALUE_ATTRIBUTE, MISSING_VALUE_ATTRIBUTE};
     bool fits = true;
     for (size_t i = 0; i < LENGTH(names); i++) {
-        const attribute *found = catalog_find_attribute(c, v->about.name, names[i]);
+        const gstage_attribute *found = catalog_find_attribute(c, v->about.name, names[i]);
         if (!found)
             continue;
-        missing_declaration declared =
-            missing_declare(found->about.type, found->about.values, found->about.count);
+        missing_declaration declared = missing_declare(found->type, found->values, found->count);
         fits &= missing_add_declared(&v->missing, v->about.type, &declared);
     }
     size_t attributed = v->missing.count;

@@ -204,12 +204,15 @@ gstage_status gstage_read_many(gstage_reader *r, const gstage_request *requests,
         status = errands_run(r, &errands, error);
     free(errands.items);
     free(targets);
+    r->has_failed = status;
     return status;
 }
 
 gstage_status gstage_read(gstage_reader *r, const char *name, const gstage_selection *selection,
                           const gstage_array *destination, gstage_error *error) {
     variable *found;
+    TRY(reader_check(r, error));
+    r->has_failed = true; /* until the read is done */
     TRY(reader_find(r, name, &found, error));
     if (!destination)
         return FAIL(error, GSTAGE_INVALID, "%s: the destination is NULL", text_quote(name).text);

@@ -7,16 +7,30 @@
  * time: the directory may be large, and on a shared file system. */
 #define SCAN_SECONDS 0.05
 
+/* A run's key means something only to the daemons that had the run. */
+static position finished_for(const gstage_reader *r, const source *s) {
+    position finished = r->question.finished;
+    bool is_known =
+        finished.step < RUN_END || (s->in_run == finished.run && !r->question.target.run);
+    return is_known ? finished : (position){0, 0};
+}
+
 static void source_ask(gstage_reader *r, source *s) {
+    s->quiet_since = clock_now();
+    if (!r->question.stream[0])
+        return;
     buffer out = {0};
     wire message = wire_writer(&out);
     wire_kind(&message, PROTOCOL_SEEK);
     if (r->question.carry > PROTOCOL_USUAL_CARRY && !s->probe.socket) /* while the link is clear */
         source_connect(r, s, &s->probe.socket, NULL);
-    r->question.locate = r->question.carry && source_process(r, s);
-    wire_seek_request(&message, &r->question);
+    seek_request own = r->question;
+    own.locate = own.carry && source_process(r, s);
+    own.finished = finished_for(r, s);
+    own.stranger = own.target.run && r->run.has_had_step && !s->slot;
+    own.base = s->base;
+    wire_seek_request(&message, &own);
     socket_send(s->control, &out);
-    s->quiet_since = clock_now();
 }
 
 gstage_status source_add(gstage_reader *r, const contact *daemon, source **result,
@@ -37,6 +51,7 @@ gstage_status source_add(gstage_reader *r, const contact *daemon, source **resul
     }
     s->contact = *daemon;
     s->id = id;
+    s->confirmed = r->confirmations;
     s->permit = source_process(r, s) ? permit_request(daemon) : -1;
     zmq_msg_init(&s->message);
     *result = s;
@@ -94,7 +109,8 @@ gstage_status sources_scan(gstage_reader *r, gstage_error *error) {
     free(all.items);
     for (size_t i = r->sources.count; i-- > 0;) {
         source *s = r->sources.items[i];
-        if (s->control && !s->listed && !r->in_step && (s->lost || !s->heard)) {
+        if (s->control && !s->listed && !s->slot &&
+            (s->lost || !s->heard || (!r->next.run && source_is_silent(s)))) {
             source_destroy(s);
             VECTOR_REMOVE(&r->sources, i, 1);
         }
@@ -119,7 +135,8 @@ void sources_ask(gstage_reader *r, position target, uint32_t aim) {
 
 void sources_ask_next(gstage_reader *r) {
     bool is_alone = r->sources.count == 1 && r->group.size == 1;
-    if (!is_alone || !r->sources.items[0]->answer.continues || r->question.aim != SEEK_FIRST) {
+    if (!is_alone || !r->next.run || !r->sources.items[0]->answer.continues ||
+        r->question.aim != SEEK_FIRST) {
         /* It grows slowly, since what is offered ahead follows the reader's habits of before. */
         r->question.ahead =
             is_alone ? (uint32_t)min_u64(2 * r->question.ahead + 1, PROTOCOL_MAX_AHEAD) : 0;
@@ -131,19 +148,53 @@ void sources_ask_next(gstage_reader *r) {
     r->sources.items[0]->answered = false;
 }
 
+static void source_tell(const gstage_reader *r, const source *s, uint32_t kind, position at) {
+    buffer out = {0};
+    wire message = wire_writer(&out);
+    wire_kind(&message, kind);
+    wire_u64(&message, &(uint64_t){r->question.session});
+    wire_position(&message, &at);
+    socket_send(s->control, &out);
+}
+
 void sources_tell(gstage_reader *r, uint32_t kind) {
     VECTOR_EACH (each, &r->sources) {
         source *s = *each;
         if (!s->control)
             continue;
+        source_tell(r, s, kind, r->question.finished);
+        if (kind != PROTOCOL_FINISH && s->heard && s->listed && !s->unanswered)
+            zmq_setsockopt(s->control, ZMQ_LINGER, &(int){1000}, sizeof(int));
+    }
+}
+
+void sources_release(gstage_reader *r, position step) {
+    VECTOR_EACH (each, &r->sources)
+        if ((*each)->control)
+            source_tell(r, *each, PROTOCOL_RELEASE, step);
+}
+
+void sources_confirm(gstage_reader *r) {
+    r->confirmations++;
+    VECTOR_EACH (each, &r->sources) {
         buffer out = {0};
         wire message = wire_writer(&out);
-        wire_kind(&message, kind);
-        wire_u64(&message, &r->question.session);
-        wire_position(&message, &r->question.finished);
-        socket_send(s->control, &out);
-        if (kind == PROTOCOL_LEAVE && s->heard && s->listed && !s->unanswered)
-            zmq_setsockopt(s->control, ZMQ_LINGER, &(int){1000}, sizeof(int));
+        if (!(*each)->control)
+            continue;
+        wire_kind(&message, PROTOCOL_CONFIRM);
+        wire_u64(&message, &r->confirmations);
+        socket_send((*each)->control, &out);
+    }
+}
+
+/* A connection that breaks loses the request, so this gives up with the daemon's silence. */
+void sources_await_confirmation(gstage_reader *r) {
+    double end = clock_now() + SILENT_SECONDS;
+    for (size_t i = 0; i < r->sources.count; i++) {
+        const source *s = r->sources.items[i];
+        while (s->slot && source_is_awaited(s) && s->listed && !s->lost &&
+               s->confirmed < r->confirmations && clock_now() < end)
+            sources_listen(r, clock_wait_ms(end, PATIENCE_SLICE_MS));
     }
 }
 
@@ -158,7 +209,7 @@ static void keep_early(source *s, zmq_msg_t *received) {
     zmq_msg_move(kept, received);
 }
 
-/* True for an answer to the current question. */
+/* True for news: an answer to the current question, a confirmation or a rejection. */
 static bool take_message(gstage_reader *r, source *s, zmq_msg_t *received) {
     wire message = wire_reader((span){zmq_msg_data(received), zmq_msg_size(received)});
     uint32_t kind = 0;
@@ -166,8 +217,12 @@ static bool take_message(gstage_reader *r, source *s, zmq_msg_t *received) {
     wire_u32(&message, &kind, UINT32_MAX);
     if (kind == PROTOCOL_REJECT)
         wire_error(&message, &r->rejection);
+    if (kind == PROTOCOL_CONFIRMED) {
+        wire_u64(&message, &s->confirmed);
+        return true;
+    }
     if (kind == PROTOCOL_ANSWER)
-        wire_seek_answer(&message, &answer);
+        wire_seek_answer(&message, PROTOCOL_VERSION, &answer);
     /* Whoever has taken over the port of a dead daemon does not know its id. */
     if (message.failed || answer.daemon != s->id)
         return kind == PROTOCOL_REJECT;
@@ -178,6 +233,10 @@ static bool take_message(gstage_reader *r, source *s, zmq_msg_t *received) {
         return false;
     s->answer = answer;
     s->answered = true;
+    s->answered_at = clock_now();
+    /* An answer may have waited in a queue, so the earliest estimate is the best. */
+    double started_at = s->answered_at - (double)answer.uptime_ms / 1e3;
+    s->started_at = s->started_at && s->started_at < started_at ? s->started_at : started_at;
     s->in_run = answer.kind == ANSWER_ABSENT ? s->in_run : answer.at.run;
     s->parts_size = message.in.size;
     zmq_msg_move(&s->message, received);

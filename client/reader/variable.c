@@ -219,6 +219,12 @@ static gstage_status examine(const catalog *c, variable *v, gstage_error *error)
                                  .is_static = true,
                                  .joined = first->layout == LAYOUT_JOINED};
     memcpy(v->about.shape, first->shape, sizeof first->shape);
+    for (const slab *s = first; s < first + v->slab_count; s++)
+        if (s->is_lost)
+            return FAIL(error, GSTAGE_STEP_GONE,
+                        "the static variable %s was lost with a daemon or a step, and rank %u has "
+                        "not put it again",
+                        text_quote(s->name).text, s->rank);
     TRY(check_agreement(v, error));
     TRY(list_blocks(v, error));
     TRY(plant_tree(v, error));

@@ -77,8 +77,20 @@ static gstage_status set_attribute(gstage_writer *w, attribute_record *record,
                                    gstage_error *error) {
     if (is_unchanged(w, record))
         return GSTAGE_OK;
-    TRY(send_attribute(w, record, error));
-    return remember(w, *record, error);
+    uint64_t most = w->c->welcome.most_attribute_bytes;
+    if (!w->identity.best_effort && record->values.size > most)
+        return FAIL(
+            error, GSTAGE_TOO_LARGE,
+            "attribute %s is over the %.30s that the daemon has room for; put it as a static "
+            "variable, or raise memory.host",
+            text_quote(record->name).text, text_size(most).text);
+    /* A best-effort writer keeps it for when the daemon takes steps again. */
+    gstage_status status = w->c->stalled ? GSTAGE_TIMEOUT : send_attribute(w, record, error);
+    TRY(writer_excuse(w, status));
+    TRY(remember(w, *record, error));
+    if (status)
+        w->attributes_unsent = w->attributes.count;
+    return GSTAGE_OK;
 }
 
 gstage_status attributes_resend(gstage_writer *w, gstage_error *error) {

@@ -23,9 +23,11 @@ static gstage_status batch_commit(gstage_writer *w, batch *b, gstage_error *erro
     b->count = b->copy_count = 0;
     for (size_t i = 0; status && i < count; i++)
         arena_release(w->c, b->slabs[i].place.segment);
-    TRY(status);
-    if (count)
-        TRY(slabs_commit(w, b->slabs, count, error));
+    if (!status && count)
+        status = slabs_commit(w, b->slabs, count, error);
+    for (size_t i = 0; status && i < count; i++)
+        variables_note(&w->variables, &b->slabs[i].info, PUT_UNDONE);
+    TRY(writer_excuse(w, status));
     b->done += count;
     return GSTAGE_OK;
 }
@@ -48,6 +50,7 @@ static gstage_status batch_add(gstage_writer *w, batch *b, slab *s, const gstage
         }
     }
     s->info.block_id = w->blocks++;
+    variables_note(&w->variables, &s->info, PUT_COPIED);
     b->slabs[b->count++] = *s;
     w->c->unissued++;
     return GSTAGE_OK;
@@ -61,7 +64,7 @@ static gstage_status put_next(gstage_writer *w, batch *b, const gstage_put_reque
     TRY(put_examine(w, request->name, &request->array, &request->placement, &s, strides, error));
     size_t bytes = slab_bytes(&s);
     if (s.access.api && !s.access.must_wait && bytes <= MOST_BYTES &&
-        !check_step(w, request->name, NULL) &&
+        !check_step(w, &s.info, NULL) &&
         (s.place.segment = arena_find_now(w->c, &(need){slab_arena(w, &s), bytes, true, 0})))
         return batch_add(w, b, &s, &request->array, strides, error);
     TRY(batch_commit(w, b, error));

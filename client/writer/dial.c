@@ -4,6 +4,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#define ANSWER_SECONDS 10.0
+
 /* Returns the socket, or -1 with errno set. */
 static int connect_to(const void *address, socklen_t size) {
     int fd = socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -46,6 +48,12 @@ gstage_status dial_local(const contact_directory *directory, channel *link, gsta
     else if (fd >= 0)
         close(fd);
     return status;
+}
+
+gstage_status dial_path(const char *path, channel *link, gstage_error *error) {
+    contact_directory directory;
+    TRY(contact_locate(path, &directory, error));
+    return dial_local(&directory, link, error);
 }
 
 static int compare_nodes(const void *a, const void *b) {
@@ -122,4 +130,16 @@ gstage_status dial_await(channel *link, uint32_t kind, patience *p, wire *reply,
     if (got != CONTROL_REJECT || reply->failed || !cause.status)
         return FAIL(error, GSTAGE_CORRUPT, "the daemon's answer is malformed");
     return FAIL(error, cause.status, "%s", cause.text);
+}
+
+gstage_status dial_await_reply(channel *link, span *text, gstage_error *error) {
+    patience p = patience_start((patience){.seconds = ANSWER_SECONDS});
+    wire reply;
+    TRY(dial_await(link, CONTROL_REPLY, &p, &reply, error));
+    gstage_error outcome = {0};
+    wire_error(&reply, &outcome);
+    wire_bytes(&reply, text);
+    if (reply.failed)
+        return FAIL(error, GSTAGE_CORRUPT, "the daemon's answer is malformed");
+    return outcome.status ? FAIL(error, outcome.status, "%s", outcome.text) : GSTAGE_OK;
 }

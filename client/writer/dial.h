@@ -10,6 +10,9 @@
 /* Each makes one attempt. GSTAGE_NOT_FOUND says that no such daemon is there now. */
 gstage_status dial_local(const contact_directory *directory, channel *link, gstage_error *error);
 
+/* The same, given the contact directory's path or NULL. */
+gstage_status dial_path(const char *path, channel *link, gstage_error *error);
+
 /* `node` is a name, or "any" to spread ranks over the daemons that take writers. */
 gstage_status dial_remote(const contact_directory *directory, const char *node, uint32_t rank,
                           channel *link, char secret[65], gstage_error *error);
@@ -20,5 +23,8 @@ wire dial_greeting(channel *link, uint32_t kind);
 /* Sends what was written, and waits for a message of this kind, which is left in `reply`. */
 gstage_status dial_await(channel *link, uint32_t kind, patience *p, wire *reply,
                          gstage_error *error);
+
+/* The same for CONTROL_REPLY, which a daemon that lives sends at once. */
+gstage_status dial_await_reply(channel *link, span *text, gstage_error *error);
 
 #endif

@@ -1,6 +1,7 @@
 #include "client/writer/hold.h"
 
 #include <stdatomic.h>
+#include <sys/mman.h>
 
 /* Memory that the last of its users frees: the writer, or a hold. */
 typedef struct shared_memory {
@@ -65,7 +66,7 @@ void segment_memory_drop(const connection *c, const segment *s) {
 }
 
 void gstage_hold_release(gstage_hold *hold) {
-    /* A forked process has neither the arenas nor the GPUs of its parent. */
+    /* A forked process must leave its parent's GPUs alone. */
     if (!hold || hold->pid != getpid() || --hold->users)
         return;
     memory_release(hold->memory);
@@ -113,6 +114,12 @@ static int gpu_number(const slab *s) {
     return s->access.api ? 1 + s->access.gpu : 0;
 }
 
+/* An array that is the caller's own is there in a forked process too, unlike an arena. */
+static void allow_fork(const segment *home) {
+    if (home->arena == HOST_ARENA)
+        madvise(home->memory.data, home->memory.size, MADV_DOFORK);
+}
+
 /* It has an eighth to spare, for arrays whose size drifts from step to step. */
 static gstage_status memory_create(const slab *whole, shared_memory **result, gstage_error *error) {
     shared_memory *memory = malloc(sizeof *memory);
@@ -125,11 +132,13 @@ static gstage_status memory_create(const slab *whole, shared_memory **result, gs
     host_memory *own = &memory->home.memory;
     gstage_status status = api ? api->map(whole->access.gpu, -1, size, (void **)&own->data, error)
                                : host_memory_map(own, -1, size, error);
-    if (status)
+    if (status) {
         free(memory);
-    else
-        *result = memory;
-    return status;
+        return status;
+    }
+    allow_fork(&memory->home);
+    *result = memory;
+    return GSTAGE_OK;
 }
 
 static bool is_free_for(const shared_memory *memory, const slab *whole) {
@@ -178,6 +187,7 @@ void holds_withdraw(gstage_writer *w) {
         }
         if (each->access.api)
             hold->memory->busy_on = gpu_number(each);
+        allow_fork(each->place.segment);
         each->place.segment->recalled = true;
         each->place.segment->spans--;
         arena_release(w->c, each->place.segment);

@@ -3,6 +3,7 @@
 #define WRITER_INTERNAL_H
 
 #include "client/writer/dial.h"
+#include "client/writer/variables.h"
 #include "common/gpu.h"
 #include "common/transport.h"
 
@@ -66,7 +67,13 @@ typedef struct connection {
     channel link;
     gstage_error lost;    /* why it is of no more use */
     gstage_error blocked; /* why the daemon takes nothing more for now */
-    bool whole_blocks;    /* the daemon wants to see them at once, to take their ranges */
+    control_welcome welcome;
+    bool is_mourned;     /* its loss has been noted */
+    bool welcomed;       /* a best-effort writer does not wait for that */
+    bool stalled;        /* nor again for a daemon that has let it down, until that has caught up */
+    bool has_open_step;  /* the daemon has had the beginning of a step, and not its end */
+    uint64_t told_steps; /* ended, as far as the daemon has been told */
+    uint64_t skipped_to; /* the end of the last steps that it was told were skipped */
     host_memory flags, twin_flags;
     const gpu_api *gpu;
     segment segments[MAX_SEGMENTS];
@@ -81,15 +88,21 @@ typedef struct connection {
     ticket tickets[CONTROL_FLAGS];
 } connection;
 
-typedef enum writer_state { BETWEEN_STEPS, IN_STEP, ENDING_STEP } writer_state;
+typedef enum writer_state { BETWEEN_STEPS, IN_STEP, ENDING_STEP, CLOSING } writer_state;
 
 struct gstage_writer {
     pthread_mutex_t lock;
     contact_directory directory;
-    patience patience;
+    patience patience;     /* with the daemon */
+    patience gpu_patience; /* with its own GPU, which for a best-effort writer is longer */
     control_open identity;
     connection *c;
-    bool loss_reported, cancelling, aborting;
+    bool loss_reported, cancelling;
+    bool gave_up;  /* its last wait for the daemon timed out, or was interrupted */
+    bool skipping; /* a best-effort writer has given up the open step */
+    uint64_t skipped;
+    double next_attempt; /* of a best-effort writer to reach a daemon */
+    variable_book variables;
     writer_state state;
     uint64_t ended; /* steps */
     uint64_t blocks;
@@ -97,6 +110,7 @@ struct gstage_writer {
     VECTOR(slab) spans;
     VECTOR(attribute_record) attributes; /* as they stand, for a daemon that is restarted */
     size_t attributes_unsent;
+    gstage_error unended; /* a step that was open at the close */
     gstage_error refusal; /* not yet reported */
     uint64_t refused_step;
 };
@@ -109,12 +123,16 @@ static inline gstage_status writer_check(const gstage_writer *w, gstage_error *e
     return GSTAGE_OK;
 }
 
-/* writer.c: reports, once, that the daemon could not keep a step. */
-gstage_status take_refusal(gstage_writer *w, gstage_error *error);
-
 /* connection.c */
 gstage_status connection_open(gstage_writer *w, patience *p, gstage_error *error);
+
+/* For a best-effort writer: one attempt, which leaves a connection that is lost or not yet welcomed
+ * if it does not succeed at once. Fails only if memory runs out. */
+gstage_status connection_try(gstage_writer *w, gstage_error *error);
 void connection_close(connection *c, patience *p);
+
+/* Reports, once, that the daemon could not keep a step. */
+gstage_status take_refusal(gstage_writer *w, gstage_error *error);
 
 /* Takes what the daemon has sent. Fails if the daemon is lost. */
 gstage_status connection_poll(gstage_writer *w, gstage_error *error);
@@ -190,7 +208,11 @@ void put_cancel(gstage_writer *w, slab_info *info);
 
 /* Whether the step can take one more put or attribute. */
 gstage_status check_more(gstage_writer *w, gstage_error *error);
-gstage_status check_step(gstage_writer *w, const char *name, gstage_error *error);
+gstage_status check_step(gstage_writer *w, const slab_info *info, gstage_error *error);
+
+/* Returns the status of a call. A best-effort writer gives up its step instead of failing for a
+ * reason that lies with the daemon or the machine. */
+gstage_status writer_excuse(gstage_writer *w, gstage_status status);
 gstage_status check_put(const gstage_writer *w, const char *name, const gstage_array *array,
                         bool has_data, const gstage_placement *placement, slab *s, int64_t *strides,
                         gstage_error *error);
@@ -200,6 +222,16 @@ gstage_status await_ticket(gstage_writer *w, patience *p, gstage_error *error);
 
 /* span.c */
 gstage_status commit_spans(gstage_writer *w, patience *p, gstage_error *error);
+
+/* steps.c. Sends what was written, and waits until the socket has taken it. */
+gstage_status send_all(gstage_writer *w, patience *p, gstage_error *error);
+void send_plain(connection *c, uint32_t kind);
+gstage_status step_begin(gstage_writer *w, patience *p, gstage_error *error);
+gstage_status step_end(gstage_writer *w, patience *p, gstage_error *error);
+gstage_status step_cancel(gstage_writer *w, patience *p, gstage_error *error);
+
+/* Tells the daemon of the steps that a best-effort writer has skipped since its last. */
+gstage_status steps_catch_up(gstage_writer *w, patience *p, gstage_error *error);
 
 /* sender.c: a thread that hands slabs to UCX once their flags are up. `gpu` is -1 for the host. */
 gstage_status sender_open(const control_grant *grant, const gpu_api *api, int gpu, sender **result,

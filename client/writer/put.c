@@ -29,7 +29,22 @@ static gstage_status describe(const char *name, const gstage_array *array,
     return GSTAGE_OK;
 }
 
+gstage_status writer_excuse(gstage_writer *w, gstage_status status) {
+    bool is_excused = status == GSTAGE_TIMEOUT || status == GSTAGE_DAEMON_LOST ||
+                      status == GSTAGE_TOO_LARGE || status == GSTAGE_REFUSED ||
+                      status == GSTAGE_GPU_ERROR || status == GSTAGE_SYSTEM_ERROR;
+    if (!w->identity.best_effort || !is_excused)
+        return status;
+    w->c->stalled |= status == GSTAGE_TIMEOUT && !w->skipping;
+    w->skipping |= w->state == IN_STEP;
+    return GSTAGE_OK;
+}
+
 gstage_status check_more(gstage_writer *w, gstage_error *error) {
+    if (w->state == CLOSING)
+        return FAIL(error, GSTAGE_BAD_STATE, "the writer is being closed");
+    if (w->skipping || (!w->c->welcomed && !w->c->lost.status))
+        return FAIL(error, GSTAGE_REFUSED, "the step is being skipped");
     if (w->c->lost.status)
         return connection_poll(w, error);
     if (w->step_slabs + w->spans.count + w->c->unissued >= MAX_STEP_SLABS)
@@ -37,10 +52,11 @@ gstage_status check_more(gstage_writer *w, gstage_error *error) {
     return GSTAGE_OK;
 }
 
-gstage_status check_step(gstage_writer *w, const char *name, gstage_error *error) {
+gstage_status check_step(gstage_writer *w, const slab_info *info, gstage_error *error) {
     if (w->state != IN_STEP)
         return FAIL(error, GSTAGE_BAD_STATE, "%s: no step is open; call gstage_begin_step first",
-                    text_quote(name).text);
+                    text_quote(info->name).text);
+    TRY(variables_check(&w->variables, info, error));
     return check_more(w, error);
 }
 
@@ -145,11 +161,14 @@ gstage_status put_examined(gstage_writer *w, slab *s, const gstage_array *array,
     uint64_t done = 0;
     pthread_mutex_lock(&w->lock);
     s->info.block_id = w->blocks++;
-    gstage_status status = check_step(w, s->info.name, error);
+    gstage_status status = check_step(w, &s->info, error);
     if (!status)
         status = put_slabs(w, s, array, strides, &done, error);
     if (status && done)
         put_cancel(w, &s->info);
+    if (w->state == IN_STEP && status != GSTAGE_CONFLICT)
+        variables_note(&w->variables, &s->info, status ? PUT_FAILED : PUT_COPIED);
+    status = writer_excuse(w, status);
     pthread_mutex_unlock(&w->lock);
     if (!status && s->access.must_wait)
         return s->access.api->wait(s->access.gpu, s->stream, error);

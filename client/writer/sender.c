@@ -40,7 +40,7 @@ static bool is_ready(const shipment *next) {
            __atomic_load_n(next->flag, __ATOMIC_ACQUIRE) == (uint32_t)next->label.ticket;
 }
 
-static void send_all(task *work) {
+static void ship_all(task *work) {
     sender *s = (sender *)work;
     if (s->gpu >= 0 && s->gpu_api->enter(s->gpu, NULL))
         s->failed = true;
@@ -80,7 +80,7 @@ gstage_status sender_open(const control_grant *grant, const gpu_api *api, int gp
     sender *s = calloc(1, sizeof *s);
     if (!s)
         return FAIL_MEMORY(error);
-    s->task.run = send_all;
+    s->task.run = ship_all;
     s->api = ucx;
     s->gpu_api = api;
     s->gpu = gpu;

@@ -81,7 +81,7 @@ static void announce(gstage_writer *w, const slab *s, const uint32_t *flags) {
         sender_queue(c->arenas[home->arena].sender, &(parcel){number, told.segment, told.offset},
                      slab_data(s), slab_bytes(s), flag);
     if (home && home->arena == HOST_ARENA && slab_bytes(s) > PROMPT_BYTES &&
-        (!c->whole_blocks || ends_block(&s->info)))
+        (!c->welcome.whole_blocks || ends_block(&s->info)))
         channel_flush(&c->link);
 }
 

@@ -4,7 +4,7 @@
 /* `hold` is NULL unless the caller wants one. */
 static gstage_status reserve(gstage_writer *w, slab *s, void **data, gstage_hold **hold,
                              gstage_error *error) {
-    TRY(check_step(w, s->info.name, error));
+    TRY(check_step(w, &s->info, error));
     s->info.block_id = w->blocks++;
     if (hold && slab_bytes(s) && hold_wants_own_memory(w->c))
         return hold_own_memory(w->c, s, data, hold, error);
@@ -45,6 +45,24 @@ static gstage_status reserve(gstage_writer *w, slab *s, void **data, gstage_hold
     return GSTAGE_OK;
 }
 
+/* The caller of a step that is being skipped still gets memory to fill. */
+static gstage_status reserve_in_vain(gstage_writer *w, const slab *s, void **data,
+                                     gstage_hold **hold, gstage_error *error) {
+    slab whole = *s;
+    whole.place = (place){0};
+    gstage_hold *made = NULL;
+    *data = NULL;
+    if (s->access.api)
+        w->c->gpu = s->access.api;
+    if (slab_bytes(s))
+        TRY(hold_own_memory(w->c, &whole, data, &made, error));
+    if (hold)
+        *hold = made;
+    else
+        gstage_hold_release(made); /* The writer keeps the memory until the step ends. */
+    return GSTAGE_OK;
+}
+
 static gstage_status check_and_reserve(gstage_writer *w, const char *name,
                                        const gstage_array *array, const gstage_placement *placement,
                                        void **data, gstage_hold **hold, gstage_error *error) {
@@ -64,6 +82,10 @@ static gstage_status check_and_reserve(gstage_writer *w, const char *name,
         TRY(gpu_for_stream(NULL, s.stream, &s.access, error));
     pthread_mutex_lock(&w->lock);
     gstage_status status = reserve(w, &s, data, hold, error);
+    if (w->state == IN_STEP && status != GSTAGE_CONFLICT)
+        variables_note(&w->variables, &s.info, status ? PUT_FAILED : PUT_RESERVED);
+    if (status && !(status = writer_excuse(w, status)))
+        status = reserve_in_vain(w, &s, data, hold, error);
     pthread_mutex_unlock(&w->lock);
     return status;
 }

@@ -1,14 +1,29 @@
-/* A writer's life cycle: open, the steps, flush and close. */
+/* A writer's life cycle: open, flush and close; and the calls that take its lock for a step. */
 #include "client/writer/internal.h"
 
-#include <unistd.h>
+#include "common/job.h"
+#include "common/protocol.h"
 
-gstage_status take_refusal(gstage_writer *w, gstage_error *error) {
-    gstage_status status = w->refusal.status;
-    if (status && error)
-        *error = w->refusal;
-    w->refusal.status = GSTAGE_OK;
-    return status;
+#include <sys/random.h>
+
+/* A best-effort writer gives up a step if the daemon takes nothing for this long. */
+#define STALL_SECONDS 0.25
+
+/* A lone rank's run is known by a random number. Several need something that they all know. */
+static gstage_status identify(control_open *identity, uint64_t run, gstage_error *error) {
+    if (getrandom(&identity->nonce, sizeof identity->nonce, 0) < 0)
+        return FAIL_ERRNO(error, "cannot get random bytes");
+    uint64_t launch = job_launch(identity->size);
+    identity->pid = (uint64_t)getpid();
+    identity->job = job_current();
+    identity->label_is_id = run || identity->size == 1;
+    if (identity->label_is_id)
+        identity->label = run ? run : run_id_from(identity->nonce);
+    else if (launch)
+        identity->label = run_id_from(launch);
+    else
+        identity->team = job_of_other_ranks();
+    return GSTAGE_OK;
 }
 
 static gstage_status set_up(gstage_writer *w, const char *stream,
@@ -21,9 +36,16 @@ static gstage_status set_up(gstage_writer *w, const char *stream,
     TRY(name_check("stream", stream, error));
     TRY(patience_init(&w->patience, options->timeout, options->interrupt, error));
     TRY(contact_locate(options->directory, &w->directory, error));
-    w->identity = (control_open){
-        .rank = (uint32_t)options->rank, .size = (uint32_t)size, .run = options->run};
+    w->gpu_patience = w->patience;
+    w->identity = (control_open){.rank = (uint32_t)options->rank,
+                                 .size = (uint32_t)size,
+                                 .best_effort = options->best_effort};
     memcpy(w->identity.stream, stream, strlen(stream));
+    TRY(identify(&w->identity, options->run, error));
+    if (options->best_effort) {
+        w->patience.seconds = STALL_SECONDS;
+        return connection_try(w, error);
+    }
     patience p = patience_start(w->patience);
     return connection_open(w, &p, error);
 }
@@ -35,13 +57,16 @@ gstage_status gstage_writer_open(const char *stream, const gstage_writer_options
     gstage_writer *w = calloc(1, sizeof *w);
     if (!w)
         return FAIL_MEMORY(error);
+    pthread_mutex_init(&w->lock, NULL);
+    pthread_mutex_lock(&w->lock);
     gstage_status status =
         set_up(w, stream, options ? options : &(gstage_writer_options){0}, error);
+    pthread_mutex_unlock(&w->lock);
     if (status) {
+        pthread_mutex_destroy(&w->lock);
         free(w);
         return status;
     }
-    pthread_mutex_init(&w->lock, NULL);
     *writer = w;
     return GSTAGE_OK;
 }
@@ -57,81 +82,36 @@ static gstage_status locked(gstage_writer *w,
     return status;
 }
 
-static gstage_status begin_step(gstage_writer *w, patience *p, gstage_error *error) {
-    if (w->state != BETWEEN_STEPS)
-        return FAIL(error, GSTAGE_BAD_STATE, "step %llu is still open; call gstage_end_step first",
-                    (unsigned long long)w->ended);
-    if (w->loss_reported)
-        TRY(connection_open(w, p, error));
-    TRY(connection_poll(w, error));
-    TRY(attributes_resend(w, error));
-    while (w->ended - w->c->progress.stored >= MAX_OPEN_STEPS)
-        TRY(connection_wait(w, p, "the daemon to store earlier steps", error));
-    w->state = IN_STEP;
-    w->cancelling = false;
-    w->step_small_bytes = 0;
-    return GSTAGE_OK;
-}
-
 gstage_status gstage_begin_step(gstage_writer *w, gstage_error *error) {
-    return locked(w, begin_step, error);
-}
-
-static gstage_status send_all(gstage_writer *w, patience *p, gstage_error *error) {
-    while (!w->c->lost.status && !channel_flush(&w->c->link))
-        TRY(connection_wait(w, p, "the daemon to read its socket", error));
-    return w->c->lost.status || w->c->link.hung_up ? connection_poll(w, error) : GSTAGE_OK;
-}
-
-static void send_plain(connection *c, uint32_t kind) {
-    wire message = channel_message(&c->link, kind);
-    connection_check(c, &message);
-}
-
-static gstage_status hand_over(gstage_writer *w, patience *p, gstage_error *error) {
-    if (w->state == IN_STEP) {
-        TRY(commit_spans(w, p, error));
-        send_plain(w->c, w->cancelling ? CONTROL_CANCEL_STEP : CONTROL_END_STEP);
-        w->state = ENDING_STEP;
-    }
-    return send_all(w, p, error);
-}
-
-static gstage_status end_step(gstage_writer *w, patience *p, gstage_error *error) {
-    if (w->state == BETWEEN_STEPS)
-        return FAIL(error, GSTAGE_BAD_STATE, "no step is open; call gstage_begin_step first");
-    gstage_status status = hand_over(w, p, error);
-    if (status && status != GSTAGE_DAEMON_LOST)
-        return status;
-    w->state = BETWEEN_STEPS;
-    w->spans.count = w->step_slabs = 0;
-    w->ended++;
-    return status ? status : take_refusal(w, error);
+    return locked(w, step_begin, error);
 }
 
 gstage_status gstage_end_step(gstage_writer *w, gstage_error *error) {
-    return locked(w, end_step, error);
-}
-
-static gstage_status cancel_step(gstage_writer *w, patience *p, gstage_error *error) {
-    w->cancelling = w->state == IN_STEP;
-    VECTOR_EACH (each, &w->spans)
-        each->info.is_static = false; /* it may not have been filled */
-    return end_step(w, p, error);
+    return locked(w, step_end, error);
 }
 
 gstage_status gstage_cancel_step(gstage_writer *w, gstage_error *error) {
-    return locked(w, cancel_step, error);
+    return locked(w, step_cancel, error);
 }
 
-/* Once the steps are stored, the daemon's going away is no failure of the flush. */
-static gstage_status flush(gstage_writer *w, patience *p, gstage_error *error) {
-    while (w->c->progress.stored < w->ended) {
+/* Once the steps are stored, the daemon's going away is no failure of the flush. With
+ * `unless_full` it leaves them to the daemon as soon as they have to wait for room. */
+static gstage_status await_stored(gstage_writer *w, patience *p, bool unless_full,
+                                  gstage_error *error) {
+    const connection *c = w->c;
+    while (c->progress.stored < c->told_steps && !c->stalled &&
+           !(unless_full && c->blocked.status)) {
         gstage_status status = connection_wait(w, p, "the daemon to store the steps", error);
-        if (status && w->c->progress.stored < w->ended)
+        if (status && c->progress.stored < c->told_steps)
             return status;
     }
     return take_refusal(w, error);
+}
+
+static gstage_status flush(gstage_writer *w, patience *p, gstage_error *error) {
+    if (w->c->told_steps < w->ended && !w->identity.best_effort) /* it died with one of them */
+        TRY(connection_poll(w, error));
+    return writer_excuse(w, await_stored(w, p, false, error));
 }
 
 gstage_status gstage_flush(gstage_writer *w, gstage_error *error) {
@@ -147,7 +127,7 @@ static gstage_status check_copies(gstage_writer *w, patience *p, gstage_error *e
 
 gstage_status gstage_await_copies(gstage_writer *w, bool wait, gstage_error *error) {
     TRY(writer_check(w, error));
-    patience p = patience_start(w->patience);
+    patience p = patience_start(w->gpu_patience);
     gstage_status status;
     for (unsigned pause = 10; (status = locked(w, check_copies, wait ? NULL : error)) && wait;
          pause += pause / 8) {
@@ -165,43 +145,93 @@ gstage_progress gstage_writer_progress(gstage_writer *w) {
     bool reported = w->loss_reported;
     connection_poll(w, NULL);
     w->loss_reported = reported;
-    gstage_progress now = {w->ended, w->c->progress.stored, w->c->progress.delivered};
+    const control_progress *known = &w->c->progress;
+    gstage_progress now = {w->ended, known->stored, known->delivered,
+                           w->identity.best_effort ? w->skipped + known->dropped : 0};
     pthread_mutex_unlock(&w->lock);
     return now;
 }
 
-static gstage_status finish(gstage_writer *w, patience *p, gstage_error *error) {
+const char *gstage_lost_static(gstage_writer *w, size_t index) {
+    if (writer_check(w, NULL))
+        return NULL;
+    pthread_mutex_lock(&w->lock);
+    const char *name = variables_lost_at(&w->variables, index);
+    pthread_mutex_unlock(&w->lock);
+    return name;
+}
+
+static gstage_status tell_close(gstage_writer *w, patience *p, gstage_error *error) {
+    if (w->state == CLOSING)
+        return GSTAGE_OK;
     w->ended += w->state == ENDING_STEP;
-    TRY(connection_poll(w, error));
-    if (!w->aborting)
-        send_plain(w->c, CONTROL_CLOSE);
-    TRY(send_all(w, p, error));
-    TRY(flush(w, p, error));
-    if (w->state == IN_STEP && !w->aborting)
-        return FAIL(error, GSTAGE_BAD_STATE, "step %llu was still open, and is discarded",
-                    (unsigned long long)w->ended);
+    if (w->state == IN_STEP)
+        error_format(&w->unended, GSTAGE_BAD_STATE, 0, "step %llu was still open, and is discarded",
+                     (unsigned long long)w->ended);
+    gstage_status status = connection_poll(w, error);
+    if (!status && w->identity.best_effort && w->state != IN_STEP)
+        steps_catch_up(w, p, NULL);
+    w->state = CLOSING;
+    TRY(status);
+    send_plain(w->c, CONTROL_CLOSE);
     return GSTAGE_OK;
 }
 
-gstage_status gstage_writer_close(gstage_writer *w, gstage_error *error) {
+static gstage_status finish(gstage_writer *w, patience *p, gstage_error *error) {
+    gstage_status status = tell_close(w, p, error);
+    if (!status && !(status = send_all(w, p, error)))
+        status = await_stored(w, p, false, error);
+    TRY(writer_excuse(w, status));
+    return w->unended.status ? FAIL(error, w->unended.status, "%s", w->unended.text) : GSTAGE_OK;
+}
+
+static gstage_status finish_at_once(gstage_writer *w, patience *p, gstage_error *error) {
+    p->deadline = 0;
+    gstage_status status = tell_close(w, p, error);
+    channel_flush(&w->c->link);
+    w->gave_up = true;
+    return writer_excuse(w, status);
+}
+
+gstage_status gstage_writer_finish(gstage_writer *w, bool wait, gstage_error *error) {
+    return locked(w, wait ? finish : finish_at_once, error);
+}
+
+/* A writer that has just waited in vain does not wait once more. */
+static gstage_status abandon(gstage_writer *w, patience *p, gstage_error *error) {
+    w->ended += w->state == ENDING_STEP;
+    w->state = CLOSING;
+    gstage_status status = connection_poll(w, error);
+    channel_flush(&w->c->link);
+    if (!status && !w->gave_up && !w->c->blocked.status && !(status = send_all(w, p, error)))
+        status = await_stored(w, p, true, error);
+    return writer_excuse(w, status);
+}
+
+static gstage_status destroy(gstage_writer *w,
+                             gstage_status (*ending)(gstage_writer *, patience *, gstage_error *),
+                             gstage_error *error) {
     if (writer_check(w, NULL)) /* a forked process leaves it to its parent */
         return GSTAGE_OK;
-    gstage_status status = locked(w, finish, error);
-    patience p = patience_start(w->patience);
-    if (status == GSTAGE_TIMEOUT || status == GSTAGE_INTERRUPTED)
+    gstage_status status = locked(w, ending, error);
+    patience p = patience_start(w->gpu_patience);
+    if (status == GSTAGE_TIMEOUT || status == GSTAGE_INTERRUPTED || w->gave_up)
         p.deadline = 0;
     connection_close(w->c, &p);
     pthread_mutex_destroy(&w->lock);
     VECTOR_EACH (each, &w->attributes)
         free((void *)each->values.data);
+    variables_free(&w->variables);
     free(w->attributes.items);
     free(w->spans.items);
     free(w);
     return status;
 }
 
+gstage_status gstage_writer_close(gstage_writer *w, gstage_error *error) {
+    return destroy(w, finish, error);
+}
+
 gstage_status gstage_writer_abort(gstage_writer *w, gstage_error *error) {
-    if (w)
-        w->aborting = true;
-    return gstage_writer_close(w, error);
+    return destroy(w, abandon, error);
 }

@@ -3,8 +3,8 @@
 #define DAEMON_EGRESS_H
 
 #include "common/contact.h"
+#include "daemon/ledger/ledger.h"
 #include "daemon/mailbox.h"
-#include "daemon/store/store.h"
 
 #include <stdatomic.h>
 #include <zmq.h>
@@ -25,15 +25,7 @@ typedef struct peer {
     size_t id_size;
 } peer;
 
-typedef struct session {
-    peer peer;
-    stream *stream;
-    cursor *cursor; /* NULL once a newer reader has taken its name */
-    seek_request question;
-    seek_answer answer;
-    bool answered;
-    size_t offered; /* bytes of answers since the question */
-} session;
+typedef struct session session;
 
 /* What a connection has asked for, and ZeroMQ has not yet written. */
 typedef struct account {
@@ -43,7 +35,9 @@ typedef struct account {
 } account;
 
 typedef struct egress {
+    const config *settings;
     store *store;
+    ledger *ledger;
     pool *workers;
     mailbox *mail;
     const contact *contact;
@@ -83,6 +77,13 @@ void sessions_answer(egress *e);
 
 /* Lets readers know that the daemon lives, and finds those that do not. */
 void sessions_ping(egress *e);
+
+/* The daemon is stopping. */
+void sessions_close(egress *e);
+
+/* requests.c: PROTOCOL_LIST and PROTOCOL_DISCARD. */
+gstage_status request_receive(egress *e, const peer *from, uint32_t kind, wire *message,
+                              gstage_error *error);
 
 /* fetch.c */
 gstage_status fetch_receive(egress *e, const peer *from, bool locates, wire *message,

@@ -117,9 +117,7 @@ static void send_place(egress *e, const peer *to, uint64_t tag, const stored_til
 
 static gstage_status fetch_one(egress *e, account *payer, bool locates,
                                const fetch_request *request, gstage_error *error) {
-    const part *p = part_find(e->store, request->part);
-    stored_tile tile =
-        p && request->tile < p->tiles.count ? p->tiles.items[request->tile] : (stored_tile){0};
+    stored_tile tile = store_find_tile(e->store, request->part, request->tile);
     if (locates && fetch_can_locate(request, tile.row.chunk_size)) {
         send_place(e, &payer->peer, request->tag, &tile);
         return GSTAGE_OK;
@@ -140,7 +138,7 @@ static gstage_status fetch_one(egress *e, account *payer, bool locates,
     payer->owing += cost;
     payer->sends++;
     if (tile.home)
-        tile.home->users++;
+        piece_acquire(tile.home);
     if (tile.home && request->ndim)
         pool_submit(e->workers, &s->task);
     else

@@ -76,8 +76,14 @@ static void serve(egress *e, port *on, frames *request) {
     wire_u32(&message, &kind, UINT32_MAX);
     gstage_error cause;
     bool locates = kind == PROTOCOL_LOCATE && on == &e->local;
-    if (kind == PROTOCOL_FETCH || locates ? fetch_receive(e, &from, locates, &message, &cause)
-                                          : session_receive(e, &from, kind, &message, &cause))
+    gstage_status status;
+    if (kind == PROTOCOL_FETCH || locates)
+        status = fetch_receive(e, &from, locates, &message, &cause);
+    else if (kind == PROTOCOL_LIST || kind == PROTOCOL_DISCARD)
+        status = request_receive(e, &from, kind, &message, &cause);
+    else
+        status = session_receive(e, &from, kind, &message, &cause);
+    if (status)
         peer_reject(&from, &cause);
 }
 
@@ -202,7 +208,7 @@ static gstage_status router_open(egress *e, port *p, uv_loop_t *loop, const char
 
 gstage_status egress_open(egress *e, uv_loop_t *loop, int io_threads, const char *address,
                           contact *published, gstage_error *error) {
-    const config *settings = e->store->settings;
+    const config *settings = e->settings;
     e->contact = published;
     snprintf(published->pid, sizeof published->pid, "%d", getpid());
     if (!(e->context = zmq_ctx_new()))
@@ -241,8 +247,6 @@ void egress_stop(egress *e) {
 }
 
 void egress_close(egress *e) {
-    VECTOR_EACH (each, &e->sessions)
-        free(*each);
-    free(e->sessions.items);
+    sessions_close(e);
     free(e->accounts.items);
 }

@@ -25,23 +25,6 @@ typedef struct slab_job {
     gstage_sink sink;
 } slab_job;
 
-void writer_fail_part(writer *w, part *p, unsigned missed_because, const gstage_error *cause) {
-    if (p->missed_because)
-        return;
-    p->missed_because = missed_because;
-    if (!cause)
-        return;
-    gstage_error told;
-    error_format(&told, cause->status, 0, "step %" PRIu64 " of stream %s is not kept: %.600s",
-                 p->step, text_quote(w->run->stream->name).text, cause->text);
-    log_line(LOG_ERROR, "%s", told.text);
-    if (!w->link)
-        return;
-    wire message = channel_message(w->link, CONTROL_STEP_REFUSED);
-    wire_u64(&message, &p->step);
-    wire_error(&message, &told);
-}
-
 static void job_free(slab_job *job) {
     free(job->job.checksums);
     free(job->tiles.items);
@@ -57,38 +40,40 @@ static void job_consumed(encode_job *done) {
 
 static void job_finished(encode_job *done) {
     slab_job *job = (slab_job *)done;
-    store *s = job->writer->owner->store;
-    stream *owner = job->writer->run->stream;
+    stream_totals totals = {0};
     if (done->error.status)
-        writer_fail_part(job->writer, job->part, GSTAGE_MISSED_REFUSED, &done->error);
+        room_refuse(job->writer, job->part, &done->error);
     size_t i = 0;
     VECTOR_EACH (extent, &job->extents) {
-        piece *home = part_adopt(s, job->part, extent);
+        piece *home = part_adopt(job->part, extent);
         for (; !done->error.status && i < job->tiles.count; i++) {
             const gstage_tile *tile = &job->tiles.items[i];
             if (tile->chunk < extent->data || tile->chunk >= extent->data + extent->used)
                 break;
-            job->part->tiles.items[job->first_tile + i] =
-                (stored_tile){tile->chunk, home, done->checksums[i],
-                              tile_row_make(&tile->range, tile->chunk_size),
-                              (uint32_t)gstage_type_size(tile->type)};
-            owner->raw_bytes += tile_bytes(tile);
-            owner->stored_bytes += tile->chunk_size;
+            part_set_tile(job->part, job->first_tile + i,
+                          (stored_tile){tile->chunk, home, done->checksums[i],
+                                        tile_row_make(&tile->range, tile->chunk_size),
+                                        (uint32_t)gstage_type_size(tile->type)});
+            totals.raw_bytes += tile_bytes(tile);
+            totals.stored_bytes += tile->chunk_size;
         }
     }
-    part_recharge(s, job->part);
+    ledger_add_totals(job->writer->entry, totals);
     for (item *each = job->first; each != job->last->next; each = each->next)
         each->jobs--;
     job_free(job);
 }
 
-static part *part_for(writer *w, uint64_t key) {
-    VECTOR_EACH (each, &w->parts)
-        if ((*each)->key == key)
-            return *each;
-    part *added = part_create(w->rank, w->step, key);
-    must(VECTOR_PUSH(&w->parts, added));
-    return added;
+static part *part_for(writer *w, const item *next) {
+    part *p = next->key ? map_get(&w->parts_by_key, next->key) : w->own_part;
+    if (p)
+        return p;
+    persistent_name name = {next->record.info.name, next->attribute};
+    p = part_create(w->owner->store, w->rank, next->key ? &name : NULL);
+    must(VECTOR_PUSH(&w->parts, p) && (!next->key || map_put(&w->parts_by_key, next->key, p)));
+    if (!next->key)
+        w->own_part = p;
+    return p;
 }
 
 static bool shares_job(const item *slab, const item *next) {
@@ -111,7 +96,7 @@ static bool can_start(const writer *w, const item *slab) {
 static void list_tiles(const writer *w, const item *slab, slab_job *job) {
     bool on_host = slab->engine->device < 0;
     size_t most_tiles = on_host ? HOST_JOB_TILES : GPU_JOB_TILES;
-    size_t most_bytes = !on_host        ? w->owner->store->heap.capacity / 4
+    size_t most_bytes = !on_host        ? w->owner->store_capacity / 4
                         : slab->detours ? DETOUR_JOB_BYTES
                                         : HOST_JOB_BYTES;
     size_t bytes = 0;
@@ -142,18 +127,16 @@ static void submit(writer *w, part *p, slab_job *job) {
     job->writer = w;
     job->part = p;
     job->first = w->undispatched;
-    job->first_tile = p->tiles.count;
-    must(VECTOR_RESERVE(&p->tiles, job->tiles.count));
+    job->first_tile = part_add_tiles(p, job->tiles.count);
     for (size_t left = job->tiles.count; left;) {
         item *slab = job->last = w->undispatched;
         size_t taken = min_u64(left, slab->tile_count - slab->tiles_given);
         if (!slab->tiles_given)
-            slab->record.first_tile = p->tiles.count;
+            slab->record.first_tile = job->first_tile + job->tiles.count - left;
         slab->part = p;
         slab->jobs++;
         slab->readers++;
         slab->tiles_given += taken;
-        p->tiles.count += taken;
         left -= taken;
         if (slab->tiles_given == slab->tile_count)
             w->undispatched = slab->next;
@@ -176,7 +159,7 @@ static bool dispatch_tiles(writer *w, item *slab, part *p) {
         return false;
     if (slab->relative_bound > 0) {
         bounds_survey(w, slab);
-        return false;
+        return !slab->jobs; /* A tiny survey is finished on return. */
     }
     if (!room_for_index(w))
         return room_is_out(w, p);
@@ -203,7 +186,8 @@ static bool abandon(writer *w) {
 
 static bool dispatch_next(writer *w) {
     item *next = w->undispatched;
-    if (next->kind == ITEM_DISCARDED) {
+    if (next->kind == ITEM_DISCARDED || next->kind == ITEM_SKIP) {
+        w->step += next->kind == ITEM_SKIP ? next->skipped : 0;
         next->part = NULL;
         w->undispatched = next->next;
         return true;
@@ -212,18 +196,22 @@ static bool dispatch_next(writer *w) {
         w->owner->awaits_flags = true;
         return abandon(w);
     }
-    part *p = part_for(w, next->key);
-    if (next->cancelled || w->step >= w->run->end) /* by this rank, or by one that has left */
-        writer_fail_part(w, p, GSTAGE_MISSED_CANCELLED, NULL);
-    if (!p->missed_because && next->segment)
+    part *p = part_for(w, next);
+    const part_facts *facts = part_describe(p);
+    /* This rank may have cancelled the step, or another may have left before it. */
+    if (next->cancelled || w->step >= ledger_writer_end(w->entry))
+        part_fail(p, GSTAGE_MISSED_CANCELLED);
+    if (!facts->missed_because && next->segment)
         return dispatch_tiles(w, next, p);
-    /* A step that has got its room is let through; an empty one has yet to ask for some. */
-    bool is_paid_for = next->kind == ITEM_END_STEP && (p->tiles.count || p->charge);
-    if (!p->missed_because && !is_paid_for && !room_for_index(w))
+    /* Empty steps must check the index budget too, or they pile up without limit. */
+    bool has_room = next->kind == ITEM_END_STEP && (facts->tile_count || facts->records.size);
+    if (!facts->missed_because && !has_room && !room_for_index(w))
         return room_is_out(w, p);
     if (next->kind == ITEM_END_STEP) {
         next->parts = w->parts;
         w->parts = (part_list){0};
+        w->own_part = NULL;
+        map_clear(&w->parts_by_key);
         w->step++;
     }
     next->part = p;

@@ -6,8 +6,9 @@
 
 #include "common/channel.h"
 #include "common/control.h"
+#include "common/map.h"
 #include "daemon/encode/encoder.h"
-#include "daemon/store/store.h"
+#include "daemon/ledger/ledger.h"
 
 typedef struct receiver receiver;
 
@@ -23,7 +24,9 @@ typedef enum item_kind {
     ITEM_SLAB,
     ITEM_ATTRIBUTE,
     ITEM_CANCEL,
+    ITEM_WITHDRAW,
     ITEM_END_STEP,
+    ITEM_SKIP,
     ITEM_DISCARDED
 } item_kind;
 
@@ -53,10 +56,15 @@ typedef struct item {
     /* An attribute, or the cancelling of a block: */
     buffer bytes;
     size_t values_size;
+    /* Whatever belongs to a static variable or an attribute, with the variable's name in `record`:
+     */
     uint64_t key;
-    /* The end of a step: */
+    name_buffer attribute;
+    bool lost; /* for ITEM_WITHDRAW: no earlier version stands either */
+    /* The end of a step, or of several that were skipped: */
     part_list parts;
     bool cancelled;
+    uint64_t skipped;
 } item;
 
 enum { PATH_SHARED, PATH_CUDA_IPC, PATH_STAGED, PATH_UCX_HOST, PATH_UCX_GPU, PATHS };
@@ -70,7 +78,7 @@ typedef struct writer {
     int pid;
     name_buffer stream;
     const config *settings; /* those of its job */
-    run *run;
+    ledger_writer *entry;
     uint32_t rank;
     _Atomic uint32_t *flags;
     segment segments[MAX_SEGMENTS];
@@ -80,16 +88,21 @@ typedef struct writer {
     item *first, *last, *unreleased, *undispatched;
     uint64_t tickets;
     size_t open_steps, open_attribute_bytes, step_items;
-    uint64_t step_bytes; /* received so far */
-    uint64_t step;       /* that is being dispatched */
-    part_list parts;
-    void *declarations; /* fill.c's search tree */
+    uint64_t step_bytes;    /* received so far */
+    uint64_t step;          /* that is being dispatched */
+    part_list parts;        /* of that step */
+    part *own_part;         /* the one of them that is no static variable or attribute; or NULL */
+    map parts_by_key;       /* the others */
+    uint64_t refused_steps; /* 1 + the last that it was told of */
+    void *declarations;     /* fill.c's search tree */
     bool declared_in_step;
     uint64_t surveyed_block;
     gstage_range surveyed_range; /* of as much of that block as has come */
     control_progress progress, told;
-    double blocked_since; /* or 0 */
-    char blocked_by[700];
+    double blocked_since;   /* or 0 */
+    double block_logged_at; /* or 0 */
+    bool was_blocked;
+    char blocked_by[900];
     bool warned_staged;
     uint64_t path_bytes[PATHS];
 } writer;
@@ -97,6 +110,7 @@ typedef struct writer {
 typedef struct ingest {
     const config *settings;
     store *store;
+    ledger *ledger;
     size_t store_capacity;
     encoder *encoder;
     char ucx_devices[128]; /* for writers on other nodes */
@@ -128,12 +142,14 @@ void writer_disconnect(writer *w);
 /* queue.c. Moves every queue on as far as it can go. */
 void ingest_advance(ingest *in);
 
+/* The daemon is about to stop: the steps that have not reached the store are lost. */
+void ingest_give_up(ingest *in);
+
 /* No job may be running. */
 void ingest_close(ingest *in);
 
 /* dispatch.c */
 void writer_dispatch(writer *w);
-void writer_fail_part(writer *w, part *p, unsigned missed_because, const gstage_error *cause);
 
 /* room.c */
 typedef VECTOR(gstage_extent) extent_list;
@@ -145,6 +161,10 @@ bool room_for_index(writer *w);
 /* The writer is to wait, or the part is given up. True in that case: dispatching can go on. */
 bool room_is_out(writer *w, part *p);
 void room_set_blocked(writer *w, const char *cause); /* "" once it goes on */
+
+/* Gives up a part; and tells the writer and its job, once for each step, that it was refused. */
+void room_refuse(writer *w, part *p, const gstage_error *cause);
+void room_tell_refusal(writer *w, uint64_t step, const gstage_error *cause);
 
 /* fill.c */
 void fill_note_attribute(writer *w, const attribute_record *record);

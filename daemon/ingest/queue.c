@@ -5,13 +5,13 @@
 
 static void record_slab(item *slab) {
     tile_row *rows = must_allocate(slab->tile_count * sizeof *rows);
+    const stored_tile *tiles = part_describe(slab->part)->tiles;
     for (size_t i = 0; i < slab->tile_count; i++)
-        rows[i] = slab->part->tiles.items[slab->record.first_tile + i].row;
+        rows[i] = tiles[slab->record.first_tile + i].row;
     slab->record.rows = (span){(const char *)rows, slab->tile_count * sizeof *rows};
     if (slab->tile_count)
-        bounds_note_scalar(&slab->record, slab->part->tiles.items[slab->record.first_tile].chunk,
-                           rows[0].chunk_size);
-    wire out = wire_writer(&slab->part->records);
+        bounds_note_scalar(&slab->record, tiles[slab->record.first_tile].chunk, rows[0].chunk_size);
+    wire out = wire_writer(&slab->bytes);
     wire_kind(&out, RECORD_SLAB);
     wire_slab_record(&out, &slab->record);
     if (slab->codec == GSTAGE_CODEC_BOUNDED) {
@@ -22,22 +22,39 @@ static void record_slab(item *slab) {
     free(rows);
 }
 
-static void record(store *s, item *done) {
+static void record(item *done) {
     part *p = done->part;
-    if (done->kind == ITEM_SLAB) {
-        record_slab(done);
-    } else {
-        if (done->kind == ITEM_ATTRIBUTE)
-            p->records.count = 0; /* the step's last value stands */
-        must(buffer_append(&p->records, done->bytes.items, done->bytes.count));
+    if (done->kind == ITEM_WITHDRAW) {
+        (done->lost ? part_mark_lost : part_withdraw)(p);
+        return;
     }
-    part_recharge(s, p);
+    if (part_describe(p)->missed_because)
+        return;
+    if (done->kind == ITEM_SLAB)
+        record_slab(done);
+    span records = {done->bytes.items, done->bytes.count};
+    (done->kind == ITEM_ATTRIBUTE ? part_replace_records : part_add_records)(p, records);
+}
+
+static void end_step(writer *w, item *end) {
+    if (end->kind == ITEM_SKIP) {
+        ledger_skip_steps(w->entry, end->skipped);
+    } else if (!ledger_end_step(w->entry, &end->parts)) {
+        gstage_error cause;
+        error_format(&cause, GSTAGE_TOO_LARGE, 0,
+                     "its attributes and static variables would take more than their share of the "
+                     "daemon's %s of index; raise memory.host",
+                     text_size(store_measure(w->owner->store).index_limit).text);
+        room_tell_refusal(w, w->progress.stored, &cause);
+    }
+    w->open_steps--;
+    w->progress.stored += end->kind == ITEM_SKIP ? end->skipped : 1;
 }
 
 static void dequeue(writer *w) {
     item *done = w->first;
     w->first = done->next;
-    parts_destroy(w->owner->store, &done->parts);
+    parts_destroy(&done->parts);
     w->owner->copied_bytes -= done->copy_size;
     free(done->copy);
     free(done->bytes.items);
@@ -58,20 +75,19 @@ static bool retire(writer *w) {
     release(w);
     bool any = false;
     for (item *done; (done = w->first) != w->unreleased && !done->jobs; any = true) {
-        if (done->kind == ITEM_END_STEP) {
-            run_seal(w->owner->store, w->run, w->rank, &done->parts);
-            w->open_steps--;
-            w->progress.stored++;
-        } else if (done->part && !done->part->missed_because) {
-            record(w->owner->store, done);
-        }
+        if (done->kind == ITEM_END_STEP || done->kind == ITEM_SKIP)
+            end_step(w, done);
+        else if (done->part)
+            record(done);
         dequeue(w);
     }
     return any;
 }
 
 static void tell_progress(writer *w) {
-    w->progress.delivered = run_first_owed(w->run);
+    writer_standing standing = ledger_writer_standing(w->entry);
+    w->progress.delivered = standing.delivered;
+    w->progress.dropped = standing.dropped;
     if (!memcmp(&w->progress, &w->told, sizeof w->told) || channel_backlog(w->link) > 4 * KIB)
         return;
     w->told = w->progress;
@@ -82,19 +98,13 @@ static void tell_progress(writer *w) {
 static void writer_destroy(writer *w) {
     while (w->first)
         dequeue(w);
-    parts_destroy(w->owner->store, &w->parts);
+    parts_destroy(&w->parts);
+    map_clear(&w->parts_by_key);
+    ledger_leave(w->entry, !w->closed);
     arena_close(w);
     munmap((void *)w->flags, CONTROL_FLAG_BYTES);
     fill_close(w);
     free(w);
-}
-
-static void leave_run(writer *w) {
-    if (!w->closed)
-        log_line(LOG_WARNING,
-                 "stream %s: rank %u went away without closing, after %" PRIu64 " steps",
-                 text_quote(w->run->stream->name).text, w->rank, w->progress.stored);
-    run_leave(w->owner->store, w->run, w->rank, w->closed ? MEMBER_CLOSED : MEMBER_LOST);
 }
 
 void ingest_advance(ingest *in) {
@@ -113,7 +123,6 @@ void ingest_advance(ingest *in) {
             if (w->link || w->first)
                 continue;
             VECTOR_REMOVE(&in->writers, i, 1);
-            leave_run(w);
             writer_destroy(w);
             again = true;
         }
@@ -121,6 +130,13 @@ void ingest_advance(ingest *in) {
     VECTOR_EACH (each, &in->writers)
         if ((*each)->link)
             tell_progress(*each);
+}
+
+void ingest_give_up(ingest *in) {
+    VECTOR_EACH (each, &in->writers) {
+        ledger_lose_steps((*each)->entry, (*each)->open_steps);
+        (*each)->closed = true;
+    }
 }
 
 void ingest_close(ingest *in) {

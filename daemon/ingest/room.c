@@ -4,40 +4,50 @@
 /* A frozen reader pins the extents that its unfinished sends lie in, so they are kept small. */
 enum { MOST_EXTENT = 16 << 20, LEAST_EXTENT = 2 << 20 };
 
-/* A rank that is ahead of another on this daemon must leave that one room, or neither's steps would
- * ever be whole. Until a reader has had a step, more ranks may be about to come. */
-static size_t room_to_leave(const writer *w) {
-    const run *r = w->run;
-    bool ahead = r->members.count < r->size && !r->confirmed && r->oldest < r->steps.count;
-    VECTOR_EACH (each, &r->members)
-        ahead |= each->rank != w->rank && each->state == MEMBER_WRITING && each->sealed < w->step;
-    return ahead ? w->owner->store->heap.capacity / 3 : 0;
-}
+/* A writer that has waited this long is reported to its job, and then no more often than this. */
+#define REPORT_AFTER_SECONDS 1.0
+#define REPORT_EVERY_SECONDS 60.0
 
 static bool make_room(writer *w) {
-    stream *own = w->run->stream;
+    const slab_info *info = &w->undispatched->record.info;
+    size_t block = box_volume((int)info->ndim, info->block.count) * gstage_type_size(info->type);
     /* Running jobs are about to give back what compression saved, which may spare a step. */
-    return store_make_room(w->owner->store, own->drops && !w->owner->encoder->jobs ? own : NULL);
+    room_request request = {
+        .step = w->step,
+        .bytes = max_u64(block, w->own_part ? part_describe(w->own_part)->data_bytes : 0),
+        .may_drop = !w->owner->encoder->jobs,
+        .waited = w->blocked_since > 0 ? clock_now() - w->blocked_since : 0};
+    return ledger_make_room(w->entry, &request);
+}
+
+/* Whether that much more fits, beside what the writer has to leave to others. */
+static bool fits(const writer *w, size_t used, size_t more, size_t limit) {
+    if (used + more <= limit / 2) /* No writer has to leave more than the other half. */
+        return true;
+    double share = ledger_share_to_leave(w->entry, w->step);
+    return used + more + (size_t)(share * (double)limit) <= limit;
 }
 
 bool room_for_index(writer *w) {
-    const store *s = w->owner->store;
-    while (s->charged > s->charge_limit)
+    for (;;) {
+        store_usage usage = store_measure(w->owner->store);
+        if (fits(w, usage.index, 0, usage.index_limit))
+            return true;
         if (!make_room(w))
             return false;
-    return true;
+    }
 }
 
 size_t room_reserve(writer *w, const gstage_tile *tiles, size_t count, extent_list *extents) {
-    heap *memory = &w->owner->store->heap;
-    size_t most = max_u64(LEAST_EXTENT, min_u64(MOST_EXTENT, memory->capacity / 64));
-    size_t spare = room_to_leave(w);
+    store *s = w->owner->store;
+    size_t capacity = w->owner->store_capacity;
+    size_t most = max_u64(LEAST_EXTENT, min_u64(MOST_EXTENT, capacity / 64));
     size_t placed = 0;
     while (placed < count) {
         size_t least = gstage_chunk_bound(tile_bytes(&tiles[placed]));
         gstage_extent taken = {0};
-        if (memory->capacity - memory->used >= spare + least)
-            taken = heap_take(memory, least, most);
+        if (fits(w, store_measure(s).data, least, capacity))
+            taken = store_take(s, least, most);
         if (!taken.size && make_room(w))
             continue;
         if (!taken.size)
@@ -49,7 +59,7 @@ size_t room_reserve(writer *w, const gstage_tile *tiles, size_t count, extent_li
                 break;
             needed += bound;
         }
-        heap_give(memory, taken.data + needed, taken.size - needed);
+        store_give(s, taken.data + needed, taken.size - needed);
         taken.size = needed;
         must(VECTOR_PUSH(extents, taken));
     }
@@ -58,9 +68,19 @@ size_t room_reserve(writer *w, const gstage_tile *tiles, size_t count, extent_li
 
 void room_set_blocked(writer *w, const char *cause) {
     double now = clock_now();
-    if (w->blocked_since > 0)
-        w->run->stream->seconds_blocked += now - w->blocked_since;
-    w->blocked_since = *cause ? now : 0;
+    if (!*cause && w->blocked_since > 0)
+        ledger_add_totals(w->entry, (stream_totals){.blocked_seconds = now - w->blocked_since});
+    if (!*cause || w->blocked_since <= 0)
+        w->blocked_since = *cause ? now : 0;
+    w->was_blocked |= *cause != '\0';
+    if (*cause && now - w->blocked_since >= REPORT_AFTER_SECONDS &&
+        (w->block_logged_at <= 0 || now - w->block_logged_at >= REPORT_EVERY_SECONDS)) {
+        char text[1400];
+        snprintf(text, sizeof text, "stream %s: rank %u has to wait: %s",
+                 text_quote(w->stream).text, w->rank, cause);
+        ledger_tell(w->entry, text);
+        w->block_logged_at = now;
+    }
     if (!strcmp(w->blocked_by, cause) || (w->link && channel_backlog(w->link) > 64 * KIB))
         return;
     snprintf(w->blocked_by, sizeof w->blocked_by, "%s", cause);
@@ -72,42 +92,75 @@ void room_set_blocked(writer *w, const char *cause) {
     wire_error(&message, &told);
 }
 
-/* With no whole step in the store, only others' open steps could still turn into room. */
+void room_tell_refusal(writer *w, uint64_t step, const gstage_error *cause) {
+    if (w->refused_steps > step)
+        return;
+    w->refused_steps = step + 1;
+    gstage_error told;
+    error_format(&told, cause->status, 0, "step %" PRIu64 " of stream %s is not kept: %.600s", step,
+                 text_quote(w->stream).text, cause->text);
+    ledger_tell(w->entry, told.text);
+    if (!w->link)
+        return;
+    wire message = channel_message(w->link, CONTROL_STEP_REFUSED);
+    wire_u64(&message, &step);
+    wire_error(&message, &told);
+}
+
+/* The step that a part is of: those before it in the queue have ended. */
+static uint64_t step_of(const writer *w, const part *p) {
+    uint64_t step = w->progress.stored;
+    for (const item *each = w->first; each != w->undispatched && each->part != p; each = each->next)
+        step += each->kind == ITEM_END_STEP ? 1 : each->kind == ITEM_SKIP ? each->skipped : 0;
+    return step;
+}
+
+void room_refuse(writer *w, part *p, const gstage_error *cause) {
+    if (part_describe(p)->missed_because)
+        return;
+    part_fail(p, GSTAGE_MISSED_REFUSED);
+    room_tell_refusal(w, step_of(w, p), cause);
+}
+
+/* With no owed step in the store, only others' open steps could still turn into room. */
 static bool others_may_free_room(const writer *w, const part *p) {
-    const store *s = w->owner->store;
-    if (p->bytes > s->heap.capacity / 2)
+    if (part_describe(p)->data_bytes > w->owner->store_capacity / 2)
         return false;
+    uint64_t key = ledger_writer_standing(w->entry).key;
     VECTOR_EACH (each, &w->owner->writers) {
         const writer *other = *each;
-        if (other != w && other->blocked_since <= 0 && other->run != w->run &&
-            (other->parts.count || other->open_steps))
+        if (other->blocked_since <= 0 && (other->parts.count || other->open_steps) &&
+            (strcmp(other->stream, w->stream) != 0 ||
+             ledger_writer_standing(other->entry).key != key))
             return true;
     }
-    return s->stranded;
+    return store_measure(w->owner->store).stranded;
 }
 
 bool room_is_out(writer *w, part *p) {
-    const store *s = w->owner->store;
     if (w->owner->encoder->jobs || (w->first && w->first != w->undispatched))
         return false;
+    bool leaves_room = ledger_share_to_leave(w->entry, w->step) > 0;
     char cause[sizeof w->blocked_by];
     int length = snprintf(cause, sizeof cause, "the store is full, and ");
     char *rest = cause + length;
     size_t left = sizeof cause - (size_t)length;
-    if (!store_explain(s, rest, left)) {
-        if (!room_to_leave(w) && !others_may_free_room(w, p)) {
+    if (!ledger_explain(w->entry, rest, left)) {
+        if (!leaves_room && !others_may_free_room(w, p)) {
+            store_usage usage = store_measure(w->owner->store);
             gstage_error why;
             error_format(&why, GSTAGE_TOO_LARGE, 0,
                          "it does not fit into the daemon's store (%s of data, %s of index); raise "
                          "memory.host",
-                         text_size(s->heap.capacity).text, text_size(s->charge_limit).text);
-            writer_fail_part(w, p, GSTAGE_MISSED_REFUSED, &why);
+                         text_size(usage.data_limit).text, text_size(usage.index_limit).text);
+            room_refuse(w, p, &why);
             return true;
         }
         snprintf(rest, left, "other ranks or streams have yet to end their steps");
     }
-    if (w->run->stream->drops && !p->key && !room_to_leave(w)) {
-        writer_fail_part(w, p, GSTAGE_MISSED_DROPPED, NULL);
+    unsigned missed_because = ledger_cause_when_full(w->entry);
+    if (missed_because && !part_describe(p)->key && !leaves_room) {
+        part_fail(p, missed_because);
         return true;
     }
     room_set_blocked(w, cause);

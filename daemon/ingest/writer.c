@@ -1,44 +1,41 @@
 /* A writer's life in the daemon: its opening, its messages, and its going away. */
 #include "daemon/ingest/ingest.h"
 
-#include "common/chunk.h"
-
 #include <sys/mman.h>
 #include <unistd.h>
 
 gstage_status writer_open(ingest *in, channel *link, const control_open *request, int pid,
                           bool remote, writer **result, gstage_error *error) {
     gstage_arena flags = {.size = CONTROL_FLAG_BYTES, .exported = !remote};
-    stream *owner;
-    TRY(store_stream(in->store, request->stream, &owner, error));
     TRY(shared_memory_create(&flags, error));
     if (!remote)
         channel_attach(link, flags.fd);
-    run *r;
-    gstage_status status = run_join(in->store, owner, request->rank, request->size, request->run,
-                                    request->first_step, &r, error);
+    ledger_writer *entry;
+    gstage_status status = ledger_open_writer(in->ledger, request, &entry, error);
     if (status) {
         munmap(flags.data, flags.size);
         return status;
     }
+    writer_standing standing = ledger_writer_standing(entry);
     writer *w = must_allocate(sizeof *w);
     w->owner = in;
     w->link = link;
     w->remote = remote;
     w->foreign = !remote && request->pid != (uint64_t)pid;
     w->pid = pid;
-    w->run = r;
-    w->settings = in->settings;
+    w->entry = entry;
+    w->settings = standing.settings;
     memcpy(w->stream, request->stream, sizeof w->stream);
     w->rank = request->rank;
     w->flags = flags.data;
     w->step = w->progress.stored = request->first_step;
     must(VECTOR_PUSH(&in->writers, w));
     wire message = channel_message(link, CONTROL_WELCOME);
-    wire_u64(&message, &r->id);
-    wire_bool(&message, &(bool){config_surveys(in->settings, owner->name)});
-    log_line(LOG_DEBUG, "stream %s: rank %u of %u opened", text_quote(owner->name).text, w->rank,
-             r->size);
+    wire_control_welcome(&message,
+                         &(control_welcome){standing.key, config_surveys(w->settings, w->stream),
+                                            store_measure(in->store).index_limit / 3});
+    log_line(LOG_DEBUG, "stream %s: rank %u of %u opened", text_quote(w->stream).text, w->rank,
+             request->size);
     *result = w;
     return GSTAGE_OK;
 }
@@ -46,7 +43,7 @@ gstage_status writer_open(ingest *in, channel *link, const control_open *request
 static item *enqueue(writer *w, item_kind kind) {
     item *added = must_allocate(sizeof *added);
     added->kind = kind;
-    if (kind != ITEM_END_STEP) {
+    if (kind != ITEM_END_STEP && kind != ITEM_SKIP) {
         added->ticket = ++w->tickets;
         w->step_items++;
     }
@@ -59,11 +56,10 @@ static item *enqueue(writer *w, item_kind kind) {
     return added;
 }
 
-/* Never 0, which is the key of a step's own part. */
-static uint64_t lasting_key(uint32_t kind, const char *variable, const char *name) {
-    char joined[2 * sizeof(name_buffer) + 8];
-    int size = snprintf(joined, sizeof joined, "%u%s%c%s", kind, variable, 0, name);
-    return chunk_checksum(joined, (size_t)size) | 1;
+static void name_item(item *added, const char *variable, const char *attribute) {
+    added->key = persistent_key((persistent_name){variable, attribute});
+    snprintf(added->record.info.name, sizeof added->record.info.name, "%s", variable);
+    snprintf(added->attribute, sizeof added->attribute, "%s", attribute);
 }
 
 static int path_of(const segment *s, bool from_gpu) {
@@ -89,7 +85,8 @@ static void receive_slab(writer *w, wire *message) {
         return;
     item *added = enqueue(w, ITEM_SLAB);
     added->record.info = *info;
-    added->key = info->is_static ? lasting_key(RECORD_SLAB, info->name, "") : 0;
+    if (info->is_static)
+        name_item(added, info->name, "");
     added->segment = s;
     bounds_choose(w, added);
     w->step_bytes += bytes;
@@ -115,7 +112,7 @@ static void receive_attribute(writer *w, wire *message) {
         return;
     fill_note_attribute(w, &record);
     item *added = enqueue(w, ITEM_ATTRIBUTE);
-    added->key = lasting_key(RECORD_ATTRIBUTE, record.variable, record.name);
+    name_item(added, record.variable, record.name);
     added->values_size = record.values.size;
     w->open_attribute_bytes += record.values.size;
     wire out = wire_writer(&added->bytes);
@@ -130,16 +127,35 @@ static void receive_cancel(writer *w, wire *message) {
     wire_u64(message, &block_id);
     wire_text(message, static_name, sizeof static_name);
     item *added = enqueue(w, ITEM_CANCEL);
-    added->key = static_name[0] ? lasting_key(RECORD_SLAB, static_name, "") : 0;
+    if (static_name[0])
+        name_item(added, static_name, "");
     wire out = wire_writer(&added->bytes);
     wire_kind(&out, RECORD_CANCEL);
     wire_u64(&out, &block_id);
     must(!out.failed);
 }
 
-static void mark_disconnected(const writer *w) {
-    run_member(w->run, w->rank)->connected = false;
-    w->run->stream->changed = true;
+static void receive_withdrawal(writer *w, wire *message) {
+    name_buffer name;
+    bool lost = false;
+    wire_text(message, name, sizeof name);
+    wire_bool(message, &lost);
+    wire_require(message, name[0]);
+    if (message->failed)
+        return;
+    item *added = enqueue(w, ITEM_WITHDRAW);
+    name_item(added, name, "");
+    added->lost = lost;
+}
+
+static void receive_skip(writer *w, wire *message) {
+    uint64_t count = 0;
+    wire_u64(message, &count);
+    wire_require(message, count && count <= BOX_LIMIT / MAX_OPEN_STEPS && w->step <= BOX_LIMIT);
+    if (message->failed)
+        return;
+    enqueue(w, ITEM_SKIP)->skipped = count;
+    w->open_steps++;
 }
 
 gstage_status writer_receive(writer *w, uint32_t kind, wire *message, gstage_error *error) {
@@ -166,6 +182,12 @@ gstage_status writer_receive(writer *w, uint32_t kind, wire *message, gstage_err
     case CONTROL_CANCEL:
         receive_cancel(w, message);
         break;
+    case CONTROL_WITHDRAW:
+        receive_withdrawal(w, message);
+        break;
+    case CONTROL_SKIP:
+        receive_skip(w, message);
+        break;
     case CONTROL_END_STEP:
     case CONTROL_CANCEL_STEP:
         bounds_end_step(w);
@@ -176,7 +198,7 @@ gstage_status writer_receive(writer *w, uint32_t kind, wire *message, gstage_err
         break;
     case CONTROL_CLOSE:
         w->closed = true;
-        mark_disconnected(w);
+        ledger_disconnect_writer(w->entry, WRITER_CLOSED);
         break;
     default:
         message->failed = true;
@@ -192,11 +214,13 @@ gstage_status writer_receive(writer *w, uint32_t kind, wire *message, gstage_err
 void writer_disconnect(writer *w) {
     w->link = NULL;
     w->gone_at = clock_now();
-    mark_disconnected(w);
+    if (!w->closed)
+        ledger_disconnect_writer(w->entry,
+                                 w->was_blocked || w->step_bytes ? WRITER_LOST_STEPS : WRITER_LOST);
     /* A step that it did not end is of no use, and must not wait for room. */
     item *last_end = NULL;
     for (item *each = w->undispatched; each; each = each->next)
-        last_end = each->kind == ITEM_END_STEP ? each : last_end;
+        last_end = each->kind == ITEM_END_STEP || each->kind == ITEM_SKIP ? each : last_end;
     for (item *each = last_end ? last_end->next : w->undispatched; each; each = each->next)
         each->kind = ITEM_DISCARDED;
 }

@@ -1,33 +1,90 @@
-/* Parts, the pieces of heap that they hold, and the table by which readers name them. */
-#include "daemon/store/store.h"
+#include "daemon/store/part.h"
 
 #include "common/chunk.h"
 
-/* What malloc and the step's own entries add to a part. */
-enum { PART_OVERHEAD = 256, PIECE_OVERHEAD = 64 };
+/* What malloc and the tables that refer to them add to a part and a piece. */
+enum { PART_OVERHEAD = 192, PIECE_OVERHEAD = 64 };
 
-part *part_create(uint32_t rank, uint64_t step_number, uint64_t key) {
-    part *p = must_allocate(sizeof *p);
-    *p = (part){.rank = rank, .step = step_number, .key = key};
-    return p;
+typedef struct part_slot {
+    part *holder;
+    uint32_t generation;
+} part_slot;
+
+struct store {
+    heap heap;
+    size_t index, index_limit, persistent_index, stranded;
+    VECTOR(part_slot) slots;
+    VECTOR(uint32_t) free_slots;
+};
+
+struct piece {
+    uint8_t *data;
+    size_t size;
+    size_t users;
+};
+
+struct part {
+    part_facts facts;
+    store *store;
+    buffer records;
+    VECTOR(stored_tile) tiles;
+    VECTOR(piece *) pieces;
+    size_t names_size;
+    char names[]; /* of a persistent part: the variable's and the attribute's */
+};
+
+gstage_status store_open(size_t data_limit, size_t index_limit, store **result,
+                         gstage_error *error) {
+    store *s = *result = must_allocate(sizeof *s);
+    s->index_limit = index_limit;
+    return heap_open(&s->heap, data_limit, error);
 }
 
-void part_recharge(store *s, part *p) {
-    s->charged -= p->charge;
-    p->charge = sizeof *p + PART_OVERHEAD + p->records.capacity +
-                p->tiles.capacity * sizeof(stored_tile) + p->pieces.count * PIECE_OVERHEAD;
-    s->charged += p->charge;
+void store_close(store *s) {
+    if (!s)
+        return;
+    assert(s->free_slots.count == s->slots.count && !s->index && !s->persistent_index);
+    free(s->slots.items);
+    free(s->free_slots.items);
+    heap_close(&s->heap);
+    free(s);
 }
 
-piece *part_adopt(store *s, part *p, const gstage_extent *extent) {
-    heap_give(&s->heap, extent->data + extent->used, extent->size - extent->used);
-    if (!extent->used)
-        return NULL;
-    piece *kept = must_allocate(sizeof *kept);
-    *kept = (piece){extent->data, extent->used, 1};
-    must(VECTOR_PUSH(&p->pieces, kept));
-    p->bytes += kept->size;
-    return kept;
+store_usage store_measure(const store *s) {
+    return (store_usage){s->heap.used,   s->heap.capacity,    s->index,
+                         s->index_limit, s->persistent_index, s->stranded};
+}
+
+const heap *store_heap(const store *s) {
+    return &s->heap;
+}
+
+gstage_extent store_take(store *s, size_t least, size_t wish) {
+    return heap_take(&s->heap, least, wish);
+}
+
+void store_give(store *s, const uint8_t *data, size_t size) {
+    heap_give(&s->heap, data, size);
+}
+
+void store_charge_index(store *s, int64_t bytes) {
+    assert(bytes >= 0 || s->index >= (size_t)-bytes);
+    s->index += (size_t)bytes;
+}
+
+void store_count_persistent(store *s, int64_t bytes) {
+    s->persistent_index += (size_t)bytes;
+}
+
+stored_tile store_find_tile(const store *s, uint64_t part_id, uint64_t number) {
+    uint32_t slot = (uint32_t)part_id;
+    const part *p = slot < s->slots.count ? s->slots.items[slot].holder : NULL;
+    bool found = p && p->facts.id == part_id && number < p->tiles.count;
+    return found ? p->tiles.items[number] : (stored_tile){0};
+}
+
+void piece_acquire(piece *p) {
+    p->users++;
 }
 
 void piece_release(store *s, piece *p) {
@@ -38,38 +95,133 @@ void piece_release(store *s, piece *p) {
     free(p);
 }
 
-void part_empty(store *s, part *p) {
-    s->stranded += p->bytes;
-    VECTOR_EACH (each, &p->pieces)
-        piece_release(s, *each);
-    free(p->pieces.items);
-    free(p->tiles.items);
-    free(p->records.items);
-    s->charged -= p->charge;
-    *p = (part){.id = p->id,
-                .rank = p->rank,
-                .step = p->step,
-                .key = p->key,
-                .missed_because = p->missed_because};
+static size_t join_names(persistent_name name, char joined[2 * sizeof(name_buffer)]) {
+    return (size_t)(stpcpy(stpcpy(joined, name.variable) + 1, name.attribute) + 1 - joined);
 }
 
-void part_destroy(store *s, part *p) {
-    if (p->id) {
-        s->slots.items[(uint32_t)p->id].holder = NULL;
-        must(VECTOR_PUSH(&s->free_slots, (uint32_t)p->id));
+uint64_t persistent_key(persistent_name name) {
+    char joined[2 * sizeof(name_buffer)];
+    return chunk_checksum(joined, join_names(name, joined)) | 1;
+}
+
+/* Brings the facts, and the charge to the index, up to date. */
+static void part_changed(part *p) {
+    assert(!p->facts.id);
+    size_t bytes = sizeof *p + PART_OVERHEAD + p->names_size + p->records.capacity +
+                   p->tiles.capacity * sizeof(stored_tile) + p->pieces.count * PIECE_OVERHEAD;
+    store_charge_index(p->store, (int64_t)bytes - (int64_t)p->facts.index_bytes);
+    p->facts.index_bytes = bytes;
+    p->facts.records = (span){p->records.items, p->records.count};
+    p->facts.tiles = p->tiles.items;
+    p->facts.tile_count = p->tiles.count;
+}
+
+part *part_create(store *s, uint32_t rank, const persistent_name *name) {
+    char joined[2 * sizeof(name_buffer)];
+    size_t size = name ? join_names(*name, joined) : 0;
+    part *p = must_allocate(sizeof *p + size);
+    p->facts = (part_facts){.rank = rank, .key = name ? persistent_key(*name) : 0};
+    p->store = s;
+    p->names_size = size;
+    if (name)
+        memcpy(p->names, joined, size);
+    part_changed(p);
+    return p;
+}
+
+static void release_tiles(part *p) {
+    p->store->stranded += p->facts.data_bytes;
+    VECTOR_EACH (each, &p->pieces)
+        piece_release(p->store, *each);
+    p->facts.data_bytes = 0;
+    VECTOR_CLEAR(&p->pieces);
+    VECTOR_CLEAR(&p->tiles);
+}
+
+void part_destroy(part *p) {
+    store *s = p->store;
+    if (p->facts.id) {
+        s->slots.items[(uint32_t)p->facts.id].holder = NULL;
+        must(VECTOR_PUSH(&s->free_slots, (uint32_t)p->facts.id));
     }
-    part_empty(s, p);
+    release_tiles(p);
+    store_charge_index(s, -(int64_t)p->facts.index_bytes);
+    free(p->records.items);
     free(p);
 }
 
-void parts_destroy(store *s, part_list *parts) {
+void parts_destroy(part_list *parts) {
     VECTOR_EACH (each, parts)
-        part_destroy(s, *each);
-    free(parts->items);
-    *parts = (part_list){0};
+        part_destroy(*each);
+    VECTOR_CLEAR(parts);
 }
 
-void part_seal(store *s, part *p) {
+const part_facts *part_describe(const part *p) {
+    return &p->facts;
+}
+
+size_t part_add_tiles(part *p, size_t count) {
+    must(VECTOR_RESERVE(&p->tiles, count));
+    p->tiles.count += count;
+    part_changed(p);
+    return p->tiles.count - count;
+}
+
+void part_set_tile(part *p, size_t number, stored_tile tile) {
+    assert(number < p->tiles.count);
+    p->tiles.items[number] = tile;
+}
+
+piece *part_adopt(part *p, const gstage_extent *extent) {
+    store_give(p->store, extent->data + extent->used, extent->size - extent->used);
+    if (!extent->used)
+        return NULL;
+    piece *kept = must_allocate(sizeof *kept);
+    *kept = (piece){extent->data, extent->used, 1};
+    must(VECTOR_PUSH(&p->pieces, kept));
+    p->facts.data_bytes += kept->size;
+    part_changed(p);
+    return kept;
+}
+
+void part_add_records(part *p, span records) {
+    must(buffer_append(&p->records, records.data, records.size));
+    part_changed(p);
+}
+
+void part_replace_records(part *p, span records) {
+    VECTOR_CLEAR(&p->records);
+    part_add_records(p, records);
+}
+
+void part_fail(part *p, unsigned missed_because) {
+    if (!p->facts.missed_because)
+        p->facts.missed_because = missed_because;
+}
+
+void part_withdraw(part *p) {
+    assert(p->facts.key);
+    p->facts.withdrawn = true;
+}
+
+void part_mark_lost(part *p) {
+    assert(p->facts.key);
+    lost_record record = {0};
+    const char *attribute = p->names + strlen(p->names) + 1;
+    memcpy(record.variable, p->names, strlen(p->names));
+    memcpy(record.attribute, attribute, strlen(attribute));
+    release_tiles(p);
+    VECTOR_CLEAR(&p->records);
+    wire out = wire_writer(&p->records);
+    wire_kind(&out, RECORD_LOST);
+    wire_lost(&out, &record);
+    must(!out.failed);
+    p->facts.lost = true;
+    part_changed(p);
+}
+
+void part_seal(part *p) {
+    store *s = p->store;
     uint32_t index = (uint32_t)s->slots.count;
     if (s->free_slots.count)
         index = s->free_slots.items[--s->free_slots.count];
@@ -78,12 +230,6 @@ void part_seal(store *s, part *p) {
     part_slot *slot = &s->slots.items[index];
     slot->holder = p;
     slot->generation = slot->generation % UINT32_MAX + 1;
-    p->id = (uint64_t)slot->generation << 32 | index;
-    p->checksum = chunk_checksum(p->records.items, p->records.count);
-    part_recharge(s, p);
-}
-
-part *part_find(const store *s, uint64_t id) {
-    part *found = (uint32_t)id < s->slots.count ? s->slots.items[(uint32_t)id].holder : NULL;
-    return found && found->id == id ? found : NULL;
+    p->facts.id = (uint64_t)slot->generation << 32 | index;
+    p->facts.checksum = chunk_checksum(p->records.items, p->records.count);
 }

@@ -3,6 +3,7 @@
 #ifndef GSTAGE_BINDING_H
 #define GSTAGE_BINDING_H
 
+#include <gstage/reader.h>
 #include <gstage/writer.h>
 
 /* The stream of an array whose real one is not known. A read first waits for all work on the GPU,
@@ -30,5 +31,13 @@ GSTAGE_API gstage_status gstage_reserve_held(gstage_writer *writer, const char *
 
 /* On any thread, at any time. Safe on NULL, which is the hold of an array without elements. */
 GSTAGE_API void gstage_hold_release(gstage_hold *hold);
+
+/* The first half of gstage_writer_close, which can be made again after GSTAGE_TIMEOUT. Without
+ * `wait` it only tells the daemon, which stores the ended steps as it finds room. */
+GSTAGE_API gstage_status gstage_writer_finish(gstage_writer *writer, bool wait,
+                                              gstage_error *error);
+
+/* In libgstage_reader: closes or aborts a reader, whatever became of its last call. */
+GSTAGE_API void gstage_reader_leave(gstage_reader *reader, bool failed);
 
 #endif

@@ -21,8 +21,8 @@ typedef struct gstage_hold gstage_hold;
 GSTAGE_API gstage_status gstage_daemon_hold(const char *directory, gstage_hold **hold,
                                             gstage_error *error);
 
-/* Frees the hold. If it was the last on a transient daemon, waits until that has drained: at most
- * its `drain_timeout`, after which GSTAGE_TIMEOUT tells of the steps that no reader took. */
+/* Frees the hold. If it was the last on a transient daemon, waits until that has drained:
+ * GSTAGE_TIMEOUT then tells of steps that no reader took. */
 GSTAGE_API gstage_status gstage_daemon_release(gstage_hold *hold, gstage_error *error);
 
 #endif

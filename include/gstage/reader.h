@@ -32,20 +32,27 @@ typedef struct gstage_reader_options {
     gstage_mode mode;
     const char *name; /* a named reader resumes after the last step that it finished */
     uint64_t every;   /* only steps whose number is a multiple of this */
-    bool skip_ended;  /* pass over runs that had ended, and been read, before this reader came */
+    bool skip_ended;  /* a viewer passes over a run that had ended, and been read, before it came */
     int threads;      /* for decoding; default: this process's CPUs, 16 at most */
     const gstage_group *group; /* makes open, next, seek, finish and close collective */
     gstage_interrupt interrupt;
+    /* If no other run is there to be had, the first is the newest that is kept, even if it has
+     * ended and been read, was left behind by an interrupted job, or is another job's. */
+    bool include_ended;
+    /* The reader only looks, as one in GSTAGE_MODE_LATEST always does: what is kept for an analysis
+     * stays kept, and nothing is kept for this reader once it is gone. */
+    bool viewer;
 } gstage_reader_options;
 
 /* Why steps were missed; several can apply to one gap. */
 enum {
     GSTAGE_MISSED_SKIPPED = 1,      /* a newer step was there (GSTAGE_MODE_LATEST) */
     GSTAGE_MISSED_EXPIRED = 2,      /* gave way to newer steps while it was owed to no reader */
-    GSTAGE_MISSED_DROPPED = 4,      /* by `on_full: drop` */
+    GSTAGE_MISSED_DROPPED = 4,      /* by `on_full: drop`, or by a best-effort writer */
     GSTAGE_MISSED_REFUSED = 8,      /* too large for the store, or the backend failed */
     GSTAGE_MISSED_DAEMON_LOST = 16, /* died with an earlier daemon */
     GSTAGE_MISSED_CANCELLED = 32,   /* by the writer */
+    GSTAGE_MISSED_DISCARDED = 64,   /* with `gstage discard` */
 };
 
 typedef struct gstage_step {
@@ -55,6 +62,7 @@ typedef struct gstage_step {
     unsigned missed_because;
     int writers;
     size_t variable_count, attribute_count;
+    bool ended; /* the run had ended before this reader came to it */
 } gstage_step;
 
 typedef struct gstage_variable {
@@ -117,12 +125,18 @@ GSTAGE_API gstage_status gstage_reader_open(const char *stream,
 GSTAGE_API gstage_status gstage_next_step(gstage_reader *reader, gstage_step *step,
                                           gstage_error *error);
 
+/* The same, with a timeout of its own in seconds. With 0 it polls: it waits for the daemons to
+ * answer, but not for the writer. */
+GSTAGE_API gstage_status gstage_next_step_within(gstage_reader *reader, double timeout,
+                                                 gstage_step *step, gstage_error *error);
+
 /* Opens a step of the current run by number, waiting for it if it is still to come. The open step
  * is left unfinished, and gstage_next_step carries on from where it was. */
 GSTAGE_API gstage_status gstage_seek_step(gstage_reader *reader, uint64_t number, gstage_step *step,
                                           gstage_error *error);
 
-/* Tells the daemons that the open step is no longer owed to this reader. */
+/* Tells the daemons that the open step is no longer owed to this reader. For a reader with a name,
+ * this and gstage_next_step return only once the daemons have taken note. */
 GSTAGE_API gstage_status gstage_finish_step(gstage_reader *reader, gstage_error *error);
 
 /* The following five use the step's index alone. They fetch tiles only to take a missing value out
@@ -154,6 +168,10 @@ GSTAGE_API gstage_status gstage_find_attribute(gstage_reader *reader, const char
 GSTAGE_API gstage_status gstage_attribute_at(gstage_reader *reader, size_t index,
                                              gstage_attribute *attribute, gstage_error *error);
 
+/* Attributes are sorted by variable, then by name. This gives the indices of one variable's. */
+GSTAGE_API gstage_status gstage_attributes_of(gstage_reader *reader, const char *variable,
+                                              size_t *first, size_t *count, gstage_error *error);
+
 /* Fills `destination`, in host or GPU memory, whose type and number of dimensions must be the
  * variable's. With a NULL selection its counts must be the variable's shape. Returns when the data
  * is in place; after a failure the destination's contents are undefined. */
@@ -167,7 +185,21 @@ GSTAGE_API gstage_status gstage_read_many(gstage_reader *reader, const gstage_re
 
 GSTAGE_API gstage_traffic gstage_reader_traffic(const gstage_reader *reader);
 
-/* Leaves an open step unfinished, so that a named reader gets it again. Safe on NULL. */
+/* Leaves an open step unfinished, so that a named reader gets it again. Right after a read or a
+ * wait that has failed, it does what gstage_reader_abort does. Safe on NULL. */
 GSTAGE_API void gstage_reader_close(gstage_reader *reader);
+
+/* Closes a reader whose program has failed. Its steps are kept for the one that takes its place. */
+GSTAGE_API void gstage_reader_abort(gstage_reader *reader);
+
+/* Sets `*listing` to every stream and run that the directory's daemons hold, and who is owed what:
+ * as text for people, or as JSON. The caller frees it. `directory` may be NULL. */
+GSTAGE_API gstage_status gstage_streams(const char *directory, bool json, char **listing,
+                                        gstage_error *error);
+
+/* Gives up the steps of a stream; or, unless `reader` is NULL, one reader's claim on them. That is
+ * its name, or HOST:PID. Unless NULL, `*steps` becomes the number that were owed. */
+GSTAGE_API gstage_status gstage_discard(const char *directory, const char *stream,
+                                        const char *reader, uint64_t *steps, gstage_error *error);
 
 #endif

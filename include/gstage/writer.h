@@ -15,8 +15,12 @@ typedef struct gstage_writer_options {
     const char *directory; /* the contact directory; default: GSTAGE_DIR, else the user's own */
     double timeout;        /* seconds per call; default GSTAGE_DEFAULT_TIMEOUT */
     int rank, size;        /* this process among all that write the stream; default 0 of 1 */
-    uint64_t run;          /* the same on all ranks, and higher than any earlier run's */
+    /* The same on all ranks. Without it, the k-th time that each rank opens the stream is run k. */
+    uint64_t run;
     gstage_interrupt interrupt;
+    /* With no daemon, a dead one or a full store, steps are skipped and counted. No call fails for
+     * such a reason, none waits for a reader, and writing resumes by itself. */
+    bool best_effort;
 } gstage_writer_options;
 
 /* Where an array belongs. All zero (or NULL) means that it is the whole variable. */
@@ -38,6 +42,7 @@ typedef struct gstage_progress {
     uint64_t ended;     /* by gstage_end_step */
     uint64_t stored;    /* known to be in the daemon's store */
     uint64_t delivered; /* known to be owed to no reader any more */
+    uint64_t skipped;   /* a plain count of those that a best-effort writer has given up */
 } gstage_progress;
 
 /* Waits for this node's daemon. `options` may be NULL. */
@@ -46,7 +51,7 @@ GSTAGE_API gstage_status gstage_writer_open(const char *stream,
                                             gstage_writer **writer, gstage_error *error);
 
 /* After GSTAGE_DAEMON_LOST, this waits for a new daemon and carries on with the same run.
- * Attributes carry over; static variables have to be put again. */
+ * Attributes carry over; gstage_lost_static names the static variables to put again. */
 GSTAGE_API gstage_status gstage_begin_step(gstage_writer *writer, gstage_error *error);
 
 /* Copies the array, and waits only if the daemon has no room.
@@ -91,8 +96,8 @@ GSTAGE_API gstage_status gstage_put_shaped_attribute(gstage_writer *writer, cons
 /* Hands the step to the daemon. Waits neither for the GPU nor for other ranks. */
 GSTAGE_API gstage_status gstage_end_step(gstage_writer *writer, gstage_error *error);
 
-/* Ends the open step without delivering it: readers are told that they missed it. Its static
- * variables and attributes still apply to later steps. */
+/* Ends the open step without delivering it: readers are told that they missed it. Its attributes
+ * still apply to later steps, and so do the static variables that it has put whole. */
 GSTAGE_API gstage_status gstage_cancel_step(gstage_writer *writer, gstage_error *error);
 
 /* Waits until every ended step is in the daemon's store, where it outlives this process. */
@@ -106,12 +111,17 @@ GSTAGE_API gstage_status gstage_await_copies(gstage_writer *writer, bool wait, g
  * `ended` may have been lost with it. */
 GSTAGE_API gstage_progress gstage_writer_progress(gstage_writer *writer);
 
+/* The static variables that the daemon lacks, since it was restarted or their step was given up.
+ * Readers that look one up get an error until it is put again. Returns NULL past the last. The
+ * names stay valid until the writer is closed. */
+GSTAGE_API const char *gstage_lost_static(gstage_writer *writer, size_t index);
+
 /* Flushes, ends this rank's stream, and frees the writer whatever the status. A step that is
  * still open is discarded, which is reported as GSTAGE_BAD_STATE. Safe on NULL. */
 GSTAGE_API gstage_status gstage_writer_close(gstage_writer *writer, gstage_error *error);
 
 /* The same for a simulation that has failed: after the ended steps, readers get GSTAGE_WRITER_LOST
- * rather than the end of the stream. */
+ * rather than the end of the stream. It never waits for room in the store. */
 GSTAGE_API gstage_status gstage_writer_abort(gstage_writer *writer, gstage_error *error);
 
 #endif

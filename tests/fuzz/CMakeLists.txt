@@ -1,6 +1,7 @@
 set(GSTAGE_FUZZ_SECONDS 5 CACHE STRING "How long each fuzzer runs as a test")
 set(reader ${PROJECT_SOURCE_DIR}/client/reader)
-add_library(fuzz_reader OBJECT ${reader}/catalog.c ${reader}/variable.c ${reader}/verdict.c)
+add_library(fuzz_reader OBJECT
+  ${reader}/catalog.c ${reader}/persistent.c ${reader}/variable.c ${reader}/verdict.c)
 target_link_libraries(fuzz_reader PUBLIC gstage_daemon_core)
 add_custom_target(fuzzers)
 foreach(name chunk config contact control index protocol units)

@@ -5,6 +5,7 @@
 #include "common/chunk_header.h"
 #include "common/contact.h"
 #include "common/control.h"
+#include "common/listing.h"
 #include "daemon/config/units.h"
 
 static void expect(bool condition) {
@@ -76,10 +77,23 @@ void fuzz_protocol(span input) {
     wire_tile_reply(&in[2], &(tile_reply){0});
     report reports[3] = {0};
     for (size_t i = 0; i < LENGTH(reports); i++) {
-        wire_seek_answer(&in[3], &reports[i].answer);
+        wire_seek_answer(&in[3], PROTOCOL_VERSION, &reports[i].answer);
         reports[i].answered = reports[i].heard = !in[3].failed;
     }
-    verdict_reach(reports, LENGTH(reports), reports[0].answer.from, input.size % 3);
+    verdict_reach(reports, LENGTH(reports),
+                  &(seek_request){.target = reports[0].answer.from, .aim = input.size % 3});
+    wire listed = wire_reader(input);
+    run_listing listing = {0};
+    wire_run_listing(&listed, &listing);
+    free(listing.claims.items);
+}
+
+static void examine_all(catalog *c) {
+    const char *name;
+    variable *found;
+    for (size_t i = 0; !catalog_name_at(c, i, &name, NULL) && name; i++)
+        if (!catalog_find(c, name, &found, NULL))
+            variable_examine(c, found, NULL);
 }
 
 /* The input is a part's records, given a checksum that holds. */
@@ -91,9 +105,9 @@ void fuzz_index(span input) {
             &out, &(part_entry){1, rank, chunk_checksum(input.data, input.size), input, input});
     catalog c = {0};
     if (!catalog_add(&c, 0, (span){parts.items, parts.count}, NULL) && !catalog_seal(&c, NULL))
-        VECTOR_EACH (each, &c.variables)
-            variable_examine(&c, each, NULL);
-    catalog_clear(&c);
+        examine_all(&c);
+    catalog_leave_step(&c);
+    catalog_forget(&c, ALL_SOURCES);
     free(parts.items);
 }
 

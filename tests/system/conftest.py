@@ -9,12 +9,13 @@ import gstage
 import numpy as np
 import pytest
 from harness import Actor, Daemon, need_gpu, need_plugin, run
+from jobs import Job
 
 
 @pytest.fixture(autouse=True)
 def directory(tmp_path, monkeypatch):
     """Every test has a contact directory of its own."""
-    for name in ("GSTAGE_CONFIG", "GSTAGE_NODE", "GSTAGE_DAEMON"):
+    for name in ("GSTAGE_CONFIG", "GSTAGE_NODE", "GSTAGE_DAEMON", "GSTAGE_JOB"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("GSTAGE_DIR", str(tmp_path / "contact"))
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -49,6 +50,18 @@ def actor(cleanup):
         return started
 
     return start_actor
+
+
+@pytest.fixture
+def job(cleanup, tmp_path):
+    """Starts a shell script under `gstage run`; keywords are its environment."""
+
+    def start_job(script, config=None, **environment):
+        started = Job(script, config, tmp_path, environment)
+        cleanup.callback(started.kill)
+        return started
+
+    return start_job
 
 
 @pytest.fixture

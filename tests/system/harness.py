@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 
 MIB = 2**20
+STEPS_LOST = 74
 SANITIZED = "LD_PRELOAD" in os.environ
 ROOT = Path(__file__).parents[2]
 
@@ -165,7 +166,7 @@ class Daemon:
             code = self.process.wait(60)
         finally:
             self.process.kill()
-        assert code in (0, -signal.SIGKILL), self.log.read_text()
+        assert code in (0, STEPS_LOST, -signal.SIGKILL), self.log.read_text()
 
 
 class Actor:

@@ -32,7 +32,7 @@ def test_many_attributes_keep_their_last_values_across_daemons(start, reader):
 
 def test_an_unchanged_attribute_is_not_sent_again(start):
     """A frozen daemon takes nothing, so puts that were sent would soon have to wait."""
-    daemon = start()
+    daemon = start("1G")
     with daemon.writer(timeout=5) as writer:
         writer.put_attribute("table", np.zeros(2**20))
         daemon.process.send_signal(signal.SIGSTOP)

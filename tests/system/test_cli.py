@@ -11,7 +11,16 @@ import time
 
 import numpy as np
 import pytest
-from harness import MIB, check_step, cupy_or_none, program_environment, run, wait_until, write_steps
+from harness import (
+    MIB,
+    STEPS_LOST,
+    check_step,
+    cupy_or_none,
+    program_environment,
+    run,
+    wait_until,
+    write_steps,
+)
 
 WRITE_ONE = "gstage-simulation 16 3 1".split()  # noqa: SIM905
 
@@ -60,7 +69,7 @@ def test_run_waits_for_a_late_reader(cleanup, reader):
 
 def test_run_says_what_nobody_took(config):
     done = run("gstage", "run", "--config", config("drain_timeout: 1s"), "--", *WRITE_ONE)
-    assert done.returncode == 0
+    assert done.returncode == STEPS_LOST
     assert 'gstage: 3 steps of stream "flow" were not delivered' in done.stderr
 
 
@@ -145,7 +154,8 @@ def test_the_service_manager_hears_when_the_daemon_is_ready(start, tmp_path):
 
 
 def test_usage():
-    commands = [["gstage", name] for name in ("run", "check", "status", "watch", "doctor")]
+    names = ("run", "check", "status", "watch", "streams", "discard", "doctor")
+    commands = [["gstage", name] for name in names]
     for command in (*commands, ["gstage"], ["gstaged"]):
         usage = run(*command, "--help").stdout
         assert "example" in usage and max(map(len, usage.splitlines())) <= 80

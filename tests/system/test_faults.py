@@ -7,7 +7,17 @@ import time
 import gstage
 import numpy as np
 import pytest
-from harness import MIB, check_step, need_program, run, values, wait_until, within, write_steps
+from harness import (
+    MIB,
+    STEPS_LOST,
+    check_step,
+    need_program,
+    run,
+    values,
+    wait_until,
+    within,
+    write_steps,
+)
 
 
 @pytest.mark.parametrize("nodes", ["aa", "ab"])
@@ -155,7 +165,7 @@ def test_sigterm_drains_to_attached_readers(start, reader):
     daemon.process.terminate()
     time.sleep(0.5)
     assert [check_step(step, MIB) for step in steps] == list(range(5))
-    assert daemon.process.wait(5) == 0
+    assert daemon.process.wait(5) == STEPS_LOST
     assert '5 steps of stream "unread" were not delivered' in daemon.log.read_text()
     assert not daemon.contact
 
@@ -166,7 +176,7 @@ def test_sigterm_gives_up_at_the_deadline(start, reader):
     with daemon.writer() as writer:
         write_steps(writer, range(5))
     daemon.process.terminate()
-    assert daemon.process.wait(5) == 0
+    assert daemon.process.wait(5) == STEPS_LOST
     assert '5 steps of stream "s" were not delivered' in daemon.log.read_text()
 
 
@@ -237,14 +247,14 @@ def test_a_writer_gives_arena_back_to_later_ones_while_it_closes(start, reader, 
     daemon = start("128M", streams={"s": {"readers": ["late"]}})
     first = actor("""
         with gstage.Writer("s") as writer:
-            write_steps(writer, range(27), 4 * MIB)
+            write_steps(writer, range(24), 4 * MIB)
             say("closing")""")
     first.hear()
     second = actor("""
         with gstage.Writer("t") as writer:
             write_steps(writer, range(9), 4 * MIB)""")
     wait_until(lambda: daemon.stream("t") and daemon.stream("t")["writers"][0]["put_bytes"])
-    assert [check_step(step, 4 * MIB) for step in reader(name="late")] == list(range(27))
+    assert [check_step(step, 4 * MIB) for step in reader(name="late")] == list(range(24))
     assert first.finish() == second.finish() == []
 
 

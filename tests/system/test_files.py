@@ -30,7 +30,7 @@ def workplace(tmp_path, monkeypatch):
 def contents(stream):
     """All that a reader can learn of a stream, but for how it was divided."""
     found = []
-    with gstage.Reader(stream, timeout=30) as steps:
+    with gstage.Reader(stream, timeout=30, include_ended=True) as steps:
         for step in steps:
             variables = {
                 name: (v.shape, v.dtype, v.static, v.joined, v.min, v.read(fill=1).tobytes())
@@ -50,7 +50,7 @@ def contents(stream):
 
 
 def round_trip(kind, *options):
-    succeeds("export", "s", f"out.{kind}", *options)
+    succeeds("export", "s", f"out.{kind}", "--include-ended", *options)
     succeeds("replay", f"out.{kind}", "again")
     return contents("again")
 
@@ -111,7 +111,9 @@ def test_a_replay_tells_that_values_were_rounded(start, reader, kind):
     with daemon.writer() as writer, writer.step() as step:
         step.put("u", np.linspace(0, 9, 1000))
     round_trip(kind)
-    first, again = (reader(stream).next_step()["u"] for stream in ("s", "again"))
+    first, again = (
+        reader(stream, include_ended=True).next_step()["u"] for stream in ("s", "again")
+    )
     assert (first.error_bound, again.attrs) == (0.25, {"earlier_error_bound": 0.25})
     assert np.array_equal(first, again)
 
@@ -129,8 +131,10 @@ def write_with_a_hole(daemon):
 def test_holes_stay_holes_in_bp(start, reader):
     write_with_a_hole(start())
     assert round_trip("bp") == contents("s")
-    assert [block.start for block in reader("again").seek(1)["u"].blocks] == [(1, 0)]
-    assert reader("again").seek(1)["void"].nbytes == 0
+    assert [block.start for block in reader("again", include_ended=True).seek(1)["u"].blocks] == [
+        (1, 0)
+    ]
+    assert reader("again", include_ended=True).seek(1)["void"].nbytes == 0
 
 
 @pytest.mark.parametrize("kind", ALL_KINDS[1:])
@@ -173,7 +177,9 @@ def test_npy_files_are_plain_and_a_static_variable_is_stored_once(start, workpla
     assert sorted(os.listdir("out/000002")) == ["mesh.npy", "step.json", "u.npy"]
     assert np.load("out/000002/u.npy").tolist() == [2, 3, 4]
     assert os.path.samefile("out/000000/mesh.npy", "out/000002/mesh.npy")
-    assert "no variable matches 'w'" in fails(*["export", "s", "none.npy", "--variables", "w"])
+    assert "no variable matches 'w'" in fails(
+        "export", "s", "none.npy", "--variables", "w", "--include-ended"
+    )
 
 
 @pytest.mark.parametrize("kind", [*ALL_KINDS, pytest.param("sst", marks=ADIOS2)])

@@ -52,7 +52,7 @@ def test_attributes_come_back_even_as_their_types_change(start, reader, kind):
                 for name, value in attributes.items():
                     step.put_attribute(name, value)
     round_trip(kind)
-    for step, attributes in zip(reader("again"), steps, strict=True):
+    for step, attributes in zip(reader("again", include_ended=True), steps, strict=True):
         for name, value in step.attrs.items():
             assert described(value) == described(attributes.pop(name)), (step.number, name)
         assert not attributes
@@ -64,7 +64,7 @@ def test_a_configured_fill_value_survives_export_and_replay(start, reader, kind)
     with daemon.writer() as writer, writer.step() as step:
         step.put("u", np.float32([1, -9999, 3]))
     round_trip(kind)
-    u = reader("again").next_step()["u"]
+    u = reader("again", include_ended=True).next_step()["u"]
     assert (u.min, u.attrs, u[1]) == (1, {"_FillValue": -9999}, -9999)
 
 

@@ -98,6 +98,23 @@ def test_an_array_that_is_dropped_in_time_is_filled_in_the_arena(start):
                 assert is_in_an_arena(kept.ctypes.data) == (number == 0)
 
 
+def test_a_forked_process_can_read_and_drop_a_kept_array(start, actor):
+    start()
+    program = """
+        with gstage.Writer("s") as writer:
+            for number in range(2):
+                with writer.step() as step:
+                    array = step.reserve("u", 1000, "i4")
+                    array[...] = 1
+                if not (child := os.fork()):
+                    total = array.sum()
+                    del array
+                    os._exit(int(total != 1000))
+                say(os.waitpid(child, 0)[1], array.sum())
+    """
+    assert actor(program).finish() == ["0", "1000"] * 2
+
+
 def test_a_kept_array_may_be_as_large_as_the_arena(start, reader, space):
     with start("64M", device="16M", **space.config).writer() as writer:
         steps = reader()

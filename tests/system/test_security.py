@@ -239,8 +239,27 @@ def test_nothing_from_a_writer_crashes_the_daemon(start, reader):
     ask = [5, 0, bytes(16), 1, 0, 1, MIB]
     slab = [7, "u", 11, 1, 0, 0, 0, 1000, 0, 1000, 0, 1000, 0, 0, 0, 0]
     messages = [ask, slab, slab, [6, 0], [8, "", "a", 1, b"x"], [9, 0, ""], [10], [10], [11], [12]]
+    messages += [[13, 3], [14, "u", 1]]
     for number in range(300):
-        fields = [1, 1, f"hostile{number % 7}", 0, 1, 0, 0, 0, "", *ask]
+        fields = [
+            2,
+            1,
+            f"hostile{number % 7}",
+            0,
+            1,
+            0,
+            0,
+            0,
+            number + 1,
+            0,
+            1,
+            0,
+            0,
+            0,
+            0,
+            "",
+            *ask,
+        ]
         fields += [field for _ in range(8) for field in rng.choice(messages)]
         for _ in range(rng.randrange(3)):
             odd = [0, 1, 8, 255, 2**31, 2**58, 2**64 - 1, -1, "", "x" * 300, b"", [], None]
@@ -332,5 +351,5 @@ def test_limits_are_refused_by_name(start):
             step.put("x", np.ones((1, 1)), shape=(2**40, 2**40))
         with pytest.raises(gstage.TooLarge, match="16 MiB"):
             step.put_attribute("x", np.ones(3 * MIB))
-        with pytest.raises(gstage.Invalid, match="bool"):
-            step.put("x", np.ones(3, bool))
+        with pytest.raises(gstage.Invalid, match="object"):
+            step.put("x", np.ones(3, object))

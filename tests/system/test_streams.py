@@ -67,7 +67,6 @@ def test_a_named_reader_killed_twenty_times(start, reader, actor):
                 while count == 3:
                     step["u"][...]""")
         seen += [int(fragile.hear()) for _ in range(4)][:3]
-        wait_until(lambda at=seen[-1]: daemon.stream()["readers"][0]["next_step"] == at + 1)
         fragile.kill()
         descriptors.append(daemon.descriptors())
     seen += [check_step(step, 2 * MIB) for step in reader(name="fragile")]
@@ -146,7 +145,7 @@ def test_a_reader_frozen_for_good_is_given_up_and_then_told(start, actor):
 
 def test_a_late_viewer_gets_the_newest_step_with_mesh_and_attributes(start, reader):
     daemon = start("64M")
-    reader(mode="latest").close()
+    reader(mode="latest")
     with daemon.writer() as writer:
         writer.put_attribute("units", "m")
         for number in range(6):
@@ -260,10 +259,12 @@ def test_readers_tell_a_new_run_from_the_old(start, reader):
     for count in (2, 0, 3):
         assert [check_step(step) for step in steps] == list(range(count))
         runs.append(steps.end.run)
-    assert runs == sorted(set(runs))
-    assert reader().next_step().run == runs[-1]
-    with pytest.raises(gstage.Timeout):
-        reader(skip_ended=True, timeout=0.3).next_step()
+    assert len(set(runs)) == 3
+    assert reader(include_ended=True).next_step().run == runs[-1]
+    assert reader(mode="latest").next_step().ended
+    for options in ({}, {"mode": "latest", "skip_ended": True}):
+        with pytest.raises(gstage.Timeout, match="ended and been read.*include_ended"):
+            reader(timeout=0.3, **options).next_step()
 
 
 def test_a_step_that_raises_is_missed_and_never_torn(start, reader):

@@ -142,7 +142,7 @@ def test_every_type_goes_through_the_viewers(start, reader):
     assert succeeds("view", "s", "--png", "flags").stdout
     assert succeeds("view", "s", "dates", "--png", "dates").stdout
     assert "cannot be drawn" in fails("view", "s", "particles", "--png", "particles")
-    dataset = reader().seek(0).to_xarray()
+    dataset = reader(include_ended=True).seek(0).to_xarray()
     assert (dataset.flags.dtype, int(dataset.dates.count())) == (bool, 3)
 
 

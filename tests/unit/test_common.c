@@ -118,7 +118,7 @@ TEST(a_message_reads_back_and_fails_when_cut_short) {
             wire_seek_request(&in, &got);
             assert_int_equal(in.failed, size < bytes.count);
             assert_true(in.failed || (got.session == sent.session && got.every == sent.every &&
-                                      !position_compare(got.target, sent.target) &&
+                                      position_equals(got.target, sent.target) &&
                                       !strcmp(got.stream, sent.stream)));
         }
         free(bytes.items);

@@ -19,7 +19,7 @@ from .errors import (
     TooLarge,
     WriterLost,
 )
-from .reader import Reader
+from .reader import Reader, discard, streams
 from .step import Step
 from .variable import Region, Variable
 from .writer import Writer, WriterStep
@@ -48,4 +48,6 @@ __all__ = [
     "WriterLost",
     "WriterStep",
     "__version__",
+    "discard",
+    "streams",
 ]

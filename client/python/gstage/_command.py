@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ._common import need
-from .errors import Error, Invalid
+from .errors import EndOfStream, Error, Invalid, Timeout
+from .reader import Reader
+from .step import Step
 
 
 class Fatal(Error):
@@ -46,6 +48,14 @@ def add_timeout(parser: argparse.ArgumentParser, default: float | None) -> None:
         default=default,
         metavar="SECONDS",
         help=f"give up after waiting this long (default: {default or 'never'})",
+    )
+
+
+def add_include_ended(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--include-ended",
+        action="store_true",
+        help="also take a run that has ended and been read, or that another job has left",
     )
 
 
@@ -108,6 +118,19 @@ class Remarks:
         if text not in self._said:
             self._said.add(text)
             need("tqdm", self._command).tqdm.write(f"{self._command}: {text}", sys.stderr)
+
+
+def steps_of(reader: Reader, remark: Remarks) -> Iterator[Step]:
+    """Says at once if the run that the user may have meant is given only on request."""
+    try:
+        yield reader.next_step(0)
+    except EndOfStream:
+        return
+    except Timeout as error:
+        if "include_ended" in str(error):
+            waiting = str(error).removeprefix("timed out ")
+            remark(waiting.replace("include_ended", "--include-ended"))
+    yield from reader
 
 
 def progress_bar(command: str, total: int | None) -> Any:

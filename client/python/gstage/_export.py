@@ -56,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="for ADIOS2's engine",
     )
+    _command.add_include_ended(parser)
     _command.add_timeout(parser, None)
 
 
@@ -83,7 +84,14 @@ def run(options: argparse.Namespace) -> None:
     with (
         _command.progress_bar("export", options.steps) as bar,
         contextlib.closing(sink),
-        Reader(options.stream, mode, options.name, options.timeout, every=options.every) as reader,
+        Reader(
+            options.stream,
+            mode,
+            options.name,
+            options.timeout,
+            every=options.every,
+            include_ended=options.include_ended,
+        ) as reader,
     ):
 
         def report_gap(steps: int, before: int, causes: Iterable[str]) -> int:
@@ -95,7 +103,7 @@ def run(options: argparse.Namespace) -> None:
 
         seen: set[str] = set()
         try:
-            for step in reader:
+            for step in _command.steps_of(reader, remark):
                 gap += report_gap(step.missed, step.number, step.missed_because)
                 is_first = not seen
                 seen.update(step)

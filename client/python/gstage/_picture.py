@@ -109,6 +109,7 @@ class Picture:
         values = self._fetch(variable, key, dict(kept))
         time = time_of(step)
         when = f"step {step.number}" + ("" if time == step.number else f", time {time:g}")
+        when += " of a run that has ended" if step.ended else ""
         self._figure.suptitle(_plain(f"{self._stream}: {when}"))
         self._draw(variable, values, [(n, axes[n], span) for n, span in kept])
         label = f"|{variable.name}|" if variable.dtype.kind == "c" else variable.name

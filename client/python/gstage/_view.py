@@ -65,6 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="write files into a new or empty directory, until the stream ends",
     )
     add("--all", action="store_true", help="with --png: every step, even if the writer has to wait")
+    _command.add_include_ended(parser)
     _command.add_timeout(parser, None)
 
 
@@ -74,7 +75,11 @@ def _write_files(options: argparse.Namespace, choice: Choice) -> None:
     picture = Picture(figure, options.stream, choice)
     has_drawn = has_told = False
     with Reader(
-        options.stream, "all" if options.all else "latest", timeout=options.timeout
+        options.stream,
+        "all" if options.all else "latest",
+        timeout=options.timeout,
+        include_ended=options.include_ended,
+        viewer=True,
     ) as reader:
         for step in reader:
             with contextlib.suppress(StepGone):
@@ -103,7 +108,7 @@ class _Window:
         self._status = self._figure.supxlabel(
             "waiting for a step", size="small", color="gray", parse_math=False, wrap=True
         )
-        self._follower = Follower(options.stream)
+        self._follower = Follower(options.stream, include_ended=options.include_ended)
         self._timeout, self._heard = options.timeout, time.monotonic()
         self._has_moved = False
         self._failure: BaseException | None = None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _attributes, _missing, _native, _xarray
 from ._failures import FOREIGN, guarded, reraise
-from .errors import BadState, Conflict, Invalid, NotFound
+from .errors import BadState, Conflict, Invalid, NotFound, StepGone
 from .variable import Variable
 
 if TYPE_CHECKING:
@@ -23,7 +23,9 @@ class Step(Mapping[str, Variable]):
         self._reader: Reader | None = reader
         self._lock = reader._lock
         self.run, self.number, self.missed, causes, self.writers = fields[:5]
-        self._variable_count, self._attribute_count = fields[5:]
+        self._variable_count, self._attribute_count = fields[5:7]
+        #: Whether the run had ended before the reader came to it.
+        self.ended = bool(fields[7])
         self._causes = causes
 
     @property
@@ -44,7 +46,7 @@ class Step(Mapping[str, Variable]):
             Variable(self, name)  # type: ignore[arg-type]
         except (NotFound, Invalid):
             return False
-        except Conflict:  # it is there, and looking it up tells what is wrong with it
+        except (Conflict, StepGone):  # it is there, and looking it up tells what is wrong with it
             pass
         return True
 
@@ -60,21 +62,32 @@ class Step(Mapping[str, Variable]):
     def __repr__(self) -> str:
         return f"<gstage.Step {self.number} with {len(self)} variables>"
 
-    @functools.cached_property
-    def _attributes(self) -> dict[str | None, dict[str, Any]]:
+    def _find_attributes(self, indices: range) -> dict[str | None, dict[str, Any]]:
         """By variable, each as an array of the shape and type that were put."""
         found: dict[str | None, dict[str, Any]] = {}
-        for index in range(self._attribute_count):
+        for index in indices:
             owner, name, type_code, raw, shape, dtype = self._call(_native.attribute_at, index)
             is_withdrawn = name in _missing.DECLARING and not raw
             if not owner or not (is_withdrawn or name in _attributes.PRIVATE):
                 found.setdefault(owner, {})[name] = _attributes.decode(type_code, raw, shape, dtype)
         return found
 
+    @functools.cached_property
+    def _attributes(self) -> dict[str | None, dict[str, Any]]:
+        return self._find_attributes(range(self._attribute_count))
+
+    def _attributes_of(self, owner: str | None) -> dict[str, Any]:
+        indices = range(*self._call(_native.attributes_of, owner))
+        return self._find_attributes(indices).get(owner, {})
+
+    @functools.cached_property
+    def _stream_attributes(self) -> dict[str, Any]:
+        return self._attributes_of(None)
+
     @property
     def attrs(self) -> dict[str, Any]:
         """The stream's attributes as of this step."""
-        return _attributes.all_plain(self._attributes.get(None, {}))
+        return _attributes.all_plain(self._stream_attributes)
 
     def read(
         self, names: Iterable[str] | None = None, *, out: Mapping[str, Any] | None = None

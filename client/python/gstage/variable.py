@@ -128,7 +128,7 @@ class Variable:
 
     @functools.cached_property
     def _attributes(self) -> dict[str, Any]:
-        found = self._step._attributes.get(self.name, {})
+        found = self._step._attributes_of(self.name)
         return _missing.with_implied(found, self.missing, self.dtype) if self.missing else found
 
     @property

@@ -1,7 +1,7 @@
 """The simulation's side."""
 
 import contextlib
-import time
+import secrets
 import warnings
 import weakref
 from types import TracebackType
@@ -11,7 +11,7 @@ from . import _native
 from ._common import Communicator, Directory, encode_directory, encode_timeout
 from ._failures import guarded
 from ._puts import Puts
-from .errors import Error
+from .errors import Error, Timeout
 
 
 class Progress(NamedTuple):
@@ -33,7 +33,9 @@ def _close_forgotten(handle: int) -> None:
 class Writer(Puts):
     """Writes a stream. With `comm`, opening is collective, and nothing else is.
 
-    Leaving its `with` block by an exception tells readers that the writer was lost.
+    Leaving its `with` block by an exception tells readers that the writer was lost. With
+    `best_effort`, steps are skipped and counted while there is no daemon or no room, and no call
+    waits for a reader or fails for such a reason.
     """
 
     @guarded
@@ -47,16 +49,24 @@ class Writer(Puts):
         run: int = 0,
         timeout: float | None = 120,
         directory: Directory = None,
+        best_effort: bool = False,
     ) -> None:
         super().__init__()
+        self._skipped = 0
         if comm is not None:
             rank, size = comm.Get_rank(), comm.Get_size()
-            run = max(comm.allgather(run or time.time_ns() // 1000))
+            run = comm.allgather(run or 2**52 + secrets.randbits(52))[0]
         self._is_only_rank = size == 1
         failure = None
         try:
             self._handle = _native.writer_open(
-                stream, encode_directory(directory), encode_timeout(timeout), rank, size, run
+                stream,
+                encode_directory(directory),
+                encode_timeout(timeout),
+                rank,
+                size,
+                run,
+                best_effort,
             )
         except Error as error:
             failure = error
@@ -95,14 +105,50 @@ class Writer(Puts):
 
     @property
     def progress(self) -> Progress:
-        return Progress(*_native.progress(self._handle))
+        return Progress(*_native.progress(self._handle)[:3])
+
+    @property
+    def skipped(self) -> int:
+        """The number of steps that a best-effort writer has given up, also once it is closed."""
+        return _native.progress(self._handle)[3] if self._handle else self._skipped
+
+    @property
+    def lost_static(self) -> list[str]:
+        """The static variables that the daemon lacks, and that have to be put again."""
+        return _native.lost_static(self._handle)
 
     def close(self, *, abort: bool = False) -> None:
-        """Flushes and ends the stream. With `abort`, readers learn that the run failed."""
+        """Flushes and ends the stream. With `abort`, readers learn that the run failed.
+
+        After a `Timeout` the writer is still there, and closing it again waits again.
+        """
+        is_ours = True
+        try:
+            if self._handle and not abort:
+                is_ours = _native.writer_finish(self._handle)
+        except Timeout:
+            raise
+        except Error:
+            with contextlib.suppress(Error):
+                self._free()
+            raise
+        if abort:
+            self._free()
+        elif is_ours:
+            with contextlib.suppress(Error):  # The steps are stored, whatever became of the daemon.
+                self._free()
+        else:
+            self._forget()
+
+    def _forget(self) -> int:
+        self._skipped = self.skipped
         handle, self._handle = self._handle, 0
         self._finalizer.detach()
+        return handle
+
+    def _free(self) -> None:
         try:
-            (_native.writer_abort if abort else _native.writer_close)(handle)
+            _native.writer_abort(self._forget())
         finally:
             self._in_flight.clear()
 

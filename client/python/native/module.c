@@ -1,17 +1,5 @@
 #include "native.h"
 
-static bool signal_raised(void *unused) {
-    (void)unused;
-    if (!Py_IsInitialized()) /* a daemon thread can outlive the interpreter */
-        return true;
-    PyGILState_STATE held = PyGILState_Ensure();
-    bool raised = PyErr_Occurred() || PyErr_CheckSignals();
-    PyGILState_Release(held);
-    return raised;
-}
-
-const gstage_interrupt check_signals = {signal_raised, NULL};
-
 PyObject *raise_error(const gstage_error *error) {
     PyObject *errors = PyErr_Occurred() ? NULL : PyImport_ImportModule("gstage.errors");
     if (!errors)
@@ -129,7 +117,7 @@ static PyObject *stream_order(PyObject *self, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O&O&O&", parse_handle, &data, parse_handle, &earlier,
                           parse_handle, &later))
         return NULL;
-    WITHOUT_GIL(gstage_stream_order(data, earlier, later, &error));
+    WITHOUT_GIL(NULL, gstage_stream_order(data, earlier, later, &error));
     return none_or_raise(status, &error);
 }
 
@@ -139,7 +127,7 @@ static PyObject *stream_wait(PyObject *self, PyObject *arguments) {
     void *stream;
     if (!PyArg_ParseTuple(arguments, "O&O&", parse_handle, &data, parse_handle, &stream))
         return NULL;
-    WITHOUT_GIL(gstage_stream_wait(data, stream, &error));
+    WITHOUT_GIL(NULL, gstage_stream_wait(data, stream, &error));
     return none_or_raise(status, &error);
 }
 

@@ -11,12 +11,30 @@
 #include <stdlib.h>
 #include <string.h>
 
+typedef void closer(void *object);
+
+/* A call on a writer or a reader, while it runs without the GIL. */
+typedef struct call {
+    void *object;
+    closer *close; /* what was asked for meanwhile, or NULL */
+    struct call *next, *outer;
+} call;
+
+void call_begin(call *own, void *object);
+gstage_status call_end(call *own, gstage_status status, gstage_error *error);
+
+/* True if calls on the object are under way, the last of which is then going to close it. */
+bool call_defer_close(void *object, closer *close);
+
 /* Runs a gstage call without the GIL. It can use `&error`; its status is left in `status`. */
-#define WITHOUT_GIL(call)                                                                          \
+#define WITHOUT_GIL(object, action)                                                                \
     gstage_error error;                                                                            \
+    call running;                                                                                  \
+    call_begin(&running, object);                                                                  \
     PyThreadState *saved = PyEval_SaveThread();                                                    \
-    gstage_status status = (call);                                                                 \
-    PyEval_RestoreThread(saved)
+    gstage_status status = (action);                                                               \
+    PyEval_RestoreThread(saved);                                                                   \
+    status = call_end(&running, status, &error)
 
 /* Runs Python's signal handlers. */
 extern const gstage_interrupt check_signals;

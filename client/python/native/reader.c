@@ -25,26 +25,77 @@ static gstage_status gather(void *context, const void *mine, size_t size, void *
 static PyObject *reader_open(PyObject *self, PyObject *arguments) {
     (void)self;
     const char *stream;
-    int skip_ended;
+    int flags[3];
     gstage_group group = {.gather = gather};
     gstage_reader_options options = {.group = &group, .interrupt = check_signals};
-    if (!PyArg_ParseTuple(arguments, "sydizKpiiiO", &stream, &options.directory, &options.timeout,
-                          &options.mode, &options.name, &options.every, &skip_ended,
-                          &options.threads, &group.rank, &group.size, &group.context))
+    if (!PyArg_ParseTuple(arguments, "sydizKpppiiiO", &stream, &options.directory, &options.timeout,
+                          &options.mode, &options.name, &options.every, &flags[0], &flags[1],
+                          &flags[2], &options.threads, &group.rank, &group.size, &group.context))
         return NULL;
-    options.skip_ended = skip_ended;
+    options.skip_ended = flags[0];
+    options.include_ended = flags[1];
+    options.viewer = flags[2];
     gstage_reader *reader = NULL;
-    WITHOUT_GIL(gstage_reader_open(stream, &options, &reader, &error));
+    WITHOUT_GIL(NULL, gstage_reader_open(stream, &options, &reader, &error));
     return status ? raise_error(&error) : PyLong_FromVoidPtr(reader);
 }
 
-static PyObject *reader_close(PyObject *self, PyObject *handle) {
+static void close_reader(void *reader) {
+    gstage_reader_leave(reader, false);
+}
+
+static void abort_reader(void *reader) {
+    gstage_reader_leave(reader, true);
+}
+
+static PyObject *reader_close(PyObject *self, PyObject *arguments) {
+    (void)self;
+    gstage_reader *reader;
+    int failed;
+    if (!PyArg_ParseTuple(arguments, "O&p", parse_handle, &reader, &failed))
+        return NULL;
+    if (call_defer_close(reader, failed ? abort_reader : close_reader))
+        Py_RETURN_NONE;
+    WITHOUT_GIL(NULL, (gstage_reader_leave(reader, failed), error.status = GSTAGE_OK));
+    return none_or_raise(status, &error);
+}
+
+static void leave_by_status(int exit_status, void *reader) {
+    gstage_reader_leave(reader, exit_status);
+}
+
+/* Python does not tell its exit handlers whether the program has failed. The C library does. */
+static PyObject *reader_close_at_exit(PyObject *self, PyObject *handle) {
     (void)self;
     gstage_reader *reader;
     if (!parse_handle(handle, &reader))
         return NULL;
-    WITHOUT_GIL((gstage_reader_close(reader), error.status = GSTAGE_OK));
-    return none_or_raise(status, &error);
+    on_exit(leave_by_status, reader);
+    Py_RETURN_NONE;
+}
+
+static PyObject *streams(PyObject *self, PyObject *directory) {
+    (void)self;
+    const char *path = PyBytes_AsString(directory);
+    char *listing = NULL;
+    if (!path)
+        return NULL;
+    WITHOUT_GIL(NULL, gstage_streams(path, true, &listing, &error));
+    PyObject *text = status ? raise_error(&error) : PyBytes_FromString(listing);
+    free(listing);
+    return text;
+}
+
+static PyObject *discard(PyObject *self, PyObject *arguments) {
+    (void)self;
+    const char *directory;
+    const char *stream;
+    const char *reader;
+    uint64_t steps = 0;
+    if (!PyArg_ParseTuple(arguments, "ysz", &directory, &stream, &reader))
+        return NULL;
+    WITHOUT_GIL(NULL, gstage_discard(directory, stream, reader, &steps, &error));
+    return status ? raise_error(&error) : PyLong_FromUnsignedLongLong(steps);
 }
 
 static PyObject *finish_step(PyObject *self, PyObject *handle) {
@@ -52,7 +103,7 @@ static PyObject *finish_step(PyObject *self, PyObject *handle) {
     gstage_reader *reader;
     if (!parse_handle(handle, &reader))
         return NULL;
-    WITHOUT_GIL(gstage_finish_step(reader, &error));
+    WITHOUT_GIL(reader, gstage_finish_step(reader, &error));
     return none_or_raise(status, &error);
 }
 
@@ -61,17 +112,18 @@ static PyObject *open_step(PyObject *self, PyObject *arguments) {
     (void)self;
     gstage_reader *reader;
     long long number;
-    if (!PyArg_ParseTuple(arguments, "O&L", parse_handle, &reader, &number))
+    double timeout;
+    if (!PyArg_ParseTuple(arguments, "O&Ld", parse_handle, &reader, &number, &timeout))
         return NULL;
     gstage_step s;
-    WITHOUT_GIL(number < 0 ? gstage_next_step(reader, &s, &error)
-                           : gstage_seek_step(reader, (uint64_t)number, &s, &error));
+    WITHOUT_GIL(reader, number < 0 ? gstage_next_step_within(reader, timeout, &s, &error)
+                                   : gstage_seek_step(reader, (uint64_t)number, &s, &error));
     if (PyErr_Occurred() ||
         (status && status != GSTAGE_END_OF_STREAM && status != GSTAGE_WRITER_LOST))
         return raise_error(&error);
-    uint64_t fields[] = {s.run,     s.number,         s.missed,         s.missed_because,
-                         s.writers, s.variable_count, s.attribute_count};
-    return Py_BuildValue("iyN", (int)status, status ? error.text : "", build_tuple(7, fields));
+    uint64_t fields[] = {s.run,     s.number,         s.missed,          s.missed_because,
+                         s.writers, s.variable_count, s.attribute_count, s.ended};
+    return Py_BuildValue("iyN", (int)status, status ? error.text : "", build_tuple(8, fields));
 }
 
 static PyObject *build_value(gstage_type type, bool known, gstage_value value) {
@@ -171,6 +223,20 @@ static PyObject *attribute_at(PyObject *self, PyObject *arguments) {
                          build_tuple(a.form.ndim, a.form.shape), a.form.dtype);
 }
 
+/* Returns the first index of a variable's attributes, and the one after their last. */
+static PyObject *attributes_of(PyObject *self, PyObject *arguments) {
+    (void)self;
+    gstage_reader *reader;
+    const char *variable;
+    size_t first;
+    size_t count;
+    gstage_error error;
+    if (!PyArg_ParseTuple(arguments, "O&z", parse_handle, &reader, &variable) ||
+        gstage_attributes_of(reader, variable, &first, &count, &error))
+        return raise_error(&error);
+    return build_tuple(2, (uint64_t[]){first, first + count});
+}
+
 /* A request is (name, start, stride, the fill value's bytes or None, array). */
 static bool parse_request(PyObject *item, gstage_request *request, parsed_array *array) {
     parsed_tuple start;
@@ -198,7 +264,8 @@ static PyObject *read_many(PyObject *self, PyObject *arguments) {
     bool parsed = (requests && arrays) || PyErr_NoMemory();
     for (size_t i = 0; requests && arrays && parsed && i < count; i++)
         parsed = parse_request(PyList_GetItem(list, (Py_ssize_t)i), &requests[i], &arrays[i]);
-    WITHOUT_GIL(parsed ? gstage_read_many(reader, requests, count, &error) : GSTAGE_INVALID);
+    WITHOUT_GIL(reader,
+                parsed ? gstage_read_many(reader, requests, count, &error) : GSTAGE_INVALID);
     free(requests);
     free(arrays);
     return none_or_raise(status, &error);
@@ -214,7 +281,11 @@ static PyObject *traffic(PyObject *self, PyObject *handle) {
 }
 
 PyMethodDef reader_methods[] = {{"reader_open", reader_open, METH_VARARGS, NULL},
-                                {"reader_close", reader_close, METH_O, NULL},
+                                {"reader_close", reader_close, METH_VARARGS, NULL},
+                                {"reader_close_at_exit", reader_close_at_exit, METH_O, NULL},
+                                {"streams", streams, METH_O, NULL},
+                                {"discard", discard, METH_VARARGS, NULL},
+                                {"attributes_of", attributes_of, METH_VARARGS, NULL},
                                 {"finish_step", finish_step, METH_O, NULL},
                                 {"open_step", open_step, METH_VARARGS, NULL},
                                 {"variable_names", variable_names, METH_O, NULL},

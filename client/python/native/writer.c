@@ -3,12 +3,14 @@
 static PyObject *writer_open(PyObject *self, PyObject *arguments) {
     (void)self;
     const char *stream;
+    int best_effort;
     gstage_writer_options options = {.interrupt = check_signals};
-    if (!PyArg_ParseTuple(arguments, "sydiiK", &stream, &options.directory, &options.timeout,
-                          &options.rank, &options.size, &options.run))
+    if (!PyArg_ParseTuple(arguments, "sydiiKp", &stream, &options.directory, &options.timeout,
+                          &options.rank, &options.size, &options.run, &best_effort))
         return NULL;
+    options.best_effort = best_effort;
     gstage_writer *writer = NULL;
-    WITHOUT_GIL(gstage_writer_open(stream, &options, &writer, &error));
+    WITHOUT_GIL(NULL, gstage_writer_open(stream, &options, &writer, &error));
     return status ? raise_error(&error) : PyLong_FromVoidPtr(writer);
 }
 
@@ -18,7 +20,7 @@ static PyObject *writer_open(PyObject *self, PyObject *arguments) {
         gstage_writer *writer;                                                                     \
         if (!parse_handle(handle, &writer))                                                        \
             return NULL;                                                                           \
-        WITHOUT_GIL(gstage_##name(writer, &error));                                                \
+        WITHOUT_GIL(writer, gstage_##name(writer, &error));                                        \
         return none_or_raise(status, &error);                                                      \
     }
 
@@ -26,8 +28,54 @@ PLAIN_CALL(begin_step)
 PLAIN_CALL(end_step)
 PLAIN_CALL(cancel_step)
 PLAIN_CALL(flush)
-PLAIN_CALL(writer_close)
-PLAIN_CALL(writer_abort)
+
+static void abort_at_once(void *writer) {
+    gstage_writer_abort(writer, NULL);
+}
+
+static void close_at_once(void *writer) {
+    gstage_writer_finish(writer, false, NULL);
+    gstage_writer_abort(writer, NULL);
+}
+
+/* Ends the stream and waits for its steps to be stored, but frees nothing. False if it has left
+ * the closing to calls that are under way. */
+static PyObject *writer_finish(PyObject *self, PyObject *handle) {
+    (void)self;
+    gstage_writer *writer;
+    if (!parse_handle(handle, &writer))
+        return NULL;
+    if (call_defer_close(writer, close_at_once))
+        Py_RETURN_FALSE;
+    WITHOUT_GIL(writer, gstage_writer_finish(writer, true, &error));
+    return status || PyErr_Occurred() ? raise_error(&error) : Py_NewRef(Py_True);
+}
+
+/* After writer_finish this only frees the writer. */
+static PyObject *writer_abort(PyObject *self, PyObject *handle) {
+    (void)self;
+    gstage_writer *writer;
+    if (!parse_handle(handle, &writer))
+        return NULL;
+    if (call_defer_close(writer, abort_at_once))
+        Py_RETURN_NONE;
+    WITHOUT_GIL(NULL, gstage_writer_abort(writer, &error));
+    return none_or_raise(status, &error);
+}
+
+static PyObject *lost_static(PyObject *self, PyObject *handle) {
+    (void)self;
+    gstage_writer *writer;
+    PyObject *names = parse_handle(handle, &writer) ? PyList_New(0) : NULL;
+    const char *text;
+    for (size_t i = 0; names && (text = gstage_lost_static(writer, i)); i++) {
+        PyObject *name = PyUnicode_FromString(text);
+        if (!name || PyList_Append(names, name))
+            Py_CLEAR(names);
+        Py_XDECREF(name);
+    }
+    return names;
+}
 
 typedef struct parsed_put {
     parsed_array given;
@@ -62,11 +110,13 @@ static PyObject *put(PyObject *self, PyObject *arguments) {
         return NULL;
     void *data = NULL;
     gstage_hold *hold = NULL;
-    WITHOUT_GIL(
-        reserves ? gstage_reserve_held(writer, r.name, &r.array, &r.placement, &data, &hold, &error)
-                 : gstage_put(writer, r.name, &r.array, &r.placement, &error));
-    if (status)
+    WITHOUT_GIL(writer, reserves ? gstage_reserve_held(writer, r.name, &r.array, &r.placement,
+                                                       &data, &hold, &error)
+                                 : gstage_put(writer, r.name, &r.array, &r.placement, &error));
+    if (status) {
+        gstage_hold_release(hold);
         return raise_error(&error);
+    }
     return reserves ? build_span(data, hold) : Py_NewRef(Py_None);
 }
 
@@ -84,7 +134,8 @@ static PyObject *put_many(PyObject *self, PyObject *arguments) {
     for (size_t i = 0; requests && kept && parsed && i < count; i++)
         parsed = parse_put(PyList_GetItem(list, (Py_ssize_t)i), &requests[i], &kept[i]);
     size_t done = 0;
-    WITHOUT_GIL(parsed ? gstage_put_many(writer, requests, count, &done, &error) : GSTAGE_OK);
+    WITHOUT_GIL(writer,
+                parsed ? gstage_put_many(writer, requests, count, &done, &error) : GSTAGE_OK);
     free(requests);
     free(kept);
     if (PyErr_Occurred())
@@ -109,8 +160,8 @@ static PyObject *put_attribute(PyObject *self, PyObject *arguments) {
     memcpy(form.shape, shape.values, sizeof form.shape);
     memcpy(form.dtype, dtype, strnlen(dtype, sizeof form.dtype));
     size_t count = gstage_type_size(type) ? (size_t)size / gstage_type_size(type) : 0;
-    WITHOUT_GIL(
-        gstage_put_shaped_attribute(writer, variable, name, type, values, count, &form, &error));
+    WITHOUT_GIL(writer, gstage_put_shaped_attribute(writer, variable, name, type, values, count,
+                                                    &form, &error));
     return none_or_raise(status, &error);
 }
 
@@ -120,7 +171,7 @@ static PyObject *progress(PyObject *self, PyObject *handle) {
     if (!parse_handle(handle, &writer))
         return NULL;
     gstage_progress now = gstage_writer_progress(writer);
-    return build_tuple(3, (uint64_t[]){now.ended, now.stored, now.delivered});
+    return build_tuple(4, (uint64_t[]){now.ended, now.stored, now.delivered, now.skipped});
 }
 
 static PyObject *copies_done(PyObject *self, PyObject *handle) {
@@ -136,7 +187,8 @@ PyMethodDef writer_methods[] = {{"writer_open", writer_open, METH_VARARGS, NULL}
                                 {"end_step", end_step, METH_O, NULL},
                                 {"cancel_step", cancel_step, METH_O, NULL},
                                 {"flush", flush, METH_O, NULL},
-                                {"writer_close", writer_close, METH_O, NULL},
+                                {"writer_finish", writer_finish, METH_O, NULL},
+                                {"lost_static", lost_static, METH_O, NULL},
                                 {"writer_abort", writer_abort, METH_O, NULL},
                                 {"put", put, METH_VARARGS, NULL},
                                 {"put_many", put_many, METH_VARARGS, NULL},

@@ -2,7 +2,7 @@
  * abstract socket namespace, which one process at a time can bind, and which its death frees.
  * Other users could bind such a name too. So it is random, kept in NODE.lock where they cannot read
  * it, and given up when the daemon ends. */
-#include "daemon/claim.h"
+#include "daemon/lock.h"
 
 #include "daemon/base.h"
 
@@ -14,19 +14,19 @@
 
 enum { NAME_BYTES = 16, REFRESH_MS = 30 * 60 * 1000 };
 
-struct claim {
+struct node_lock {
     const contact_directory *directory;
     int directory_fd, socket;
     uv_timer_t refresh;
 };
 
-static int open_lock_file(const claim *c, int flags) {
+static int open_lock_file(const node_lock *c, int flags) {
     return openat(c->directory_fd, contact_file_name(c->directory, "lock").text,
                   flags | O_RDWR | O_CLOEXEC | O_NOFOLLOW, 0600);
 }
 
 /* Daemons that start together may all append a name. All of them then read the first. */
-static gstage_status read_lock_name(const claim *c, struct sockaddr_un *address,
+static gstage_status read_lock_name(const node_lock *c, struct sockaddr_un *address,
                                     gstage_error *error) {
     uint8_t name[NAME_BYTES];
     int file = open_lock_file(c, O_CREAT | O_APPEND);
@@ -52,7 +52,7 @@ static gstage_status read_lock_name(const claim *c, struct sockaddr_un *address,
 }
 
 /* GSTAGE_BAD_STATE comes without a message. */
-static gstage_status lock_node(claim *c, gstage_error *error) {
+static gstage_status lock_node(node_lock *c, gstage_error *error) {
     struct sockaddr_un bound;
     struct sockaddr_un current;
     TRY(read_lock_name(c, &current, error));
@@ -67,10 +67,10 @@ static gstage_status lock_node(claim *c, gstage_error *error) {
         TRY(read_lock_name(c, &current, error));
     } while (memcmp(&bound, &current, sizeof bound) != 0);
     /* A daemon in another network namespace has other abstract names, but the same socket file. */
-    return claim_is_taken(c->directory, c->directory_fd) ? GSTAGE_BAD_STATE : GSTAGE_OK;
+    return node_lock_is_taken(c->directory, c->directory_fd) ? GSTAGE_BAD_STATE : GSTAGE_OK;
 }
 
-bool claim_is_taken(const contact_directory *directory, int directory_fd) {
+bool node_lock_is_taken(const contact_directory *directory, int directory_fd) {
     struct sockaddr_un address = contact_socket_address(directory, directory_fd);
     int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (probe < 0)
@@ -80,10 +80,10 @@ bool claim_is_taken(const contact_directory *directory, int directory_fd) {
     return listens;
 }
 
-gstage_status claim_take(const contact_directory *directory, int directory_fd, claim **result,
-                         gstage_error *error) {
-    claim *c = must_allocate(sizeof *c);
-    *c = (claim){.directory = directory, .directory_fd = directory_fd, .socket = -1};
+gstage_status node_lock_take(const contact_directory *directory, int directory_fd,
+                             node_lock **result, gstage_error *error) {
+    node_lock *c = must_allocate(sizeof *c);
+    *c = (node_lock){.directory = directory, .directory_fd = directory_fd, .socket = -1};
     gstage_status status = lock_node(c, error);
     if (status) {
         if (c->socket >= 0)
@@ -104,19 +104,19 @@ gstage_status claim_take(const contact_directory *directory, int directory_fd, c
 /* Older versions of systemd, tmpwatch, and the purges of scratch file systems go by age alone. */
 static void refresh_files(uv_timer_t *timer) {
     static const char *const endings[] = {"contact", "lock", "socket"};
-    const claim *c = timer->data;
+    const node_lock *c = timer->data;
     for (size_t i = 0; i < LENGTH(endings); i++)
         utimensat(c->directory_fd, contact_file_name(c->directory, endings[i]).text, NULL,
                   AT_SYMLINK_NOFOLLOW);
 }
 
-void claim_keep_fresh(claim *c, uv_loop_t *loop) {
+void node_lock_keep_fresh(node_lock *c, uv_loop_t *loop) {
     uv_timer_init(loop, &c->refresh);
     c->refresh.data = c;
     uv_timer_start(&c->refresh, refresh_files, 0, REFRESH_MS);
 }
 
-void claim_release(claim *c) {
+void node_lock_release(node_lock *c) {
     if (!c)
         return;
     int emptied = open_lock_file(c, O_TRUNC);

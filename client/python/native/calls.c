@@ -1,0 +1,49 @@
+/* The calls that are under way. A signal handler, or another thread, may close a writer or reader
+ * in the middle of one: that ends its wait, and the last call to return does the closing. All of
+ * this is guarded by the GIL. */
+#include "native.h"
+
+static call *under_way;
+static _Thread_local call *innermost;
+
+static bool is_wanted(void *unused) {
+    (void)unused;
+    if (!Py_IsInitialized()) /* a daemon thread can outlive the interpreter */
+        return true;
+    PyGILState_STATE held = PyGILState_Ensure();
+    bool raised = PyErr_Occurred() || PyErr_CheckSignals() || (innermost && innermost->close);
+    PyGILState_Release(held);
+    return raised;
+}
+
+const gstage_interrupt check_signals = {is_wanted, NULL};
+
+void call_begin(call *own, void *object) {
+    *own = (call){.object = object, .next = under_way, .outer = innermost};
+    under_way = innermost = own;
+}
+
+bool call_defer_close(void *object, closer *close) {
+    bool any = false;
+    for (call *each = under_way; each && object; each = each->next) {
+        if (each->object != object)
+            continue;
+        each->close = close;
+        any = true;
+    }
+    return any;
+}
+
+gstage_status call_end(call *own, gstage_status status, gstage_error *error) {
+    call **link = &under_way;
+    while (*link != own)
+        link = &(*link)->next;
+    *link = own->next;
+    innermost = own->outer;
+    if (!own->close)
+        return status;
+    if (!call_defer_close(own->object, own->close))
+        own->close(own->object);
+    *error = (gstage_error){GSTAGE_BAD_STATE, "it was closed while this call was under way"};
+    return GSTAGE_BAD_STATE;
+}

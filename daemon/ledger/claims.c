@@ -1,0 +1,185 @@
+/* Claims: which steps each one wants, and so which steps of a run are owed. */
+#include "daemon/ledger/entries.h"
+
+claim *claim_create(entry *e, holder_state state, const holder_name *holder) {
+    claim *c = must_allocate(sizeof *c);
+    *c = (claim){.entry = e, .holder = *holder, .state = state, .every = 1};
+    must(VECTOR_PUSH(&e->claims, c));
+    return c;
+}
+
+static void unlink_reader(claim *c) {
+    ledger_reader *reader = c->reader;
+    if (!reader)
+        return;
+    VECTOR_REMOVE_VALUE(&reader->claims, c);
+    if (reader->current == c)
+        reader->current = NULL;
+    c->reader = NULL;
+}
+
+void claim_destroy(claim *c) {
+    unlink_reader(c);
+    VECTOR_REMOVE_VALUE(&c->entry->claims, c);
+    free(c->released.items);
+    free(c);
+}
+
+void claim_attach(claim *c, ledger_reader *reader) {
+    assert(!c->reader);
+    must(VECTOR_PUSH(&reader->claims, c));
+    c->reader = reader;
+    c->holder = reader->holder;
+    c->state = HOLDER_ATTACHED;
+    c->latest = reader->latest;
+    c->viewer = reader->viewer;
+    c->every = reader->every;
+    c->owed_from = c->finished;
+    c->lapsed = c->given_up = c->has_had_step = false;
+    c->left_at = c->lapses_at = 0;
+}
+
+void claim_detach(claim *c, holder_state state) {
+    assert(state == HOLDER_CLOSED || state == HOLDER_FAILED);
+    unlink_reader(c);
+    c->state = state;
+    c->left_at = entry_now(c->entry);
+    c->lapses_at = c->configured ? 0 : c->left_at + c->entry->reader_timeout;
+    memset(c->open_steps, 0, sizeof c->open_steps);
+}
+
+/* The released range that has the step, or else the first after it. */
+static size_t find_released(const claim *c, uint64_t number) {
+    size_t after = VECTOR_PLACE(&c->released, 0, number + 1);
+    return after && c->released.items[after - 1].end > number ? after - 1 : after;
+}
+
+bool claim_wants(const claim *c, uint64_t number) {
+    if (c->phase == CLAIM_DONE || c->latest || number < c->owed_from || number % c->every)
+        return false;
+    size_t index = find_released(c, number);
+    return index == c->released.count || c->released.items[index].first > number;
+}
+
+static const kept_step *first_wanted_from(const claim *c, uint64_t number) {
+    if (c->phase == CLAIM_DONE || c->latest)
+        return NULL;
+    const kept_step *step;
+    while ((step = run_step_from(c->entry->run, round_up(number, c->every))) &&
+           !claim_wants(c, step->number)) {
+        size_t index = find_released(c, step->number);
+        bool released = index < c->released.count && c->released.items[index].first <= step->number;
+        number = released ? c->released.items[index].end : step->number + 1;
+    }
+    return step;
+}
+
+const kept_step *claim_first_wanted(const claim *c) {
+    return first_wanted_from(c, c->owed_from);
+}
+
+void claim_advance(claim *c, uint64_t finished, uint64_t passed) {
+    c->finished = max_u64(c->finished, finished);
+    size_t absorbed = 0;
+    for (; absorbed < c->released.count &&
+           c->released.items[absorbed].first <= round_up(c->finished, c->every);
+         absorbed++)
+        c->finished = max_u64(c->finished, c->released.items[absorbed].end);
+    VECTOR_REMOVE(&c->released, 0, absorbed);
+    c->owed_from = max_u64(c->owed_from, max_u64(c->finished, passed));
+}
+
+/* Ranges are joined unless a wanted step lies between them, so there are no more than steps. */
+static void join_released(claim *c, size_t index) {
+    if (index + 1 >= c->released.count)
+        return;
+    step_range *low = &c->released.items[index];
+    const kept_step *between = first_wanted_from(c, low->end);
+    if (between && between->number < low[1].first)
+        return;
+    low->end = low[1].end;
+    VECTOR_REMOVE(&c->released, index + 1, 1);
+}
+
+void claim_release(claim *c, uint64_t number) {
+    if (number >= entry_facts(c->entry)->whole || !claim_wants(c, number))
+        return;
+    size_t index = find_released(c, number);
+    must(VECTOR_RESERVE(&c->released, 1));
+    step_range *place = &c->released.items[index];
+    memmove(place + 1, place, (c->released.count++ - index) * sizeof *place);
+    *place = (step_range){number, number + 1};
+    join_released(c, index);
+    if (index)
+        join_released(c, index - 1);
+    claim_advance(c, 0, 0);
+}
+
+bool claim_holds(const claim *c) {
+    return c->phase != CLAIM_DONE && !c->latest && !c->lapsed && !c->given_up;
+}
+
+bool claim_is_spent(const claim *c) {
+    const run_facts *facts = entry_facts(c->entry);
+    bool has_ended = !facts->writing || facts->whole >= facts->end;
+    return c->phase == CLAIM_DONE || (c->phase == CLAIM_READING && has_ended &&
+                                      round_up(c->owed_from, c->every) >= facts->whole);
+}
+
+bool claim_insists(const claim *c) {
+    if (c->entry->drops || c->viewer || c->phase == CLAIM_DONE || c->given_up)
+        return false;
+    if (c->state == HOLDER_FIRST)
+        return !c->entry->viewed;
+    if (c->state == HOLDER_CLOSED && !c->configured)
+        return c->phase == CLAIM_READING && !c->lapsed;
+    return true;
+}
+
+const claim *entry_creditor(const entry *e, uint64_t number, claim_test *test) {
+    const claim *found = NULL;
+    VECTOR_EACH (each, &e->claims)
+        if ((!found || found->state == HOLDER_FIRST) && test(*each) && claim_wants(*each, number))
+            found = *each;
+    return found;
+}
+
+const kept_step *entry_first_owed(const entry *e, claim_test *test) {
+    const kept_step *first = NULL;
+    VECTOR_EACH (each, &e->claims) {
+        const kept_step *own = test(*each) ? claim_first_wanted(*each) : NULL;
+        if (own && (!first || own->number < first->number))
+            first = own;
+    }
+    return first;
+}
+
+uint64_t entry_count_owed(const entry *e, claim_test *test) {
+    uint64_t count = 0;
+    for (const kept_step *step = entry_first_owed(e, test); step;
+         step = run_step_from(e->run, step->number + 1))
+        count += entry_creditor(e, step->number, test) != NULL;
+    return count;
+}
+
+uint64_t claim_count_owed(const claim *c) {
+    uint64_t count = 0;
+    for (const kept_step *step = claim_first_wanted(c); step && claim_holds(c);
+         step = first_wanted_from(c, step->number + 1))
+        count++;
+    return count;
+}
+
+claim *entry_first_reader(const entry *e) {
+    VECTOR_EACH (each, &e->claims)
+        if ((*each)->state == HOLDER_FIRST)
+            return *each;
+    return NULL;
+}
+
+bool entry_has_job(const entry *e, uint64_t job) {
+    VECTOR_EACH (each, &e->jobs)
+        if (*each == job)
+            return true;
+    return false;
+}

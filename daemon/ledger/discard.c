@@ -1,0 +1,58 @@
+/* gstage discard. The user has asked for it, so it is no failure of any job. */
+#include "daemon/ledger/entries.h"
+
+static bool has_label(const holder_name *holder, const char *label) {
+    holder_name nameless = {.process = holder->process};
+    return !strcmp(holder->name, label) ||
+           (holder->process.pid && !strcmp(holder_label(&nameless).text, label));
+}
+
+static bool discard_reader(stream *s, const char *label, uint64_t *steps) {
+    bool found = false;
+    VECTOR_EACH (each, &s->readers) {
+        if ((*each)->dismissal || !has_label(&(*each)->holder, label))
+            continue;
+        reader_dismiss(*each, "it was removed with `gstage discard`");
+        found = true;
+    }
+    VECTOR_EACH (each, &s->entries) {
+        for (size_t i = (*each)->claims.count; i-- > 0;) {
+            claim *c = (*each)->claims.items[i];
+            if (!has_label(&c->holder, label))
+                continue;
+            found = true;
+            *steps += claim_count_owed(c);
+            claim_destroy(c);
+        }
+    }
+    return found;
+}
+
+/* Readers that are attached are told of the gap, and go on. */
+static uint64_t discard_run(entry *e) {
+    uint64_t owed = entry_count_owed(e, claim_holds);
+    if (owed)
+        entry_tell(e, "%" PRIu64 " steps of stream %s were given up with `gstage discard`", owed,
+                   text_quote(e->stream->name).text);
+    for (size_t i = e->claims.count; i-- > 0;)
+        if (!e->claims.items[i]->reader)
+            claim_destroy(e->claims.items[i]);
+    for (const kept_step *step; (step = run_step_from(e->run, 0));)
+        run_remove_step(e->run, step->number, GSTAGE_MISSED_DISCARDED);
+    e->read = e->read_by_own_job = true;
+    entry_changed(e);
+    return owed;
+}
+
+bool ledger_discard(ledger *l, const char *name, const char *reader, uint64_t *steps) {
+    stream *s = stream_find(l, name);
+    *steps = 0;
+    if (!s)
+        return false;
+    s->version++;
+    if (*reader)
+        return discard_reader(s, reader, steps);
+    VECTOR_EACH (each, &s->entries)
+        *steps += discard_run(*each);
+    return s->entries.count;
+}

@@ -1,0 +1,220 @@
+/* The ledger's entries, which only its own files see. Calls run one way: claims.c is used by
+ * ledger.c, both by choice.c, and these three by the rest. */
+#ifndef LEDGER_ENTRIES_H
+#define LEDGER_ENTRIES_H
+
+#include "daemon/ledger/ledger.h"
+
+#include <sys/queue.h>
+
+typedef struct stream stream;
+typedef struct run_entry entry;
+
+typedef enum claim_phase {
+    CLAIM_BOOKED, /* its reader has yet to ask about the run */
+    CLAIM_READING,
+    CLAIM_DONE, /* it stays, so that the run is not offered again */
+} claim_phase;
+
+typedef struct step_range {
+    uint64_t first, end;
+} step_range;
+
+/* A reader's place in a run, and its right to the steps from there on. */
+typedef struct claim {
+    entry *entry;
+    ledger_reader *reader; /* NULL unless the holder is attached */
+    holder_name holder;
+    holder_state state;
+    claim_phase phase;
+    uint32_t offer;      /* why the run was offered to it */
+    bool latest, viewer; /* neither uses up what is kept for others, and the first holds nothing */
+    bool configured;     /* it never lapses */
+    bool lapsed;         /* it holds nothing any more */
+    bool given_up;       /* nor is anything lost by that: it has been counted */
+    bool had_ended;      /* the run, when the claim was booked */
+    bool has_had_step;
+    double left_at, lapses_at; /* or 0 */
+    uint64_t every;
+    uint64_t finished;           /* every step before this; a reader of that name resumes here */
+    uint64_t owed_from;          /* the same, or later while it passes over steps */
+    VECTOR(step_range) released; /* after that, and finished out of order */
+    uint64_t open_steps[2];      /* plus 1: the last two that it was sent, which give way last */
+} claim;
+
+/* A run, and the claims on it. */
+struct run_entry {
+    TAILQ_ENTRY(run_entry) link;
+    stream *stream;
+    run *run;
+    uint64_t key;         /* the same on every daemon that has the run */
+    uint64_t label, team; /* see control_open */
+    run_marks marks;
+    VECTOR(uint64_t) jobs; /* of its ranks, each once */
+    VECTOR(claim *) claims;
+    bool drops; /* its steps may be given up, which is no failure */
+    double reader_timeout;
+    bool read;            /* by a reader that is no viewer */
+    bool read_by_own_job; /* and by one of its own job */
+    bool has_own_reader;  /* such a reader has come, so those of other jobs leave it alone */
+    bool viewed, left_behind;
+    double opened_at, active_at;
+    double lost_rank_at; /* or 0 */
+    double starved_at;   /* when it last had to take room from others' owed steps; or 0 */
+    step_counts counted; /* what of the run's counts has been accounted for */
+    uint64_t lost;
+};
+
+/* How many runs have been opened under a label. */
+typedef struct run_count {
+    uint64_t label;
+    uint32_t size;
+    uint64_t runs;
+    double used_since; /* when the first of them was read, or lost a rank; or 0 */
+} run_count;
+
+struct stream {
+    const char *name; /* first, for the search tree */
+    TAILQ_ENTRY(stream) link;
+    ledger *ledger;
+    VECTOR(entry *) entries; /* in the order of their opening */
+    VECTOR(ledger_reader *) readers;
+    VECTOR(run_count) run_counts;
+    uint64_t version;
+    double progress_at; /* of any reader */
+    stream_totals totals;
+    step_counts counts;
+};
+
+struct ledger_reader {
+    stream *stream;
+    holder_name holder;
+    uint64_t job, every;
+    bool latest, viewer, skip_ended, include_ended;
+    VECTOR(claim *) claims;
+    claim *current; /* on the run that it is in, or NULL */
+    bool elsewhere; /* it is in a run that this daemon lacks */
+    bool has_entered, has_finished_run;
+    double attached_at, progress_at;
+    double slowest_step; /* seconds */
+    char *dismissal;
+};
+
+struct ledger_writer {
+    entry *entry;
+    uint32_t rank;
+    ledger_job *job; /* or NULL */
+};
+
+struct ledger_job {
+    ledger *ledger;
+    uint64_t id;
+    config *settings;
+    size_t running; /* holders whose commands have not ended */
+    size_t holders;
+    size_t users; /* holders and writers */
+    uint64_t lost;
+};
+
+struct ledger {
+    ledger_setup setup;
+    double started_at;
+    void *stream_tree;
+    TAILQ_HEAD(, stream) streams;
+    size_t stream_count;
+    TAILQ_HEAD(, run_entry) entries;
+    VECTOR(entry *) writing;   /* those with ranks that have steps to come */
+    VECTOR(ledger_job *) jobs; /* that have a holder */
+    uint64_t lost, lost_of_no_job;
+};
+
+static inline double ledger_now(const ledger *l) {
+    return l->setup.now(l->setup.context);
+}
+
+static inline double entry_now(const entry *e) {
+    return ledger_now(e->stream->ledger);
+}
+
+static inline const run_facts *entry_facts(const entry *e) {
+    return run_describe(e->run);
+}
+
+/* claims.c */
+claim *claim_create(entry *e, holder_state state, const holder_name *holder);
+void claim_destroy(claim *c);
+void claim_attach(claim *c, ledger_reader *reader);
+void claim_detach(claim *c, holder_state state);
+void claim_advance(claim *c, uint64_t finished, uint64_t passed);
+void claim_release(claim *c, uint64_t number);
+
+/* Whether the claim keeps steps from giving way. */
+bool claim_holds(const claim *c);
+
+/* Whether the step is one that the holder has yet to finish; and the first kept one that is. */
+bool claim_wants(const claim *c, uint64_t number);
+const kept_step *claim_first_wanted(const claim *c);
+
+/* Whether the run has ended, and the holder has finished all of it. */
+bool claim_is_spent(const claim *c);
+
+/* Whether it is a failure if a step that the claim wants is given up. */
+bool claim_insists(const claim *c);
+
+typedef bool claim_test(const claim *c);
+
+/* Of the claims that pass the test and want the step, the one that tells users the most. */
+const claim *entry_creditor(const entry *e, uint64_t number, claim_test *test);
+
+/* The oldest kept step that a claim which passes the test wants, or NULL; and their number. */
+const kept_step *entry_first_owed(const entry *e, claim_test *test);
+uint64_t entry_count_owed(const entry *e, claim_test *test);
+uint64_t claim_count_owed(const claim *c);
+
+claim *entry_first_reader(const entry *e);
+bool entry_has_job(const entry *e, uint64_t job);
+
+/* ledger.c */
+stream *stream_find(const ledger *l, const char *name);
+gstage_status stream_get(ledger *l, const char *name, stream **result, gstage_error *error);
+entry *stream_find_run(const stream *s, uint64_t key);
+run_count *stream_find_count(const stream *s, uint64_t label, uint32_t size);
+gstage_status entry_create(stream *s, uint32_t size, entry **result, gstage_error *error);
+ledger_job *ledger_find_job(const ledger *l, uint64_t id);
+void job_release(ledger_job *job);
+
+/* Notes that the count by which the run's ranks were matched can no longer start afresh. */
+void entry_fix_count(const entry *e);
+
+/* To be called after any change to the run: accounts for the steps that it has lost. */
+void entry_changed(entry *e);
+
+/* Tells the run's jobs; and counts steps as lost for them, which makes them fail. */
+__attribute__((format(printf, 2, 3))) void entry_tell(const entry *e, const char *format, ...);
+void entry_count_lost(entry *e, uint64_t steps);
+
+/* Removes a step, which is a loss if a claim insists on it. */
+void entry_evict(entry *e, uint64_t number, unsigned missed_because);
+void reader_dismiss(ledger_reader *reader, const char *why);
+
+/* choice.c */
+typedef struct offer {
+    entry *entry; /* or NULL */
+    uint32_t reason, withheld;
+    uint64_t first_step;
+} offer;
+
+/* The run that the reader should take next. */
+offer reader_best_offer(const ledger_reader *reader);
+
+/* The reader's claim on a run, which is booked if it has none. NULL past MAX_CLAIMS. */
+claim *reader_book(ledger_reader *reader, entry *e);
+
+/* Books every run that the reader is going to get; and one new run for all that are. */
+void reader_book_all(ledger_reader *reader);
+void entry_book_readers(entry *e);
+
+/* Gives up the bookings that would hold up live runs while the reader is in another. */
+void reader_unbook_live(ledger_reader *reader);
+
+#endif

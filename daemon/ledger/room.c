@@ -1,0 +1,213 @@
+/* Which step gives way when the store is full, and how much each run must leave to the others. */
+#include "daemon/ledger/entries.h"
+
+#include <math.h>
+
+/* Shares of the store. A run with steps that are owed leaves the first to those without, and a rank
+ * that is ahead of others on this daemon leaves them the second. */
+#define SHARE_FOR_OTHER_RUNS (1.0 / 8)
+#define SHARE_FOR_OTHER_RANKS (1.0 / 3)
+#define MOST_SHARE 0.5
+
+/* How long a run whose reader keeps up waits before it takes room from steps that nobody is
+ * reading, and for how long it then goes on taking. */
+#define STARVED_SECONDS 2.0
+#define TAKING_SECONDS 10.0
+
+static bool has_attached(const entry *e, bool viewer) {
+    VECTOR_EACH (each, &e->claims)
+        if ((*each)->reader && (*each)->viewer == viewer && (*each)->phase != CLAIM_DONE)
+            return true;
+    return false;
+}
+
+/* A run never waits for its first reader while a viewer is attached. */
+static bool claim_is_firm(const claim *c) {
+    return claim_holds(c) && !c->entry->drops &&
+           !(c->state == HOLDER_FIRST && has_attached(c->entry, true));
+}
+
+unsigned ledger_cause_when_full(const ledger_writer *w) {
+    const entry *e = w->entry;
+    VECTOR_EACH (each, &e->claims)
+        if (claim_is_firm(*each))
+            return 0;
+    return e->drops ? GSTAGE_MISSED_DROPPED : has_attached(e, true) ? GSTAGE_MISSED_EXPIRED : 0;
+}
+
+/* The run whose owed steps the writer's reader has to get through first, or NULL. */
+static const entry *find_backlog(const entry *e) {
+    if (entry_first_owed(e, claim_is_firm))
+        return e;
+    VECTOR_EACH (each, &e->claims)
+        if ((*each)->reader && (*each)->phase == CLAIM_READING)
+            return NULL;
+    for (entry **earlier = e->stream->entries.items; !e->drops && *earlier != e; earlier++)
+        if (entry_has_job(*earlier, e->jobs.items[0]) && entry_first_owed(*earlier, claim_is_firm))
+            return *earlier;
+    return NULL;
+}
+
+/* An attached reader is owed no more than the step that it is working on. */
+static bool keeps_up(const entry *e) {
+    const kept_step *first = entry_first_owed(e, claim_is_firm);
+    return has_attached(e, false) && first && !run_step_from(e->run, first->number + 1);
+}
+
+/* Until a reader has had a step, more ranks may be about to come. */
+static bool is_ahead(const entry *e, uint64_t step) {
+    const run_facts *facts = entry_facts(e);
+    bool was_whole = false;
+    VECTOR_EACH (each, &e->claims)
+        was_whole |= (*each)->finished > 0;
+    return run_lags(e->run, step) || (facts->ranks < facts->size && facts->kept && !was_whole);
+}
+
+double ledger_share_to_leave(const ledger_writer *w, uint64_t step) {
+    const entry *e = w->entry;
+    const ledger *l = e->stream->ledger;
+    double share = is_ahead(e, step) ? SHARE_FOR_OTHER_RANKS : 0;
+    if (!find_backlog(e) || keeps_up(e))
+        return share;
+    double capacity = (double)store_measure(l->setup.store).data_limit;
+    share = fmax(share, SHARE_FOR_OTHER_RUNS);
+    VECTOR_EACH (each, &l->writing) { /* Another run's next step may need more than that. */
+        const run_facts *other = entry_facts(*each);
+        if (*each != e && !(*each)->drops && !entry_first_owed(*each, claim_holds))
+            share = fmax(share, 1.125 * (double)other->last_step_bytes / capacity);
+    }
+    return fmin(share, MOST_SHARE);
+}
+
+/* A reader may have it open, or a viewer would get it next. */
+static bool is_in_view(const entry *e, uint64_t number) {
+    VECTOR_EACH (each, &e->claims)
+        if ((*each)->open_steps[0] == number + 1 || (*each)->open_steps[1] == number + 1)
+            return true;
+    return entry_facts(e)->writing && !run_step_from(e->run, number + 1);
+}
+
+/* The oldest step that no claim which passes the test wants. */
+static const kept_step *first_unowed(const entry *e, claim_test *test, bool spare_views) {
+    uint64_t end = UINT64_MAX; /* from which one claim wants them all */
+    VECTOR_EACH (each, &e->claims) {
+        const claim *c = *each;
+        size_t ranges = c->released.count;
+        if (test(c) && c->every == 1)
+            end = min_u64(end, ranges ? c->released.items[ranges - 1].end : c->owed_from);
+    }
+    const kept_step *step = run_step_from(e->run, 0);
+    while (step && step->number < end &&
+           (entry_creditor(e, step->number, test) || (spare_views && is_in_view(e, step->number))))
+        step = run_step_from(e->run, step->number + 1);
+    return step && step->number < end ? step : NULL;
+}
+
+typedef struct victim {
+    entry *entry;
+    const kept_step *step;
+} victim;
+
+/* The order in which steps give way. */
+typedef enum tier { TIER_UNOWED, TIER_ONLY_VIEWED, TIER_DROPPABLE, TIERS } tier;
+
+static victim oldest_in_tier(entry *own, tier which, bool spare_views) {
+    if (which == TIER_ONLY_VIEWED)
+        return (victim){own, own->drops ? NULL : first_unowed(own, claim_is_firm, spare_views)};
+    victim oldest = {0};
+    entry *e;
+    TAILQ_FOREACH (e, &own->stream->ledger->entries, link) {
+        if (!entry_facts(e)->kept || (which == TIER_DROPPABLE && !e->drops))
+            continue;
+        const kept_step *step =
+            first_unowed(e, which == TIER_UNOWED ? claim_holds : claim_is_firm, spare_views);
+        if (step && (!oldest.step || step->time < oldest.step->time))
+            oldest = (victim){e, step};
+    }
+    return oldest;
+}
+
+static bool has_moving_reader(const entry *e) {
+    VECTOR_EACH (each, &e->claims) {
+        const ledger_reader *reader = (*each)->reader;
+        if (reader && claim_holds(*each) &&
+            entry_now(e) - reader->progress_at < fmax(e->reader_timeout, 4 * reader->slowest_step))
+            return true;
+    }
+    return false;
+}
+
+/* Of the other runs that pass the test, the one whose owed steps take the most room. */
+static entry *largest_other(const entry *own, bool (*passed_over)(const entry *)) {
+    entry *largest = NULL;
+    entry *e;
+    TAILQ_FOREACH (e, &own->stream->ledger->entries, link)
+        if (e != own && entry_first_owed(e, claim_holds) && !(passed_over && passed_over(e)) &&
+            (!largest || entry_facts(e)->bytes > entry_facts(largest)->bytes))
+            largest = e;
+    return largest;
+}
+
+/* The last resort of a run whose reader keeps up: a step that is owed to someone who is not
+ * reading. A step that can never fit takes nothing from others. */
+static bool take_owed_step(entry *own, const room_request *request) {
+    double now = entry_now(own);
+    bool is_starved = request->waited >= STARVED_SECONDS ||
+                      (own->starved_at > 0 && now - own->starved_at < TAKING_SECONDS);
+    if (own->drops || !has_attached(own, false) || !is_starved ||
+        request->bytes > store_measure(own->stream->ledger->setup.store).data_limit)
+        return false;
+    entry *other = largest_other(own, has_moving_reader);
+    if (!other)
+        return false;
+    own->starved_at = now;
+    entry_evict(other, entry_first_owed(other, claim_holds)->number, GSTAGE_MISSED_EXPIRED);
+    return true;
+}
+
+/* A run that has had only viewers waits for its first reader no longer than for one that left. */
+static void start_waiting(const entry *e) {
+    claim *first = e->viewed ? entry_first_reader(e) : NULL;
+    if (first && !first->lapsed && first->lapses_at <= 0 && claim_first_wanted(first))
+        first->lapses_at = entry_now(e) + e->reader_timeout;
+}
+
+bool ledger_make_room(ledger_writer *w, const room_request *request) {
+    entry *own = w->entry;
+    /* Room that is only to be left to others is not worth a step that someone is looking at. */
+    bool is_urgent = ledger_share_to_leave(w, request->step) <= 0;
+    for (int spare_views = 1; spare_views >= !is_urgent; spare_views--) {
+        for (tier which = TIER_UNOWED; which < TIERS; which++) {
+            if (which != TIER_UNOWED && !request->may_drop)
+                return false;
+            victim chosen = oldest_in_tier(own, which, spare_views);
+            if (!chosen.step)
+                continue;
+            entry_evict(chosen.entry, chosen.step->number,
+                        which == TIER_DROPPABLE ? GSTAGE_MISSED_DROPPED : GSTAGE_MISSED_EXPIRED);
+            return true;
+        }
+    }
+    const entry *backlog = find_backlog(own);
+    if (backlog)
+        start_waiting(backlog);
+    return is_urgent && !backlog && take_owed_step(own, request);
+}
+
+bool ledger_explain(const ledger_writer *w, char *text, size_t size) {
+    const entry *e = find_backlog(w->entry);
+    e = e ? e : largest_other(w->entry, NULL);
+    if (!e)
+        return false;
+    uint64_t number = entry_first_owed(e, claim_holds)->number;
+    const claim *c = entry_creditor(e, number, claim_holds);
+    char who[700];
+    holder_describe(&c->holder, c->state, who, sizeof who);
+    bool is_first = c->state == HOLDER_FIRST;
+    snprintf(text, size,
+             "step %" PRIu64 " of stream %s is kept for %s; `gstage discard %s%s%s` gives it up",
+             number, text_quote(e->stream->name).text, who, text_quote(e->stream->name).text,
+             is_first ? "" : " --reader ",
+             is_first ? "" : text_quote(holder_label(&c->holder).text).text);
+    return true;
+}

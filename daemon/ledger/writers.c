@@ -1,0 +1,232 @@
+/* A writer's life in the ledger: finding the run that its rank belongs to, its steps, and its end.
+ */
+#include "daemon/ledger/entries.h"
+
+#include "common/chunk.h"
+
+/* A stream remembers how often this many labels were used. */
+enum { MOST_COUNTS = 64 };
+
+static bool lacks_rank(const entry *e, const control_open *request) {
+    return entry_facts(e)->ranks < entry_facts(e)->size && !run_has_rank(e->run, request->rank);
+}
+
+/* A process that started after a run had lost a rank is of a later attempt. */
+static bool may_join(const entry *e, const control_open *request) {
+    double started_at = entry_now(e) - (double)request->age_ms / 1e3;
+    return e->label == request->label && e->team == request->team && lacks_rank(e, request) &&
+           !e->left_behind && (e->lost_rank_at <= 0 || started_at < e->lost_rank_at);
+}
+
+/* The oldest run that waits for this rank, and of those one of its own job. */
+static gstage_status find_run(const stream *s, const control_open *request, entry **result,
+                              gstage_error *error) {
+    *result = request->key ? stream_find_run(s, request->key) : NULL;
+    VECTOR_EACH (each, &s->entries) {
+        entry *e = *each;
+        const run_facts *facts = entry_facts(e);
+        bool is_own = entry_has_job(e, request->job);
+        if (is_own && run_is_connected(e->run, request->rank))
+            return FAIL(error, GSTAGE_REFUSED, "stream %s already has a writer of rank %u",
+                        text_quote(s->name).text, request->rank);
+        if (request->key || !may_join(e, request))
+            continue;
+        if (facts->size != request->size && is_own && facts->connected)
+            return FAIL(error, GSTAGE_CONFLICT,
+                        "stream %s: rank %u says that there are %u ranks, but another said %u",
+                        text_quote(s->name).text, request->rank, request->size, facts->size);
+        if (facts->size == request->size &&
+            (!*result || (is_own && !entry_has_job(*result, request->job))))
+            *result = e;
+    }
+    const entry *e = *result;
+    if (request->key && e &&
+        (!e->marks.resumed || !lacks_rank(e, request) || entry_facts(e)->size != request->size))
+        return FAIL(error, GSTAGE_REFUSED,
+                    "stream %s: rank %u cannot go on with its run, which this daemon has ended or "
+                    "given to another writer",
+                    text_quote(s->name).text, request->rank);
+    return GSTAGE_OK;
+}
+
+static run_count *count_for(stream *s, const control_open *request) {
+    run_count *found = stream_find_count(s, request->label, request->size);
+    if (found)
+        return found;
+    if (s->run_counts.count == MOST_COUNTS) /* Ranks without a label rely on theirs the most. */
+        VECTOR_REMOVE(&s->run_counts, !s->run_counts.items[0].label, 1);
+    must(VECTOR_PUSH(&s->run_counts, (run_count){request->label, request->size, 0, 0}));
+    return &s->run_counts.items[s->run_counts.count - 1];
+}
+
+/* Daemons do not talk, so each derives the key from what the ranks say, and from their count. */
+static void name_run(entry *e, const control_open *request) {
+    stream *s = e->stream;
+    run_count *count = count_for(s, request);
+    uint64_t key = request->key;
+    count->runs += key != 0;
+    while (!key || stream_find_run(s, key)) {
+        uint64_t facts[] = {request->label, request->size, count->runs++};
+        bool is_first = request->label_is_id && !facts[2];
+        key = is_first ? request->label : run_id_from(chunk_checksum(facts, sizeof facts));
+    }
+    e->key = key;
+    e->label = request->label;
+    e->team = request->team;
+    e->marks.numbered_by_nonce = key != request->label;
+    e->marks.resumed = request->key;
+}
+
+static claim *claim_named(const entry *e, const char *name) {
+    VECTOR_EACH (each, &e->claims)
+        if (!strcmp((*each)->holder.name, name))
+            return *each;
+    return NULL;
+}
+
+static void expect_configured_readers(entry *e, const config *settings) {
+    VECTOR_EACH (each, &settings->streams) {
+        if (!rule_matches(each, e->stream->name))
+            continue;
+        VECTOR_EACH (name, &each->readers) {
+            holder_name holder = {0};
+            snprintf(holder.name, sizeof holder.name, "%s", *name);
+            if (!claim_named(e, holder.name))
+                claim_create(e, HOLDER_EXPECTED, &holder)->configured = true;
+        }
+    }
+}
+
+/* A named reader that is away is owed the job's next run too, until its time is up. */
+static void expect_absent_readers(entry *e, const entry *before) {
+    VECTOR_EACH (each, &before->claims) {
+        const claim *c = *each;
+        if (!c->holder.name[0] || c->lapses_at <= 0 || claim_named(e, c->holder.name))
+            continue;
+        claim *next = claim_create(e, c->state, &c->holder);
+        next->every = c->every;
+        next->left_at = c->left_at;
+        next->lapses_at = c->lapses_at;
+    }
+}
+
+static const config *settings_of(const ledger *l, const ledger_job *job) {
+    return job && job->settings ? job->settings : l->setup.settings;
+}
+
+static gstage_status open_run(stream *s, const control_open *request, const config *settings,
+                              entry **result, gstage_error *error) {
+    TRY(entry_create(s, request->size, result, error));
+    entry *e = *result;
+    name_run(e, request);
+    e->drops = request->best_effort || config_drops(settings, s->name);
+    e->reader_timeout = settings->reader_timeout;
+    claim_create(e, HOLDER_FIRST, &(holder_name){0});
+    expect_configured_readers(e, settings);
+    const entry *before = s->entries.count > 1 ? s->entries.items[s->entries.count - 2] : NULL;
+    if (before && entry_has_job(before, request->job))
+        expect_absent_readers(e, before);
+    return GSTAGE_OK;
+}
+
+gstage_status ledger_open_writer(ledger *l, const control_open *request, ledger_writer **result,
+                                 gstage_error *error) {
+    stream *s;
+    entry *e;
+    ledger_job *job = request->job ? ledger_find_job(l, request->job) : NULL;
+    TRY(stream_get(l, request->stream, &s, error));
+    TRY(find_run(s, request, &e, error));
+    if (!e)
+        TRY(open_run(s, request, settings_of(l, job), &e, error));
+    if (!entry_facts(e)->writing)
+        must(VECTOR_PUSH(&l->writing, e));
+    run_join(e->run, request->rank, request->first_step);
+    e->marks.nonce += request->nonce;
+    e->active_at = ledger_now(l);
+    if (!entry_has_job(e, request->job)) {
+        must(VECTOR_PUSH(&e->jobs, request->job));
+        entry_book_readers(e);
+    }
+    entry_changed(e);
+    if (job)
+        job->users++;
+    *result = must_allocate(sizeof **result);
+    **result = (ledger_writer){e, request->rank, job};
+    return GSTAGE_OK;
+}
+
+writer_standing ledger_writer_standing(const ledger_writer *w) {
+    const entry *e = w->entry;
+    const run_facts *facts = entry_facts(e);
+    uint64_t delivered = facts->whole;
+    VECTOR_EACH (each, &e->claims)
+        if (claim_holds(*each))
+            delivered = min_u64(delivered, (*each)->owed_from);
+    return (writer_standing){e->key, settings_of(e->stream->ledger, w->job), delivered,
+                             facts->counts.dropped};
+}
+
+uint64_t ledger_writer_end(const ledger_writer *w) {
+    return entry_facts(w->entry)->end;
+}
+
+bool ledger_end_step(ledger_writer *w, part_list *parts) {
+    entry *e = w->entry;
+    e->active_at = entry_now(e);
+    bool fits = run_end_step(e->run, w->rank, parts, e->active_at);
+    entry_changed(e);
+    return fits;
+}
+
+void ledger_skip_steps(ledger_writer *w, uint64_t count) {
+    run_skip_steps(w->entry->run, w->rank, count);
+    entry_changed(w->entry);
+}
+
+void ledger_disconnect_writer(ledger_writer *w, writer_end how) {
+    entry *e = w->entry;
+    run_disconnect(e->run, w->rank);
+    e->active_at = entry_now(e);
+    if (how != WRITER_CLOSED) {
+        entry_tell(e, "stream %s: rank %u went away without closing%s",
+                   text_quote(e->stream->name).text, w->rank,
+                   how == WRITER_LOST_STEPS ? ", and with steps that it had yet to write" : "");
+        entry_fix_count(e);
+        if (e->lost_rank_at <= 0)
+            e->lost_rank_at = e->active_at;
+    }
+    /* Those steps were never the daemon's, so only the job has lost them. */
+    if (how == WRITER_LOST_STEPS && !e->drops && w->job)
+        w->job->lost++;
+    entry_changed(e);
+}
+
+void ledger_leave(ledger_writer *w, bool lost) {
+    entry *e = w->entry;
+    run_leave(e->run, w->rank, lost);
+    if (!entry_facts(e)->writing)
+        VECTOR_REMOVE_VALUE(&e->stream->ledger->writing, e);
+    entry_changed(e);
+    job_release(w->job);
+    free(w);
+}
+
+void ledger_add_totals(ledger_writer *w, stream_totals added) {
+    stream_totals *totals = &w->entry->stream->totals;
+    totals->raw_bytes += added.raw_bytes;
+    totals->stored_bytes += added.stored_bytes;
+    totals->blocked_seconds += added.blocked_seconds;
+}
+
+void ledger_lose_steps(ledger_writer *w, uint64_t count) {
+    entry *e = w->entry;
+    if (!count || e->drops)
+        return;
+    entry_tell(e, "%" PRIu64 " steps of stream %s were not delivered: rank %u had no room for them",
+               count, text_quote(e->stream->name).text, w->rank);
+    entry_count_lost(e, count);
+}
+
+void ledger_tell(const ledger_writer *w, const char *text) {
+    entry_tell(w->entry, "%s", text);
+}
