@@ -13,10 +13,10 @@ static claim *own_claim(const ledger_reader *reader, const entry *e) {
     return NULL;
 }
 
-/* The claim of an absent reader in whose place this one comes. */
+/* The claim in whose place this reader comes: that of its namesake, or of the last to fail. */
 static claim *waiting_claim(const ledger_reader *reader, const entry *e) {
-    VECTOR_EACH (each, &e->claims) {
-        claim *c = *each;
+    for (size_t i = e->claims.count; i-- > 0;) {
+        claim *c = e->claims.items[i];
         if (reader->viewer || c->reader || strcmp(c->holder.name, reader->holder.name) != 0)
             continue;
         if (c->holder.name[0] || (c->state == HOLDER_FAILED && !c->lapsed))

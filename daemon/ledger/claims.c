@@ -42,6 +42,8 @@ void claim_attach(claim *c, ledger_reader *reader) {
 void claim_detach(claim *c, holder_state state) {
     assert(state == HOLDER_CLOSED || state == HOLDER_FAILED);
     unlink_reader(c);
+    VECTOR_REMOVE_VALUE(&c->entry->claims, c);
+    must(VECTOR_PUSH(&c->entry->claims, c));
     c->state = state;
     c->left_at = entry_now(c->entry);
     c->lapses_at = c->configured ? 0 : c->left_at + c->entry->reader_timeout;

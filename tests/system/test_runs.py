@@ -140,18 +140,28 @@ def test_a_rank_never_joins_a_run_that_had_failed_before_it_started(start, actor
     assert tags(steps) == [[2, 2]]
 
 
-def test_ranks_whose_daemons_have_counted_different_runs_never_make_a_step(start, reader):
+@pytest.mark.parametrize(
+    ("order", "error", "message"),
+    [
+        ((1, 0), gstage.WriterLost, "cannot be told from.*give the ranks a new `run`"),
+        ((0, 1), gstage.Timeout, "1 of 2 ranks"),
+    ],
+)
+def test_ranks_whose_daemons_have_counted_different_runs_never_make_a_step(
+    start, reader, order, error, message
+):
     daemons = [start(node=node) for node in "ab"]
     for tag in (1, 2):
-        for rank, daemon in enumerate(daemons):
-            write_run(daemon, tag, rank=rank, size=2)
+        for rank in order:
+            write_run(daemons[rank], tag, rank=rank, size=2)
+            time.sleep(0.05)
         if tag == 1:
             assert tags(reader()) == [[1, 1]] * 2
             time.sleep(0.2)
             daemons[1].kill()
             daemons[1].start()
-    with pytest.raises(gstage.WriterLost, match="cannot be told from.*give the ranks a new `run`"):
-        tags(reader(timeout=5))
+    with pytest.raises(error, match=message):
+        tags(reader(timeout=2))
 
 
 @pytest.mark.parametrize("options", [{}, {"run": 1}])

@@ -166,9 +166,9 @@ static bool job_writes(const model *m, const model_reader *reader) {
 static const debt *inheritance(const model_run *r, int who) {
     if (who == NAMED)
         return r->debts[NAMED].phase ? &r->debts[NAMED] : NULL;
-    for (const debt *d = r->orphans; d < r->orphans + ORPHANS; d++)
-        if (d->phase && !d->lapsed)
-            return d;
+    for (int last = ORPHANS; last-- > 0;)
+        if (r->orphans[last].phase && !r->orphans[last].lapsed)
+            return &r->orphans[last];
     return NULL;
 }
 
