@@ -1,7 +1,9 @@
 add_library(gstage_common STATIC
-  box.c channel.c checksum.c chunk.c contact.c control.c copy.c cut.c frames.c gpu.c index.c
-  job.c listing.c map.c missing.c permit.c pitched.c planes.c plugin.c pool.c protocol.c
-  text.c transport.c transpose.c wire.c)
+  map.c text.c
+  array/box.c array/copy.c array/cut.c array/missing.c array/pitched.c array/transpose.c
+  codec/checksum.c codec/chunk.c codec/planes.c
+  os/contact.c os/gpu.c os/job.c os/permit.c os/plugin.c os/pool.c os/transport.c
+  wire/channel.c wire/control.c wire/frames.c wire/index.c wire/listing.c wire/protocol.c wire/wire.c)
 target_include_directories(gstage_common PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(gstage_common SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
 target_compile_definitions(gstage_common
@@ -10,7 +12,7 @@ target_link_libraries(gstage_common
   PUBLIC PkgConfig::BLOSC2 PkgConfig::MSGPACK PkgConfig::ZSTD Threads::Threads ${CMAKE_DL_LIBS} m)
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  add_library(gstage_checksum_avx2 OBJECT checksum.c)
+  add_library(gstage_checksum_avx2 OBJECT codec/checksum.c)
   target_include_directories(gstage_checksum_avx2
     PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
   target_include_directories(gstage_checksum_avx2 SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})

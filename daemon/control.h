@@ -2,7 +2,7 @@
 #ifndef DAEMON_CONTROL_H
 #define DAEMON_CONTROL_H
 
-#include "common/contact.h"
+#include "common/os/contact.h"
 #include "daemon/ingest/ingest.h"
 
 #define MAX_LINKS 4096

@@ -2,8 +2,8 @@
  * make it slower, or matters only to some uses. */
 #include "daemon/daemon.h"
 
-#include "common/gpu.h"
-#include "common/transport.h"
+#include "common/os/gpu.h"
+#include "common/os/transport.h"
 
 #include <fcntl.h>
 #include <sys/resource.h>

@@ -3,7 +3,7 @@
 #ifndef DAEMON_LOCK_H
 #define DAEMON_LOCK_H
 
-#include "common/contact.h"
+#include "common/os/contact.h"
 
 #include <uv.h>
 

@@ -1,7 +1,7 @@
 /* What the daemon takes from the machine that it runs on. */
 #include "daemon/daemon.h"
 
-#include "common/job.h"
+#include "common/os/job.h"
 #include "daemon/cgroup.h"
 #include "daemon/config/units.h"
 #include "daemon/fabric.h"

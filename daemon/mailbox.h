@@ -2,7 +2,7 @@
 #ifndef DAEMON_MAILBOX_H
 #define DAEMON_MAILBOX_H
 
-#include "common/pool.h"
+#include "common/os/pool.h"
 
 #include <pthread.h>
 #include <uv.h>

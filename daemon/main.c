@@ -1,7 +1,7 @@
 /* gstaged: arguments, the lock on the node's place in the contact directory, start and end. */
 #include "daemon/daemon.h"
 
-#include "common/transport.h"
+#include "common/os/transport.h"
 
 #include <getopt.h>
 #include <sodium.h>

@@ -6,8 +6,8 @@
  * and without them the store fills several times more slowly. */
 #include "daemon/permits.h"
 
-#include "common/channel.h"
-#include "common/permit.h"
+#include "common/os/permit.h"
+#include "common/wire/channel.h"
 #include "daemon/base.h"
 #include "daemon/kernel_file.h"
 

@@ -1,9 +1,9 @@
 /* Lets the readers on this node copy tiles out of the daemon where Yama would forbid it. See
- * common/permit.h for how they ask. */
+ * common/os/permit.h for how they ask. */
 #ifndef DAEMON_PERMITS_H
 #define DAEMON_PERMITS_H
 
-#include "common/contact.h"
+#include "common/os/contact.h"
 
 #include <uv.h>
 

@@ -1,7 +1,7 @@
 /* gstage: the choice of command, and those that only pass on what the daemon says. */
 #include "client/cli/cli.h"
 
-#include "common/plugin.h"
+#include "common/os/plugin.h"
 
 #include <gstage/daemon.h>
 #include <unistd.h>

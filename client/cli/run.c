@@ -1,7 +1,7 @@
 /* gstage run: a job, from its command's start until its steps are delivered or lost. */
 #include "client/cli/cli.h"
 
-#include "common/job.h"
+#include "common/os/job.h"
 
 #include <inttypes.h>
 #include <poll.h>

@@ -2,7 +2,7 @@
  * hold that one. */
 #include "client/cli/cli.h"
 
-#include "common/job.h"
+#include "common/os/job.h"
 
 #include <fcntl.h>
 #include <sys/wait.h>
@@ -81,7 +81,7 @@ void cli_relay_log(int *log) {
 static gstage_status hold(const char *config, control_hold *request, holding *held, int *log,
                           gstage_error *error) {
     pid_t daemon = 0;
-    for (double deadline = clock_now() + START_SECONDS; clock_now() < deadline; usleep(RETRY_US)) {
+    for (double end = clock_now() + START_SECONDS; clock_now() < end; usleep(RETRY_US)) {
         gstage_status status = holding_open(held, NULL, request, error);
         if (status != GSTAGE_NOT_FOUND)
             return status;

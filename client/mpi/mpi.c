@@ -1,6 +1,6 @@
 #include "client/mpi/running.h"
 #include "common/error.h"
-#include "common/protocol.h"
+#include "common/wire/protocol.h"
 
 #include <gstage/mpi.h>
 #include <limits.h>

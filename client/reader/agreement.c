@@ -9,7 +9,7 @@ enum { GROUP_ROUND_MS = 20 };
 #define GRACE_SECONDS 1.0
 
 typedef struct waiting {
-    patience patience;
+    deadline deadline;
     report_list reports;
     lateness late;
     bool in_grace;
@@ -17,10 +17,10 @@ typedef struct waiting {
 } waiting;
 
 static waiting wait_start(gstage_reader *r, double timeout) {
-    patience own = r->patience;
+    deadline own = r->deadline;
     own.seconds = timeout;
     r->waiting_since = clock_now();
-    return (waiting){.patience = patience_start(own)};
+    return (waiting){.deadline = deadline_start(own)};
 }
 
 static bool may_bring_news(const gstage_reader *r, const source *s, bool in_grace) {
@@ -34,14 +34,14 @@ static bool may_bring_news(const gstage_reader *r, const source *s, bool in_grac
  * are few meetings, and for nothing if only other members' daemons can have news. */
 static void listen_for_round(gstage_reader *r, const waiting *w, bool is_first) {
     double end = clock_now() + (r->group.size == 1 ? 0.05 : GROUP_ROUND_MS * 1e-3);
-    end = end < w->patience.deadline ? end : w->patience.deadline;
+    end = end < w->deadline.at ? end : w->deadline.at;
     for (bool news = sources_listen(r, 0) || is_first; clock_now() < end;) {
         bool awaited = false;
         VECTOR_EACH (each, &r->sources)
             awaited |= may_bring_news(r, *each, w->in_grace);
         if ((news && r->group.size == 1) || ((news || w->in_grace) && !awaited))
             return;
-        news |= sources_listen(r, clock_wait_ms(end, PATIENCE_SLICE_MS));
+        news |= sources_listen(r, clock_wait_ms(end, DEADLINE_SLICE_MS));
     }
 }
 
@@ -78,7 +78,7 @@ static gstage_status fail_wait(const gstage_reader *r, const waiting *w, gstage_
         snprintf(detail, sizeof detail, "%s",
                  r->question.target.run ? "no daemon has the run that was being read"
                                         : describe_absence(&w->reports));
-    return FAIL(error, status, "%s waiting for stream %.260s: %.500s%s%s%s", patience_verb(status),
+    return FAIL(error, status, "%s waiting for stream %.260s: %.500s%s%s%s", deadline_verb(status),
                 text_quote(r->question.stream).text, detail,
                 r->unreachable[0] ? "; listen.interface is not set for the daemon of " : "",
                 r->unreachable, contact_describe_damage(&r->directory).text);
@@ -92,7 +92,7 @@ static gstage_status gather_reports(gstage_reader *r, waiting *w, bool is_first,
         status = sources_scan(r, error);
     if (!status)
         listen_for_round(r, w, is_first);
-    gstage_status left = patience_left(&w->patience);
+    gstage_status left = deadline_check(&w->deadline);
     if (!status && left == GSTAGE_INTERRUPTED)
         status = fail_wait(r, w, left, error);
     if (!status && r->rejection.status)
@@ -116,7 +116,7 @@ static bool is_over(gstage_reader *r, waiting *w) {
     if (w->late == ON_TIME)
         return false;
     w->in_grace = true;
-    w->patience.deadline = clock_now() + GRACE_SECONDS;
+    w->deadline.at = clock_now() + GRACE_SECONDS;
     sources_confirm(r);
     return false;
 }

@@ -1,6 +1,6 @@
 #include "client/reader/catalog.h"
 
-#include "common/chunk.h"
+#include "common/codec/chunk.h"
 #include "common/error.h"
 
 static bool add_slab(slab_list *slabs, size_t source, const part_entry *entry,

@@ -1,6 +1,6 @@
 #include "client/reader/decoding.h"
 
-#include "common/chunk.h"
+#include "common/codec/chunk.h"
 
 #include <sched.h>
 #include <sys/eventfd.h>
@@ -146,7 +146,7 @@ gstage_status decoding_add_carried(decoding *d, errand_list *errands, gstage_err
 
 gstage_status decoding_finish(decoding *d, gstage_error *error) {
     const gstage_reader *r = d->reader;
-    patience p = patience_start(r->patience);
+    deadline p = deadline_start(r->deadline);
     decoding_flush(d);
     for (double sleep_at = clock_now() + BRIEF_SECONDS; d->running;) {
         if (pool_help(r->decoders)) {
@@ -154,10 +154,10 @@ gstage_status decoding_finish(decoding *d, gstage_error *error) {
         } else if (clock_now() < sleep_at) {
             sched_yield();
         } else {
-            zmq_poll(&(zmq_pollitem_t){.fd = r->bell, .events = ZMQ_POLLIN}, 1, PATIENCE_SLICE_MS);
+            zmq_poll(&(zmq_pollitem_t){.fd = r->bell, .events = ZMQ_POLLIN}, 1, DEADLINE_SLICE_MS);
             eventfd_read(r->bell, &(eventfd_t){0});
         }
-        if (!d->failures && patience_left(&p) == GSTAGE_INTERRUPTED)
+        if (!d->failures && deadline_check(&p) == GSTAGE_INTERRUPTED)
             decoding_fail(d, &(gstage_error){GSTAGE_INTERRUPTED, "interrupted while decoding"});
     }
     return d->failures ? FAIL(error, d->failure.status, "%s", d->failure.text) : GSTAGE_OK;

@@ -235,18 +235,18 @@ static gstage_status carry_out(fetch *f, gstage_error *error) {
     TRY(plan_routes(f, error));
     double began = clock_now();
     uint64_t bytes_before = f->reader->traffic.data_bytes;
-    patience p = patience_start(f->reader->patience);
+    deadline p = deadline_start(f->reader->deadline);
     while (d->awaited && !d->failures) {
         size_t before = d->awaited;
         decoding_flush(f->decoding);
         TRY(ask(f, error));
-        TRY(listen_once(f, clock_wait_ms(p.deadline, PATIENCE_SLICE_MS), error));
+        TRY(listen_once(f, clock_wait_ms(p.at, DEADLINE_SLICE_MS), error));
         if (d->awaited < before)
-            p.deadline = clock_now() + p.seconds;
-        gstage_status status = d->awaited ? patience_left(&p) : GSTAGE_OK;
+            p.at = clock_now() + p.seconds;
+        gstage_status status = d->awaited ? deadline_check(&p) : GSTAGE_OK;
         if (status)
             return FAIL(error, status, "%s reading step %llu, with %zu of %zu tiles received",
-                        patience_verb(status), (unsigned long long)f->reader->step.number,
+                        deadline_verb(status), (unsigned long long)f->reader->step.number,
                         f->count - d->awaited, f->count);
     }
     f->reader->fetched_bytes += (double)(f->reader->traffic.data_bytes - bytes_before);

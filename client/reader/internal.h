@@ -4,9 +4,9 @@
 
 #include "client/reader/catalog.h"
 #include "client/reader/verdict.h"
-#include "common/contact.h"
-#include "common/patience.h"
-#include "common/pool.h"
+#include "common/os/contact.h"
+#include "common/os/deadline.h"
+#include "common/os/pool.h"
 
 #include <unistd.h>
 #include <zmq.h>
@@ -47,7 +47,7 @@ typedef struct source {
 
 struct gstage_reader {
     contact_directory directory;
-    patience patience;
+    deadline deadline;
     gstage_group group;
     int threads, pid;
     void *context;

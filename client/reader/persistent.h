@@ -3,7 +3,7 @@
 #ifndef READER_PERSISTENT_H
 #define READER_PERSISTENT_H
 
-#include "common/protocol.h"
+#include "common/wire/protocol.h"
 
 #include <gstage/reader.h>
 

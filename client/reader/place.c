@@ -1,7 +1,7 @@
 /* From a chunk to the caller's array. */
 #include "client/reader/plan.h"
 
-#include "common/cut.h"
+#include "common/array/cut.h"
 
 #include <pthread.h>
 

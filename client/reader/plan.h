@@ -3,7 +3,7 @@
 #define READER_PLAN_H
 
 #include "client/reader/internal.h"
-#include "common/gpu.h"
+#include "common/os/gpu.h"
 
 /* One request, checked. */
 typedef struct target {

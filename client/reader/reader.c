@@ -1,7 +1,7 @@
 /* Opening and closing a reader. */
 #include "client/reader/internal.h"
 
-#include "common/job.h"
+#include "common/os/job.h"
 
 #include <fcntl.h>
 #include <gstage/binding.h>
@@ -78,10 +78,10 @@ static gstage_status start_transport(gstage_reader *r, const char *directory, gs
 static gstage_status set_up(gstage_reader *r, const char *stream,
                             const gstage_reader_options *options, gstage_error *error) {
     TRY(check_options(stream, options, error));
-    TRY(patience_init(&r->patience, options->timeout, options->interrupt, error));
-    r->step_timeout = r->patience.seconds;
+    TRY(deadline_init(&r->deadline, options->timeout, options->interrupt, error));
+    r->step_timeout = r->deadline.seconds;
     if (r->step_timeout < POLL_SECONDS) /* A reader that polls for steps still waits for tiles. */
-        r->patience.seconds = GSTAGE_DEFAULT_TIMEOUT;
+        r->deadline.seconds = GSTAGE_DEFAULT_TIMEOUT;
     r->threads = options->threads ? options->threads
                                   : (int)min_u64((uint64_t)pool_cpu_count(), DEFAULT_THREADS);
     TRY(start_transport(r, options->directory, error));

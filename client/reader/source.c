@@ -1,7 +1,7 @@
 /* The daemons: finding them, asking them, and noticing their silence. */
 #include "client/reader/internal.h"
 
-#include "common/permit.h"
+#include "common/os/permit.h"
 
 /* While a reader waits it looks for new daemons, often at first, and never more than 1/20 of the
  * time: the directory may be large, and on a shared file system. */
@@ -194,7 +194,7 @@ void sources_await_confirmation(gstage_reader *r) {
         const source *s = r->sources.items[i];
         while (s->slot && source_is_awaited(s) && s->listed && !s->lost &&
                s->confirmed < r->confirmations && clock_now() < end)
-            sources_listen(r, clock_wait_ms(end, PATIENCE_SLICE_MS));
+            sources_listen(r, clock_wait_ms(end, DEADLINE_SLICE_MS));
     }
 }
 

@@ -1,7 +1,7 @@
 /* gstage_streams and gstage_discard: one request to every daemon of the directory. */
 #include "client/reader/internal.h"
 
-#include "common/listing.h"
+#include "common/wire/listing.h"
 
 #include <inttypes.h>
 
@@ -37,11 +37,10 @@ static void take_reply(census *all, uint32_t kind, wire *message) {
     all->steps = max_u64(all->steps, steps);
 }
 
-static gstage_status await_reply(const source *s, double deadline, census *all,
-                                 gstage_error *error) {
+static gstage_status await_reply(const source *s, double end, census *all, gstage_error *error) {
     zmq_pollitem_t item = {.socket = s->control, .events = ZMQ_POLLIN};
-    while (zmq_poll(&item, 1, clock_wait_ms(deadline, PATIENCE_SLICE_MS)) <= 0)
-        if (clock_now() >= deadline)
+    while (zmq_poll(&item, 1, clock_wait_ms(end, DEADLINE_SLICE_MS)) <= 0)
+        if (clock_now() >= end)
             return buffer_append(&all->silent, s->contact.node, strlen(s->contact.node) + 1)
                        ? GSTAGE_OK
                        : FAIL_MEMORY(error);
@@ -77,9 +76,9 @@ static gstage_status ask_all(const char *directory, const char *stream, const ch
         }
         socket_send(r->sources.items[i]->control, &out);
     }
-    double deadline = clock_now() + ANSWER_SECONDS;
+    double end = clock_now() + ANSWER_SECONDS;
     for (size_t i = 0; !status && i < r->sources.count; i++)
-        status = await_reply(r->sources.items[i], deadline, all, error);
+        status = await_reply(r->sources.items[i], end, all, error);
     if (!status && !all->answers)
         status = FAIL(error, GSTAGE_NOT_FOUND, "no daemon answers in the contact directory %s",
                       text_quote(r->directory.path).text);

@@ -3,7 +3,7 @@
 #ifndef READER_VERDICT_H
 #define READER_VERDICT_H
 
-#include "common/protocol.h"
+#include "common/wire/protocol.h"
 
 typedef struct report {
     seek_answer answer;

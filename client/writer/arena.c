@@ -209,7 +209,7 @@ static gstage_status make_way(connection *c, const need *n, gstage_error *error)
     return GSTAGE_OK;
 }
 
-gstage_status arena_find(gstage_writer *w, need *n, patience *p, segment **result,
+gstage_status arena_find(gstage_writer *w, need *n, deadline *p, segment **result,
                          gstage_error *error) {
     connection *c = w->c;
     for (bool polled = false;; polled = true) {

@@ -4,7 +4,7 @@
 static gstage_status send_attribute(gstage_writer *w, attribute_record *record,
                                     gstage_error *error) {
     connection *c = w->c;
-    patience p = patience_start(w->patience);
+    deadline p = deadline_start(w->deadline);
     TRY(check_more(w, error));
     while (!tickets_are_free(c) ||
            c->attribute_bytes + record->values.size > MAX_OPEN_ATTRIBUTE_BYTES)

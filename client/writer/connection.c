@@ -152,17 +152,16 @@ gstage_status connection_poll(gstage_writer *w, gstage_error *error) {
 
 /* A best-effort writer waits for its own GPU, and for a daemon while that is taking its data, but
  * never for a reader. */
-static gstage_status best_effort_left(connection *c, patience *p, uint64_t released_before) {
+static gstage_status best_effort_left(connection *c, deadline *p, uint64_t released_before) {
     if (c->blocked.status)
         return GSTAGE_TIMEOUT;
     if (c->progress.released != released_before || !connection_copies_done(c))
-        p->deadline = clock_now() + p->seconds;
+        p->at = clock_now() + p->seconds;
     bool awaits_gpu = c->asking - 1 > HOST_ARENA;
-    return clock_now() < p->deadline + (awaits_gpu ? GPU_START_SECONDS : 0) ? GSTAGE_OK
-                                                                            : GSTAGE_TIMEOUT;
+    return clock_now() < p->at + (awaits_gpu ? GPU_START_SECONDS : 0) ? GSTAGE_OK : GSTAGE_TIMEOUT;
 }
 
-gstage_status connection_wait(gstage_writer *w, patience *p, const char *for_what,
+gstage_status connection_wait(gstage_writer *w, deadline *p, const char *for_what,
                               gstage_error *error) {
     connection *c = w->c;
     if (c->lost.status)
@@ -173,10 +172,10 @@ gstage_status connection_wait(gstage_writer *w, patience *p, const char *for_wha
     uint64_t released = c->progress.released;
     bool best_effort = w->identity.best_effort;
     pthread_mutex_unlock(&w->lock);
-    gstage_status status = patience_left(p);
+    gstage_status status = deadline_check(p);
     /* Another thread may take the message that this one is waiting for, so the sleep is short. */
     if ((!status || (best_effort && status == GSTAGE_TIMEOUT)) && !(had_backlog && sent))
-        channel_wait(fd, !sent, status ? 1 : clock_wait_ms(p->deadline, SHARED_WAIT_MS));
+        channel_wait(fd, !sent, status ? 1 : clock_wait_ms(p->at, SHARED_WAIT_MS));
     pthread_mutex_lock(&w->lock);
     TRY(connection_poll(w, error));
     if (best_effort && status != GSTAGE_INTERRUPTED)
@@ -186,7 +185,7 @@ gstage_status connection_wait(gstage_writer *w, patience *p, const char *for_wha
         return GSTAGE_OK;
     const char *cause = connection_copies_done(c) ? "the daemon is busy, or frozen"
                                                   : "the GPU has not reached an earlier put yet";
-    return FAIL(error, status, "%s waiting for %s: %.900s", patience_verb(status), for_what,
+    return FAIL(error, status, "%s waiting for %s: %.900s", deadline_verb(status), for_what,
                 c->blocked.status ? c->blocked.text : cause);
 }
 
@@ -212,7 +211,7 @@ static connection *connection_create(const gstage_writer *w) {
     return c;
 }
 
-static void replace_connection(gstage_writer *w, connection *c, patience *p) {
+static void replace_connection(gstage_writer *w, connection *c, deadline *p) {
     if (w->c && w->identity.best_effort) /* What the old daemon never stored is given up too. */
         w->skipped += w->c->progress.dropped + w->c->told_steps -
                       min_u64(w->c->told_steps, max_u64(w->c->progress.stored, w->c->skipped_to));
@@ -224,7 +223,7 @@ static void replace_connection(gstage_writer *w, connection *c, patience *p) {
     variables_reconnect(&w->variables);
 }
 
-gstage_status connection_open(gstage_writer *w, patience *p, gstage_error *error) {
+gstage_status connection_open(gstage_writer *w, deadline *p, gstage_error *error) {
     connection *c = connection_create(w);
     if (!c)
         return FAIL_MEMORY(error);
@@ -236,12 +235,12 @@ gstage_status connection_open(gstage_writer *w, patience *p, gstage_error *error
            (status = receive_welcome(w, c, &reply, &cause))) {
         channel_close(&c->link);
         bool is_absent = status == GSTAGE_NOT_FOUND;
-        if (is_absent && !(status = patience_left(p))) {
-            channel_wait(-1, false, clock_wait_ms(p->deadline, RETRY_MS));
+        if (is_absent && !(status = deadline_check(p))) {
+            channel_wait(-1, false, clock_wait_ms(p->at, RETRY_MS));
             continue;
         }
         free(c);
-        return FAIL(error, status, "%s%s%.900s", is_absent ? patience_verb(status) : "",
+        return FAIL(error, status, "%s%s%.900s", is_absent ? deadline_verb(status) : "",
                     is_absent ? ": " : "", cause.text);
     }
     replace_connection(w, c, p);
@@ -261,7 +260,7 @@ gstage_status connection_try(gstage_writer *w, gstage_error *error) {
     if (status)
         lose(c, cause.text);
     double spent = clock_now() - began;
-    patience p = patience_start(w->patience);
+    deadline p = deadline_start(w->deadline);
     if (status && w->c)
         free(c);
     else
@@ -273,14 +272,14 @@ gstage_status connection_try(gstage_writer *w, gstage_error *error) {
     return GSTAGE_OK;
 }
 
-void connection_close(connection *c, patience *p) {
+void connection_close(connection *c, deadline *p) {
     if (!c)
         return;
     channel_close(&c->link);
     bool in_use = false;
     for (size_t i = 0; i < c->segment_end; i++)
         in_use |= c->segments[i].spans && c->gpu;
-    while (!connection_copies_done(c) && !patience_left(p))
+    while (!connection_copies_done(c) && !deadline_check(p))
         channel_wait(-1, false, 1);
     for (size_t i = 0; i < MAX_ARENAS; i++)
         sender_close(c->arenas[i].sender);

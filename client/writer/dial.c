@@ -108,17 +108,17 @@ wire dial_greeting(channel *link, uint32_t kind) {
     return message;
 }
 
-gstage_status dial_await(channel *link, uint32_t kind, patience *p, wire *reply,
+gstage_status dial_await(channel *link, uint32_t kind, deadline *p, wire *reply,
                          gstage_error *error) {
     span frame;
     for (bool sent = channel_flush(link); !channel_receive(link, &frame);
          sent = channel_flush(link)) {
         if (link->closed)
             return FAIL(error, GSTAGE_NOT_FOUND, "the daemon went away");
-        gstage_status status = patience_left(p);
+        gstage_status status = deadline_check(p);
         if (status)
-            return FAIL(error, status, "%s: the daemon does not answer", patience_verb(status));
-        channel_wait(link->fd, !sent, clock_wait_ms(p->deadline, PATIENCE_SLICE_MS));
+            return FAIL(error, status, "%s: the daemon does not answer", deadline_verb(status));
+        channel_wait(link->fd, !sent, clock_wait_ms(p->at, DEADLINE_SLICE_MS));
     }
     *reply = wire_reader(frame);
     uint32_t got = 0;
@@ -133,7 +133,7 @@ gstage_status dial_await(channel *link, uint32_t kind, patience *p, wire *reply,
 }
 
 gstage_status dial_await_reply(channel *link, span *text, gstage_error *error) {
-    patience p = patience_start((patience){.seconds = ANSWER_SECONDS});
+    deadline p = deadline_start((deadline){.seconds = ANSWER_SECONDS});
     wire reply;
     TRY(dial_await(link, CONTROL_REPLY, &p, &reply, error));
     gstage_error outcome = {0};

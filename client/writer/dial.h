@@ -2,10 +2,10 @@
 #ifndef WRITER_DIAL_H
 #define WRITER_DIAL_H
 
-#include "common/channel.h"
-#include "common/contact.h"
-#include "common/control.h"
-#include "common/patience.h"
+#include "common/os/contact.h"
+#include "common/os/deadline.h"
+#include "common/wire/channel.h"
+#include "common/wire/control.h"
 
 /* Each makes one attempt. GSTAGE_NOT_FOUND says that no such daemon is there now. */
 gstage_status dial_local(const contact_directory *directory, channel *link, gstage_error *error);
@@ -21,7 +21,7 @@ gstage_status dial_remote(const contact_directory *directory, const char *node, 
 wire dial_greeting(channel *link, uint32_t kind);
 
 /* Sends what was written, and waits for a message of this kind, which is left in `reply`. */
-gstage_status dial_await(channel *link, uint32_t kind, patience *p, wire *reply,
+gstage_status dial_await(channel *link, uint32_t kind, deadline *p, wire *reply,
                          gstage_error *error);
 
 /* The same for CONTROL_REPLY, which a daemon that lives sends at once. */

@@ -4,8 +4,8 @@
 
 #include "client/writer/dial.h"
 #include "client/writer/variables.h"
-#include "common/gpu.h"
-#include "common/transport.h"
+#include "common/os/gpu.h"
+#include "common/os/transport.h"
 
 #include <gstage/binding.h>
 #include <pthread.h>
@@ -93,8 +93,8 @@ typedef enum writer_state { BETWEEN_STEPS, IN_STEP, ENDING_STEP, CLOSING } write
 struct gstage_writer {
     pthread_mutex_t lock;
     contact_directory directory;
-    patience patience;     /* with the daemon */
-    patience gpu_patience; /* with its own GPU, which for a best-effort writer is longer */
+    deadline deadline;     /* with the daemon */
+    deadline gpu_deadline; /* with its own GPU, which for a best-effort writer is longer */
     control_open identity;
     connection *c;
     bool loss_reported, cancelling;
@@ -124,12 +124,12 @@ static inline gstage_status writer_check(const gstage_writer *w, gstage_error *e
 }
 
 /* connection.c */
-gstage_status connection_open(gstage_writer *w, patience *p, gstage_error *error);
+gstage_status connection_open(gstage_writer *w, deadline *p, gstage_error *error);
 
 /* For a best-effort writer: one attempt, which leaves a connection that is lost or not yet welcomed
  * if it does not succeed at once. Fails only if memory runs out. */
 gstage_status connection_try(gstage_writer *w, gstage_error *error);
-void connection_close(connection *c, patience *p);
+void connection_close(connection *c, deadline *p);
 
 /* Reports, once, that the daemon could not keep a step. */
 gstage_status take_refusal(gstage_writer *w, gstage_error *error);
@@ -138,7 +138,7 @@ gstage_status take_refusal(gstage_writer *w, gstage_error *error);
 gstage_status connection_poll(gstage_writer *w, gstage_error *error);
 
 /* Sends what was written, sleeps without the lock until something may have changed, and polls. */
-gstage_status connection_wait(gstage_writer *w, patience *p, const char *for_what,
+gstage_status connection_wait(gstage_writer *w, deadline *p, const char *for_what,
                               gstage_error *error);
 
 /* To be called with every message once it is written. */
@@ -157,7 +157,7 @@ typedef struct need {
 } need;
 
 /* Finds a segment with room, which arena_fill then takes. */
-gstage_status arena_find(gstage_writer *w, need *n, patience *p, segment **result,
+gstage_status arena_find(gstage_writer *w, need *n, deadline *p, segment **result,
                          gstage_error *error);
 segment *arena_find_now(connection *c, const need *n); /* or NULL */
 place arena_fill(segment *s, size_t bytes);
@@ -216,22 +216,22 @@ gstage_status writer_excuse(gstage_writer *w, gstage_status status);
 gstage_status check_put(const gstage_writer *w, const char *name, const gstage_array *array,
                         bool has_data, const gstage_placement *placement, slab *s, int64_t *strides,
                         gstage_error *error);
-gstage_status find_room(gstage_writer *w, const slab *s, need *n, patience *p, segment **found,
+gstage_status find_room(gstage_writer *w, const slab *s, need *n, deadline *p, segment **found,
                         gstage_error *error);
-gstage_status await_ticket(gstage_writer *w, patience *p, gstage_error *error);
+gstage_status await_ticket(gstage_writer *w, deadline *p, gstage_error *error);
 
 /* span.c */
-gstage_status commit_spans(gstage_writer *w, patience *p, gstage_error *error);
+gstage_status commit_spans(gstage_writer *w, deadline *p, gstage_error *error);
 
 /* steps.c. Sends what was written, and waits until the socket has taken it. */
-gstage_status send_all(gstage_writer *w, patience *p, gstage_error *error);
+gstage_status send_all(gstage_writer *w, deadline *p, gstage_error *error);
 void send_plain(connection *c, uint32_t kind);
-gstage_status step_begin(gstage_writer *w, patience *p, gstage_error *error);
-gstage_status step_end(gstage_writer *w, patience *p, gstage_error *error);
-gstage_status step_cancel(gstage_writer *w, patience *p, gstage_error *error);
+gstage_status step_begin(gstage_writer *w, deadline *p, gstage_error *error);
+gstage_status step_end(gstage_writer *w, deadline *p, gstage_error *error);
+gstage_status step_cancel(gstage_writer *w, deadline *p, gstage_error *error);
 
 /* Tells the daemon of the steps that a best-effort writer has skipped since its last. */
-gstage_status steps_catch_up(gstage_writer *w, patience *p, gstage_error *error);
+gstage_status steps_catch_up(gstage_writer *w, deadline *p, gstage_error *error);
 
 /* sender.c: a thread that hands slabs to UCX once their flags are up. `gpu` is -1 for the host. */
 gstage_status sender_open(const control_grant *grant, const gpu_api *api, int gpu, sender **result,

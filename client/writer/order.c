@@ -1,6 +1,6 @@
 /* Ordering the application's streams, for bindings. */
 #include "common/error.h"
-#include "common/gpu.h"
+#include "common/os/gpu.h"
 
 gstage_status gstage_stream_order(const void *data, void *earlier, void *later,
                                   gstage_error *error) {

@@ -76,7 +76,7 @@ static gstage_status check_bounds(const gstage_writer *w, slab_info *info, gstag
         text_tuple(ndim, info->block.start).text, text_tuple(ndim, info->shape).text);
 }
 
-gstage_status find_room(gstage_writer *w, const slab *s, need *n, patience *p, segment **found,
+gstage_status find_room(gstage_writer *w, const slab *s, need *n, deadline *p, segment **found,
                         gstage_error *error) {
     if (s->access.api)
         w->c->gpu = s->access.api;
@@ -84,7 +84,7 @@ gstage_status find_room(gstage_writer *w, const slab *s, need *n, patience *p, s
     return slab_prepare(w->c, s, *found, error);
 }
 
-gstage_status await_ticket(gstage_writer *w, patience *p, gstage_error *error) {
+gstage_status await_ticket(gstage_writer *w, deadline *p, gstage_error *error) {
     while (!tickets_are_free(w->c))
         TRY(connection_wait(w, p, "the daemon to take earlier puts", error));
     return GSTAGE_OK;
@@ -101,7 +101,7 @@ static gstage_status fill(const slab *s, const gstage_array *array, const int64_
 
 gstage_status put_slabs(gstage_writer *w, slab *s, const gstage_array *array,
                         const int64_t *strides, uint64_t *done, gstage_error *error) {
-    patience p = patience_start(w->patience);
+    deadline p = deadline_start(w->deadline);
     size_t size = gstage_type_size(array->type);
     uint64_t total = box_volume(array->ndim, array->count);
     if (!total) {

@@ -1,6 +1,6 @@
 #include "client/writer/internal.h"
 
-#include "common/pool.h"
+#include "common/os/pool.h"
 
 #include <poll.h>
 #include <stdatomic.h>

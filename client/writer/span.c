@@ -8,7 +8,7 @@ static gstage_status reserve(gstage_writer *w, slab *s, void **data, gstage_hold
     s->info.block_id = w->blocks++;
     if (hold && slab_bytes(s) && hold_wants_own_memory(w->c))
         return hold_own_memory(w->c, s, data, hold, error);
-    patience p = patience_start(w->patience);
+    deadline p = deadline_start(w->deadline);
     need n = {.arena = s->access.api ? 1 + s->access.gpu : HOST_ARENA,
               .bytes = slab_bytes(s),
               .all = true};
@@ -117,7 +117,7 @@ gstage_status span_follow_fill(slab *s, uint64_t *idle_gpus, gstage_error *error
     return GSTAGE_OK;
 }
 
-static gstage_status commit_in_place(gstage_writer *w, patience *p, gstage_error *error) {
+static gstage_status commit_in_place(gstage_writer *w, deadline *p, gstage_error *error) {
     gstage_status status = GSTAGE_OK;
     size_t done = 0;
     while (done < w->spans.count && !status && !(status = await_ticket(w, p, error))) {
@@ -135,7 +135,7 @@ static gstage_status commit_in_place(gstage_writer *w, patience *p, gstage_error
     return status;
 }
 
-gstage_status commit_spans(gstage_writer *w, patience *p, gstage_error *error) {
+gstage_status commit_spans(gstage_writer *w, deadline *p, gstage_error *error) {
     uint64_t idle_gpus = 0;
     holds_withdraw(w);
     VECTOR_EACH (each, &w->spans)

@@ -1,7 +1,7 @@
 /* Beginning and ending a step. A best-effort writer skips one that the daemon cannot take now. */
 #include "client/writer/internal.h"
 
-gstage_status send_all(gstage_writer *w, patience *p, gstage_error *error) {
+gstage_status send_all(gstage_writer *w, deadline *p, gstage_error *error) {
     while (!w->c->lost.status && !channel_flush(&w->c->link))
         TRY(connection_wait(w, p, "the daemon to read its socket", error));
     return w->c->lost.status || w->c->link.hung_up ? connection_poll(w, error) : GSTAGE_OK;
@@ -17,7 +17,7 @@ static bool has_too_many_open_steps(const connection *c) {
     return c->told_steps - max_u64(c->progress.stored, c->skipped_to) >= MAX_OPEN_STEPS - 2;
 }
 
-static gstage_status withdraw_statics(gstage_writer *w, patience *p, gstage_error *error) {
+static gstage_status withdraw_statics(gstage_writer *w, deadline *p, gstage_error *error) {
     connection *c = w->c;
     for (;;) {
         if (w->variables.pending.count)
@@ -47,7 +47,7 @@ static void forget_static_spans(gstage_writer *w) {
 }
 
 /* Gives back what a skipped step has taken, and cancels it if the daemon has had some of it. */
-static gstage_status drop_open_step(gstage_writer *w, patience *p, gstage_error *error) {
+static gstage_status drop_open_step(gstage_writer *w, deadline *p, gstage_error *error) {
     connection *c = w->c;
     w->cancelling = true;
     forget_static_spans(w);
@@ -59,7 +59,7 @@ static gstage_status drop_open_step(gstage_writer *w, patience *p, gstage_error 
     return GSTAGE_OK;
 }
 
-gstage_status steps_catch_up(gstage_writer *w, patience *p, gstage_error *error) {
+gstage_status steps_catch_up(gstage_writer *w, deadline *p, gstage_error *error) {
     connection *c = w->c;
     if (c->has_open_step)
         TRY(drop_open_step(w, p, error));
@@ -74,7 +74,7 @@ gstage_status steps_catch_up(gstage_writer *w, patience *p, gstage_error *error)
 }
 
 /* Fails if the step is to be skipped. */
-static gstage_status prepare_best_effort(gstage_writer *w, patience *p, gstage_error *error) {
+static gstage_status prepare_best_effort(gstage_writer *w, deadline *p, gstage_error *error) {
     if (connection_poll(w, NULL))
         TRY(connection_try(w, error));
     TRY(connection_poll(w, error));
@@ -90,7 +90,7 @@ static gstage_status prepare_best_effort(gstage_writer *w, patience *p, gstage_e
     return attributes_resend(w, error);
 }
 
-static gstage_status prepare(gstage_writer *w, patience *p, gstage_error *error) {
+static gstage_status prepare(gstage_writer *w, deadline *p, gstage_error *error) {
     if (w->loss_reported)
         TRY(connection_open(w, p, error));
     TRY(connection_poll(w, error));
@@ -100,7 +100,7 @@ static gstage_status prepare(gstage_writer *w, patience *p, gstage_error *error)
     return GSTAGE_OK;
 }
 
-gstage_status step_begin(gstage_writer *w, patience *p, gstage_error *error) {
+gstage_status step_begin(gstage_writer *w, deadline *p, gstage_error *error) {
     if (w->state == CLOSING)
         return check_more(w, error);
     if (w->state != BETWEEN_STEPS)
@@ -116,7 +116,7 @@ gstage_status step_begin(gstage_writer *w, patience *p, gstage_error *error) {
     return GSTAGE_OK;
 }
 
-static gstage_status hand_over(gstage_writer *w, patience *p, gstage_error *error) {
+static gstage_status hand_over(gstage_writer *w, deadline *p, gstage_error *error) {
     if (w->state == IN_STEP) {
         TRY(commit_spans(w, p, error));
         TRY(withdraw_statics(w, p, error));
@@ -127,8 +127,8 @@ static gstage_status hand_over(gstage_writer *w, patience *p, gstage_error *erro
 }
 
 /* If the step cannot be dropped now, the next one that is not skipped does that first. */
-static void skip(gstage_writer *w, patience *p) {
-    p->deadline = 0;
+static void skip(gstage_writer *w, deadline *p) {
+    p->at = 0;
     drop_open_step(w, p, NULL);
     channel_flush(&w->c->link);
     variables_settle(&w->variables, w->ended, STEP_SKIPPED);
@@ -136,7 +136,7 @@ static void skip(gstage_writer *w, patience *p) {
     w->skipping = false;
 }
 
-gstage_status step_end(gstage_writer *w, patience *p, gstage_error *error) {
+gstage_status step_end(gstage_writer *w, deadline *p, gstage_error *error) {
     if (w->state == BETWEEN_STEPS || w->state == CLOSING)
         return FAIL(error, GSTAGE_BAD_STATE, "no step is open; call gstage_begin_step first");
     gstage_status status = w->skipping ? GSTAGE_OK : writer_excuse(w, hand_over(w, p, error));
@@ -151,7 +151,7 @@ gstage_status step_end(gstage_writer *w, patience *p, gstage_error *error) {
     return status ? status : writer_excuse(w, take_refusal(w, error));
 }
 
-gstage_status step_cancel(gstage_writer *w, patience *p, gstage_error *error) {
+gstage_status step_cancel(gstage_writer *w, deadline *p, gstage_error *error) {
     w->cancelling = w->state == IN_STEP;
     forget_static_spans(w);
     return step_end(w, p, error);

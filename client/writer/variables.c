@@ -1,6 +1,6 @@
 #include "client/writer/variables.h"
 
-#include "common/chunk.h"
+#include "common/codec/chunk.h"
 #include "common/error.h"
 
 /* What the open step has done to a static variable. */

@@ -3,8 +3,8 @@
 #ifndef WRITER_VARIABLES_H
 #define WRITER_VARIABLES_H
 
-#include "common/index.h"
 #include "common/map.h"
+#include "common/wire/index.h"
 
 typedef struct static_entry static_entry;
 

@@ -1,8 +1,8 @@
 /* A writer's life cycle: open, flush and close; and the calls that take its lock for a step. */
 #include "client/writer/internal.h"
 
-#include "common/job.h"
-#include "common/protocol.h"
+#include "common/os/job.h"
+#include "common/wire/protocol.h"
 
 #include <sys/random.h>
 
@@ -34,19 +34,19 @@ static gstage_status set_up(gstage_writer *w, const char *stream,
     if (options->run > BOX_LIMIT)
         return FAIL(error, GSTAGE_INVALID, "a run's id is at most 2^58");
     TRY(name_check("stream", stream, error));
-    TRY(patience_init(&w->patience, options->timeout, options->interrupt, error));
+    TRY(deadline_init(&w->deadline, options->timeout, options->interrupt, error));
     TRY(contact_locate(options->directory, &w->directory, error));
-    w->gpu_patience = w->patience;
+    w->gpu_deadline = w->deadline;
     w->identity = (control_open){.rank = (uint32_t)options->rank,
                                  .size = (uint32_t)size,
                                  .best_effort = options->best_effort};
     memcpy(w->identity.stream, stream, strlen(stream));
     TRY(identify(&w->identity, options->run, error));
     if (options->best_effort) {
-        w->patience.seconds = STALL_SECONDS;
+        w->deadline.seconds = STALL_SECONDS;
         return connection_try(w, error);
     }
-    patience p = patience_start(w->patience);
+    deadline p = deadline_start(w->deadline);
     return connection_open(w, &p, error);
 }
 
@@ -72,10 +72,10 @@ gstage_status gstage_writer_open(const char *stream, const gstage_writer_options
 }
 
 static gstage_status locked(gstage_writer *w,
-                            gstage_status (*action)(gstage_writer *, patience *, gstage_error *),
+                            gstage_status (*action)(gstage_writer *, deadline *, gstage_error *),
                             gstage_error *error) {
     TRY(writer_check(w, error));
-    patience p = patience_start(w->patience);
+    deadline p = deadline_start(w->deadline);
     pthread_mutex_lock(&w->lock);
     gstage_status status = action(w, &p, error);
     pthread_mutex_unlock(&w->lock);
@@ -96,7 +96,7 @@ gstage_status gstage_cancel_step(gstage_writer *w, gstage_error *error) {
 
 /* Once the steps are stored, the daemon's going away is no failure of the flush. With
  * `unless_full` it leaves them to the daemon as soon as they have to wait for room. */
-static gstage_status await_stored(gstage_writer *w, patience *p, bool unless_full,
+static gstage_status await_stored(gstage_writer *w, deadline *p, bool unless_full,
                                   gstage_error *error) {
     const connection *c = w->c;
     while (c->progress.stored < c->told_steps && !c->stalled &&
@@ -108,7 +108,7 @@ static gstage_status await_stored(gstage_writer *w, patience *p, bool unless_ful
     return take_refusal(w, error);
 }
 
-static gstage_status flush(gstage_writer *w, patience *p, gstage_error *error) {
+static gstage_status flush(gstage_writer *w, deadline *p, gstage_error *error) {
     if (w->c->told_steps < w->ended && !w->identity.best_effort) /* it died with one of them */
         TRY(connection_poll(w, error));
     return writer_excuse(w, await_stored(w, p, false, error));
@@ -118,7 +118,7 @@ gstage_status gstage_flush(gstage_writer *w, gstage_error *error) {
     return locked(w, flush, error);
 }
 
-static gstage_status check_copies(gstage_writer *w, patience *p, gstage_error *error) {
+static gstage_status check_copies(gstage_writer *w, deadline *p, gstage_error *error) {
     (void)p;
     if (connection_copies_done(w->c))
         return GSTAGE_OK;
@@ -127,12 +127,12 @@ static gstage_status check_copies(gstage_writer *w, patience *p, gstage_error *e
 
 gstage_status gstage_await_copies(gstage_writer *w, bool wait, gstage_error *error) {
     TRY(writer_check(w, error));
-    patience p = patience_start(w->gpu_patience);
+    deadline p = deadline_start(w->gpu_deadline);
     gstage_status status;
     for (unsigned pause = 10; (status = locked(w, check_copies, wait ? NULL : error)) && wait;
          pause += pause / 8) {
-        if ((status = patience_left(&p)))
-            return FAIL(error, status, "%s waiting for the GPU", patience_verb(status));
+        if ((status = deadline_check(&p)))
+            return FAIL(error, status, "%s waiting for the GPU", deadline_verb(status));
         usleep(pause = (unsigned)min_u64(pause, 1000));
     }
     return status;
@@ -161,7 +161,7 @@ const char *gstage_lost_static(gstage_writer *w, size_t index) {
     return name;
 }
 
-static gstage_status tell_close(gstage_writer *w, patience *p, gstage_error *error) {
+static gstage_status tell_close(gstage_writer *w, deadline *p, gstage_error *error) {
     if (w->state == CLOSING)
         return GSTAGE_OK;
     w->ended += w->state == ENDING_STEP;
@@ -177,7 +177,7 @@ static gstage_status tell_close(gstage_writer *w, patience *p, gstage_error *err
     return GSTAGE_OK;
 }
 
-static gstage_status finish(gstage_writer *w, patience *p, gstage_error *error) {
+static gstage_status finish(gstage_writer *w, deadline *p, gstage_error *error) {
     gstage_status status = tell_close(w, p, error);
     if (!status && !(status = send_all(w, p, error)))
         status = await_stored(w, p, false, error);
@@ -185,8 +185,8 @@ static gstage_status finish(gstage_writer *w, patience *p, gstage_error *error) 
     return w->unended.status ? FAIL(error, w->unended.status, "%s", w->unended.text) : GSTAGE_OK;
 }
 
-static gstage_status finish_at_once(gstage_writer *w, patience *p, gstage_error *error) {
-    p->deadline = 0;
+static gstage_status finish_at_once(gstage_writer *w, deadline *p, gstage_error *error) {
+    p->at = 0;
     gstage_status status = tell_close(w, p, error);
     channel_flush(&w->c->link);
     w->gave_up = true;
@@ -198,7 +198,7 @@ gstage_status gstage_writer_finish(gstage_writer *w, bool wait, gstage_error *er
 }
 
 /* A writer that has just waited in vain does not wait once more. */
-static gstage_status abandon(gstage_writer *w, patience *p, gstage_error *error) {
+static gstage_status abandon(gstage_writer *w, deadline *p, gstage_error *error) {
     w->ended += w->state == ENDING_STEP;
     w->state = CLOSING;
     gstage_status status = connection_poll(w, error);
@@ -209,14 +209,14 @@ static gstage_status abandon(gstage_writer *w, patience *p, gstage_error *error)
 }
 
 static gstage_status destroy(gstage_writer *w,
-                             gstage_status (*ending)(gstage_writer *, patience *, gstage_error *),
+                             gstage_status (*ending)(gstage_writer *, deadline *, gstage_error *),
                              gstage_error *error) {
     if (writer_check(w, NULL)) /* a forked process leaves it to its parent */
         return GSTAGE_OK;
     gstage_status status = locked(w, ending, error);
-    patience p = patience_start(w->gpu_patience);
+    deadline p = deadline_start(w->gpu_deadline);
     if (status == GSTAGE_TIMEOUT || status == GSTAGE_INTERRUPTED || w->gave_up)
-        p.deadline = 0;
+        p.at = 0;
     connection_close(w->c, &p);
     pthread_mutex_destroy(&w->lock);
     VECTOR_EACH (each, &w->attributes)

@@ -2,7 +2,7 @@
 #ifndef DAEMON_EGRESS_H
 #define DAEMON_EGRESS_H
 
-#include "common/contact.h"
+#include "common/os/contact.h"
 #include "daemon/ledger/ledger.h"
 #include "daemon/mailbox.h"
 

@@ -2,7 +2,7 @@
  */
 #include "daemon/egress/egress.h"
 
-#include "common/cut.h"
+#include "common/array/cut.h"
 
 typedef struct sending {
     task task;

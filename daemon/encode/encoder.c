@@ -1,7 +1,7 @@
 /* Opens the backends, and gives each GPU its budget and its thread. */
 #include "daemon/encode/encoder.h"
 
-#include "common/plugin.h"
+#include "common/os/plugin.h"
 
 enum { LEAST_DEVICE_BUDGET = 16 << 20, GPU_JOBS = 64 };
 

@@ -1,9 +1,9 @@
 /* Runs jobs on the engines' threads, and takes their checksums on the workers. */
 #include "daemon/encode/encoder.h"
 
-#include "common/chunk.h"
-#include "common/chunk_header.h"
-#include "common/wire.h"
+#include "common/codec/chunk.h"
+#include "common/codec/chunk_header.h"
+#include "common/wire/wire.h"
 
 /* Waking a worker takes longer than encoding this much. */
 enum { INLINE_BYTES = 16 << 10 };

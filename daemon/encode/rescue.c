@@ -2,7 +2,7 @@
  * works unless the error has ruined the daemon's context, and with it the way to the arena. */
 #include "daemon/encode/encoder.h"
 
-#include "common/pitched.h"
+#include "common/array/pitched.h"
 
 static gstage_status transfer(void *gpu, const gstage_transfer *rows, gstage_error *error) {
     const engine *on = gpu;

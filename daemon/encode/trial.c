@@ -1,7 +1,7 @@
 /* A real encode on a GPU. A driver lists GPUs on which it then cannot load our kernels. */
 #include "daemon/encode/encoder.h"
 
-#include "common/chunk.h"
+#include "common/codec/chunk.h"
 
 enum { ELEMENTS = 1 << 16, BYTES = ELEMENTS * sizeof(float), PERIOD = 1000 };
 

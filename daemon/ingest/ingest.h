@@ -4,9 +4,9 @@
 #ifndef DAEMON_INGEST_H
 #define DAEMON_INGEST_H
 
-#include "common/channel.h"
-#include "common/control.h"
 #include "common/map.h"
+#include "common/wire/channel.h"
+#include "common/wire/control.h"
 #include "daemon/encode/encoder.h"
 #include "daemon/ledger/ledger.h"
 

@@ -2,7 +2,7 @@
  * worker ends whatever a dead writer left half done. */
 #include "daemon/ingest/ingest.h"
 
-#include "common/transport.h"
+#include "common/os/transport.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>

@@ -50,9 +50,9 @@ struct run_entry {
     uint64_t key;         /* the same on every daemon that has the run */
     uint64_t label, team; /* see control_open */
     run_marks marks;
-    VECTOR(uint64_t) jobs; /* of its ranks, each once */
+    VECTOR(uint64_t) jobs;  /* of its ranks, each once */
     VECTOR(claim *) claims; /* those of absent holders are in the order of their leaving */
-    bool drops; /* its steps may be given up, which is no failure */
+    bool drops;             /* its steps may be given up, which is no failure */
     double reader_timeout;
     bool read;            /* by a reader that is no viewer */
     bool read_by_own_job; /* and by one of its own job */

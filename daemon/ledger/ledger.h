@@ -4,8 +4,8 @@
 #ifndef DAEMON_LEDGER_H
 #define DAEMON_LEDGER_H
 
-#include "common/control.h"
-#include "common/listing.h"
+#include "common/wire/control.h"
+#include "common/wire/listing.h"
 #include "daemon/config/config.h"
 #include "daemon/store/run.h"
 

@@ -2,7 +2,7 @@
  */
 #include "daemon/ledger/entries.h"
 
-#include "common/chunk.h"
+#include "common/codec/chunk.h"
 
 /* A stream remembers how often this many labels were used. */
 enum { MOST_COUNTS = 64 };

@@ -1,6 +1,6 @@
 #include "daemon/store/heap.h"
 
-#include "common/chunk.h"
+#include "common/codec/chunk.h"
 
 #include <sys/mman.h>
 

@@ -1,6 +1,6 @@
 #include "daemon/store/part.h"
 
-#include "common/chunk.h"
+#include "common/codec/chunk.h"
 
 /* What malloc and the tables that refer to them add to a part and a piece. */
 enum { PART_OVERHEAD = 192, PIECE_OVERHEAD = 64 };

@@ -3,7 +3,7 @@
 #ifndef DAEMON_PART_H
 #define DAEMON_PART_H
 
-#include "common/index.h"
+#include "common/wire/index.h"
 #include "daemon/store/heap.h"
 
 typedef struct store store;

@@ -29,7 +29,7 @@ foreach(library ${libraries})
   list(APPEND renamings --replace-needed ${name} ${own_name})
 endforeach()
 
-# common/plugin.c loads these before the plugins that need them.
+# common/os/plugin.c loads these before the plugins that need them.
 foreach(name libcuda.so.1 libucp.so.0 libucs.so.0)
   list(APPEND removals --remove-needed ${name})
 endforeach()

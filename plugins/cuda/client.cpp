@@ -3,7 +3,7 @@
 #include "plugins/shared/portable.hpp"
 
 extern "C" {
-#include "common/pitched.h"
+#include "common/array/pitched.h"
 }
 
 #ifdef GSTAGE_HIP

@@ -5,7 +5,7 @@
 #include "plugins/cuda/driver.hpp"
 
 extern "C" {
-#include "common/gpu.h"
+#include "common/os/gpu.h"
 }
 
 namespace gstage {

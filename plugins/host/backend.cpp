@@ -1,12 +1,12 @@
 // The backend for host memory: vectorized statistics, and c-blosc2, on the caller's thread.
-#include "common/chunk_header.h"
+#include "common/codec/chunk_header.h"
 #include "common/error.h"
 #include "plugins/shared/hosted.hpp"
 #include "plugins/shared/rounding.hpp"
 
 extern "C" {
-#include "common/chunk.h"
-#include "common/copy.h"
+#include "common/array/copy.h"
+#include "common/codec/chunk.h"
 }
 
 #include <gstage/backend.h>

@@ -6,8 +6,8 @@
 #include "plugins/shared/sharing.hpp"
 
 extern "C" {
-#include "common/copy.h"
-#include "common/pool.h"
+#include "common/array/copy.h"
+#include "common/os/pool.h"
 }
 
 #include <atomic>

@@ -1,7 +1,7 @@
 // What the kernels are told about a tile, and what they tell back.
 #pragma once
 
-#include "common/chunk_header.h"
+#include "common/codec/chunk_header.h"
 #include "plugins/shared/addressing.hpp"
 #include "plugins/shared/huffman.hpp"
 #include "plugins/shared/rounding.hpp"

@@ -1,6 +1,6 @@
 /* Slabs as UCX active messages. They always go by rendezvous, so that the receiver names the place
  * before any byte moves, and GPU to GPU where UCX can. */
-#include "common/transport.h"
+#include "common/os/transport.h"
 
 #include "common/error.h"
 #include "common/util.h"

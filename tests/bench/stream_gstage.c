@@ -1,6 +1,6 @@
 #include "tests/bench/stream.h"
 
-#include "common/box.h"
+#include "common/array/box.h"
 
 #include <gstage/reader.h>
 #include <gstage/writer.h>

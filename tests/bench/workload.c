@@ -1,7 +1,7 @@
 #include "tests/bench/workload.h"
 
-#include "common/box.h"
-#include "common/copy.h"
+#include "common/array/box.h"
+#include "common/array/copy.h"
 #include "common/util.h"
 #include "tests/support/samples.h"
 

@@ -1,11 +1,11 @@
 /* libFuzzer targets, one for each parser. The build picks one with -DTARGET=. */
 #include "client/reader/catalog.h"
 #include "client/reader/verdict.h"
-#include "common/chunk.h"
-#include "common/chunk_header.h"
-#include "common/contact.h"
-#include "common/control.h"
-#include "common/listing.h"
+#include "common/codec/chunk.h"
+#include "common/codec/chunk_header.h"
+#include "common/os/contact.h"
+#include "common/wire/control.h"
+#include "common/wire/listing.h"
 #include "daemon/config/units.h"
 
 static void expect(bool condition) {

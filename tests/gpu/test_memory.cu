@@ -2,7 +2,7 @@
 // is a pattern for the names of the tests to run. Those called plain_* have no kernels of their
 // own.
 extern "C" {
-#include "common/box.h"
+#include "common/array/box.h"
 #include "tests/support/samples.h"
 #include "tests/support/unit.h"
 }

@@ -10,7 +10,7 @@
  *   wrong    the job succeeds, with wrong values
  *   sticky   the kernels read from an address that does not exist */
 #include "common/error.h"
-#include "common/plugin.h"
+#include "common/os/plugin.h"
 
 #include <dlfcn.h>
 #include <gstage/backend.h>

@@ -1,7 +1,7 @@
 #include "tests/support/rig.h"
 
 #include "common/error.h"
-#include "common/plugin.h"
+#include "common/os/plugin.h"
 
 #include <sys/mman.h>
 

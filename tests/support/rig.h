@@ -2,8 +2,8 @@
 #ifndef TESTS_RIG_H
 #define TESTS_RIG_H
 
-#include "common/box.h"
-#include "common/gpu.h"
+#include "common/array/box.h"
+#include "common/os/gpu.h"
 #include "common/util.h"
 
 #include <gstage/backend.h>

@@ -1,6 +1,6 @@
 /* The conformance suite: `test_backend BACKEND ROUNDS`. Stock Blosc2 judges every chunk. */
-#include "common/copy.h"
-#include "common/planes.h"
+#include "common/array/copy.h"
+#include "common/codec/planes.h"
 #include "tests/support/rig.h"
 #include "tests/support/samples.h"
 #include "tests/support/unit.h"

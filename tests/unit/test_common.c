@@ -1,6 +1,6 @@
 /* Seeded properties of boxes, copies, the codec and text. */
-#include "common/copy.h"
-#include "common/protocol.h"
+#include "common/array/copy.h"
+#include "common/wire/protocol.h"
 #include "tests/support/samples.h"
 #include "tests/support/unit.h"
 

@@ -1,6 +1,6 @@
 /* Copies by pitches, against a copy element by element, for random layouts. */
-#include "common/box.h"
-#include "common/pitched.h"
+#include "common/array/box.h"
+#include "common/array/pitched.h"
 #include "common/util.h"
 #include "tests/support/samples.h"
 #include "tests/support/unit.h"

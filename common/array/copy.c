@@ -1,0 +1,203 @@
+#include "common/array/copy.h"
+
+#include "common/array/box.h"
+#include "common/array/transpose.h"
+#include "common/error.h"
+#include "common/text.h"
+#include "common/util.h"
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+/* Edge of the squares in which a transposing copy works, so that both sides stay in the cache. */
+enum { SQUARE = 32 };
+
+enum { ROWS_AHEAD = 4 };
+
+void copy_simplify(strided_copy *copy) {
+    int kept = 0;
+    for (int axis = 0; axis < copy->ndim; axis++) {
+        int64_t count = (int64_t)copy->count[axis];
+        if (count == 1)
+            continue;
+        if (kept && copy->to_strides[kept - 1] == count * copy->to_strides[axis] &&
+            copy->from_strides[kept - 1] == count * copy->from_strides[axis])
+            count *= (int64_t)copy->count[--kept];
+        copy->count[kept] = (uint64_t)count;
+        copy->to_strides[kept] = copy->to_strides[axis];
+        copy->from_strides[kept++] = copy->from_strides[axis];
+    }
+    if (!kept) {
+        copy->count[0] = 1;
+        copy->to_strides[0] = copy->from_strides[0] = (int64_t)copy->element_size;
+    }
+    copy->ndim = kept ? kept : 1;
+}
+
+static inline void copy_each(char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                             uint64_t count, size_t size) {
+    for (int64_t i = 0; i < (int64_t)count; i++)
+        memcpy(to + i * to_stride, from + i * from_stride, size);
+}
+
+#ifdef __SSE2__
+static inline void stream_line(char *to, const char *from, size_t ahead) {
+    __builtin_prefetch(from + ahead);
+    for (int i = 0; i < 4; i++)
+        _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i *)from + i));
+}
+#endif
+
+/* Whole cache lines are written without being read first. Taking several pages in turn keeps more
+ * of the processor's prefetchers at work; more than two slow AMD's down. */
+static void copy_past_cache(char *to, const char *from, size_t size) {
+    size_t at = 0;
+#ifdef __SSE2__
+    at = min_u64(-(uintptr_t)to % 64, size);
+    memcpy(to, from, at);
+    const size_t page = 4096;
+    const size_t stretch = (__builtin_cpu_is("intel") ? 4 : 2) * page;
+    for (; at + stretch <= size; at += stretch)
+        for (size_t first = at; first < at + page; first += 128)
+            for (size_t pair = first; pair < at + stretch; pair += page) {
+                stream_line(to + pair, from + pair, stretch);
+                stream_line(to + pair + 64, from + pair + 64, stretch);
+            }
+    for (; at + 64 <= size; at += 64)
+        stream_line(to + at, from + at, 2048);
+#endif
+    memcpy(to + at, from + at, size - at);
+}
+
+static void copy_row(const strided_copy *copy, char *to, const char *from, uint64_t count) {
+    int64_t to_stride = copy->to_strides[copy->ndim - 1];
+    int64_t from_stride = copy->from_strides[copy->ndim - 1];
+    size_t size = copy->element_size;
+    bool is_dense = to_stride == (int64_t)size && from_stride == to_stride;
+    if (is_dense && copy->past_cache && count * size >= 512)
+        copy_past_cache(to, from, count * size);
+    else if (is_dense)
+        memcpy(to, from, count * size);
+    else if (size == 1) /* constant sizes become single moves */
+        copy_each(to, to_stride, from, from_stride, count, 1);
+    else if (size == 2)
+        copy_each(to, to_stride, from, from_stride, count, 2);
+    else if (size == 4)
+        copy_each(to, to_stride, from, from_stride, count, 4);
+    else if (size == 8)
+        copy_each(to, to_stride, from, from_stride, count, 8);
+    else
+        copy_each(to, to_stride, from, from_stride, count, size);
+}
+
+/* An axis other than the last along which one side is denser than along the last, or -1. */
+static int transposed_axis(const strided_copy *copy) {
+    int last = copy->ndim - 1;
+    int best = -1;
+    bool gathers = llabs(copy->from_strides[last]) > llabs(copy->to_strides[last]);
+    const int64_t *strides = gathers ? copy->from_strides : copy->to_strides;
+    for (int axis = 0; axis < last; axis++)
+        if (strides[axis] && llabs(strides[axis]) < llabs(strides[best < 0 ? last : best]))
+            best = axis;
+    return best;
+}
+
+static void copy_plane(const strided_copy *copy, int across, char *to, const char *from) {
+    int last = copy->ndim - 1;
+    int64_t rows = (int64_t)copy->count[across];
+    int64_t columns = (int64_t)copy->count[last];
+    int64_t size = (int64_t)copy->element_size;
+    bool gathers = copy->from_strides[across] == size && copy->to_strides[last] == size;
+    bool scatters = copy->to_strides[across] == size && copy->from_strides[last] == size;
+    if ((gathers || scatters) && (size == 4 || size == 8) && rows >= 4 && columns >= 4) {
+        transpose(&(transposition){copy->element_size, gathers ? columns : rows,
+                                   gathers ? rows : columns,
+                                   copy->from_strides[gathers ? last : across],
+                                   copy->to_strides[gathers ? across : last]},
+                  to, from);
+        return;
+    }
+    for (int64_t top = 0; top < rows; top += SQUARE)
+        for (int64_t left = 0; left < columns; left += SQUARE)
+            for (int64_t row = top; row < rows && row < top + SQUARE; row++)
+                copy_row(copy, to + row * copy->to_strides[across] + left * copy->to_strides[last],
+                         from + row * copy->from_strides[across] + left * copy->from_strides[last],
+                         min_u64(SQUARE, (uint64_t)(columns - left)));
+}
+
+/* A row's first and last cache lines are read before they are written, unless it fills them. */
+static void prefetch_edges(const char *row, size_t size) {
+    if ((uintptr_t)row % 64)
+        __builtin_prefetch(row, 1);
+    if (((uintptr_t)row + size) % 64)
+        __builtin_prefetch(row + size - 1, 1);
+}
+
+void copy_run_unfenced(strided_copy *copy) {
+    copy_simplify(copy);
+    int last = copy->ndim - 1;
+    int across = transposed_axis(copy);
+    uint64_t index[GSTAGE_MAX_DIMS] = {0};
+    for (int axis = 0; axis >= 0;) {
+        char *to = copy->to + box_offset(last, index, copy->to_strides);
+        const char *from = copy->from + box_offset(last, index, copy->from_strides);
+        if (across < 0 && last && copy->past_cache)
+            prefetch_edges(to + ROWS_AHEAD * copy->to_strides[last - 1],
+                           copy->count[last] * copy->element_size);
+        if (across < 0)
+            copy_row(copy, to, from, copy->count[last]);
+        else
+            copy_plane(copy, across, to, from);
+        for (axis = last - 1; axis >= 0 && (axis == across || ++index[axis] == copy->count[axis]);)
+            index[axis--] = 0;
+    }
+}
+
+void copy_fence(void) {
+#ifdef __SSE2__
+    _mm_sfence();
+#endif
+}
+
+void copy_run(strided_copy *copy) {
+    copy_run_unfenced(copy);
+    copy_fence();
+}
+
+void tile_gather(const gstage_tile *tile, char *to) {
+    strided_copy copy = {to, tile->data, gstage_type_size(tile->type), .ndim = tile->ndim};
+    for (int axis = 0; axis < tile->ndim; axis++) {
+        copy.count[axis] = tile->count[axis];
+        copy.from_strides[axis] = (int64_t)(tile->pitch[axis] * copy.element_size);
+    }
+    box_dense_strides(copy.ndim, copy.count, copy.element_size, copy.to_strides);
+    copy_run(&copy);
+}
+
+gstage_status array_check(const char *name, const gstage_array *array, bool needs_data,
+                          int64_t *strides, gstage_error *error) {
+    if (!array)
+        return FAIL(error, GSTAGE_INVALID, "%s: the array is NULL", text_quote(name).text);
+    if (!gstage_type_size(array->type) || array->type == GSTAGE_STRING)
+        return FAIL(error, GSTAGE_INVALID, "%s: %d is not an element type of arrays",
+                    text_quote(name).text, (int)array->type);
+    if (array->ndim < 0 || array->ndim > GSTAGE_MAX_DIMS)
+        return FAIL(error, GSTAGE_INVALID, "%s has %d dimensions; 0 to %d are possible",
+                    text_quote(name).text, array->ndim, GSTAGE_MAX_DIMS);
+    if ((unsigned)array->memory > GSTAGE_MEMORY_GPU)
+        return FAIL(error, GSTAGE_INVALID, "%s: %d is not a memory space", text_quote(name).text,
+                    (int)array->memory);
+    uint64_t volume = box_volume(array->ndim, array->count);
+    if (volume == UINT64_MAX)
+        return FAIL(error, GSTAGE_TOO_LARGE, "%s: counts %s are past the limit of 2^58 elements",
+                    text_quote(name).text, text_tuple(array->ndim, array->count).text);
+    if (needs_data && volume && !array->data)
+        return FAIL(error, GSTAGE_INVALID, "%s: data is NULL, but the counts are %s",
+                    text_quote(name).text, text_tuple(array->ndim, array->count).text);
+    if (array->strides)
+        memcpy(strides, array->strides, (size_t)array->ndim * sizeof *strides);
+    else
+        box_dense_strides(array->ndim, array->count, gstage_type_size(array->type), strides);
+    return GSTAGE_OK;
+}

@@ -1,0 +1,149 @@
+#include "common/codec/chunk.h"
+
+#include "common/codec/planes.h"
+#include "common/error.h"
+#include "common/util.h"
+
+#include <blosc2.h>
+#include <gstage/backend.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+enum { BLOCK_SIZE = 256 << 10 };
+
+typedef struct thread_state {
+    blosc2_context *decoder, *encoder;
+    size_t block_size, element_size; /* of the encoder */
+    chunk_effort effort;
+    frames_decoder *frames;
+    char *buffers[2];
+} thread_state;
+
+static pthread_key_t state_key;
+static bool has_key;
+
+static void state_free(void *memory) {
+    thread_state *state = memory;
+    if (state->decoder)
+        blosc2_free_ctx(state->decoder);
+    if (state->encoder)
+        blosc2_free_ctx(state->encoder);
+    frames_free(state->frames);
+    free(state->buffers[0]);
+    free(state->buffers[1]);
+    free(state);
+}
+
+static void start(void) {
+    blosc2_init();
+    has_key = !pthread_key_create(&state_key, state_free);
+}
+
+static thread_state *state_get(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start);
+    if (!has_key)
+        return NULL;
+    thread_state *state = pthread_getspecific(state_key);
+    if (!state && (state = calloc(1, sizeof *state)) && pthread_setspecific(state_key, state)) {
+        free(state);
+        return NULL;
+    }
+    return state;
+}
+
+char *chunk_thread_buffer(int which) {
+    thread_state *state = state_get();
+    if (state && !state->buffers[which])
+        state->buffers[which] =
+            aligned_alloc(4096, round_up(gstage_chunk_bound(GSTAGE_TILE_BYTES), 4096));
+    return state ? state->buffers[which] : NULL;
+}
+
+/* A context keeps the smallest block size that it has ever used, so it serves only one. */
+static blosc2_context *encoder_get(thread_state *state, size_t size, size_t element_size,
+                                   chunk_effort effort) {
+    size_t block_size = size < BLOCK_SIZE ? size : BLOCK_SIZE;
+    if (state->encoder && state->block_size == block_size && state->element_size == element_size &&
+        state->effort == effort)
+        return state->encoder;
+    if (state->encoder)
+        blosc2_free_ctx(state->encoder);
+    blosc2_cparams settings = BLOSC2_CPARAMS_DEFAULTS;
+    settings.compcode = BLOSC_LZ4;
+    settings.clevel = 5;
+    if ((state->effort = effort) == CHUNK_SMALL) {
+        settings.compcode = BLOSC_ZSTD;
+        settings.clevel = 1;
+        settings.filters[4] = CHUNK_SHUFFLE;
+        settings.filters[5] = CHUNK_BYTEDELTA;
+        settings.filters_meta[5] = (uint8_t)element_size;
+    }
+    settings.splitmode = BLOSC_ALWAYS_SPLIT;
+    settings.typesize = (int32_t)(state->element_size = element_size);
+    settings.blocksize = (int32_t)(state->block_size = block_size);
+    return state->encoder = blosc2_create_cctx(settings);
+}
+
+gstage_status chunk_encode(const void *data, size_t size, size_t element_size, chunk_effort effort,
+                           void *chunk, uint32_t *chunk_size, gstage_error *error) {
+    thread_state *state = state_get();
+    blosc2_context *encoder = state ? encoder_get(state, size, element_size, effort) : NULL;
+    if (!encoder)
+        return FAIL_MEMORY(error);
+    int written = blosc2_compress_ctx(encoder, data, (int32_t)size, chunk,
+                                      (int32_t)(size + BLOSC2_MAX_OVERHEAD));
+    if (written <= 0)
+        return FAIL(error, GSTAGE_SYSTEM_ERROR, "Blosc2 failed to compress (code %d)", written);
+    *chunk_size = (uint32_t)written;
+    return GSTAGE_OK;
+}
+
+/* Other codecs and filters would make Blosc2 look for plug-ins. */
+static bool is_ours(const chunk_header *header) {
+    for (size_t i = 0; i < sizeof header->filters; i++) {
+        uint8_t filter = header->filters[i];
+        if (filter > CHUNK_SHUFFLE && filter != CHUNK_BYTEDELTA)
+            return false;
+        if (header->filter_meta[i] != (filter == CHUNK_BYTEDELTA ? header->element_size : 0))
+            return false;
+    }
+    int format = header->flags >> CHUNK_CODEC_SHIFT;
+    bool all_zero = header->more_flags[1] == BLOSC2_SPECIAL_ZERO << 4;
+    return (header->flags & CHUNK_EXTENDED) == CHUNK_EXTENDED && !header->more_flags[0] &&
+           (all_zero || !header->more_flags[1]) && header->block_size <= GSTAGE_TILE_BYTES &&
+           (header->flags & CHUNK_STORED || format == CHUNK_FORMAT_LZ4 ||
+            format == CHUNK_FORMAT_ZSTD);
+}
+
+gstage_status chunk_decode(const chunk_claim *claim, void *room, const chunk_sink *sink,
+                           gstage_error *error) {
+    chunk_header header;
+    size_t size = claim->elements * claim->element_size;
+    if (claim->size < sizeof header || chunk_checksum(claim->data, claim->size) != claim->checksum)
+        return FAIL(error, GSTAGE_CORRUPT, "its checksum does not match");
+    memcpy(&header, claim->data, sizeof header);
+    if (header.size != size || header.element_size != claim->element_size ||
+        header.chunk_size != claim->size || !is_ours(&header))
+        return FAIL(error, GSTAGE_CORRUPT, "its header is not that of the tile asked for");
+    thread_state *state = state_get();
+    if (!state || !room)
+        return FAIL_MEMORY(error);
+    if (planes_apply(&header))
+        return planes_decode(&state->frames, &header, claim, room, sink, error);
+    const void *values = (const char *)claim->data + sizeof header;
+    if (!(header.flags & CHUNK_STORED) || claim->size != size + sizeof header) {
+        if (!state->decoder && !(state->decoder = blosc2_create_dctx(BLOSC2_DPARAMS_DEFAULTS)))
+            return FAIL_MEMORY(error);
+        int got = blosc2_decompress_ctx(state->decoder, claim->data, (int32_t)claim->size, room,
+                                        (int32_t)size);
+        if (got != (int)size)
+            return FAIL(error, GSTAGE_CORRUPT, "Blosc2 cannot decode it (code %d)", got);
+        values = room;
+    }
+    if (sink)
+        sink->take(sink->context, values, 0, claim->elements);
+    else if (values != room)
+        memcpy(room, values, size);
+    return GSTAGE_OK;
+}

@@ -1,0 +1,39 @@
+/* Blosc2 chunks on the CPU. Each thread keeps its own Blosc2 contexts and buffers. */
+#ifndef COMMON_CODEC_CHUNK_H
+#define COMMON_CODEC_CHUNK_H
+
+#include <gstage/types.h>
+
+uint64_t chunk_checksum(const void *data, size_t size);
+
+/* LZ4, or Zstandard on differences. */
+typedef enum chunk_effort { CHUNK_FAST, CHUNK_SMALL } chunk_effort;
+
+/* `chunk` has room for gstage_chunk_bound(size) bytes. */
+gstage_status chunk_encode(const void *data, size_t size, size_t element_size, chunk_effort effort,
+                           void *chunk, uint32_t *chunk_size, gstage_error *error);
+
+/* A chunk, and what it must be. */
+typedef struct chunk_claim {
+    const void *data;
+    size_t size;
+    uint64_t checksum;
+    size_t elements, element_size;
+    size_t skip_first, skip_last; /* elements at each end that need not be decoded */
+} chunk_claim;
+
+/* Takes a chunk's elements in order, a stretch at a time. */
+typedef struct chunk_sink {
+    void (*take)(void *context, const void *values, size_t first, size_t count);
+    void *context;
+} chunk_sink;
+
+/* Checks the claim, and that the chunk uses only what gstage writes. The elements go to the sink,
+ * with `room` as a place to work in; or, if the sink is NULL, to `room`. */
+gstage_status chunk_decode(const chunk_claim *claim, void *room, const chunk_sink *sink,
+                           gstage_error *error);
+
+/* One of the calling thread's two buffers for a tile or its chunk, or NULL if memory ran out. */
+char *chunk_thread_buffer(int which);
+
+#endif

@@ -1,0 +1,87 @@
+/* How the client libraries use the application's GPUs: through a plugin, which is loaded only
+ * once the application itself has loaded the driver. GPUs are numbered as the application sees
+ * them, and every call leaves the thread's current context as it was. */
+#ifndef COMMON_OS_GPU_H
+#define COMMON_OS_GPU_H
+
+#include "common/array/copy.h"
+
+#include <gstage/binding.h>
+
+#define GPU_API_VERSION 2
+
+/* cudaStreamPerThread, which is another stream in each thread. */
+#define GPU_THREAD_STREAM ((void *)2)
+
+typedef enum residence {
+    RESIDES_ON_HOST,
+    RESIDES_ON_BOTH, /* pinned or managed */
+    RESIDES_ON_GPU,
+} residence;
+
+enum { GPU_BATCH = 128 };
+
+typedef struct dense_copy {
+    char *to; /* aligned to 16 bytes */
+    const char *from;
+    size_t size;
+} dense_copy;
+
+/* Each of `count` numbers from `first` on is to be written to its place in a ring, in pinned
+ * memory. */
+typedef struct flag_run {
+    uint32_t *ring;
+    uint32_t ring_size, first, count;
+} flag_run;
+
+typedef struct gpu_api {
+    uint32_t version;
+    /* `*gpu` is the one that holds the memory, if it resides on one. */
+    residence (*locate)(const void *data, int *gpu);
+    /* The GPU of a stream; for a default stream, `*gpu` if that is not negative, or the current.
+     * It is GSTAGE_BAD_STATE if using the stream would ruin the capture of another. */
+    gstage_status (*choose)(void *stream, int *gpu, gstage_error *error);
+    gstage_status (*identify)(int gpu, uint8_t uuid[16], gstage_error *error);
+    /* With an `fd` of -1, the memory is the process's own. */
+    gstage_status (*map)(int gpu, int fd, size_t size, void **data, gstage_error *error);
+    void (*unmap)(int gpu, bool imported, void *data, size_t size);
+    /* Lets every GPU reach this host memory at the same address. It does nothing if they do; a
+     * reset of the device undoes it. */
+    gstage_status (*pin)(int gpu, void *data, size_t size, gstage_error *error);
+    void (*unpin)(int gpu, void *data);
+    /* These three are queued on the stream. The copy has been simplified, and counts are from 1 to
+     * GPU_BATCH. Where no kernel can run they use plain copies, and `copy` may then wait. */
+    gstage_status (*copy)(int gpu, void *stream, const strided_copy *copy, gstage_error *error);
+    gstage_status (*copy_many)(int gpu, void *stream, const dense_copy *copies, size_t count,
+                               gstage_error *error);
+    gstage_status (*signal)(int gpu, void *stream, const flag_run *flags, gstage_error *error);
+    /* What is queued on `later` from now on follows all that is on `earlier` so far. */
+    gstage_status (*order)(int earlier_gpu, void *earlier, int later_gpu, void *later,
+                           gstage_error *error);
+    /* For GSTAGE_EVERY_STREAM it waits for the whole GPU. To the other calls, that is the calling
+     * thread's own stream. */
+    gstage_status (*wait)(int gpu, void *stream, gstage_error *error);
+    /* Gives the calling thread, which is the library's own, a context on the GPU. */
+    gstage_status (*enter)(int gpu, gstage_error *error);
+} gpu_api;
+
+/* A caller's array, once it is known where it lives. */
+typedef struct gpu_access {
+    const gpu_api *api; /* NULL: the CPU reaches the array, and its stream has been waited for */
+    int gpu;
+    bool must_wait; /* the CPU, or any stream, may touch the array as soon as the call returns */
+} gpu_access;
+
+/* Trusts the pointer rather than the declared memory space. The array has elements. */
+gstage_status gpu_examine(const char *name, const gstage_array *array, gpu_access *access,
+                          gstage_error *error);
+
+/* The same for an array that is about to be overwritten: waits for the work on its stream. */
+gstage_status gpu_examine_destination(const char *name, const gstage_array *array,
+                                      gpu_access *access, gstage_error *error);
+
+/* A default stream is that of the GPU which holds `data`, if one does; `data` may be NULL. */
+gstage_status gpu_for_stream(const void *data, void *stream, gpu_access *access,
+                             gstage_error *error);
+
+#endif

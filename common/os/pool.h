@@ -1,0 +1,27 @@
+/* Threads that run tasks in the order given. They block every signal. */
+#ifndef COMMON_OS_POOL_H
+#define COMMON_OS_POOL_H
+
+#include <gstage/types.h>
+
+/* The first member of whatever it works on. The pool does not touch it after `run` starts. */
+typedef struct task {
+    void (*run)(struct task *self);
+    struct task *next;
+} task;
+
+typedef struct pool pool;
+
+gstage_status pool_create(int threads, const char *name, pool **result, gstage_error *error);
+void pool_submit(pool *p, task *work);
+
+/* Runs the next task on the calling thread. False if none is waiting. */
+bool pool_help(pool *p);
+
+/* Runs what is queued, then joins the threads. Safe on NULL. */
+void pool_destroy(pool *p);
+
+/* The number of CPUs that this process may use. */
+int pool_cpu_count(void);
+
+#endif

@@ -1,0 +1,103 @@
+/* The records that describe a step's contents, from the writer through the store to the reader. */
+#ifndef COMMON_WIRE_INDEX_H
+#define COMMON_WIRE_INDEX_H
+
+#include "common/array/box.h"
+#include "common/array/missing.h"
+#include "common/text.h"
+#include "common/wire/wire.h"
+
+#define MAX_RANKS (1u << 24)
+#define MAX_ATTRIBUTE_BYTES (16 * MIB)
+#define MAX_STEP_SLABS (1u << 20) /* of one rank */
+
+enum { LAYOUT_GLOBAL, LAYOUT_JOINED };
+
+/* A slab is the piece of a block (one put) that went through the arena in one go. */
+typedef struct slab_info {
+    name_buffer name;
+    uint32_t type, ndim, layout;
+    bool is_static;
+    uint64_t block_id;               /* rises with each put of the rank */
+    uint64_t shape[GSTAGE_MAX_DIMS]; /* of the variable; of the block if it is joined */
+    box block;                       /* in the shape */
+    box slab;                        /* in the block */
+} slab_info;
+
+typedef struct attribute_record {
+    name_buffer variable; /* empty for the stream */
+    name_buffer name;
+    uint32_t type;
+    span values;
+    gstage_form form;
+} attribute_record;
+
+/* A row of the table of tiles, little-endian. Without a range, `min` is above `max`. */
+typedef struct tile_row {
+    gstage_value min, max;
+    uint32_t nan_count, chunk_size;
+} tile_row;
+
+_Static_assert(sizeof(tile_row) == 24 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+               "tile rows are copied to the wire as they are");
+
+/* What a reader needs to know of a slab's values, beyond their type and ranges. */
+typedef struct slab_meaning {
+    span dtype;          /* see DTYPE_ATTRIBUTE */
+    missing_set missing; /* that its rank had declared when it was encoded */
+    uint64_t scalar[2];  /* the bytes of a complex scalar, of which a range has only the modulus */
+} slab_meaning;
+
+typedef struct slab_record {
+    slab_info info;
+    uint64_t tile[GSTAGE_MAX_DIMS];
+    uint64_t first_tile; /* the number of its first tile in the part */
+    span rows;
+    slab_meaning meaning;
+} slab_record;
+
+/* Stands for a static variable (with an empty `attribute`) or an attribute that a daemon lacks. */
+typedef struct lost_record {
+    name_buffer variable, attribute;
+} lost_record;
+
+enum { RECORD_SLAB = 1, RECORD_ATTRIBUTE, RECORD_CANCEL, RECORD_BOUND, RECORD_LOST };
+
+/* Reading also checks that boxes, sizes and counts are consistent. */
+void wire_slab_info(wire *w, slab_info *info);
+void wire_slab_record(wire *w, slab_record *record);
+void wire_bound(wire *w, double *error_bound); /* of the slab before it */
+void wire_attribute(wire *w, attribute_record *record);
+void wire_lost(wire *w, lost_record *record);
+
+/* Whether the form is well made, and has room for just the attribute's values. */
+bool attribute_form_fits(const attribute_record *record);
+
+tile_row tile_row_make(const gstage_range *range, uint32_t chunk_size);
+gstage_range tile_row_range(gstage_type type, const tile_row *row);
+
+/* The order of ranges, in which -0 is below +0. */
+static inline bool value_is_below(gstage_type type, gstage_value a, gstage_value b) {
+    if (type <= GSTAGE_INT64)
+        return a.i < b.i;
+    if (type <= GSTAGE_UINT64)
+        return a.u < b.u;
+    return a.f < b.f || (a.f == b.f && a.i < b.i);
+}
+
+/* These two widen `range` to take in a value, or another range. */
+static inline void range_include(gstage_type type, gstage_range *range, gstage_value value) {
+    if (!range->known || value_is_below(type, value, range->min))
+        range->min = value;
+    if (!range->known || value_is_below(type, range->max, value))
+        range->max = value;
+    range->known = true;
+}
+
+void range_merge(gstage_type type, gstage_range *range, const gstage_range *other);
+
+static inline bool span_equals(span a, span b) {
+    return a.size == b.size && (!a.size || !memcmp(a.data, b.data, a.size));
+}
+
+#endif
