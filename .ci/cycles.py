@@ -1,0 +1,102 @@
+#!/usr/bin/env python3
+"""Fails if files of the product call or import each other in a circle.
+
+Usage: .ci/cycles.py [BUILD_DIRECTORY], after a build. A compiled file depends on the files of its
+target that define the symbols which it uses. A Python module depends on every module that it
+imports, also inside a function or for type checking only.
+"""
+
+import ast
+import json
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PRODUCT = ("client", "common", "daemon", "plugins")
+PACKAGE = ROOT / "client/python/gstage"
+
+# For each file, the files that it depends on, each with one of the names that it uses.
+Graph = dict[Path, dict[Path, str]]
+
+
+def symbols(object_file: Path) -> Iterator[tuple[str, str]]:
+    """Yields the name and nm's type letter of each external symbol."""
+    listing = subprocess.check_output(["nm", "-P", "-g", object_file], text=True)
+    for line in listing.splitlines():
+        name, letter, *_ = line.split()
+        yield name, letter
+
+
+def call_graphs(build: Path) -> Iterator[Graph]:
+    """Yields one graph for each target."""
+    targets: dict[str, dict[Path, dict[str, str]]] = defaultdict(dict)
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        source, output = Path(entry["file"]).resolve(), build / entry["output"]
+        if any(source.is_relative_to(ROOT / part) for part in PRODUCT) and output.exists():
+            targets[entry["output"].partition(".dir/")[0]][source] = dict(symbols(output))
+    if not targets:
+        sys.exit(f"cycles: nothing has been built in {build}")
+    for files in targets.values():
+        home = {name: file for file in files for name in files[file] if files[file][name] in "BDRT"}
+        yield {
+            file: {home[name]: name for name in own if own[name] == "U" and name in home}
+            for file, own in files.items()
+        }
+
+
+def imported(module: Path) -> Iterator[str]:
+    """Yields each name that a module takes from the top of the package."""
+    for node in ast.walk(ast.parse(module.read_text())):
+        if isinstance(node, ast.Import):
+            paths = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = filter(None, [PACKAGE.name if node.level else None, node.module])
+            prefix = ".".join(base)
+            paths = [f"{prefix}.{alias.name}" for alias in node.names]
+        else:
+            continue
+        for path in paths:
+            package, name, *_ = [*path.split("."), "__init__"]
+            if package == PACKAGE.name:
+                yield name
+
+
+def import_graph() -> Graph:
+    modules = {file.stem: file for file in PACKAGE.glob("*.py*")}
+    return {
+        file: {modules.get(name, modules["__init__"]): name for name in imported(file)}
+        for file in modules.values()
+    }
+
+
+def cycles(graph: Graph) -> Iterator[str]:
+    """Describes a cycle, removes one of its edges, and goes on until there is none."""
+    while True:
+        try:
+            TopologicalSorter(graph).prepare()
+            return
+        except CycleError as error:
+            edges = list(pairwise(reversed(error.args[1])))
+        yield "\n".join(
+            f"  {user.relative_to(ROOT)} uses {graph[user][used]} of {used.relative_to(ROOT)}"
+            for user, used in edges
+        )
+        user, used = edges[0]
+        del graph[user][used]
+
+
+def main() -> int:
+    build = Path(sys.argv[1]) if len(sys.argv) > 1 else ROOT / "build"
+    found = [text for graph in (*call_graphs(build), import_graph()) for text in cycles(graph)]
+    for text in found:
+        print(f"These files depend on each other in a circle:\n{text}")
+    return bool(found)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
