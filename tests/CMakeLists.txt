@@ -39,8 +39,10 @@ if(NOT GSTAGE_SANITIZE AND NOT HIP IN_LIST Kokkos_DEVICES)
   gstage_test(backend_cuda_emulated test_backend emulated 25)
 endif()
 
-add_library(gstage_backend_mock MODULE support/mock_backend.c)
-target_link_libraries(gstage_backend_mock PRIVATE gstage_common)
+foreach(side backend client)
+  add_library(gstage_${side}_mock MODULE support/mock_${side}.c)
+  target_link_libraries(gstage_${side}_mock PRIVATE gstage_common)
+endforeach()
 
 if(GSTAGE_HAS_CUDA)
   gstage_test(backend_cuda test_backend cuda 400)

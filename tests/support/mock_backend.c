@@ -1,106 +1,241 @@
-/* A backend with one GPU that does not exist, and whose memory is the host's; or, if MOCK_GPU_REAL
- * names a backend's file, that backend.
+/* A backend whose GPUs do not exist. They keep their arenas in host memory, encode with the host
+ * backend, and abort if the daemon breaks a rule of <gstage/backend.h>. If MOCK_GPU_REAL names a
+ * backend's file, that backend does the work instead, and this one only adds the faults.
  *
- * MOCK_GPU_UNUSABLE gives a reason to leave the GPU alone. MOCK_GPU_FAULT names a file that, once
- * it exists, makes every encode fail in the way of its first word:
+ * MOCK_GPU_COUNT is the number of GPUs, 1 by default. MOCK_GPU_UNUSABLE gives a reason to leave
+ * them alone. MOCK_GPU_LOG names a file that gets a line for each call: "encode GPU TILES" or
+ * "transfer GPU BYTES". MOCK_GPU_FAULT names a file whose first word is a fault, and whose second,
+ * if there is one, is the only GPU that has it:
  *
  *   kernel   no kernel can be loaded
- *   memory   the GPU's memory is full
+ *   memory   the GPU's memory is too full for the encoder
+ *   full     it is too full for an arena
  *   late     the job fails after it has taken room for its chunks
  *   wrong    the job succeeds, with wrong values
- *   sticky   the kernels read from an address that does not exist */
-#include "common/error.h"
+ *   sticky   the kernels read from an address that does not exist, which ruins the context
+ *   stall    an encode waits until the fault is gone */
+#include "tests/support/mock_gpu.h"
+
 #include "common/os/plugin.h"
 
 #include <dlfcn.h>
 #include <gstage/backend.h>
-#include <stdlib.h>
+#include <stdatomic.h>
+#include <unistd.h>
 
-static const gstage_backend_api *inner;
-static bool is_real;
+typedef struct mock_gpu {
+    atomic_bool is_working; /* on an encode or a transfer */
+    atomic_bool is_ruined;
+    atomic_int arenas, plain_arenas;
+} mock_gpu;
+
+static mock_gpu gpus[MOCK_MOST_GPUS];
+static const gstage_backend_api *host;
+
+static bool fault_is(int device, const char *kind) {
+    const char *path = getenv("MOCK_GPU_FAULT");
+    FILE *file = path ? fopen(path, "re") : NULL;
+    if (!file)
+        return false;
+    char word[16];
+    char only = 0;
+    bool matches = fscanf(file, "%15s %c", word, &only) >= 1 && !strcmp(word, kind);
+    fclose(file);
+    return matches && (!only || only == '0' + device);
+}
+
+static void log_call(const char *call, int device, size_t amount) {
+    const char *path = getenv("MOCK_GPU_LOG");
+    FILE *file = path ? fopen(path, "ae") : NULL;
+    if (!file)
+        return;
+    fprintf(file, "%s %d %zu\n", call, device, amount);
+    fclose(file);
+}
+
+/* The mock GPUs. */
+
+static gstage_status gpu_open(const gstage_backend_setup *setup, gstage_backend_state **state,
+                              gstage_device *devices, int *device_count, gstage_error *error) {
+    TRY(plugin_load("backend_host", "gstage_backend", GSTAGE_BACKEND_VERSION, (const void **)&host,
+                    error));
+    TRY(host->open(setup, state, devices, device_count, error));
+    const char *reason = getenv("MOCK_GPU_UNUSABLE");
+    const char *count = getenv("MOCK_GPU_COUNT");
+    *device_count = count ? (int)strtol(count, NULL, 10) : 1;
+    MOCK_REQUIRE(*device_count <= MOCK_MOST_GPUS);
+    for (int i = 0; i < *device_count; i++) {
+        devices[i] = (gstage_device){.name = "Mock GPU", .memory = 1U << 30};
+        mock_identify(i, devices[i].uuid);
+        snprintf(devices[i].unusable, sizeof devices[i].unusable, "%s", reason ? reason : "");
+    }
+    return GSTAGE_OK;
+}
+
+static void gpu_close(gstage_backend_state *state) {
+    host->close(state);
+}
+
+static gstage_status gpu_enter(gstage_backend_state *state, int device, gstage_error *error) {
+    (void)state;
+    return gpus[device].is_ruined
+               ? FAIL(error, GSTAGE_GPU_ERROR, "an illegal memory access was encountered")
+               : GSTAGE_OK;
+}
+
+static bool is_in_arena(int device, const void *address) {
+    return mock_gpu_of(address) == device ||
+           (mock_gpu_of(address) < 0 && gpus[device].plain_arenas);
+}
+
+static gstage_status gpu_encode_tile(gstage_backend_state *state, gstage_job *job,
+                                     gstage_tile *tile, gstage_error *error) {
+    const void *data = tile->data;
+    MOCK_REQUIRE(is_in_arena(job->device, data));
+    tile->data = mock_address_on_host(data);
+    gstage_status status =
+        host->encode(state, &(gstage_job){.device = -1, .tiles = tile, .tile_count = 1}, error);
+    tile->data = data;
+    if (tile->codec == GSTAGE_CODEC_COPY)
+        tile->range = (gstage_range){0}; /* A real GPU runs no kernel for this tile. */
+    else
+        job->device_seconds += 1e-3;
+    return status;
+}
+
+static gstage_status gpu_encode(gstage_backend_state *state, gstage_job *job, gstage_error *error) {
+    mock_gpu *gpu = &gpus[job->device];
+    if (fault_is(job->device, "sticky"))
+        gpu->is_ruined = true;
+    TRY(gpu_enter(state, job->device, error));
+    MOCK_REQUIRE(!atomic_exchange(&gpu->is_working, true));
+    job->device_seconds = 0;
+    gstage_status status = GSTAGE_OK;
+    for (size_t i = 0; i < job->tile_count && !status; i++)
+        status = gpu_encode_tile(state, job, &job->tiles[i], error);
+    gpu->is_working = false;
+    return status;
+}
+
+static gstage_status gpu_create_arena(gstage_backend_state *state, int device, gstage_arena *arena,
+                                      gstage_error *error) {
+    MOCK_REQUIRE(arena->size && arena->size % GSTAGE_ARENA_GRAIN == 0);
+    TRY(gpu_enter(state, device, error));
+    arena->fd = arena->exported ? memfd_create("mock-gpu", MFD_CLOEXEC) : -1;
+    MOCK_REQUIRE(!arena->exported || !ftruncate(arena->fd, (off_t)arena->size));
+    MOCK_REQUIRE(!mock_map(device, arena->fd, arena->size, &arena->data, error));
+    gpus[device].arenas++;
+    gpus[device].plain_arenas += !arena->exported;
+    return GSTAGE_OK;
+}
+
+static void gpu_destroy_arena(gstage_backend_state *state, int device, const gstage_arena *arena) {
+    (void)state;
+    MOCK_REQUIRE(is_in_arena(device, arena->data));
+    munmap(mock_address_on_host(arena->data), arena->size);
+    gpus[device].arenas--;
+    gpus[device].plain_arenas -= !arena->exported;
+}
+
+static gstage_status gpu_transfer(gstage_backend_state *state, int device,
+                                  const gstage_transfer *transfer, gstage_error *error) {
+    TRY(gpu_enter(state, device, error));
+    MOCK_REQUIRE(is_in_arena(device, transfer->to) || is_in_arena(device, transfer->from));
+    MOCK_REQUIRE(!atomic_exchange(&gpus[device].is_working, true));
+    char *to = mock_address_on_host(transfer->to);
+    const char *from = mock_address_on_host(transfer->from);
+    for (size_t row = 0; !row || row < transfer->rows; row++)
+        memcpy(to + row * transfer->to_pitch, from + row * transfer->from_pitch, transfer->size);
+    gpus[device].is_working = false;
+    return GSTAGE_OK;
+}
+
+static size_t gpu_scratch_size(gstage_backend_state *state, int device) {
+    (void)state;
+    (void)device;
+    return 0;
+}
+
+static void gpu_leave(gstage_backend_state *state, int device) {
+    (void)state;
+    MOCK_REQUIRE(!gpus[device].arenas);
+    gpus[device].is_ruined = false;
+}
+
+static const gstage_backend_api mock_gpus = {
+    GSTAGE_BACKEND_VERSION, gpu_open,     gpu_close, gpu_encode,       gpu_create_arena,
+    gpu_destroy_arena,      gpu_transfer, gpu_enter, gpu_scratch_size, gpu_leave};
+
+/* The faults and the log, around the mock GPUs or a real backend. */
+
+static const gstage_backend_api *inner = &mock_gpus;
 
 static gstage_status mock_open(const gstage_backend_setup *setup, gstage_backend_state **state,
                                gstage_device *devices, int *device_count, gstage_error *error) {
     const char *real = getenv("MOCK_GPU_REAL");
-    if ((is_real = real)) {
+    if (real) {
         void *library = dlopen(real, RTLD_NOW);
         if (!library || !(inner = dlsym(library, "gstage_backend")))
             return FAIL(error, GSTAGE_NOT_FOUND, "%s", dlerror());
-        return inner->open(setup, state, devices, device_count, error);
     }
-    TRY(plugin_load("backend_host", "gstage_backend", GSTAGE_BACKEND_VERSION, (const void **)&inner,
-                    error));
-    TRY(inner->open(setup, state, devices, device_count, error));
-    const char *reason = getenv("MOCK_GPU_UNUSABLE");
-    devices[0] = (gstage_device){.uuid = {1}, .name = "Mock GPU", .memory = 1U << 30};
-    snprintf(devices[0].unusable, sizeof devices[0].unusable, "%s", reason ? reason : "");
-    *device_count = 1;
-    return GSTAGE_OK;
+    return inner->open(setup, state, devices, device_count, error);
 }
 
 static void mock_close(gstage_backend_state *state) {
     inner->close(state);
 }
 
-static bool fault_is(const char *kind) {
-    const char *path = getenv("MOCK_GPU_FAULT");
-    FILE *file = path ? fopen(path, "re") : NULL;
-    char word[16];
-    bool matches = file && fscanf(file, "%15s", word) == 1 && !strcmp(word, kind);
-    if (file)
-        fclose(file);
-    return matches;
-}
-
 static gstage_status mock_encode(gstage_backend_state *state, gstage_job *job,
                                  gstage_error *error) {
-    if (fault_is("kernel"))
+    int device = job->device;
+    log_call("encode", device, job->tile_count);
+    while (fault_is(device, "stall"))
+        usleep(2000);
+    if (fault_is(device, "kernel"))
         return FAIL(error, GSTAGE_GPU_ERROR, "no kernel image is available");
-    if (fault_is("memory"))
+    if (fault_is(device, "memory"))
         return FAIL_MEMORY(error);
-    if (fault_is("wrong"))
-        job->tiles[0].data = (const float *)job->tiles[0].data + 1;
     const void *data = job->tiles[0].data;
-    if (fault_is("sticky"))
+    if (fault_is(device, "wrong"))
+        job->tiles[0].data = (const float *)data + 1;
+    if (fault_is(device, "sticky"))
         job->tiles[0].data = (const void *)4096;
     gstage_status status = inner->encode(state, job, error);
     job->tiles[0].data = data;
-    return fault_is("late") ? FAIL(error, GSTAGE_GPU_ERROR, "a late launch failed") : status;
+    return fault_is(device, "late") ? FAIL(error, GSTAGE_GPU_ERROR, "a late launch failed")
+                                    : status;
 }
 
 static gstage_status mock_create_arena(gstage_backend_state *state, int device, gstage_arena *arena,
                                        gstage_error *error) {
-    if (is_real)
-        return inner->create_arena(state, device, arena, error);
-    if (arena->exported)
-        return FAIL(error, GSTAGE_GPU_ERROR, "a mock's memory cannot be shared");
-    arena->fd = -1;
-    return (arena->data = calloc(1, arena->size)) ? GSTAGE_OK : FAIL_MEMORY(error);
+    if (fault_is(device, "full"))
+        return FAIL(error, GSTAGE_SYSTEM_ERROR, "cannot allocate an arena: out of memory");
+    return inner->create_arena(state, device, arena, error);
 }
 
 static void mock_destroy_arena(gstage_backend_state *state, int device, const gstage_arena *arena) {
-    if (is_real)
-        inner->destroy_arena(state, device, arena);
-    else
-        free(arena->data);
+    inner->destroy_arena(state, device, arena);
 }
 
 static gstage_status mock_transfer(gstage_backend_state *state, int device,
                                    const gstage_transfer *transfer, gstage_error *error) {
-    if (is_real)
-        return inner->transfer(state, device, transfer, error);
-    memcpy(transfer->to, transfer->from, transfer->size); /* only a trial comes here */
-    return GSTAGE_OK;
+    log_call("transfer", device, transfer->size * (transfer->rows ? transfer->rows : 1));
+    return inner->transfer(state, device, transfer, error);
 }
 
 static gstage_status mock_enter(gstage_backend_state *state, int device, gstage_error *error) {
-    return is_real ? inner->enter(state, device, error) : GSTAGE_OK;
+    return inner->enter(state, device, error);
 }
 
 static size_t mock_scratch_size(gstage_backend_state *state, int device) {
-    return is_real ? inner->scratch_size(state, device) : 0;
+    return inner->scratch_size(state, device);
+}
+
+static void mock_leave(gstage_backend_state *state, int device) {
+    if (inner->leave)
+        inner->leave(state, device);
 }
 
 GSTAGE_API const gstage_backend_api gstage_backend = {
     GSTAGE_BACKEND_VERSION, mock_open,     mock_close, mock_encode,       mock_create_arena,
-    mock_destroy_arena,     mock_transfer, mock_enter, mock_scratch_size, NULL};
+    mock_destroy_arena,     mock_transfer, mock_enter, mock_scratch_size, mock_leave};

@@ -1,0 +1,309 @@
+"""Every way of a GPU array, on mock GPUs: the values that arrive, and the path that they take."""
+
+import functools
+
+import gstage
+import numpy as np
+import pytest
+from harness import MIB, check_step, need_plugin, values, wait_until, write_steps
+from mock_gpus import GpuArray, MockGpus, on_host, with_mock_driver
+
+LARGE = 4 * MIB  # with two workers, this is not a small step
+BOUNDED = {"s": {"variables": {"near": {"compression": {"relative_bound": 1e-3}}}}}
+
+
+@pytest.fixture
+def gpus(start, mock_gpu, tmp_path):
+    return MockGpus(start, mock_gpu, tmp_path)
+
+
+def field(*shape):
+    return np.cumsum(np.random.default_rng(1).normal(size=shape), -1).astype("f4")
+
+
+def path_of(daemon, index=0):
+    return daemon.stream()["writers"][index]["path"]
+
+
+def check(variable, expected):
+    assert np.array_equal(variable[...], expected)
+    assert (variable.min, variable.max) == (expected.min(), expected.max())
+
+
+def check_near(variable, expected):
+    assert 0 < np.abs(variable[...] - expected).max() <= 1e-3 * np.ptp(expected) * 1.001
+
+
+@with_mock_driver
+def test_puts_of_any_layout_are_encoded_on_the_gpu_in_one_burst(gpus, reader):
+    daemon, u = gpus.start(), field(20, 150, 333)
+    views = {"dense": u, "transposed": u.T, "reversed": u[::-1, 3:, ::2]}
+    with daemon.writer() as writer:
+        for number in range(3):
+            before = len(gpus.calls("encode"))
+            with writer.step() as step:
+                for name, view in views.items():
+                    step.put(name, GpuArray(view))
+                step.put("host", u[number])
+            writer.flush()
+        assert (path_of(daemon), len(gpus.calls("encode")) - before) == ("cuda-ipc", 1)
+        assert (gpus.calls("transfer"), gpus.count("waits")) == ([], 0)
+    assert daemon.stream()["ratio"] > 1.05
+    steps = reader()
+    for number in range(3):
+        step = steps.next_step()
+        for name, view in (views | {"host": u[number]}).items():
+            check(step[name], view)
+
+
+@with_mock_driver
+def test_the_daemon_waits_for_copies_that_are_still_queued(gpus, reader):
+    daemon = gpus.start()
+    with daemon.writer() as writer:
+        write_steps(writer, [0], LARGE, move=GpuArray)
+        writer.flush()
+        gpus.pause()
+        write_steps(writer, [1], LARGE, move=GpuArray)
+        steps = reader()
+        assert check_step(steps.next_step(), LARGE) == 0
+        with pytest.raises(gstage.Timeout):
+            steps.next_step(timeout=0.2)
+        assert (writer.progress.stored, len(gpus.calls("encode"))) == (1, 1)
+        gpus.pause(False)
+        assert check_step(steps.next_step(), LARGE) == 1
+
+
+@with_mock_driver
+def test_a_step_that_is_larger_than_the_arena_goes_through_in_pieces(gpus, reader):
+    daemon = gpus.start(device="16M")
+    with daemon.writer() as writer:
+        write_steps(writer, range(2), 24 * MIB, move=GpuArray)
+        writer.flush()
+        assert path_of(daemon) == "cuda-ipc"
+    assert 0 < daemon.status()["gpus"][0]["peak_arena_bytes"] <= 16 * MIB
+    assert [check_step(step, 24 * MIB) for step in reader()] == [0, 1]
+
+
+@with_mock_driver
+def test_a_reserved_span_is_copied_only_if_it_outlives_its_step(gpus, reader):
+    daemon = gpus.start()
+    with daemon.writer() as writer:
+        with writer.step() as step:
+            on_host(step.reserve("u", LARGE // 4, "u4", gpu=True))[...] = values(0, LARGE)
+        assert (gpus.count("copy_launches"), gpus.count("waits")) == (0, 1)
+        for number in (1, 2):
+            with writer.step() as step:
+                kept = step.reserve("u", LARGE // 4, "u4", gpu=True)
+                on_host(kept)[...] = values(number, LARGE)
+            assert np.array_equal(on_host(kept), values(number, LARGE))
+            on_host(kept)[...] = 0
+        writer.flush()
+        assert (path_of(daemon), gpus.count("copy_launches")) == ("cuda-ipc", 2)
+    assert [check_step(step, LARGE) for step in reader()] == [0, 1, 2]
+
+
+@with_mock_driver
+def test_a_batch_shares_its_launches(gpus, reader):
+    daemon, u = gpus.start(), field(12, 300, 300)
+    with daemon.writer() as writer:
+        for number in range(3):  # the first steps have to ask for their arena
+            before = gpus.count("copy_launches"), gpus.count("flag_launches")
+            with writer.step() as step:
+                step.put_many({f"u{i}": GpuArray(plane) for i, plane in enumerate(u + number)})
+            writer.flush()
+        assert gpus.count("copy_launches") - before[0] == 1
+        assert gpus.count("flag_launches") - before[1] == 1
+    steps = reader()
+    for number in range(3):
+        step = steps.next_step()
+        for i, plane in enumerate(u + number):
+            check(step[f"u{i}"], plane)
+
+
+@with_mock_driver
+def test_a_tiny_array_goes_straight_to_host_memory(gpus, reader):
+    daemon = gpus.start()
+    with daemon.writer() as writer:
+        write_steps(writer, range(3), move=GpuArray)
+    assert [check_step(step) for step in reader()] == [0, 1, 2]
+    assert daemon.status()["gpus"][0]["peak_arena_bytes"] == 0
+
+
+@pytest.mark.parametrize("where", ["cpu", "gpu"])
+@with_mock_driver
+def test_a_small_step_is_encoded_where_the_configuration_says(gpus, reader, where):
+    daemon, u = gpus.start(small_steps=where, streams=BOUNDED), field(3, 256, 512)
+    with daemon.writer() as writer:
+        for number in range(3):
+            with writer.step() as step:
+                for name, plane in zip(("a", "b", "near"), u + number, strict=True):
+                    step.put(name, GpuArray(plane))
+            writer.flush()
+    assert gpus.calls("transfer") == ([u.nbytes] * 3 if where == "cpu" else [])
+    assert bool(gpus.calls("encode")) == (where == "gpu")
+    steps = reader()
+    for number in range(3):
+        step = steps.next_step()
+        check(step["a"], u[0] + number)
+        check(step["b"], u[1] + number)
+        check_near(step["near"], u[2] + number)
+
+
+@with_mock_driver
+def test_a_small_step_is_compressed_harder_than_a_host_array(gpus):
+    daemon, u = gpus.start(), field(512, 512)
+    for name, array in (("gpu", GpuArray(u)), ("host", u)):
+        with daemon.writer(name) as writer, writer.step() as step:
+            step.put("u", array)
+    assert daemon.stream("gpu")["ratio"] > 1.02 * daemon.stream("host")["ratio"]
+
+
+@with_mock_driver
+def test_an_uncompressed_step_runs_no_kernel_and_has_its_range(gpus, reader):
+    daemon = gpus.start(streams={"s": {"compression": "none", "fill_value": -9}})
+    given = np.arange(MIB + 3, dtype="f4")
+    given[[0, 5000, -1]] = -9, np.nan, np.inf
+    with daemon.writer() as writer, writer.step() as step:
+        step.put("u", GpuArray(given))
+    u = reader().next_step()["u"]
+    assert (u.min, u.max, u.nan_count) == (1, np.inf, 1)
+    assert np.array_equal(u[...], given, equal_nan=True)
+    assert (len(gpus.calls("encode")), daemon.status()["gpus"][0]["busy_seconds"]) == (1, 0)
+
+
+@with_mock_driver
+def test_a_relative_bound_follows_the_finite_range(gpus, reader):
+    daemon, u = gpus.start(streams=BOUNDED), field(1024, 1024)
+    u[5, 5] = np.inf
+    with daemon.writer() as writer, writer.step() as step:
+        step.put("near", GpuArray(u))
+    near, finite = reader().next_step()["near"][...], np.isfinite(u)
+    assert (near[5, 5], len(gpus.calls("encode"))) == (np.inf, 2)
+    check_near(near[finite], u[finite])
+
+
+@with_mock_driver
+def test_jobs_that_wait_for_a_gpu_are_merged_into_one_burst(gpus, reader, cleanup):
+    daemon, ranks = gpus.start(), range(4)
+    writers = [cleanup.enter_context(daemon.writer(rank=rank, size=4)) for rank in ranks]
+    gpus.set_fault("stall")
+    try:
+        for rank in ranks:
+            write_steps(writers[rank], [0], LARGE, rank, GpuArray)
+            wait_until(lambda: gpus.calls("encode"))
+        wait_until(lambda: all(w["put_bytes"] == LARGE for w in daemon.stream()["writers"]))
+    finally:
+        gpus.set_fault("")
+    assert check_step(reader().next_step(), LARGE) == 0
+    first, *rest = gpus.calls("encode")
+    assert rest == [3 * first]
+
+
+@with_mock_driver
+def test_each_of_several_gpus_encodes_its_own_arrays(gpus, reader):
+    daemon, u = gpus.start(count=3), field(4, 1024, 1024)
+    with daemon.writer() as writer, writer.step() as step:
+        step.put("u0", GpuArray(u[0], 0))
+        gpus.set_current(2)
+        on_host(step.reserve("u2", u[2].shape, "f4", gpu=True))[...] = u[2]
+        step.put("u3", GpuArray(u[3], 3))  # which the daemon does not see
+    step = reader().next_step()
+    for gpu in (0, 2, 3):
+        check(step[f"u{gpu}"], u[gpu])
+    assert [len(gpus.calls("encode", gpu)) for gpu in range(4)] == [1, 0, 1, 0]
+    assert "the daemon does not see the writer's GPU" in daemon.log.read_text()
+
+
+@with_mock_driver
+def test_one_gpu_that_fails_leaves_the_others_in_use(gpus, reader, cleanup):
+    daemon = gpus.start(count=2)
+    writers = [cleanup.enter_context(daemon.writer(rank=rank, size=2)) for rank in range(2)]
+    gpus.set_fault("kernel 1")
+    for number in range(3):
+        for rank, writer in enumerate(writers):
+            write_steps(writer, [number], LARGE, rank, functools.partial(GpuArray, gpu=rank))
+            writer.flush()
+    assert [path_of(daemon, rank) for rank in range(2)] == ["cuda-ipc", "host-staged"]
+    assert ["unusable" in gpu for gpu in daemon.status()["gpus"]] == [False, True]
+    steps = reader()
+    assert [check_step(steps.next_step(), LARGE) for _ in range(3)] == [0, 1, 2]
+
+
+@with_mock_driver
+def test_a_full_gpu_is_staged_and_is_used_once_it_has_room(gpus, reader):
+    daemon = gpus.start()
+    gpus.set_fault("full")
+    for stream, path in (("full", "host-staged"), ("free", "cuda-ipc")):
+        with daemon.writer(stream) as writer:
+            write_steps(writer, [0], LARGE, move=GpuArray)
+            with writer.step() as step:
+                on_host(step.reserve("u", LARGE // 4, "u4", gpu=True))[...] = values(1, LARGE)
+            writer.flush()
+            assert daemon.stream(stream)["writers"][0]["path"] == path
+        assert [check_step(step, LARGE) for step in reader(stream)] == [0, 1]
+        gpus.set_fault("")
+
+
+@pytest.mark.parametrize("kind", ["kernel", "late", "memory"])
+@with_mock_driver
+def test_the_host_takes_over_what_the_gpu_fails_to_encode(gpus, reader, kind):
+    daemon, u = gpus.start(streams=BOUNDED, small_steps="gpu"), field(20, 150, 333)
+    with daemon.writer() as writer:
+        for number in range(4):
+            with writer.step() as step:
+                step.put_many({"exact": GpuArray(u + number), "near": GpuArray(u + number)})
+            writer.flush()
+            gpus.set_fault(kind)
+        assert (daemon.status()["gpus"][0]["arena_bytes"] > 0) == (kind == "memory")
+    steps = reader()
+    for number in range(4):
+        step = steps.next_step()
+        check(step["exact"], u + number)
+        check_near(step["near"], u + number)
+    assert gpus.calls("transfer")
+    assert daemon.log.read_text().count("from now on") == (kind != "memory")
+
+
+@with_mock_driver
+def test_a_ruined_context_costs_one_step_and_says_so(gpus, reader):
+    with gpus.start().writer() as writer:
+        write_steps(writer, [0], LARGE, move=GpuArray)
+        writer.flush()
+        gpus.set_fault("sticky")
+        with pytest.raises(gstage.Error, match="step 1 .* is not kept.*illegal"):
+            write_steps(writer, [1], LARGE, move=GpuArray)
+            writer.flush()
+        write_steps(writer, [2, 3], LARGE, move=GpuArray)
+    assert [(check_step(s, LARGE), s.missed) for s in reader()] == [(0, 0), (2, 1), (3, 0)]
+
+
+@pytest.mark.parametrize(("ingest", "path"), [("auto", "ucx-gpu"), ("ipc", "host-staged")])
+@with_mock_driver
+def test_a_writer_that_cannot_map_the_arena_takes_the_next_way(gpus, reader, ingest, path):
+    if ingest == "auto":
+        need_plugin("transport_ucx")
+    daemon = gpus.start(ingest=ingest)
+    gpus.forbid_import()
+    with daemon.writer() as writer:
+        write_steps(writer, range(3), LARGE, move=GpuArray)
+        writer.flush()
+        assert path_of(daemon) == path
+    assert bool(gpus.calls("encode")) == (path == "ucx-gpu")
+    assert [check_step(step, LARGE) for step in reader()] == [0, 1, 2]
+
+
+@with_mock_driver
+def test_reads_go_into_gpu_memory(gpus, reader):
+    u = field(700, 900)
+    with gpus.start().writer() as writer, writer.step() as step:
+        step.put("u", u)
+        step.put("corner", u[:5, :7], shape=(10, 10))
+    step = reader().next_step()
+    for key in (np.s_[...], np.s_[3:690:7, 100:800]):
+        out = GpuArray(np.zeros(u[key].shape[::-1], "f4").T, 1)
+        step["u"].read(key, out=out)
+        assert np.array_equal(out.host, u[key])
+    out = GpuArray(np.zeros((10, 10), "f4"))
+    step["corner"].read(out=out, fill=-1)
+    assert np.array_equal(out.host, np.pad(u[:5, :7], ((0, 5), (0, 3)), constant_values=-1))
+    assert gpus.count("copy_launches") >= 4
