@@ -15,13 +15,13 @@ static claim *own_claim(const ledger_reader *reader, const entry *e) {
 
 /* The claim in whose place this reader comes: that of its namesake, or of the last to fail. */
 static claim *waiting_claim(const ledger_reader *reader, const entry *e) {
-    for (size_t i = e->claims.count; i-- > 0;) {
-        claim *c = e->claims.items[i];
-        if (reader->viewer || c->reader || strcmp(c->holder.name, reader->holder.name) != 0)
-            continue;
-        if (c->holder.name[0] || (c->state == HOLDER_FAILED && !c->lapsed))
-            return c;
+    if (!reader->holder.name[0]) {
+        claim *failed = entry_last_failed(e);
+        return failed && !failed->lapsed && !reader->viewer ? failed : NULL;
     }
+    VECTOR_EACH (each, &e->claims)
+        if (!(*each)->reader && !strcmp((*each)->holder.name, reader->holder.name))
+            return *each;
     return NULL;
 }
 
@@ -102,7 +102,8 @@ offer reader_best_offer(const ledger_reader *reader) {
 }
 
 static claim *book(ledger_reader *reader, entry *e, uint32_t reason) {
-    claim *c = reader->holder.name[0] ? waiting_claim(reader, e) : NULL;
+    claim *waiting = waiting_claim(reader, e);
+    claim *c = reader->holder.name[0] ? waiting : NULL;
     if (!c && e->claims.count >= MAX_CLAIMS)
         return NULL;
     if (!c)
@@ -113,6 +114,7 @@ static claim *book(ledger_reader *reader, entry *e, uint32_t reason) {
         c->released.count = 0;
     }
     claim_attach(c, reader);
+    c->stands_in = waiting && waiting != c;
     c->offer = reason;
     c->had_ended = !entry_facts(e)->writing;
     e->viewed |= reader->viewer;

@@ -179,6 +179,13 @@ claim *entry_first_reader(const entry *e) {
     return NULL;
 }
 
+claim *entry_last_failed(const entry *e) {
+    for (size_t i = e->claims.count; i-- > 0;)
+        if (e->claims.items[i]->state == HOLDER_FAILED && !e->claims.items[i]->holder.name[0])
+            return e->claims.items[i];
+    return NULL;
+}
+
 bool entry_has_job(const entry *e, uint64_t job) {
     VECTOR_EACH (each, &e->jobs)
         if (*each == job)

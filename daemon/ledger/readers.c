@@ -29,7 +29,14 @@ static bool keeps_claim(const claim *c, bool failed) {
 static void leave_claims(ledger_reader *reader, bool failed) {
     while (reader->claims.count) {
         claim *c = reader->claims.items[reader->claims.count - 1];
-        if (!keeps_claim(c, failed)) {
+        bool is_kept = keeps_claim(c, failed);
+        /* However often an analysis fails before it has had a step, it has one claim. */
+        claim *earlier = c->stands_in && !c->has_had_step ? entry_last_failed(c->entry) : NULL;
+        if (is_kept && earlier && !earlier->lapsed) {
+            earlier->lapses_at = entry_now(c->entry) + c->entry->reader_timeout;
+            is_kept = false;
+        }
+        if (!is_kept) {
             claim_destroy(c);
             continue;
         }
@@ -122,14 +129,10 @@ static void mark_read(claim *c) {
         return;
     e->read = true;
     e->read_by_own_job |= c->reader->job && entry_has_job(e, c->reader->job);
-    bool replaces = !c->holder.name[0];
-    for (size_t i = e->claims.count; i-- > 0;) {
-        claim *other = e->claims.items[i];
-        bool is_replaced = replaces && other->state == HOLDER_FAILED && !other->holder.name[0];
-        replaces &= !is_replaced;
-        if (is_replaced || other->state == HOLDER_FIRST)
-            claim_destroy(other);
-    }
+    claim *replaced[] = {entry_first_reader(e), c->holder.name[0] ? NULL : entry_last_failed(e)};
+    for (size_t i = 0; i < LENGTH(replaced); i++)
+        if (replaced[i])
+            claim_destroy(replaced[i]);
     e->stream->version++;
 }
 

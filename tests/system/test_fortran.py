@@ -10,7 +10,7 @@ from pathlib import Path
 import gstage
 import numpy as np
 import pytest
-from harness import ROOT, SANITIZED, need_plugin, need_program, run
+from harness import ROOT, SANITIZED, STEPS_LOST, need_plugin, need_program, run, write_steps
 from test_cluster import MPI
 
 PROGRAM = """
@@ -459,6 +459,59 @@ def test_a_failure_that_nobody_checks_is_told_and_tears_no_step(start, reader, b
     assert steps.next_step()["u"][0] == 1
     with pytest.raises(gstage.WriterLost):
         steps.next_step()
+
+
+def test_a_program_that_ignores_a_full_store_fails_its_job(job, build):
+    careless = program("""
+        real(real64), allocatable :: u(:)
+        allocate(u(131072))
+        call gstage_open(w, "s", e, timeout=0.5d0)
+        do i = 1, 200
+          call random_number(u)
+          call gstage_begin_step(w, e)
+          call gstage_put(w, "u", u, e)
+          call gstage_end_step(w, e)
+        end do
+        call gstage_close(w, e)
+        stop""")
+    writing = job(str(build(careless)), {"memory": {"host": "64M"}, "drain_timeout": 0})
+    assert (writing.finish(), "not delivered" in writing.errors) == (STEPS_LOST, True)
+
+
+def test_a_best_effort_writer_needs_no_daemon(fortran):
+    assert fortran("""
+        type(gstage_progress) :: progress
+        character(16) :: name
+        call gstage_open(w, "s", e, best_effort=.true.)
+        do i = 1, 3
+          call gstage_begin_step(w, e)
+          call gstage_put(w, "mesh", [i], e, static=.true.)
+          call gstage_end_step(w, e)
+        end do
+        call gstage_writer_progress(w, progress)
+        call show([progress%ended, progress%skipped])
+        do i = 1, 2
+          call gstage_lost_static(w, i, name, e)
+          print "(a)", "<"//trim(name)//">"
+        end do
+        call gstage_close(w, e)""") == ["3 3", "<mesh>", "<>"]
+
+
+def test_a_reader_polls_and_asks_for_a_run_that_was_read(start, reader, fortran):
+    with start().writer() as writer:
+        write_steps(writer, range(2))
+    assert len(list(reader())) == 2
+    message, found = fortran("""
+        type(gstage_step) :: step
+        call gstage_open(r, "s", e)
+        call gstage_next_step(r, e, timeout=0d0)
+        call expect(GSTAGE_TIMEOUT)
+        call gstage_close(r, e)
+        call gstage_open(r, "s", e, include_ended=.true.)
+        call gstage_next_step(r, e, step, timeout=0d0)
+        print "(i0, l2)", step%number, step%ended
+        call gstage_close(r, e)""")
+    assert ("include_ended" in message, found) == (True, "0 T")
 
 
 def test_constants_are_those_of_the_headers(fortran, tmp_path):

@@ -299,3 +299,13 @@ def test_the_commands_take_an_ended_run_on_request(start, reader):
     watched = run("gstage", "watch", "s")
     assert (watched.returncode, "has already ended" in watched.stderr) == (0, True)
     assert '"ended": true' in run("gstage", "watch", "s", "--json", "--include-ended").stdout
+
+
+def test_export_says_how_to_get_a_run_that_was_read(start, reader, tmp_path):
+    write_run(start(), 1)
+    assert len(tags(reader())) == 2
+    export = f"gstage.__main__.main(['export', 's', '{tmp_path}/out', '--timeout', '1'"
+    script = "import gstage.__main__\nsys.exit(" + export
+    refused = run("bash", "-c", python(script + "]))"))
+    assert (refused.returncode, "--include-ended" in refused.stderr) == (1, True)
+    assert run("bash", "-c", python(script + ", '--include-ended']))")).returncode == 0

@@ -233,6 +233,7 @@ static void book(model *m, int who, model_run *r, int why) {
         *d = (debt){.phase = BOOKED, .configured = d->configured};
     d->where = HERE;
     d->preference = why;
+    d->stands_in = who < NAMED && inheritance(r, who);
     d->every = reader->latest ? 0 : reader->every;
     d->lapsed = d->given_up = d->had_step = false;
     d->lapses_at = 0;
@@ -265,6 +266,17 @@ void rules_attach(model *m, int who, model_reader reader) {
     book_all(m, who);
 }
 
+/* A replacement that fails before it has had a step only renews the debt that it came for. */
+static void fail_nameless(const model *m, model_run *r, debt *d) {
+    debt *earlier = d->stands_in && !d->had_step ? (debt *)inheritance(r, PLAIN) : NULL;
+    if (earlier) {
+        earlier->lapses_at = m->now + READER_TIMEOUT;
+        *d = (debt){0};
+    } else {
+        add_orphan(m, r, d);
+    }
+}
+
 static bool wants_any(const model_run *r, const debt *d) {
     for (int step = 0; step < STEPS && step < rules_whole(r); step++)
         if (r->kept[step] && wants(d, step))
@@ -283,7 +295,7 @@ void rules_detach(model *m, int who, bool failed) {
             go_away(m, d, failed ? FAILED : WENT);
         else if (who != VIEWER && !is_over && failed && !is_spent(r, d) &&
                  (d->phase == READING || !reader->has_finished_run))
-            add_orphan(m, r, d);
+            fail_nameless(m, r, d);
         else
             *d = (debt){0};
     }

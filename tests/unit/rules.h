@@ -29,7 +29,7 @@ typedef struct debt {
     debt_phase phase;
     whereabouts where;
     int preference;
-    bool configured, lapsed, given_up, had_step;
+    bool configured, lapsed, given_up, had_step, stands_in;
     double left_at, lapses_at;
     int next, every;
     bool released[STEPS];
