@@ -11,8 +11,11 @@ import pytest
 from commands import needs
 from harness import ROOT, SANITIZED, need_plugin, need_program, run
 from test_cluster import MPI
+from test_deploy import slurm  # noqa: F401 (a fixture)
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+#: Its samples build on each other, so they have tests of their own.
+TUTORIAL = ROOT / "docs/tutorial.md"
 BUILD = Path(shutil.which("gstaged")).parents[1]
 #: A shell sample with one of these is skipped.
 NEEDS_A_CLUSTER = r"^(ssh|scp|sbatch|srun|systemctl|spack|module|apptainer) "
@@ -58,11 +61,44 @@ int main() {
     printf("%g %s", host(2, 1), error.text);
 }
 """
+#: Stands for the tutorial's simulation: u[i, j, k] is i plus the step, inside ghost cells of -1.
+TUTORIAL_MAIN = """
+int main(int argc, char **argv) {
+    enum { N = 8 };
+    static float u[N + 2][N + 2][N + 2];
+    int rank, size;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    int planes = N / size, first = rank * planes;
+    output_open();
+    for (int step = 0; step < 3; step++) {
+        for (int i = 0; i < planes + 2; i++)
+            for (int j = 0; j < N + 2; j++)
+                for (int k = 0; k < N + 2; k++) {
+                    bool is_inside = i % (planes + 1) && j % (N + 1) && k % (N + 1);
+                    u[i][j][k] = is_inside ? first + i - 1 + step : -1;
+                }
+        output_step(&u[0][0][0], N, first, planes, step, NULL);
+    }
+    output_close();
+    return MPI_Finalize();
+}
+"""
+TUTORIAL_RESULTS = [f"step {n}: mean {3.5 + n}, max {7 + n}" for n in range(3)]
+
+
+def samples_of(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
 
 
 def samples(language):
-    pattern = rf"```{language}\n(.*?)```"
-    return [text for page in PAGES for text in re.findall(pattern, page.read_text(), re.S)]
+    return [text for page in PAGES if page != TUTORIAL for text in samples_of(page, language)]
+
+
+def tutorial_commands(word):
+    (found,) = (text for text in samples_of(TUTORIAL, "sh") if word in text)
+    return found
 
 
 def cases(language, **libraries):
@@ -76,6 +112,12 @@ def must(*command, **options):
     done = run(*command, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def run_shell(lines, directory):
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    script = SHELL_PREAMBLE + lines + "for job in $(jobs -p); do wait $job; done"
+    return must("bash", "-c", script, cwd=directory, environment=MPI | {"PATH": path})
 
 
 def run_the_demo():
@@ -113,17 +155,59 @@ def test_shell_samples(start, tmp_path, sample):
         pytest.skip("needs a cluster")
     if not (lines := re.sub(RUNS_ELSEWHERE, "", sample, flags=re.M)).strip():
         pytest.skip("its commands have tests of their own")
-    if "mpirun" in lines:
+    if "./simulation" in lines:
         (tmp_path / "gstage.yaml").write_text("memory: {host: 256M}")
+        suffix = "-mpi" if "mpirun" in lines else ""
         for name in ("simulation", "analysis"):
-            (tmp_path / name).symlink_to(need_program(f"gstage-{name}-mpi"))
+            (tmp_path / name).symlink_to(need_program(f"gstage-{name}{suffix}"))
     start()
     run_the_demo()
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    wait = "for job in $(jobs -p); do wait $job; done"
-    must(
-        "bash", "-c", SHELL_PREAMBLE + lines + wait, cwd=tmp_path, environment=MPI | {"PATH": path}
-    )
+    run_shell(lines, tmp_path)
+
+
+@pytest.fixture
+def tutorial(tmp_path):
+    """A directory with the files that the tutorial has its reader make."""
+    need_program("gstage-simulation-mpi")
+    (output,), (analysis,), (config,) = (samples_of(TUTORIAL, x) for x in ("c", "python", "yaml"))
+    (tmp_path / "analysis.py").write_text(analysis)
+    (tmp_path / "gstage.yaml").write_text(config.replace("ib0", "lo"))
+    shutil.copy(ROOT / "deploy/job.sbatch", tmp_path)
+    compiler = {"OMPI_CC": need_program("cc"), "MPICH_CC": need_program("cc")}
+    command = [need_program("mpicc"), "-Wall", "-Werror", "-xc", "-", "-o", tmp_path / "simulation"]
+    libraries = ["-lgstage_mpi", "-lgstage_writer"]
+    must(*command, *libraries, input=output + TUTORIAL_MAIN, environment=compiler)
+    return tmp_path
+
+
+@needs("tqdm")
+def test_the_tutorial_on_one_node(tutorial):
+    assert run_shell(tutorial_commands("mpirun"), tutorial).count("8x8x8") == 3
+    exported = [np.load(path) for path in sorted(tutorial.glob("arrays/*/u.npy"))]
+    np.testing.assert_array_equal(exported, [np.indices((8, 8, 8))[0] + n for n in range(3)])
+
+
+@needs("mpi4py", "matplotlib")
+def test_the_analysis_and_the_viewer_of_the_tutorial(start, tutorial):
+    start()
+    view = tutorial_commands("gstage view").splitlines()[-1]
+    lines = f"mpiexec -n 2 ./simulation\n{view} --png frames\nmpiexec -n 3 python analysis.py\n"
+    printed = run_shell(lines, tutorial)
+    assert re.findall(r"step \d+: .*", printed) == TUTORIAL_RESULTS
+    assert list(tutorial.glob("frames/*.png"))
+
+
+@needs("mpi4py")
+def test_the_job_of_the_tutorial_on_a_real_slurm(slurm, tutorial):  # noqa: F811
+    """This cluster has one node, no GPU, and no way to join the ranks of an MPI program."""
+    lines = tutorial_commands("sbatch").replace("sbatch -N 4", "sbatch --wait -o out -N 1")
+    lines = re.sub(r"-n \d+", "-n 1", re.sub(r" --gpus\S+", "", lines))
+    lines = lines.replace("python", sys.executable)
+    variables = [f"{name}={value}" for name, value in MPI.items()]
+    done = slurm("env", "-u", "GSTAGE_DIR", *variables, "bash", "-c", lines)
+    printed = done.stderr + (tutorial / "out").read_text()
+    assert done.returncode == 0, printed
+    assert re.findall(r"step \d+: .*", printed) == TUTORIAL_RESULTS
 
 
 @needs()
@@ -170,6 +254,20 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
+
+
+def test_the_messages_that_are_explained_exist():
+    paths = [
+        path
+        for directory in ("client", "common", "daemon")
+        for path in (ROOT / directory).rglob("*")
+        if path.suffix in (".c", ".py")
+    ]
+    source = re.sub(r'"\s+"', "", "".join(path.read_text() for path in paths))
+    messages = re.findall(r"^\| `(.*?)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.M)
+    pieces = [piece.strip() for message in messages for piece in message.split("…")]
+    assert pieces
+    assert [piece for piece in pieces if piece not in source] == []
 
 
 def test_a_reader_written_from_the_protocol_page(start, space):
