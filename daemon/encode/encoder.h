@@ -46,6 +46,7 @@ typedef struct encode_job {
     size_t bytes;
     encoder *owner;
     engine *engine;
+    const engine *copied_from; /* the GPU whose tiles the host encodes in its place, or NULL */
     gstage_job work;
     gstage_transfer transfer; /* instead, for encoder_download */
     uint64_t *checksums;      /* NULL if the job makes no chunks */
@@ -56,10 +57,6 @@ typedef struct encode_job {
     void (*consumed)(struct encode_job *job);
     void (*finished)(struct encode_job *job);
 } encode_job;
-
-static inline size_t tile_bytes(const gstage_tile *tile) {
-    return gstage_tile_elements(tile) * gstage_type_size(tile->type);
-}
 
 const char *backend_for_gpus(const config *settings);
 

@@ -49,7 +49,7 @@ static void job_deliver(task *work) {
 static void find_range(const engine *host, gstage_tile *tile) {
     gstage_tile on_host = *tile;
     on_host.data = tile->chunk + sizeof(chunk_header);
-    on_host.codec = GSTAGE_CODEC_RANGE;
+    on_host.operation = GSTAGE_OP_RANGE;
     host->api->encode(host->state, &(gstage_job){.device = -1, .tiles = &on_host, .tile_count = 1},
                       NULL);
     tile->range = on_host.range;
@@ -61,7 +61,7 @@ static bool take_checksums(encode_job *job) {
                    (i = job->next_checksum++) < job->work.tile_count;) {
         gstage_tile *tile = &job->work.tiles[i];
         job->checksums[i] = chunk_checksum(tile->chunk, tile->chunk_size);
-        if (tile->codec == GSTAGE_CODEC_COPY)
+        if (tile->operation == GSTAGE_OP_COPY)
             find_range(&job->owner->engines[0], tile);
     }
     return --job->helpers == 0;
@@ -186,10 +186,10 @@ void encoder_download(encoder *e, encode_job *job) {
 void encoder_submit(encoder *e, encode_job *job) {
     engine *on = job->engine;
     job->task.run = host_run;
-    job->work.device = on->device;
+    job->work.device = (job->copied_from ? job->copied_from : on)->device;
     job->work.scratch_limit = on->scratch_limit;
     for (size_t i = 0; i < job->work.tile_count; i++)
-        job->bytes += tile_bytes(&job->work.tiles[i]);
+        job->bytes += gstage_tile_bytes(&job->work.tiles[i]);
     job_count(e, job);
     if (on->device >= 0) {
         gpu_submit(on, job);

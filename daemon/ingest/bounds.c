@@ -88,7 +88,7 @@ static void list_pieces(survey *s, const item *slab) {
         must(VECTOR_PUSH(&s->pieces,
                          (gstage_tile){.data = slab->data + start,
                                        .type = info->type,
-                                       .codec = GSTAGE_CODEC_SURVEY,
+                                       .operation = GSTAGE_OP_FINITE_RANGE,
                                        .ndim = 1,
                                        .count = {(uint32_t)(min_u64(length, bytes - start) / size)},
                                        .pitch = {1},

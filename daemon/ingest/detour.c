@@ -33,13 +33,13 @@ void detour_choose(writer *w) {
         return;
     for (item *each = w->undispatched; each; each = each->next)
         each->detours = is_on_gpu(each) && !each->jobs && !each->tiles_given &&
-                        gstage_codec_compresses(each->codec);
+                        each->codec != GSTAGE_CODEC_NONE;
 }
 
 /* With a backlog the simulation is waiting anyway, and the CPUs are needed for the readers. */
-gstage_codec detour_codec(const writer *w, const item *slab) {
+gstage_operation detour_operation(const writer *w, const item *slab) {
     bool only_copies = slab->codec == GSTAGE_CODEC_NONE && is_on_gpu(slab) && w->open_steps <= 1;
-    return only_copies ? GSTAGE_CODEC_COPY : slab->codec;
+    return only_copies ? GSTAGE_OP_COPY : GSTAGE_OP_ENCODE;
 }
 
 /* If the copy has failed, the GPU gets the slabs after all, and reports what is wrong with it. */
@@ -53,6 +53,7 @@ static void download_finished(encode_job *done) {
         if (!each->detours)
             continue;
         each->data = d->last->copy + (each->data - start);
+        each->copied_from = each->engine;
         each->engine = &done->owner->engines[0];
     }
     free(d);

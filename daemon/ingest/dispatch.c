@@ -54,7 +54,7 @@ static void job_finished(encode_job *done) {
                           (stored_tile){tile->chunk, home, done->checksums[i],
                                         tile_row_make(&tile->range, tile->chunk_size),
                                         (uint32_t)gstage_type_size(tile->type)});
-            totals.raw_bytes += tile_bytes(tile);
+            totals.raw_bytes += gstage_tile_bytes(tile);
             totals.stored_bytes += tile->chunk_size;
         }
     }
@@ -106,12 +106,12 @@ static void list_tiles(const writer *w, const item *slab, slab_job *job) {
         gstage_tile tile = tiling_tile(slab->data, info->type, (int)info->ndim, info->slab.count,
                                        slab->record.tile, number);
         tile.sink = &job->sink;
-        tile.codec = detour_codec(w, slab);
-        tile.thorough = slab->detours;
+        tile.operation = detour_operation(w, slab);
+        tile.codec = slab->codec;
         tile.error_bound = slab->error_bound;
         tile.has_fill = slab->has_fill;
         tile.fill = slab->fill;
-        bytes += tile_bytes(&tile);
+        bytes += gstage_tile_bytes(&tile);
         must(VECTOR_PUSH(&job->tiles, tile));
         if (++number < slab->tile_count)
             continue;
@@ -142,6 +142,7 @@ static void submit(writer *w, part *p, slab_job *job) {
             w->undispatched = slab->next;
     }
     job->job.engine = job->first->engine;
+    job->job.copied_from = job->first->copied_from;
     job->job.consumed = job_consumed;
     job->job.finished = job_finished;
     job->job.checksums = must_allocate(job->tiles.count * sizeof(uint64_t));

@@ -43,8 +43,9 @@ typedef struct item {
     engine *engine;
     const char *data;
     bool flagged;
-    bool detours; /* from a GPU to the host's engine */
-    char *copy;   /* of this slab and those before it that were downloaded with it */
+    const engine *copied_from; /* the GPU, once the slab has been copied to the host */
+    bool detours;              /* from a GPU to the host's engine */
+    char *copy;                /* of this slab and those before it that were downloaded with it */
     size_t copy_size;
     gstage_codec codec;
     double error_bound;
@@ -196,7 +197,7 @@ void detour_choose(writer *w);
 bool detour_start(writer *w, item *first);
 
 /* For a slab's tiles. It may leave the ranges of uncompressed ones to the host. */
-gstage_codec detour_codec(const writer *w, const item *slab);
+gstage_operation detour_operation(const writer *w, const item *slab);
 
 /* arena.c */
 gstage_status arena_grant(writer *w, const control_ask *request, gstage_error *error);

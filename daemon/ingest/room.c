@@ -44,7 +44,7 @@ size_t room_reserve(writer *w, const gstage_tile *tiles, size_t count, extent_li
     size_t most = max_u64(LEAST_EXTENT, min_u64(MOST_EXTENT, capacity / 64));
     size_t placed = 0;
     while (placed < count) {
-        size_t least = gstage_chunk_bound(tile_bytes(&tiles[placed]));
+        size_t least = gstage_chunk_bound(gstage_tile_bytes(&tiles[placed]));
         gstage_extent taken = {0};
         if (fits(w, store_measure(s).data, least, capacity))
             taken = store_take(s, least, most);
@@ -54,7 +54,7 @@ size_t room_reserve(writer *w, const gstage_tile *tiles, size_t count, extent_li
             break;
         size_t needed = 0;
         for (; placed < count; placed++) {
-            size_t bound = gstage_chunk_bound(tile_bytes(&tiles[placed]));
+            size_t bound = gstage_chunk_bound(gstage_tile_bytes(&tiles[placed]));
             if (needed + bound > taken.size)
                 break;
             needed += bound;

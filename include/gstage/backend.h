@@ -1,63 +1,64 @@
 /* The table through which gstaged drives a backend plugin.
  *
  * A plugin named NAME is the file libgstage_backend_NAME.so beside the gstage libraries, and
- * exports one gstage_backend_api called gstage_backend. Different devices may be used at once, as
- * may `encode` and the arena calls. A GPU gets one `encode` at a time; the host gets many.
+ * exports one gstage_backend_api called gstage_backend. The daemon uses different GPUs at the same
+ * time, and may create or destroy an arena during an `encode`. A GPU gets one `encode` at a time,
+ * and a backend for host memory gets many at once.
  *
- * GSTAGE_GPU_ERROR makes the daemon give up on the GPU. A lack of memory is GSTAGE_SYSTEM_ERROR. */
+ * A call that returns GSTAGE_GPU_ERROR makes the daemon stop using that GPU. So a lack of memory,
+ * which may pass, is reported as GSTAGE_SYSTEM_ERROR. */
 #ifndef GSTAGE_BACKEND_H
 #define GSTAGE_BACKEND_H
 
 #include <gstage/types.h>
 
-#define GSTAGE_BACKEND_VERSION 2
+#define GSTAGE_BACKEND_VERSION 3
 #define GSTAGE_MAX_DEVICES 16
-#define GSTAGE_TILE_BYTES (1u << 20)  /* no tile is larger */
-#define GSTAGE_SLAB_BYTES (1u << 30)  /* nor is the array that a tile lies in */
+#define GSTAGE_TILE_BYTES (1u << 20)  /* the size of the largest tile */
+#define GSTAGE_SLAB_BYTES (1u << 30)  /* the size of the largest array that a tile lies in */
 #define GSTAGE_ARENA_GRAIN (2u << 20) /* arena sizes are multiples of this */
 
+/* What a backend is to do with a tile. No range counts NaN or the fill value. */
+typedef enum gstage_operation {
+    GSTAGE_OP_ENCODE = 0,   /* Make a chunk with the tile's codec, and find the range. */
+    GSTAGE_OP_COPY,         /* Make an uncompressed chunk and no range, so that no kernel runs. */
+    GSTAGE_OP_RANGE,        /* Find the range, and make no chunk. */
+    GSTAGE_OP_FINITE_RANGE, /* Find the range of the finite values, and make no chunk. */
+} gstage_operation;
+
+/* How GSTAGE_OP_ENCODE turns a tile's values into a chunk. */
 typedef enum gstage_codec {
     GSTAGE_CODEC_LOSSLESS = 0,
-    GSTAGE_CODEC_NONE,
-    GSTAGE_CODEC_BOUNDED, /* floating-point values may move by up to the tile's `error_bound` */
-    GSTAGE_CODEC_COPY,    /* as NONE, but the range may be left unset, so that no kernel runs */
-    GSTAGE_CODEC_RANGE,   /* no chunk, only a range */
-    GSTAGE_CODEC_SURVEY,  /* the same, and the range skips the infinities too */
+    GSTAGE_CODEC_NONE,    /* The chunk holds the values as they are. */
+    GSTAGE_CODEC_BOUNDED, /* Floating-point values may move by up to the tile's `error_bound`. */
 } gstage_codec;
-
-static inline bool gstage_codec_makes_chunk(gstage_codec codec) {
-    return codec != GSTAGE_CODEC_RANGE && codec != GSTAGE_CODEC_SURVEY;
-}
-
-/* Tiles of the other codecs are always contiguous in memory. */
-static inline bool gstage_codec_compresses(gstage_codec codec) {
-    return codec == GSTAGE_CODEC_LOSSLESS || codec == GSTAGE_CODEC_BOUNDED;
-}
 
 typedef struct gstage_extent {
     uint8_t *data;
     size_t size, used;
 } gstage_extent;
 
-/* Pieces of the store that hold the bounds of some tiles, taken in order. */
+/* The pieces of the store into which chunks go, in order. Together they have room for
+ * gstage_chunk_bound of each tile that names this sink. */
 typedef struct gstage_sink {
     gstage_extent *extents;
     size_t current;
 } gstage_sink;
 
-/* A brick of a dense array. Its chunk holds the elements with the last axis fastest. */
+/* A box within a dense array. Its chunk holds the elements with the last axis fastest. A tile that
+ * is not to be compressed is always contiguous in memory. */
 typedef struct gstage_tile {
     const void *data; /* aligned to the element size */
     gstage_type type;
-    gstage_codec codec;
+    gstage_operation operation;
+    gstage_codec codec; /* for GSTAGE_OP_ENCODE only */
     int ndim;
     uint32_t count[GSTAGE_MAX_DIMS];
     uint64_t pitch[GSTAGE_MAX_DIMS]; /* elements per index; 1 on the last axis */
     double error_bound;
-    bool thorough; /* a CPU is to match a GPU's ratio, even if that is slow */
-    bool has_fill; /* never for a complex type */
-    uint64_t fill; /* the bits of an element that is neither rounded nor part of the range */
-    gstage_sink *sink;
+    bool has_fill;     /* never for a complex type */
+    uint64_t fill;     /* the bits of an element that is neither rounded nor part of the range */
+    gstage_sink *sink; /* for an operation that makes a chunk */
     /* Set by `encode`: */
     gstage_range range; /* of the values before rounding */
     uint8_t *chunk;     /* one Blosc2 chunk, in the sink */
@@ -69,6 +70,19 @@ static inline size_t gstage_tile_elements(const gstage_tile *tile) {
     for (int axis = 0; axis < tile->ndim; axis++)
         elements *= tile->count[axis];
     return elements;
+}
+
+static inline size_t gstage_tile_bytes(const gstage_tile *tile) {
+    return gstage_tile_elements(tile) * gstage_type_size(tile->type);
+}
+
+static inline bool gstage_tile_makes_chunk(const gstage_tile *tile) {
+    return tile->operation == GSTAGE_OP_ENCODE || tile->operation == GSTAGE_OP_COPY;
+}
+
+/* The codec that applies to the tile, whatever its operation. */
+static inline gstage_codec gstage_tile_codec(const gstage_tile *tile) {
+    return tile->operation == GSTAGE_OP_ENCODE ? tile->codec : GSTAGE_CODEC_NONE;
 }
 
 /* The most that a backend may take from the sink for a tile of this many bytes. */
@@ -98,11 +112,14 @@ typedef struct gstage_device {
 } gstage_device;
 
 typedef struct gstage_backend_setup {
-    uint8_t *store; /* the backend may pin this range; only its trial has a sink outside */
+    uint8_t *store; /* may be pinned; all sinks lie in it, except that of a GPU's trial */
     size_t store_size;
 } gstage_backend_setup;
 
 typedef struct gstage_job {
+    /* The GPU that the arrays were put from, or -1. A backend for host memory that is given a GPU
+     * gets copies of its tiles, and stands in for it: it uses a GPU's filters and Zstandard, so
+     * that an array shrinks alike wherever it is encoded. */
     int device;
     gstage_tile *tiles;
     size_t tile_count;
@@ -123,7 +140,7 @@ typedef struct gstage_transfer {
     void *to;
     const void *from;
     size_t size;                 /* of a row */
-    size_t rows;                 /* 0 is as 1 */
+    size_t rows;                 /* 0 means 1 */
     size_t to_pitch, from_pitch; /* bytes from one row to the next */
 } gstage_transfer;
 
@@ -136,18 +153,20 @@ typedef struct gstage_backend_api {
                           gstage_device devices[GSTAGE_MAX_DEVICES], int *device_count,
                           gstage_error *error);
     void (*close)(gstage_backend_state *state);
-    /* Returns when every tile has its range, and its chunk is in the sink. */
+    /* Does each tile's operation, and returns when the ranges are set and the chunks are in place.
+     */
     gstage_status (*encode)(gstage_backend_state *state, gstage_job *job, gstage_error *error);
     /* The rest are NULL in a backend for host memory. */
     gstage_status (*create_arena)(gstage_backend_state *state, int device, gstage_arena *arena,
                                   gstage_error *error);
     void (*destroy_arena)(gstage_backend_state *state, int device, const gstage_arena *arena);
-    /* Between an arena and the host. It runs no kernel, and never at once with an `encode` on the
-     * device. */
+    /* Copies between an arena and the host without a kernel. It is never called during an `encode`
+     * on the same device. */
     gstage_status (*transfer)(gstage_backend_state *state, int device,
                               const gstage_transfer *transfer, gstage_error *error);
-    /* Makes a device the calling thread's own, so that UCX can receive into its arenas. */
+    /* Makes a device the calling thread's current one, so that UCX can receive into its arenas. */
     gstage_status (*enter)(gstage_backend_state *state, int device, gstage_error *error);
+    /* The device memory that the backend holds for its own use. It may be called at any time. */
     size_t (*scratch_size)(gstage_backend_state *state, int device);
     /* Gives back all that the backend holds on a device that has no arenas, even its context. It
      * is NULL in a backend that cannot. */

@@ -1,4 +1,4 @@
-// The CUDA backend's table. After its trial, a GPU gets a context only when a writer first uses it.
+// The CUDA backend's table. After its trial, a GPU has no context until a writer uses it.
 #include "plugins/cuda/encoder.hpp"
 
 #include <new>
@@ -66,5 +66,5 @@ size_t scratch_size(gstage_backend_state *state, int device) {
 } // namespace
 } // namespace gstage
 
-PLUGIN_TABLE gstage_backend_api gstage_backend = gstage::sharing::gpu_backend(
+PLUGIN_TABLE gstage_backend_api gstage_backend = gstage::sharing::gpu_backend_table(
     gstage::open, gstage::close, gstage::encode, gstage::scratch_size, gstage::leave);

@@ -7,9 +7,9 @@ extern "C" {
 }
 
 #ifdef GSTAGE_HIP
-#include "plugins/hip/place.hpp"
+#include "plugins/hip/context.hpp"
 #else
-#include "plugins/cuda/place.hpp"
+#include "plugins/cuda/context.hpp"
 #endif
 
 namespace gstage {
@@ -18,8 +18,8 @@ namespace {
 gstage_status choose(void *stream, int *gpu, gstage_error *error) {
     if (*gpu < 0)
         TRY(check(cuInit(0), "start", error));
-    const Scope scope(*gpu, stream);
-    TRY(scope.status(error));
+    const ContextGuard context(*gpu, stream);
+    TRY(context.status(error));
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
     const CUresult usable = cuStreamIsCapturing(stream_of(stream), &capture);
     if (usable == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
@@ -41,8 +41,8 @@ gstage_status identify(int gpu, uint8_t uuid[16], gstage_error *error) {
 
 gstage_status map(int gpu, int fd, size_t size, void **data, gstage_error *error) {
     const RelaxedCapture relaxed;
-    const Scope scope(gpu);
-    TRY(scope.status(error));
+    const ContextGuard context(gpu);
+    TRY(context.status(error));
     if (fd < 0)
         return check(cuMemAlloc(reinterpret_cast<CUdeviceptr *>(data), size), "allocate an arena",
                      error);
@@ -55,7 +55,7 @@ gstage_status map(int gpu, int fd, size_t size, void **data, gstage_error *error
 
 void unmap(int gpu, bool imported, void *data, size_t size) {
     const RelaxedCapture relaxed;
-    const Scope scope(gpu);
+    const ContextGuard context(gpu);
     if (imported)
         unmap_allocation(data, size);
     else
@@ -66,8 +66,8 @@ gstage_status pin(int gpu, void *data, size_t size, gstage_error *error) {
     if (is_pinned(data))
         return GSTAGE_OK;
     const RelaxedCapture relaxed;
-    const Scope scope(gpu);
-    TRY(scope.status(error));
+    const ContextGuard context(gpu);
+    TRY(context.status(error));
     return check(
         cuMemHostRegister(data, size, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP),
         "pin host memory", error);
@@ -75,7 +75,7 @@ gstage_status pin(int gpu, void *data, size_t size, gstage_error *error) {
 
 void unpin(int gpu, void *data) {
     const RelaxedCapture relaxed;
-    const Scope scope(gpu);
+    const ContextGuard context(gpu);
     cuMemHostUnregister(data);
 }
 
@@ -99,8 +99,8 @@ gstage_status synchronize(void *stream, gstage_error *error) {
 }
 
 gstage_status copy(int gpu, void *stream, const strided_copy *what, gstage_error *error) {
-    const Scope scope(gpu, stream);
-    TRY(scope.status(error));
+    const ContextGuard context(gpu, stream);
+    TRY(context.status(error));
     if (copy_is_dense(what)) {
         const gstage_transfer all = {what->to, what->from, what->count[0] * what->element_size,
                                      1,        0,          0};
@@ -114,8 +114,8 @@ gstage_status copy(int gpu, void *stream, const strided_copy *what, gstage_error
 
 gstage_status copy_many(int gpu, void *stream, const dense_copy *copies, size_t count,
                         gstage_error *error) {
-    const Scope scope(gpu, stream);
-    TRY(scope.status(error));
+    const ContextGuard context(gpu, stream);
+    TRY(context.status(error));
     if (launched(launch_copies, copies, count, stream_of(stream)))
         return GSTAGE_OK;
     for (const dense_copy *each = copies; each < copies + count; each++) {
@@ -126,8 +126,8 @@ gstage_status copy_many(int gpu, void *stream, const dense_copy *copies, size_t 
 }
 
 gstage_status signal(int gpu, void *stream, const flag_run *flags, gstage_error *error) {
-    const Scope scope(gpu, stream);
-    TRY(scope.status(error));
+    const ContextGuard context(gpu, stream);
+    TRY(context.status(error));
     CUdeviceptr address = {};
     TRY(check(cuMemHostGetDevicePointer(&address, flags->ring, 0), "reach the arena's flags",
               error));
@@ -144,15 +144,15 @@ gstage_status signal(int gpu, void *stream, const flag_run *flags, gstage_error 
 }
 
 gstage_status follow(int gpu, void *stream, CUevent event, gstage_error *error) {
-    const Scope scope(gpu, stream);
-    TRY(scope.status(error));
+    const ContextGuard context(gpu, stream);
+    TRY(context.status(error));
     return check(cuStreamWaitEvent(stream_of(stream), event, 0), "order the streams", error);
 }
 
 gstage_status order(int earlier_gpu, void *earlier, int later_gpu, void *later,
                     gstage_error *error) {
-    const Scope scope(earlier_gpu, earlier);
-    TRY(scope.status(error));
+    const ContextGuard context(earlier_gpu, earlier);
+    TRY(context.status(error));
     CUevent event;
     TRY(check(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "make an event", error));
     gstage_status status =
@@ -165,8 +165,8 @@ gstage_status order(int earlier_gpu, void *earlier, int later_gpu, void *later,
 
 gstage_status wait(int gpu, void *stream, gstage_error *error) {
     const RelaxedCapture relaxed;
-    const Scope scope(gpu, stream);
-    TRY(scope.status(error));
+    const ContextGuard context(gpu, stream);
+    TRY(context.status(error));
     return stream == GSTAGE_EVERY_STREAM ? check(cuCtxSynchronize(), "wait for the GPU", error)
                                          : synchronize(stream, error);
 }

@@ -73,8 +73,8 @@ struct WarpTeam {
 // totals of all, from which the Huffman streams get their places.
 template <int WARPS>
 struct BlockSum {
-    uint32_t before;  // this thread
-    uint32_t of_warp; // lane n: the total of warp n, or 0
+    uint32_t before;  // the sum over the threads before this one
+    uint32_t of_warp; // in lane n, the total of warp n; 0 past the last warp
 
     DEVICE BlockSum(uint32_t value, uint32_t *warp_totals) {
         typename cub::WarpScan<uint32_t>::TempStorage unused;

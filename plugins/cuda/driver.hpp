@@ -16,7 +16,7 @@
 
 namespace gstage {
 
-#ifndef GSTAGE_HIP // whose driver and runtime have the same errors
+#ifndef GSTAGE_HIP // HIP's driver and runtime share one type of error
 inline gstage_status check(CUresult result, const char *doing, gstage_error *error) {
     if (result == CUDA_SUCCESS)
         return GSTAGE_OK;
@@ -47,7 +47,7 @@ inline CUstream stream_of(void *stream) {
     return stream == GSTAGE_EVERY_STREAM ? CU_STREAM_PER_THREAD : static_cast<CUstream>(stream);
 }
 
-// It needs only the driver, so it works where that is too old for our runtime and kernels.
+// This needs only the driver, so it works even if the driver is too old for our kernels.
 inline CUresult start_transfer(const gstage_transfer &transfer, CUstream stream) {
     if (transfer.rows <= 1)
         return cuMemcpyAsync(address_of(transfer.to), address_of(transfer.from), transfer.size,
@@ -85,7 +85,7 @@ class RelaxedCapture {
     bool exchanged;
 };
 
-// For the daemon, which gives up on a GPU that fails but not on one that is full for now.
+// Reports a lack of memory as GSTAGE_SYSTEM_ERROR, so that the daemon keeps using the GPU.
 template <class Result>
 gstage_status check_allocation(Result result, const char *doing, gstage_error *error) {
     if (static_cast<int>(result) != static_cast<int>(CUDA_ERROR_OUT_OF_MEMORY))

@@ -8,13 +8,18 @@ namespace gstage {
 
 constexpr int MOVE_THREADS = 256;
 
-// Orders and results cross to and from pinned memory in a kernel. A copy engine's turn in between
-// would split the burst, and cost the simulation two more context switches.
+// Tasks and results are copied to and from pinned memory by a kernel. A memcpy between the kernels
+// would split their burst, and cost the simulation two more context switches.
 __global__ void move_words(uint64_t *to, const uint64_t *from, uint32_t count) {
     const uint32_t word = blockIdx.x * MOVE_THREADS + threadIdx.x;
     if (word < count)
         to[word] = from[word];
 }
+
+static_assert(offsetof(PassData, results) % sizeof(uint64_t) == 0 &&
+                  sizeof(TileResult) % sizeof(uint64_t) == 0 &&
+                  sizeof(TileTask) % sizeof(uint64_t) == 0,
+              "move_words copies whole words");
 
 bool Encoder::runs_on(int device) {
     int major = 0;
@@ -34,10 +39,10 @@ gstage_status Encoder::start(gstage_error *error) {
     TRY(check_allocation(
         cudaEventCreateWithFlags(&idle, cudaEventBlockingSync | cudaEventDisableTiming),
         "make an event", error));
-    TRY(check_allocation(cudaMallocHost(&orders, sizeof *orders), "pin host memory", error));
-    memset(static_cast<void *>(orders), 0, sizeof *orders);
-    orders->tables = make_sequence_tables();
-    return check_allocation(cudaMalloc(&device_orders, sizeof *orders), "allocate GPU memory",
+    TRY(check_allocation(cudaMallocHost(&host_data, sizeof *host_data), "pin host memory", error));
+    memset(static_cast<void *>(host_data), 0, sizeof *host_data);
+    host_data->tables = make_sequence_tables();
+    return check_allocation(cudaMalloc(&device_data, sizeof *host_data), "allocate GPU memory",
                             error);
 }
 
@@ -45,15 +50,15 @@ void Encoder::release() {
     if (!stream)
         return;
     cudaFree(scratch);
-    cudaFree(device_orders);
-    cudaFreeHost(orders);
+    cudaFree(device_data);
+    cudaFreeHost(host_data);
     for (cudaEvent_t event : {began, ended, idle})
         if (event)
             cudaEventDestroy(event);
     cudaStreamDestroy(stream);
     stream = nullptr;
     began = ended = idle = nullptr;
-    orders = device_orders = nullptr;
+    host_data = device_data = nullptr;
     scratch = nullptr;
     scratch_bytes = 0;
 }
@@ -77,8 +82,8 @@ gstage_status Encoder::wait(gstage_error *error) {
     return check(cudaEventSynchronize(idle), "encode", error);
 }
 
-gstage_status Encoder::compute(const Round &round, double &seconds, gstage_error *error) {
-    const size_t count = round.size();
+gstage_status Encoder::compute(const Pass &pass, double &seconds, gstage_error *error) {
+    const size_t count = pass.size();
     cudaError_t result = cudaSuccess;
     const auto queue = [&](cudaError_t next) { result = result == cudaSuccess ? next : result; };
     const auto launch = [&](auto kernel, dim3 grid, int threads, size_t shared, auto... arguments) {
@@ -93,13 +98,13 @@ gstage_status Encoder::compute(const Round &round, double &seconds, gstage_error
         launch(move_words, dim3((words - 1) / MOVE_THREADS + 1), MOVE_THREADS, 0, to, from, words);
     };
     const size_t result_bytes = count * sizeof(TileResult);
-    move(device_orders, orders, offsetof(Orders, results) + result_bytes);
-    move(device_orders->tasks, orders->tasks, count * sizeof(TileTask));
+    move(device_data, host_data, offsetof(PassData, results) + result_bytes);
+    move(device_data->tasks, host_data->tasks, count * sizeof(TileTask));
     queue(cudaEventRecord(began, stream));
-    for (const TileGroup &group : round.groups)
-        launch_group(group, &device_orders->tables, launch);
+    for (const TileGroup &group : pass.groups)
+        launch_group(group, &device_data->tables, launch);
     queue(cudaEventRecord(ended, stream));
-    move(orders->results, device_orders->results, result_bytes);
+    move(host_data->results, device_data->results, result_bytes);
     TRY(wait(error));
     float milliseconds = 0;
     cudaEventElapsedTime(&milliseconds, began, ended);
@@ -108,20 +113,20 @@ gstage_status Encoder::compute(const Round &round, double &seconds, gstage_error
 }
 
 gstage_status Encoder::encode(gstage_job &job, sharing::PinnedStore &store, gstage_error *error) {
-    if (!device_orders) {
+    if (!device_data) {
         release();
         TRY(start(error));
     }
     TRY(grow_scratch(job, error));
     job.device_seconds = 0;
     for (size_t done = 0; done < job.tile_count;) {
-        Round round(job, done, {scratch, scratch_bytes, scratch_needed}, *orders, device_orders);
-        if (!round.groups.empty())
-            TRY(compute(round, job.device_seconds, error));
-        round.finish();
-        store.prepare(job.device, job.tiles + done, round.size());
+        Pass pass(job, done, {scratch, scratch_bytes, scratch_needed}, *host_data, device_data);
+        if (!pass.groups.empty())
+            TRY(compute(pass, job.device_seconds, error));
+        pass.finish();
+        store.prepare(job.device, job.tiles + done, pass.size());
         cudaError_t result = cudaSuccess;
-        round.fetch([&](uint8_t *to, const uint8_t *from, size_t size) {
+        pass.fetch([&](uint8_t *to, const uint8_t *from, size_t size) {
             size = store.reach(to, size);
             if (result == cudaSuccess)
                 result = cudaMemcpyAsync(to, from, size, cudaMemcpyDeviceToHost, stream);
@@ -129,7 +134,7 @@ gstage_status Encoder::encode(gstage_job &job, sharing::PinnedStore &store, gsta
         });
         TRY(wait(error));
         TRY(check(result, "copy chunks to the host", error));
-        done += round.size();
+        done += pass.size();
     }
     return GSTAGE_OK;
 }

@@ -3,7 +3,7 @@
 
 #include "plugins/cuda/driver.hpp"
 #include "plugins/shared/framing.hpp"
-#include "plugins/shared/round.hpp"
+#include "plugins/shared/pass.hpp"
 #include "plugins/shared/sharing.hpp"
 
 #include <atomic>
@@ -15,7 +15,7 @@ class Encoder {
   public:
     static bool runs_on(int device);
 
-    // The calling thread is on this encoder's GPU, here and in `release`.
+    // For both calls, this encoder's GPU is the calling thread's current one.
     gstage_status encode(gstage_job &job, sharing::PinnedStore &store, gstage_error *error);
     void release();
 
@@ -26,12 +26,12 @@ class Encoder {
   private:
     gstage_status start(gstage_error *error);
     gstage_status grow_scratch(const gstage_job &job, gstage_error *error);
-    gstage_status compute(const Round &round, double &seconds, gstage_error *error);
+    gstage_status compute(const Pass &pass, double &seconds, gstage_error *error);
     gstage_status wait(gstage_error *error);
 
     cudaStream_t stream = nullptr;
     cudaEvent_t began = nullptr, ended = nullptr, idle = nullptr;
-    Orders *orders = nullptr, *device_orders = nullptr; // in pinned memory, and its mirror
+    PassData *host_data = nullptr, *device_data = nullptr; // the first is pinned
     uint8_t *scratch = nullptr;
     std::atomic<size_t> scratch_bytes{0};
 };

@@ -34,9 +34,10 @@ struct CodedGranule {
         bits &= 1023;
     }
 
-    // A stream is read from its highest bit down. The codes go below bit `top`, and `above` above
-    // it. Each word is stored by the thread that goes on below it. Returns the bits that are left
-    // for the word of bit `top - bits`, which are to be ORed in once that has been stored.
+    // Zstandard reads a stream from its highest bit down, so the codes are written downwards from
+    // bit `top`, below the bits `above`. A word that two threads share is stored by the one that
+    // fills its lowest bit. This returns the thread's bits for the last, unfinished word, which
+    // the caller ORs in after a barrier.
     DEVICE uint32_t emit(uint32_t *words, uint32_t top, uint32_t above) const {
         uint32_t *word = words + top / 32;
         uint32_t recent = above;
@@ -96,7 +97,7 @@ DEVICE void finish_plane(Block<SIZE> &block, int number, Field literals_header, 
         (start - header.bytes()) << 16 | (PLANE_HEAD - start + header.bytes() + size);
 }
 
-// The first of some planes of zeros in a row stands for them all.
+// Consecutive planes of zeros become one RLE block, which the first of them holds.
 template <int SIZE>
 DEVICE void finish_zeros(Block<SIZE> &block, int number, int size) {
     int end = number + 1;
@@ -172,7 +173,7 @@ DEVICE void code_plane(Block<SIZE> &block, int number, int size, const SequenceT
         const uint32_t bottom = top - coded.bits;
         const uint32_t rest = valid > 0 ? coded.emit(words, top, thread % PER_STREAM == 0) : 0;
         if (valid > 0 && valid <= GRANULE && bottom % 32 == 0)
-            words[bottom / 32] = 0; // the stream ends here, so nobody goes on below
+            words[bottom / 32] = 0; // the stream ends here, so no other thread stores it
         const int stale = literals.runs ? literals.count : coded_size + 1;
         for (int i = (coded_size + 3) / 4 + thread; 4 * i < stale; i += Block<SIZE>::THREADS)
             words[i] = 0;

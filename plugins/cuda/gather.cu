@@ -61,7 +61,8 @@ __global__ void __launch_bounds__(THREADS)
             *place(to, first + i * THREADS) = words[i];
 }
 
-// The source is dense along columns and the destination along rows; squares turn in shared memory.
+// The source is dense along columns and the destination along rows. Each thread block transposes
+// one square in shared memory.
 template <class Word>
 __global__ void __launch_bounds__(THREADS)
     transpose_words(const __grid_constant__ Side to, const __grid_constant__ Side from,
@@ -150,7 +151,7 @@ __device__ void copy_piece(char *to, const char *from, uint32_t size) {
         to[rest] = from[rest];
 }
 
-// The grid is pieces by copies.
+// In the grid, x is a piece of PIECE bytes and y is the copy.
 __global__ void __launch_bounds__(THREADS) copy_dense(const __grid_constant__ DenseCopies copies) {
     const dense_copy &own = copies.at[blockIdx.y];
     const size_t start = size_t{blockIdx.x} * PIECE;

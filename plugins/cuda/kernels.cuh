@@ -18,8 +18,10 @@ struct Workspace {
     SequenceTables tables;
 };
 
+// Each thread copies one word.
 template <class T>
 DEVICE void copy_together(T &to, const T &from) {
+    static_assert(sizeof(T) % 4 == 0 && sizeof(T) / 4 <= Block<16>::THREADS);
     if (threadIdx.x < sizeof(T) / 4)
         reinterpret_cast<uint32_t *>(&to)[threadIdx.x] =
             reinterpret_cast<const uint32_t *>(&from)[threadIdx.x];
@@ -111,7 +113,7 @@ DEVICE void copy_vectors(Words<4> *to, const uint8_t *from, uint32_t bits, int f
         to[i] = shift_down<SKIP, 4>(*reinterpret_cast<const Words<8> *>(from + 16 * i), bits);
 }
 
-// From shared to global memory, each at any alignment, by THREADS threads.
+// THREADS threads copy from shared to global memory. Both ends may have any alignment.
 template <int THREADS>
 DEVICE void copy_out(uint8_t *to, const uint8_t *aligned, int offset, int size) {
     const int thread = static_cast<int>(threadIdx.x % THREADS);
@@ -159,7 +161,7 @@ DEVICE void store_block(Block<SIZE> &block, uint8_t *chunk, uint32_t number, uin
     }
 }
 
-// The grid is blocks by tiles.
+// In the grid, x is the Blosc2 block and y is the tile.
 template <class Element, bool ROUNDS, int SIZE = sizeof(typename Element::Bits)>
 __global__ void __launch_bounds__(Block<SIZE>::THREADS, SIZE >= 8 ? 3 : 2)
     encode_blocks(const TileTask *tasks, TileResult *results, const SequenceTables *given_tables) {
@@ -184,7 +186,8 @@ __global__ void __launch_bounds__(Block<SIZE>::THREADS, SIZE >= 8 ? 3 : 2)
     store_block(block, task.chunk, blockIdx.x, size * SIZE, results[blockIdx.y]);
 }
 
-// Statistics alone, of contiguous tiles. The grid is pieces of RANGE_BYTES by tiles.
+// Finds only the ranges of contiguous tiles. In the grid, x is a piece of RANGE_BYTES and y is the
+// tile.
 template <class Element>
 __global__ void __launch_bounds__(RANGE_THREADS)
     find_ranges(const TileTask *tasks, TileResult *results) {
@@ -234,7 +237,7 @@ void launch_group(const TileGroup &group, const SequenceTables *tables, Launch l
         const auto pieces = [&](unsigned elements) {
             return dim3((group.most_elements - 1) / elements + 1, group.count);
         };
-        if (!gstage_codec_compresses(group.codec)) {
+        if (group.codec == GSTAGE_CODEC_NONE) {
             launch(find_ranges<Element>, pieces(RANGE_BYTES / SIZE), RANGE_THREADS, 0, group.tasks,
                    group.results);
             return;

@@ -7,7 +7,7 @@
 
 namespace gstage {
 
-// A plane is coded where it lies: headers go in front of it, and sequences may run over its end.
+// A plane is coded in place: headers go in front of it, and sequences may run over its end.
 constexpr int PLANE_HEAD = 160;
 constexpr int PLANE_TAIL = 64;
 
@@ -41,7 +41,7 @@ DEVICE uint32_t subtract_bytes(uint32_t a, uint32_t b) {
     return ((a | TOP) - (b & ~TOP)) ^ ((a ^ ~b) & TOP);
 }
 
-// Four elements of SIZE bytes are SIZE words.
+// A thread loads and filters a quad at a time: four elements of SIZE bytes, which are SIZE words.
 template <class Element, bool ROUNDS>
 struct Quads {
     using Bits = typename Element::Bits;
@@ -92,7 +92,7 @@ struct Quads {
                                          (in_row > 2 ? early : late)[2].bits, late[3].bits}});
         }
     };
-    struct Anyhow {
+    struct AnyLayout {
         const TileTask &task;
 
         DEVICE Quad operator()(uint32_t first) const {
@@ -108,10 +108,10 @@ struct Quads {
         else if (all_exist && task.addressing.jump_count <= 2 && task.addressing.row >= 4)
             use(Scalars(task));
         else
-            use(Anyhow{task});
+            use(AnyLayout{task});
     }
     template <class Loader>
-    static constexpr int in_flight = std::is_same_v<Loader, Anyhow> ? 1 : lesser(8, 32 / SIZE);
+    static constexpr int in_flight = std::is_same_v<Loader, AnyLayout> ? 1 : lesser(8, 32 / SIZE);
 
     static DEVICE Quad ending_with(Bits last) {
         return bits_as<Quad>(Values{{last, last, last, last}});
@@ -123,7 +123,8 @@ struct Quads {
             {round(values.at[0]), round(values.at[1]), round(values.at[2]), round(values.at[3])}});
     }
 
-    // Each lane's quad follows that of the lane below, and lane 0's follows lane 31's `earlier`.
+    // Subtracts from each byte the same byte of the element before. A lane's quad follows that of
+    // the lane below, and lane 0's follows the `earlier` quad of lane 31.
     static DEVICE Quad differences(const Quad &quad, const Quad &earlier) {
         uint32_t words[LAST + SIZE];
 #pragma unroll
@@ -186,7 +187,7 @@ struct Quads {
 #pragma unroll
             for (int i = 0; i < IN_FLIGHT; i++) {
                 const Values values = bits_as<Values>(quads[i]);
-                if (!std::is_same_v<Loader, Anyhow> || first + i * STRIPE + 4 <= task.elements) {
+                if (!std::is_same_v<Loader, AnyLayout> || first + i * STRIPE + 4 <= task.elements) {
                     range.add(values.at, 4, task.rules);
                 } else {
 #pragma unroll

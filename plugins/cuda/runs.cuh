@@ -1,4 +1,4 @@
-// Finds the runs of zeros in a plane, to the byte, and closes the literals up.
+// Finds the runs of zeros in a plane, to the byte, and moves the literals together.
 #pragma once
 
 #include "plugins/cuda/planes.cuh"
@@ -23,7 +23,7 @@ DEVICE uint32_t low_bits(int count) {
 
 struct GranuleRuns : GranuleLiterals {
     Granule granule;
-    bool plane_has_runs; // false: none for certain
+    bool plane_has_runs; // may be true of a plane that turns out to have none
 
     // Has one barrier, which all reads of the plane precede.
     template <int SIZE>
@@ -50,7 +50,7 @@ struct GranuleRuns : GranuleLiterals {
     }
 
     // ORs the literals into zeroed memory, from byte `to` of the plane on. The granule's other
-    // bytes are zeros, and go along harmlessly.
+    // bytes are zeros, so ORing them too changes nothing.
     DEVICE void scatter(uint8_t *plane, int to) const {
         const int shifted = to - first;
         uint32_t *words = reinterpret_cast<uint32_t *>(plane) + (shifted >> 2);

@@ -104,7 +104,8 @@ PinnedStore::~PinnedStore() {
 void PinnedStore::pin(size_t region) {
     uint8_t *start = base + region * REGION;
     const size_t size = lesser(REGION, total - region * REGION);
-    // The driver would fault the pages in too, but for one thread at a time. Their contents stay.
+    // Touch every page without changing it. The driver would fault them in too, but it lets only
+    // one thread do so at a time.
     for (size_t at = 0; at < size; at += 4096)
         __atomic_fetch_or(start + at, 0, __ATOMIC_RELAXED);
     if (cudaHostRegister(start, size, cudaHostRegisterPortable) == cudaSuccess)
@@ -145,7 +146,7 @@ void PinnedStore::prepare(int device, const gstage_tile *tiles, size_t count) {
         const size_t start = tile->chunk - base;
         claim(start, start + tile->chunk_size, claimed);
         end = greater(end, start + tile->chunk_size);
-        bytes += gstage_tile_elements(tile) * gstage_type_size(tile->type);
+        bytes += gstage_tile_bytes(tile);
     }
     start_pinning(device, claimed);
     claimed.clear();

@@ -1,7 +1,8 @@
-// The backend for host memory: vectorized statistics, and c-blosc2, on the caller's thread.
+// The backend for host memory. It finds ranges and compresses with c-blosc2, on the caller's
+// thread.
 #include "common/codec/chunk_header.h"
 #include "common/error.h"
-#include "plugins/shared/hosted.hpp"
+#include "plugins/shared/host_table.hpp"
 #include "plugins/shared/rounding.hpp"
 
 extern "C" {
@@ -49,15 +50,16 @@ void find_range(gstage_tile &tile, const void *values) {
     });
 }
 
-gstage_status encode_tile(gstage_tile &tile, gstage_error *error) {
-    if (!gstage_codec_makes_chunk(tile.codec)) {
+gstage_status encode_tile(gstage_tile &tile, bool is_from_gpu, gstage_error *error) {
+    if (!gstage_tile_makes_chunk(&tile)) {
         find_range(tile, tile.data);
         return GSTAGE_OK;
     }
     const size_t count = gstage_tile_elements(&tile);
     const size_t element_size = gstage_type_size(tile.type);
     const size_t size = count * element_size;
-    const bool stored = !gstage_codec_compresses(tile.codec) || size <= 256;
+    const gstage_codec codec = gstage_tile_codec(&tile);
+    const bool stored = codec == GSTAGE_CODEC_NONE || size <= 256;
     tile.chunk = gstage_sink_peek(tile.sink, gstage_chunk_bound(size));
     char *values = stored ? reinterpret_cast<char *>(tile.chunk) + sizeof(chunk_header)
                           : chunk_thread_buffer(0);
@@ -65,7 +67,7 @@ gstage_status encode_tile(gstage_tile &tile, gstage_error *error) {
         return FAIL_MEMORY(error);
     tile_gather(&tile, values); // a private copy, which the writer cannot change any more
     find_range(tile, values);
-    with_coding(tile.type, tile.codec, [&](auto element, auto rounds) {
+    with_coding(tile.type, codec, [&](auto element, auto rounds) {
         if constexpr (decltype(rounds)::value)
             round_all<decltype(element)>(values, count, rounding_for(tile));
     });
@@ -75,7 +77,7 @@ gstage_status encode_tile(gstage_tile &tile, gstage_error *error) {
         tile.chunk_size = header.chunk_size;
     } else {
         const chunk_effort effort =
-            tile.thorough || tile.codec == GSTAGE_CODEC_BOUNDED ? CHUNK_SMALL : CHUNK_FAST;
+            is_from_gpu || codec == GSTAGE_CODEC_BOUNDED ? CHUNK_SMALL : CHUNK_FAST;
         TRY(chunk_encode(values, size, element_size, effort, tile.chunk, &tile.chunk_size, error));
     }
     gstage_sink_take(tile.sink, tile.chunk_size);
@@ -84,11 +86,11 @@ gstage_status encode_tile(gstage_tile &tile, gstage_error *error) {
 
 gstage_status encode(gstage_backend_state *, gstage_job *job, gstage_error *error) {
     for (size_t i = 0; i < job->tile_count; i++)
-        TRY(encode_tile(job->tiles[i], error));
+        TRY(encode_tile(job->tiles[i], job->device >= 0, error));
     return GSTAGE_OK;
 }
 
 } // namespace
 } // namespace gstage
 
-PLUGIN_TABLE gstage_backend_api gstage_backend = gstage::hosted_backend(gstage::encode);
+PLUGIN_TABLE gstage_backend_api gstage_backend = gstage::host_backend_table(gstage::encode);

@@ -2,7 +2,8 @@
 // through arenas there. On any other space it takes the place of the host backend.
 #include "common/error.h"
 #include "plugins/kokkos/entropy.hpp"
-#include "plugins/shared/round.hpp"
+#include "plugins/shared/host_table.hpp"
+#include "plugins/shared/pass.hpp"
 #include "plugins/shared/sharing.hpp"
 
 extern "C" {
@@ -32,8 +33,8 @@ class KokkosEncoder {
     std::atomic<size_t> scratch_size{0};
     std::shared_ptr<sharing::PinnedStore> store; // with arenas only
 
-    KokkosEncoder() : orders(new Orders()), mirror("orders", sizeof(Orders)) {
-        orders->tables = make_sequence_tables();
+    KokkosEncoder() : host_data(new PassData()), device_data("pass", sizeof(PassData)) {
+        host_data->tables = make_sequence_tables();
     }
 
     void encode(gstage_job &job) {
@@ -46,19 +47,19 @@ class KokkosEncoder {
         }
         job.device_seconds = 0;
         for (size_t done = 0; done < job.tile_count;) {
-            auto *on_device = reinterpret_cast<Orders *>(mirror.data());
-            Round round(job, done, {scratch.data(), scratch.size(), workspace_needed}, *orders,
-                        on_device);
-            if (!round.groups.empty())
-                job.device_seconds += compute(round, on_device);
-            round.finish();
+            auto *on_device = reinterpret_cast<PassData *>(device_data.data());
+            Pass pass(job, done, {scratch.data(), scratch.size(), workspace_needed}, *host_data,
+                      on_device);
+            if (!pass.groups.empty())
+                job.device_seconds += compute(pass, on_device);
+            pass.finish();
             if constexpr (HAS_ARENAS)
-                store->prepare(job.device, job.tiles + done, round.size());
-            round.fetch([&](uint8_t *to, const uint8_t *from, size_t bytes) {
+                store->prepare(job.device, job.tiles + done, pass.size());
+            pass.fetch([&](uint8_t *to, const uint8_t *from, size_t bytes) {
                 return fetch(to, from, store ? store->reach(to, bytes) : bytes);
             });
             space.fence();
-            done += round.size();
+            done += pass.size();
         }
     }
 
@@ -77,22 +78,22 @@ class KokkosEncoder {
     }
 
     // Returns the time for which it occupied a GPU.
-    double compute(const Round &round, Orders *on_device) const {
+    double compute(const Pass &pass, PassData *on_device) const {
         const Kokkos::Timer timer;
-        const size_t result_bytes = round.size() * sizeof(TileResult);
-        send(on_device, orders.get(), offsetof(Orders, results) + result_bytes);
-        send(on_device->tasks, orders->tasks, round.size() * sizeof(TileTask));
-        for (const TileGroup &group : round.groups)
+        const size_t result_bytes = pass.size() * sizeof(TileResult);
+        send(on_device, host_data.get(), offsetof(PassData, results) + result_bytes);
+        send(on_device->tasks, host_data->tasks, pass.size() * sizeof(TileTask));
+        for (const TileGroup &group : pass.groups)
             launch_group(group, &on_device->tables);
-        fetch(orders->results, on_device->results, result_bytes);
+        fetch(host_data->results, on_device->results, result_bytes);
         space.fence();
         return ON_HOST ? 0 : timer.seconds();
     }
 
-    // For a GPU without arenas: each tile is gathered, and moved there.
+    // Gathers the tiles, and copies them to a GPU that has no arenas.
     Bytes upload(gstage_job &job) const {
         const auto room = [](const gstage_tile &tile) {
-            return (gstage_tile_elements(&tile) * gstage_type_size(tile.type) + 15) / 16 * 16;
+            return (gstage_tile_bytes(&tile) + 15) / 16 * 16;
         };
         size_t total = 0;
         for (size_t i = 0; i < job.tile_count; i++)
@@ -123,7 +124,7 @@ class KokkosEncoder {
         const Batch batch = {group.tasks, group.results, tables, size,
                              BlockPlanes::blocks(size, group.most_elements)};
         const auto tiles = static_cast<int>(group.count);
-        const bool stored = !gstage_codec_compresses(group.codec);
+        const bool stored = group.codec == GSTAGE_CODEC_NONE;
         with_coding(group.type, group.codec, [&](auto element, auto rounds) {
             launch(tiles * batch.blocks, 256, 0,
                    Filter<decltype(element), decltype(rounds)::value>{batch, stored});
@@ -134,34 +135,34 @@ class KokkosEncoder {
         launch(tiles * size, BuildCode::THREADS, sizeof(HuffmanWorkspace), BuildCode{batch});
         launch(tiles * batch.blocks * size, 256, sizeof(PlaneCoder::Memory),
                EachPlane<Code>{batch});
-        launch(tiles, 32, 0, Lay{batch});
+        launch(tiles, 32, 0, PlaceBlocks{batch});
         launch(tiles * batch.blocks * size, 256, 0, EachPlane<Assemble>{batch});
     }
 
     Space space;
-    std::unique_ptr<Orders> orders;
-    Bytes mirror, scratch;
+    std::unique_ptr<PassData> host_data;
+    Bytes device_data, scratch;
 };
 
 } // namespace gstage
 
-// Kokkos belongs to the one thread that started it.
+// Only the thread that has initialized Kokkos may use it, so all work goes to that thread.
 struct gstage_backend_state {
     pool *thread = nullptr;
     std::unique_ptr<gstage::KokkosEncoder> encoder;
 
     template <class Work>
     gstage_status on_own_thread(gstage_error *error, Work work) {
-        struct Errand : task {
+        struct CallTask : task {
             std::packaged_task<void()> call;
         };
-        auto errand = std::make_unique<Errand>();
-        errand->call = std::packaged_task<void()>(work);
-        errand->run = [](task *own) {
-            std::unique_ptr<Errand>(static_cast<Errand *>(own))->call();
+        auto queued = std::make_unique<CallTask>();
+        queued->call = std::packaged_task<void()>(work);
+        queued->run = [](task *own) {
+            std::unique_ptr<CallTask>(static_cast<CallTask *>(own))->call();
         };
-        std::future<void> outcome = errand->call.get_future();
-        pool_submit(thread, errand.release());
+        std::future<void> outcome = queued->call.get_future();
+        pool_submit(thread, queued.release());
         try {
             outcome.get();
         } catch (const std::exception &failure) {
@@ -219,19 +220,11 @@ gstage_status encode(gstage_backend_state *state, gstage_job *job, gstage_error 
 } // namespace gstage
 
 #if defined(KOKKOS_ENABLE_CUDA) || defined(KOKKOS_ENABLE_HIP)
-PLUGIN_TABLE gstage_backend_api gstage_backend = gstage::sharing::gpu_backend(
+PLUGIN_TABLE gstage_backend_api gstage_backend = gstage::sharing::gpu_backend_table(
     gstage::open, gstage::close, gstage::encode,
     [](gstage_backend_state *state, int) -> size_t { return state->encoder->scratch_size; },
     nullptr);
 #else
-PLUGIN_TABLE gstage_backend_api gstage_backend = {GSTAGE_BACKEND_VERSION,
-                                                  gstage::open,
-                                                  gstage::close,
-                                                  gstage::encode,
-                                                  nullptr,
-                                                  nullptr,
-                                                  nullptr,
-                                                  nullptr,
-                                                  nullptr,
-                                                  nullptr};
+PLUGIN_TABLE gstage_backend_api gstage_backend =
+    gstage::host_backend_table(gstage::encode, gstage::open, gstage::close);
 #endif

@@ -103,7 +103,7 @@ class PlaneCoder {
                     (i * GRANULE + own.end) << 16 | (before + own.end - own.first);
             if (i == 0)
                 m.run_starts[runs] = size << 16 | literals;
-            // The granule's other bytes are zeros, and go along harmlessly.
+            // The granule's other bytes are zeros, so ORing them too changes nothing.
             const int shifted = before - own.first + GRANULE;
             uint64_t pending = 0;
             for (int k = 0; k <= GRANULE / 4 && own.end > own.first; k++, pending >>= 32) {

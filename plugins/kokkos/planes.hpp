@@ -73,7 +73,7 @@ struct Filter {
     }
 };
 
-// Of a plane of `size` bytes.
+// The edges of one granule in a plane of `size` bytes.
 KOKKOS_INLINE_FUNCTION GranuleEdges edges_of(const uint32_t *plane, int size, int granule) {
     if (granule < 0 || granule * GRANULE >= size)
         return {0, 0};
@@ -90,7 +90,8 @@ KOKKOS_INLINE_FUNCTION GranuleEdges edges_of(const uint32_t *plane, int size, in
             static_cast<uint8_t>(31 - floor_log2(others))};
 }
 
-// Takes the histogram of one plane from granules all over a tile. Its league is tiles by planes.
+// Takes the histogram of one plane from granules all over a tile. Each plane of each tile has a
+// team.
 struct Sample {
     struct Counts {
         uint32_t of[256], seen, literals, runs;
@@ -137,7 +138,7 @@ struct Sample {
     }
 };
 
-// Its league is tiles by planes.
+// Turns a histogram into a Huffman code. Each plane of each tile has a team.
 struct BuildCode {
     // Every thread of the team takes part in the collectives.
     template <int THREADS>
@@ -172,7 +173,7 @@ struct BuildCode {
 };
 
 // Gives each block and plane of a tile its place in the chunk, and writes what goes between them.
-struct Lay {
+struct PlaceBlocks {
     Batch batch;
 
     KOKKOS_INLINE_FUNCTION void operator()(const Team &team) const {

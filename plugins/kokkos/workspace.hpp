@@ -36,7 +36,7 @@ struct BlockPlanes {
     static PORTABLE int blocks(int element_size, uint32_t elements) {
         return static_cast<int>((elements - 1) / block_elements(element_size) + 1);
     }
-    // From the start of the chunk. It is more than any chunk needs.
+    // Where the planes begin, counted from the start of the chunk. No chunk reaches that far.
     static PORTABLE size_t offset(int element_size, uint32_t elements) {
         return (size_t{elements} * element_size * 65 / 64 + 1024 + 15) / 16 * 16;
     }
@@ -63,14 +63,14 @@ struct BlockPlanes {
 inline size_t workspace_needed(const gstage_tile &tile) {
     const auto size = static_cast<int>(gstage_type_size(tile.type));
     const auto elements = static_cast<uint32_t>(gstage_tile_elements(&tile));
-    if (!gstage_codec_compresses(tile.codec))
+    if (gstage_tile_codec(&tile) == GSTAGE_CODEC_NONE)
         return 0;
     return size * sizeof(PlaneCode) + BlockPlanes::offset(size, elements) +
            static_cast<size_t>(BlockPlanes::blocks(size, elements)) * size *
                BlockPlanes::pitch(size, elements);
 }
 
-// What every kernel is given. Its league is tiles by blocks, or by blocks and planes.
+// What every kernel is given: a group's tasks, its element size, and the most blocks in a tile.
 struct Batch {
     const TileTask *tasks;
     TileResult *results;

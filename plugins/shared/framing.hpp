@@ -13,8 +13,8 @@ PORTABLE uint32_t zero_bytes_of(uint32_t word) {
     return (~(((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080) * 0x00204081;
 }
 
-// A thread looks at a granule of 32 bytes. A run counts if it touches a boundary between granules
-// and has MIN_RUN bytes in the two there, so a granule's literals are always one piece.
+// A thread looks at a granule of 32 bytes. A run counts only if it touches the boundary between two
+// granules, and has MIN_RUN bytes in those two. So a granule's literals are always contiguous.
 struct alignas(2) GranuleEdges {
     uint8_t lead, trail; // bytes at each end that are zeros and follow a zero
 };

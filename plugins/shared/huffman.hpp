@@ -1,8 +1,9 @@
 // Turns the histogram of a byte plane into a Huffman code and its Zstandard description.
 //
-// The histogram comes from a sample, so byte values that it lacks get codes too, but for those
-// with low bits that rounding has plainly cleared. A Team is the threads that
-// work on one plane: SIZE of them, each with a rank(), and collective sum(), max() and sync().
+// The histogram comes from a sample, so byte values that it lacks get codes too. Only those that
+// have a low bit which the sample never showed, as after rounding, get none.
+//
+// A Team is the SIZE threads that work on one plane. It has rank(), sum(), max() and sync().
 #pragma once
 
 #include "plugins/shared/fse.hpp"
@@ -33,9 +34,9 @@ struct HuffmanWorkspace {
     uint8_t tree[256];
 };
 
-// Finding runs takes time, so they must save 2% of a plane; or after rounding, which leaves far
-// less of it, 0.1%. Completes the histogram of a sample of `size` bytes with the zeros that will be
-// coded.
+// Decides from a sample of `size` bytes whether to look for runs of zeros, and puts the number of
+// zeros that will remain literals into the histogram. Finding runs takes time, so they must save
+// 2% of the plane. A rounded plane comes out far smaller, so there 0.1% is enough.
 PORTABLE void choose_runs(PlaneCode &code, bool rounded, int size, int literals, int nonzero,
                           int runs) {
     constexpr int BITS_PER_RUN = 22;
@@ -150,7 +151,7 @@ PORTABLE int describe_tree(HuffmanWorkspace &w) {
 template <class Team>
 PORTABLE void build_code(Team team, PlaneCode &code, HuffmanWorkspace &w) {
     int samples = 0;
-    int top_bits = 0; // that hold all that is ever set
+    int top_bits = 0; // how many of a byte's high bits the sample ever sets
     float saved = 0;  // the sum of count * log2(count), from which the entropy follows
     for (int symbol = team.rank(); symbol < 256; symbol += Team::SIZE) {
         const auto count = static_cast<float>(code.entries[symbol]);

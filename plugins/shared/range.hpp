@@ -113,14 +113,14 @@ auto with_element(gstage_type type, Visit visit) {
 
 // What a tile's range leaves out besides NaN.
 struct RangeRules {
-    long long least, most; // every key from one to the other counts
+    long long least, most; // no key from `least` to `most` is left out
     long long fill;
     bool has_fill, finite_only;
 };
 
 inline RangeRules range_rules_for(const gstage_tile &tile) {
     return with_element(tile.type, [&](auto element) {
-        const bool finite_only = tile.codec == GSTAGE_CODEC_SURVEY;
+        const bool finite_only = tile.operation == GSTAGE_OP_FINITE_RANGE;
         const long long most = element.INFINITE - finite_only;
         RangeRules rules = {~most, most, 0, tile.has_fill, finite_only};
         typename decltype(element)::Bits fill = {};
@@ -145,7 +145,8 @@ struct KeyRange {
         return (key > Element::INFINITE) | (key < ~Element::INFINITE);
     }
 
-    // Takes a group at face value, and looks at each element only if that turned up an odd one.
+    // Takes the plain minimum and maximum of a group first. Only if those show that it may hold a
+    // value that the rules leave out does it go over the elements again.
     PORTABLE void add(const typename Element::Bits *values, int count, const RangeRules &rules) {
         Key least = low;
         Key most = high;

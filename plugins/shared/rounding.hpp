@@ -9,9 +9,9 @@
 
 namespace gstage {
 
-// For a tile, in the numbers that its Rounder computes with.
+// The constants for rounding one tile, scaled to the type that its Rounder computes in.
 struct Rounding {
-    double magic; // its last place is the step of the grid
+    double magic; // the unit in its last place is the step of the grid
     double limit; // values of this size or more stay as they are
     double bound;
     double fill; // NaN if there is none
@@ -31,7 +31,7 @@ struct Rounder {
     }
 };
 
-// The bits of a 16-bit value, moved up, are a float that is smaller by a constant factor.
+// A 16-bit value is rounded as a float: shifting its bits up gives the value times a constant.
 template <class Bits, int FRACTION_BITS>
 struct Rounder<FloatElement<Bits, FRACTION_BITS>, true> {
     static constexpr bool POSSIBLE = true;
@@ -88,7 +88,7 @@ struct Rounder<FloatElement<Bits, FRACTION_BITS>, true> {
     }
 };
 
-// Each part may move by the bound over the square root of 2.
+// The real and the imaginary part may each move by the bound over the square root of 2.
 template <class Real>
 struct Rounder<ComplexElement<Real>, true> {
     static constexpr bool POSSIBLE = true;
@@ -121,7 +121,7 @@ void with_coding(gstage_type type, gstage_codec codec, Visit visit) {
 
 inline Rounding rounding_for(const gstage_tile &tile) {
     Rounding result = {};
-    with_coding(tile.type, tile.codec, [&](auto element, auto rounds) {
+    with_coding(tile.type, gstage_tile_codec(&tile), [&](auto element, auto rounds) {
         result = Rounder<decltype(element), decltype(rounds)::value>::plan(tile);
     });
     return result;

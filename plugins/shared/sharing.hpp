@@ -11,10 +11,10 @@
 
 namespace gstage::sharing {
 
-// Makes no context.
+// Lists the GPUs without making a context on any.
 gstage_status list_devices(gstage_device *devices, int *count, gstage_error *error);
 
-// As in the backends' table. They do not use the state.
+// These four are entries of gstage_backend_api. They do not use the state.
 gstage_status enter(gstage_backend_state *, int device, gstage_error *error);
 gstage_status create_arena(gstage_backend_state *, int device, gstage_arena *arena,
                            gstage_error *error);
@@ -22,22 +22,24 @@ void destroy_arena(gstage_backend_state *, int device, const gstage_arena *arena
 gstage_status transfer(gstage_backend_state *, int device, const gstage_transfer *transfer,
                        gstage_error *error);
 
-constexpr gstage_backend_api gpu_backend(decltype(gstage_backend_api::open) open,
-                                         decltype(gstage_backend_api::close) close,
-                                         decltype(gstage_backend_api::encode) encode,
-                                         decltype(gstage_backend_api::scratch_size) scratch_size,
-                                         decltype(gstage_backend_api::leave) leave) {
+constexpr gstage_backend_api
+gpu_backend_table(decltype(gstage_backend_api::open) open,
+                  decltype(gstage_backend_api::close) close,
+                  decltype(gstage_backend_api::encode) encode,
+                  decltype(gstage_backend_api::scratch_size) scratch_size,
+                  decltype(gstage_backend_api::leave) leave) {
     return {GSTAGE_BACKEND_VERSION, open,     close, encode,       create_arena,
             destroy_arena,          transfer, enter, scratch_size, leave};
 }
 
-// The store, pinned region by region just ahead of the chunks. Shared by all GPUs.
+// Pins the store region by region, just before chunks are copied there. All GPUs share one.
 class PinnedStore {
   public:
     explicit PinnedStore(const gstage_backend_setup &setup);
     ~PinnedStore();
 
-    // Makes the store ready for the chunks of these tiles, and starts on as much again beyond them.
+    // Pins the regions that hold these tiles' chunks. In the background, it then pins as many bytes
+    // beyond them as the tiles have, for the next job.
     void prepare(int device, const gstage_tile *tiles, size_t count);
 
     // How many of `size` bytes one copy can bring to `to`: it must stay inside a region.

@@ -18,7 +18,7 @@ PORTABLE constexpr int block_elements(size_t element_size) {
 }
 
 struct TileResult {
-    long long low, high; // keys
+    long long low, high; // the range, as the keys of range.hpp
     uint32_t nans;
     uint32_t chunk_size; // blocks take their places in the chunk by adding to this
 };
@@ -34,7 +34,8 @@ struct TileTask {
     Rounding rounding;
 };
 
-// Tiles of one kind, which kernels take together.
+// Tiles of one type, operation and codec, which share their kernel launches. With
+// GSTAGE_CODEC_NONE the kernels only find ranges.
 struct TileGroup {
     gstage_type type;
     gstage_codec codec;
@@ -45,9 +46,9 @@ struct TileGroup {
 
 inline size_t scratch_needed(const gstage_tile &tile) {
     const size_t size = gstage_type_size(tile.type);
-    if (!gstage_codec_compresses(tile.codec))
+    if (gstage_tile_codec(&tile) == GSTAGE_CODEC_NONE)
         return 0;
-    return size * sizeof(PlaneCode) + gstage_chunk_bound(gstage_tile_elements(&tile) * size);
+    return size * sizeof(PlaneCode) + gstage_chunk_bound(gstage_tile_bytes(&tile));
 }
 
 inline void prepare_task(const gstage_tile &tile, uint8_t *scratch, TileTask &task,
@@ -81,10 +82,10 @@ inline void prepare_task(const gstage_tile &tile, uint8_t *scratch, TileTask &ta
 inline const void *finish_tile(const TileTask &task, const TileResult &result, gstage_tile &tile) {
     tile.range = range_from_keys(tile.type, result.low, result.high, result.nans);
     tile.chunk_size = 0;
-    if (!gstage_codec_makes_chunk(tile.codec))
+    if (!gstage_tile_makes_chunk(&tile))
         return nullptr;
     const auto size = static_cast<uint32_t>(gstage_type_size(tile.type));
-    const bool stored = !gstage_codec_compresses(tile.codec);
+    const bool stored = gstage_tile_codec(&tile) == GSTAGE_CODEC_NONE;
     const chunk_header header =
         stored ? chunk_header_stored(task.elements * size, size)
                : chunk_header_planes(task.elements * size, size, block_elements(size) * size,

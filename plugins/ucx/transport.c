@@ -18,7 +18,7 @@ struct transport {
     ucp_address_t *address;
     size_t address_size;
     int fd;
-    LIST_HEAD(, transfer) open; /* one whose peer has died never ends */
+    LIST_HEAD(, transfer) open; /* freed at the close, as a transfer to a dead peer never ends */
 };
 
 typedef struct transfer {
@@ -112,7 +112,7 @@ static bool follows_environment(const transport *t) {
            (getenv("UCX_NET_DEVICES") || getenv("GSTAGE_UCX_NET_DEVICES"));
 }
 
-/* Never through the environment, which the application's MPI reads too. */
+/* The settings do not go through the environment, which the application's MPI reads too. */
 static gstage_status make_context(transport *t, gstage_error *error) {
     const transport_setup *setup = &t->setup;
     char transports[64];
@@ -179,7 +179,7 @@ static const void *transport_address(transport *t, size_t *size) {
     return t->address;
 }
 
-/* Sends then end with an error, and the control socket tells why. */
+/* There is nothing to do: the sends end with an error, and the control socket tells why. */
 static void peer_failed(void *context, ucp_ep_h peer, ucs_status_t status) {
     (void)context, (void)peer, (void)status;
 }

@@ -54,7 +54,7 @@ static void bench_field(const field *f, size_t size) {
     double stacked_speed = measure(&stacked, lossless, runs, &stacked_ratio);
     double planes_speed = measure(&planes, lossless, runs, &unused);
     double range_speed =
-        measure(&stacked, (gstage_tile){.codec = GSTAGE_CODEC_RANGE}, runs, &unused);
+        measure(&stacked, (gstage_tile){.operation = GSTAGE_OP_RANGE}, runs, &unused);
     printf("{\"field\": \"%s\", \"ratio\": %.4f, \"stacked_ratio\": %.4f, \"speed\": %.2f, "
            "\"planes_speed\": %.2f, \"range_speed\": %.2f",
            f->name, ratio, stacked_ratio, stacked_speed, planes_speed, range_speed);

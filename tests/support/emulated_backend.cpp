@@ -2,7 +2,7 @@
 #include "tests/support/emulation.hpp"
 
 #include "plugins/cuda/kernels.cuh"
-#include "plugins/shared/hosted.hpp"
+#include "plugins/shared/host_table.hpp"
 
 namespace gstage {
 namespace {
@@ -15,8 +15,8 @@ gstage_status encode(gstage_backend_state *, gstage_job *job, gstage_error *) {
         TileTask task;
         TileResult result;
         prepare_task(tile, reinterpret_cast<uint8_t *>(scratch.data()), task, result);
-        launch_group({tile.type, tile.codec, &task, &result, 1, task.elements}, &tables,
-                     [](auto kernel, dim3 grid, int threads, size_t, auto... arguments) {
+        launch_group({tile.type, gstage_tile_codec(&tile), &task, &result, 1, task.elements},
+                     &tables, [](auto kernel, dim3 grid, int threads, size_t, auto... arguments) {
                          emulation::launch(grid, threads, [=] { kernel(arguments...); });
                      });
         const void *body = finish_tile(task, result, tile);
@@ -29,4 +29,4 @@ gstage_status encode(gstage_backend_state *, gstage_job *job, gstage_error *) {
 } // namespace
 } // namespace gstage
 
-PLUGIN_TABLE gstage_backend_api gstage_backend = gstage::hosted_backend(gstage::encode);
+PLUGIN_TABLE gstage_backend_api gstage_backend = gstage::host_backend_table(gstage::encode);

@@ -93,10 +93,10 @@ static gstage_status gpu_encode_tile(gstage_backend_state *state, gstage_job *jo
     const void *data = tile->data;
     MOCK_REQUIRE(is_in_arena(job->device, data));
     tile->data = mock_address_on_host(data);
-    gstage_status status =
-        host->encode(state, &(gstage_job){.device = -1, .tiles = tile, .tile_count = 1}, error);
+    gstage_status status = host->encode(
+        state, &(gstage_job){.device = job->device, .tiles = tile, .tile_count = 1}, error);
     tile->data = data;
-    if (tile->codec == GSTAGE_CODEC_COPY)
+    if (tile->operation == GSTAGE_OP_COPY)
         tile->range = (gstage_range){0}; /* A real GPU runs no kernel for this tile. */
     else
         job->device_seconds += 1e-3;

@@ -19,6 +19,7 @@ gstage_status rig_open(rig *r, const char *backend, size_t arena_size, gstage_er
     int count = 0;
     TRY(r->api->open(&r->setup, &r->state, r->devices, &count, error));
     if (!r->api->create_arena) {
+        r->device = -1;
         r->arena.data = aligned_alloc(4096, r->arena.size);
         return r->arena.data ? GSTAGE_OK : FAIL_MEMORY(error);
     }
@@ -53,10 +54,11 @@ void rig_add_array(rig *r, size_t offset, const gstage_array *array, const gstag
                    uint64_t *tile) {
     tiling_choose(array->ndim, array->count, gstage_type_size(array->type),
                   offset + box_volume(array->ndim, array->count) * gstage_type_size(array->type),
-                  !gstage_codec_compresses(like->codec), tile);
+                  gstage_tile_codec(like) == GSTAGE_CODEC_NONE, tile);
     for (uint64_t i = 0; i < tiling_count(array->ndim, array->count, tile); i++) {
         gstage_tile next = tiling_tile((char *)r->arena.data + offset, array->type, array->ndim,
                                        array->count, tile, i);
+        next.operation = like->operation;
         next.codec = like->codec;
         next.error_bound = like->error_bound;
         next.has_fill = like->has_fill;
@@ -75,8 +77,7 @@ gstage_status rig_encode(rig *r, size_t extent_size, size_t scratch_limit, doubl
     gstage_extent *last = extents;
     last->data = r->setup.store;
     VECTOR_EACH (tile, &r->tiles) {
-        size_t bound =
-            gstage_chunk_bound(gstage_tile_elements(tile) * gstage_type_size(tile->type));
+        size_t bound = gstage_chunk_bound(gstage_tile_bytes(tile));
         if (last->size && last->size + bound > extent_size) {
             last[1].data = last->data + last->size;
             last++;
@@ -84,7 +85,7 @@ gstage_status rig_encode(rig *r, size_t extent_size, size_t scratch_limit, doubl
         last->size += bound;
         tile->sink = &sink;
     }
-    gstage_job job = {0, r->tiles.items, r->tiles.count, scratch_limit, 0};
+    gstage_job job = {r->device, r->tiles.items, r->tiles.count, scratch_limit, 0};
     gstage_status status = r->api->encode(r->state, &job, error);
     *device_seconds = job.device_seconds;
     free(extents);

@@ -14,6 +14,8 @@ typedef struct rig {
     gstage_backend_setup setup;
     gstage_device devices[GSTAGE_MAX_DEVICES];
     gpu_access access; /* `api` is NULL for a backend that works on host memory */
+    int device; /* of its jobs: 0 for a GPU, and -1 for the host unless that is to stand in for one
+                 */
     gstage_arena arena;
     VECTOR(gstage_tile) tiles;
 } rig;
@@ -24,7 +26,7 @@ void rig_close(rig *r);
 gstage_status rig_upload(rig *r, size_t offset, const void *data, size_t size, gstage_error *error);
 
 /* Appends the tiles of an array that lies `offset` bytes into the arena. Sets their counts.
- * They get the codec, bound and fill value of `like`. */
+ * They get the operation, codec, bound and fill value of `like`. */
 void rig_add_array(rig *r, size_t offset, const gstage_array *array, const gstage_tile *like,
                    uint64_t *tile);
 

@@ -54,8 +54,8 @@ static void check_range(const gstage_tile *tile, const char *values) {
     size_t size = gstage_type_size(tile->type);
     size_t kept = 0;
     for (size_t i = 0; i < gstage_tile_elements(tile); i++)
-        if (!is_fill(tile, values, i) &&
-            (tile->codec != GSTAGE_CODEC_SURVEY || !reference_is_infinite(tile->type, values, i)))
+        if (!is_fill(tile, values, i) && (tile->operation != GSTAGE_OP_FINITE_RANGE ||
+                                          !reference_is_infinite(tile->type, values, i)))
             memcpy(counted + size * kept++, values + i * size, size);
     gstage_range range = reference_range(tile->type, counted, kept);
     if (!same_range(&range, &tile->range))
@@ -66,7 +66,7 @@ static void check_range(const gstage_tile *tile, const char *values) {
 
 static void check_values(const gstage_tile *tile, const char *expected, const char *decoded) {
     size_t count = gstage_tile_elements(tile);
-    if (tile->codec != GSTAGE_CODEC_BOUNDED) {
+    if (gstage_tile_codec(tile) != GSTAGE_CODEC_BOUNDED) {
         assert_true(!memcmp(decoded, expected, count * gstage_type_size(tile->type)));
         return;
     }
@@ -137,9 +137,9 @@ static size_t trial_check(const trial *t) {
         box place = tiling_box(array->ndim, array->count, t->tile, i);
         size_t count = gstage_tile_elements(tile);
         gather_plainly(t, &place, expected);
-        if (tile->codec != GSTAGE_CODEC_COPY)
+        if (tile->operation != GSTAGE_OP_COPY)
             check_range(tile, expected);
-        if (!gstage_codec_makes_chunk(tile->codec))
+        if (!gstage_tile_makes_chunk(tile))
             continue;
         assert_true(tile->chunk_size <= gstage_chunk_bound(count * size));
         assert_int_equal(
@@ -214,12 +214,18 @@ static gstage_array random_array(uint64_t *seed) {
 static gstage_tile random_coding(uint64_t *seed, const gstage_array *array) {
     static const int exponents[] = {-1074, -1022, -149, -126, -20, -12, -6,  0,
                                     0,     5,     9,    100,  124, 965, 1019};
-    static const gstage_codec plain[] = {GSTAGE_CODEC_NONE, GSTAGE_CODEC_COPY, GSTAGE_CODEC_RANGE};
-    gstage_tile like = {.thorough = random_below(seed, 2)};
-    if (!random_below(seed, 4))
-        like.codec = plain[random_below(seed, LENGTH(plain))];
-    if (array->type >= GSTAGE_FLOAT16 && random_below(seed, 3))
-        like.codec = random_below(seed, 6) ? GSTAGE_CODEC_BOUNDED : GSTAGE_CODEC_SURVEY;
+    static const gstage_operation plain[] = {GSTAGE_OP_ENCODE, GSTAGE_OP_COPY, GSTAGE_OP_RANGE};
+    gstage_tile like = {0};
+    /* An operation that does not encode must ignore the codec, so it gets any. */
+    gstage_codec ignored = random_below(seed, 2) ? GSTAGE_CODEC_BOUNDED : GSTAGE_CODEC_LOSSLESS;
+    if (!random_below(seed, 4)) {
+        like.operation = plain[random_below(seed, LENGTH(plain))];
+        like.codec = like.operation == GSTAGE_OP_ENCODE ? GSTAGE_CODEC_NONE : ignored;
+    }
+    if (array->type >= GSTAGE_FLOAT16 && random_below(seed, 3)) {
+        like.operation = random_below(seed, 6) ? GSTAGE_OP_ENCODE : GSTAGE_OP_FINITE_RANGE;
+        like.codec = GSTAGE_CODEC_BOUNDED;
+    }
     like.error_bound =
         ldexp(1 + (double)random_below(seed, 5) / 5,
               exponents[random_below(seed, LENGTH(exponents))] + (int)random_below(seed, 4));
@@ -235,7 +241,9 @@ static gstage_tile random_coding(uint64_t *seed, const gstage_array *array) {
 }
 
 TEST(random_jobs_decode_within_their_bounds) {
+    int own_device = backend.device;
     for (long round = 0; round < rounds; round++) {
+        backend.device = round % 2 ? 0 : own_device; /* The host stands in for a GPU too. */
         uint64_t seed = (uint64_t)round;
         trial trials[4];
         size_t offset = 0;
@@ -256,6 +264,7 @@ TEST(random_jobs_decode_within_their_bounds) {
             free((void *)trials[i].array.data);
         }
     }
+    backend.device = own_device;
 }
 
 /* Every 16-bit pattern; as the top of a wider element, with the rest all 0, all 1 or random. */

@@ -1,4 +1,5 @@
-// A job goes to a GPU in rounds: as many tiles as its scratch memory holds, sorted by kind.
+// A job goes to a GPU in passes. Each takes as many tiles as the scratch memory holds, and groups
+// those that need the same kernels.
 #pragma once
 
 #include "plugins/shared/framing.hpp"
@@ -10,12 +11,13 @@
 
 namespace gstage {
 
-constexpr size_t MAX_ROUND = 8192; // tiles
+constexpr size_t MAX_PASS_TILES = 8192;
 
-struct Orders {
+// What the kernels of a pass read and write. The host has one copy, and the GPU another.
+struct PassData {
     SequenceTables tables;
-    TileResult results[MAX_ROUND];
-    TileTask tasks[MAX_ROUND];
+    TileResult results[MAX_PASS_TILES];
+    TileTask tasks[MAX_PASS_TILES];
 };
 
 using ScratchNeed = size_t (*)(const gstage_tile &);
@@ -26,7 +28,8 @@ struct Scratch {
     ScratchNeed needed;
 };
 
-// Scratch for the whole job lets its kernels run in one burst. It never shrinks.
+// The size that the scratch memory should have. Enough for the whole job lets its kernels run in
+// one pass. It never shrinks.
 inline size_t scratch_to_hold(const gstage_job &job, ScratchNeed needed, size_t held) {
     size_t total = 0;
     for (size_t i = 0; i < job.tile_count; i++)
@@ -36,18 +39,20 @@ inline size_t scratch_to_hold(const gstage_job &job, ScratchNeed needed, size_t 
     return lesser(total, limit) <= held ? held : lesser(grains * GSTAGE_ARENA_GRAIN, limit);
 }
 
-class Round {
+class Pass {
   public:
-    std::vector<TileGroup> groups; // that need kernels; they point into the mirror of the orders
+    std::vector<TileGroup> groups; // of the tiles that need kernels; they point into the GPU's data
 
-    // Takes tiles from `first` on, and fills in the orders for them.
-    Round(gstage_job &job, size_t first, Scratch scratch, Orders &host_orders, Orders *mirror)
-        : tiles(job.tiles + first), orders(host_orders) {
+    // Takes tiles from `first` on, and fills in the host's data for them.
+    Pass(gstage_job &job, size_t first, Scratch scratch, PassData &on_host, PassData *on_device)
+        : tiles(job.tiles + first), data(on_host) {
         size_t count = 0;
-        for (size_t used = 0; count < lesser(job.tile_count - first, MAX_ROUND); count++)
+        for (size_t used = 0; count < lesser(job.tile_count - first, MAX_PASS_TILES); count++)
             if ((used += scratch.needed(tiles[count])) > scratch.size)
                 break;
-        const auto kind = [&](uint32_t i) { return tiles[i].type * 16 + tiles[i].codec; };
+        const auto kind = [&](uint32_t i) {
+            return tiles[i].type << 16 | tiles[i].operation << 8 | gstage_tile_codec(&tiles[i]);
+        };
         std::vector<uint32_t> by_kind(count);
         std::iota(by_kind.begin(), by_kind.end(), 0);
         std::stable_sort(by_kind.begin(), by_kind.end(),
@@ -56,16 +61,16 @@ class Round {
         for (uint32_t slot = 0; slot < count; slot++) {
             const gstage_tile &tile = tiles[by_kind[slot]];
             slots[by_kind[slot]] = slot;
-            prepare_task(tile, scratch.data, orders.tasks[slot], orders.results[slot]);
+            prepare_task(tile, scratch.data, data.tasks[slot], data.results[slot]);
             scratch.data += scratch.needed(tile);
-            if (tile.codec == GSTAGE_CODEC_COPY)
+            if (tile.operation == GSTAGE_OP_COPY)
                 continue;
             if (!slot || kind(by_kind[slot]) != kind(by_kind[slot - 1]))
-                groups.push_back(
-                    {tile.type, tile.codec, mirror->tasks + slot, mirror->results + slot, 0, 0});
+                groups.push_back({tile.type, gstage_tile_codec(&tile), on_device->tasks + slot,
+                                  on_device->results + slot, 0, 0});
             groups.back().count++;
             groups.back().most_elements =
-                greater(groups.back().most_elements, orders.tasks[slot].elements);
+                greater(groups.back().most_elements, data.tasks[slot].elements);
         }
     }
 
@@ -73,11 +78,11 @@ class Round {
         return slots.size();
     }
 
-    // Once the results are back in the orders.
+    // Sets the tiles' ranges and places their chunks, once the results are back on the host.
     void finish() {
         for (size_t i = 0; i < size(); i++)
             bodies.push_back(static_cast<const uint8_t *>(
-                finish_tile(orders.tasks[slots[i]], orders.results[slots[i]], tiles[i])));
+                finish_tile(data.tasks[slots[i]], data.results[slots[i]], tiles[i])));
     }
 
     // `copy(to, from, size)` brings some of a chunk to the store, and returns how much.
@@ -91,9 +96,9 @@ class Round {
 
   private:
     gstage_tile *tiles;
-    Orders &orders;
-    std::vector<uint32_t> slots; // of each tile in the orders
-    std::vector<const uint8_t *> bodies;
+    PassData &data;
+    std::vector<uint32_t> slots;         // each tile's index among the tasks and results
+    std::vector<const uint8_t *> bodies; // where each chunk, less its header, is on the GPU
 };
 
 } // namespace gstage

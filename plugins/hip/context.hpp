@@ -10,21 +10,22 @@ extern "C" {
 
 namespace gstage {
 
-// For its lifetime, the thread is on the stream's GPU, or else on the one given.
-class Scope {
+// While it lives, the thread's current GPU is the stream's. For a default stream, it is the given
+// one.
+class ContextGuard {
   public:
-    explicit Scope(int gpu, void *stream = nullptr) : result(hipGetDevice(&before)) {
+    explicit ContextGuard(int gpu, void *stream = nullptr) : result(hipGetDevice(&before)) {
         if (!is_default(stream))
             gpu = hipGetStreamDeviceId(static_cast<hipStream_t>(stream));
         if (result == hipSuccess && gpu >= 0 && gpu != before)
             moved = (result = hipSetDevice(gpu)) == hipSuccess;
     }
-    ~Scope() {
+    ~ContextGuard() {
         if (moved)
             hipSetDevice(before);
     }
-    Scope(const Scope &) = delete;
-    Scope &operator=(const Scope &) = delete;
+    ContextGuard(const ContextGuard &) = delete;
+    ContextGuard &operator=(const ContextGuard &) = delete;
 
     gstage_status status(gstage_error *error) const {
         return check(result, "enter the GPU of the stream", error);

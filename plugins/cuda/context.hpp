@@ -24,10 +24,11 @@ inline CUresult primary_context(int gpu, CUcontext *context) {
     return result;
 }
 
-// For its lifetime, the thread is in the stream's context, or else in one on the GPU.
-class Scope {
+// While it lives, the thread's current context is the stream's. For a default stream, it is a
+// context on the given GPU.
+class ContextGuard {
   public:
-    explicit Scope(int gpu, void *stream = nullptr) {
+    explicit ContextGuard(int gpu, void *stream = nullptr) {
         CUcontext current = nullptr;
         CUcontext wanted = nullptr;
         CUdevice device = -1;
@@ -41,13 +42,13 @@ class Scope {
         if (result == CUDA_SUCCESS && wanted != current)
             pushed = (result = cuCtxPushCurrent(wanted)) == CUDA_SUCCESS;
     }
-    ~Scope() {
+    ~ContextGuard() {
         CUcontext popped;
         if (pushed)
             cuCtxPopCurrent(&popped);
     }
-    Scope(const Scope &) = delete;
-    Scope &operator=(const Scope &) = delete;
+    ContextGuard(const ContextGuard &) = delete;
+    ContextGuard &operator=(const ContextGuard &) = delete;
 
     gstage_status status(gstage_error *error) const {
         return check(result, "enter the context of the stream or GPU", error);
@@ -75,7 +76,8 @@ inline residence locate(const void *data, int *gpu) {
     return RESIDES_ON_GPU;
 }
 
-// Asking for the device's pointer would fail where it is not, which debugging tools report.
+// cuMemHostGetDevicePointer would tell too, but debugging tools report its failure on memory that
+// is not pinned.
 inline bool is_pinned(const void *data) {
     unsigned type = 0;
     CUpointer_attribute which = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
