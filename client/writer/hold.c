@@ -11,7 +11,7 @@ typedef struct shared_memory {
     int busy_on; /* a GPU, plus 1, whose work may use it at any time; or 0 */
 } shared_memory;
 
-struct gstage_hold {
+struct gstage_span_hold {
     atomic_int users; /* the caller, and the writer until the step has ended */
     pid_t pid;
     shared_memory *memory;
@@ -29,8 +29,8 @@ typedef struct habit {
 } habit;
 
 typedef struct hold_list {
-    VECTOR(gstage_hold *) open; /* of this step */
-    size_t committed;           /* of those */
+    VECTOR(gstage_span_hold *) open; /* of this step */
+    size_t committed;                /* of those */
     VECTOR(habit) habits;
 } hold_list;
 
@@ -65,7 +65,7 @@ void segment_memory_drop(const connection *c, const segment *s) {
     memory_release(s->shared);
 }
 
-void gstage_hold_release(gstage_hold *hold) {
+void gstage_span_release(gstage_span_hold *hold) {
     /* A forked process must leave its parent's GPUs alone. */
     if (!hold || hold->pid != getpid() || --hold->users)
         return;
@@ -90,17 +90,17 @@ bool hold_wants_own_memory(const connection *c) {
 }
 
 static gstage_status hold_add(hold_list *list, shared_memory *memory, const slab *whole, char *data,
-                              gstage_hold **result, gstage_error *error) {
-    gstage_hold *hold = malloc(sizeof *hold);
+                              gstage_span_hold **result, gstage_error *error) {
+    gstage_span_hold *hold = malloc(sizeof *hold);
     if (!hold)
         return FAIL_MEMORY(error);
-    *hold = (gstage_hold){2, getpid(), memory, *whole, data, !whole->place.segment, 0};
+    *hold = (gstage_span_hold){2, getpid(), memory, *whole, data, !whole->place.segment, 0};
     memory->users++;
     *result = list->open.items[list->open.count++] = hold;
     return GSTAGE_OK;
 }
 
-gstage_status hold_in_arena(connection *c, const slab *whole, gstage_hold **result,
+gstage_status hold_in_arena(connection *c, const slab *whole, gstage_span_hold **result,
                             gstage_error *error) {
     segment *home = whole->place.segment;
     if (!home->shared && (home->shared = calloc(1, sizeof *home->shared)))
@@ -147,8 +147,8 @@ static bool is_free_for(const shared_memory *memory, const slab *whole) {
            memory->home.memory.size / 2 <= slab_bytes(whole);
 }
 
-gstage_status hold_own_memory(connection *c, const slab *whole, void **data, gstage_hold **result,
-                              gstage_error *error) {
+gstage_status hold_own_memory(connection *c, const slab *whole, void **data,
+                              gstage_span_hold **result, gstage_error *error) {
     habit *known = next_habit(c);
     if (!known)
         return FAIL_MEMORY(error);
@@ -174,9 +174,10 @@ void holds_withdraw(gstage_writer *w) {
     if (!list)
         return;
     size_t left = 0;
-    const gstage_hold *last = NULL; /* the slabs of one span follow each other, and fare alike */
+    const gstage_span_hold *last =
+        NULL; /* the slabs of one span follow each other, and fare alike */
     VECTOR_EACH (each, &w->spans) {
-        gstage_hold *hold = each->hold;
+        gstage_span_hold *hold = each->hold;
         if (hold && hold != last)
             hold->is_copied = hold->users > 1;
         last = hold;
@@ -196,7 +197,7 @@ void holds_withdraw(gstage_writer *w) {
 }
 
 /* The caller may overwrite the memory on any stream once the step has ended, so this waits. */
-static gstage_status copy_into_step(gstage_writer *w, gstage_hold *hold, uint64_t *idle_gpus,
+static gstage_status copy_into_step(gstage_writer *w, gstage_span_hold *hold, uint64_t *idle_gpus,
                                     gstage_error *error) {
     slab s = hold->whole;
     gstage_array array = {.data = hold->data, .type = s.info.type, .ndim = (int)s.info.ndim};
@@ -214,7 +215,7 @@ gstage_status holds_commit(gstage_writer *w, uint64_t *idle_gpus, gstage_error *
     if (!list)
         return GSTAGE_OK;
     for (; list->committed < list->open.count; list->committed++) {
-        gstage_hold *hold = list->open.items[list->committed];
+        gstage_span_hold *hold = list->open.items[list->committed];
         gstage_error cause;
         gstage_status status = GSTAGE_OK;
         if (hold->is_copied && !w->cancelling)
@@ -230,7 +231,7 @@ gstage_status holds_commit(gstage_writer *w, uint64_t *idle_gpus, gstage_error *
         if (w->cancelling && hold->done)
             put_cancel(w, &hold->whole.info);
         list->habits.items[list->committed].is_kept |= hold->is_copied && !w->cancelling;
-        gstage_hold_release(hold);
+        gstage_span_release(hold);
     }
     list->open.count = list->committed = 0;
     return GSTAGE_OK;
@@ -241,7 +242,7 @@ void holds_close(connection *c) {
     if (!list)
         return;
     for (size_t i = list->committed; i < list->open.count; i++)
-        gstage_hold_release(list->open.items[i]);
+        gstage_span_release(list->open.items[i]);
     VECTOR_EACH (each, &list->habits)
         for (size_t i = 0; i < LENGTH(each->own); i++)
             memory_release(each->own[i]);

@@ -12,11 +12,11 @@
 
 /* Whether the next held span is to get its memory from hold_own_memory. */
 bool hold_wants_own_memory(const connection *c);
-gstage_status hold_own_memory(connection *c, const slab *whole, void **data, gstage_hold **result,
-                              gstage_error *error);
+gstage_status hold_own_memory(connection *c, const slab *whole, void **data,
+                              gstage_span_hold **result, gstage_error *error);
 
 /* For a span that has its place in a segment. */
-gstage_status hold_in_arena(connection *c, const slab *whole, gstage_hold **result,
+gstage_status hold_in_arena(connection *c, const slab *whole, gstage_span_hold **result,
                             gstage_error *error);
 
 /* As the step ends: takes those that are still held out of the writer's spans. */

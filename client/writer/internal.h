@@ -53,7 +53,7 @@ typedef struct slab {
     place place;
     gpu_access access; /* if a GPU fills it */
     void *stream;
-    gstage_hold *hold; /* on a reserved span, or NULL */
+    gstage_span_hold *hold; /* on a reserved span, or NULL */
 } slab;
 
 typedef struct ticket {

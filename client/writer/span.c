@@ -2,7 +2,7 @@
 #include "client/writer/hold.h"
 
 /* `hold` is NULL unless the caller wants one. */
-static gstage_status reserve(gstage_writer *w, slab *s, void **data, gstage_hold **hold,
+static gstage_status reserve(gstage_writer *w, slab *s, void **data, gstage_span_hold **hold,
                              gstage_error *error) {
     TRY(check_step(w, &s->info, error));
     s->info.block_id = w->blocks++;
@@ -47,10 +47,10 @@ static gstage_status reserve(gstage_writer *w, slab *s, void **data, gstage_hold
 
 /* The caller of a step that is being skipped still gets memory to fill. */
 static gstage_status reserve_in_vain(gstage_writer *w, const slab *s, void **data,
-                                     gstage_hold **hold, gstage_error *error) {
+                                     gstage_span_hold **hold, gstage_error *error) {
     slab whole = *s;
     whole.place = (place){0};
-    gstage_hold *made = NULL;
+    gstage_span_hold *made = NULL;
     *data = NULL;
     if (s->access.api)
         w->c->gpu = s->access.api;
@@ -59,13 +59,13 @@ static gstage_status reserve_in_vain(gstage_writer *w, const slab *s, void **dat
     if (hold)
         *hold = made;
     else
-        gstage_hold_release(made); /* The writer keeps the memory until the step ends. */
+        gstage_span_release(made); /* The writer keeps the memory until the step ends. */
     return GSTAGE_OK;
 }
 
 static gstage_status check_and_reserve(gstage_writer *w, const char *name,
                                        const gstage_array *array, const gstage_placement *placement,
-                                       void **data, gstage_hold **hold, gstage_error *error) {
+                                       void **data, gstage_span_hold **hold, gstage_error *error) {
     slab s;
     int64_t strides[GSTAGE_MAX_DIMS];
     TRY(writer_check(w, error));
@@ -97,7 +97,7 @@ gstage_status gstage_reserve(gstage_writer *w, const char *name, const gstage_ar
 
 gstage_status gstage_reserve_held(gstage_writer *w, const char *name, const gstage_array *array,
                                   const gstage_placement *placement, void **data,
-                                  gstage_hold **hold, gstage_error *error) {
+                                  gstage_span_hold **hold, gstage_error *error) {
     if (!hold)
         return FAIL(error, GSTAGE_INVALID, "the place for the hold is NULL");
     *hold = NULL;

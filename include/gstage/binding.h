@@ -19,18 +19,18 @@ GSTAGE_API gstage_status gstage_stream_order(const void *data, void *earlier, vo
 /* Waits for the work that is on the stream so far. */
 GSTAGE_API gstage_status gstage_stream_wait(const void *data, void *stream, gstage_error *error);
 
-typedef struct gstage_hold gstage_hold;
+typedef struct gstage_span_hold gstage_span_hold;
 
-/* As gstage_reserve, but the memory is the caller's until gstage_hold_release, even if the step or
+/* As gstage_reserve, but the memory is the caller's until gstage_span_release, even if the step or
  * the writer ends before that. The step gets what the memory holds as it ends. If the hold has not
  * been released by then, that costs the copy of a put. */
 GSTAGE_API gstage_status gstage_reserve_held(gstage_writer *writer, const char *name,
                                              const gstage_array *array,
                                              const gstage_placement *placement, void **data,
-                                             gstage_hold **hold, gstage_error *error);
+                                             gstage_span_hold **hold, gstage_error *error);
 
 /* On any thread, at any time. Safe on NULL, which is the hold of an array without elements. */
-GSTAGE_API void gstage_hold_release(gstage_hold *hold);
+GSTAGE_API void gstage_span_release(gstage_span_hold *hold);
 
 /* The first half of gstage_writer_close, which can be made again after GSTAGE_TIMEOUT. Without
  * `wait` it only tells the daemon, which stores the ended steps as it finds room. */

@@ -92,18 +92,19 @@ static PyObject *describe_dlpack(PyObject *self, PyObject *capsule) {
                          t->strides ? build_tuple(t->ndim, t->strides) : Py_NewRef(Py_None));
 }
 
-static void release_hold(gstage_hold *hold) {
+static void release_hold(gstage_span_hold *hold) {
     PyThreadState *saved = PyEval_SaveThread(); /* it may wait for the GPU */
-    gstage_hold_release(hold);
+    gstage_span_release(hold);
     PyEval_RestoreThread(saved);
 }
 
 static void free_hold(PyObject *capsule) {
-    release_hold(PyCapsule_GetPointer(capsule, "gstage_hold"));
+    release_hold(PyCapsule_GetPointer(capsule, "gstage_span_hold"));
 }
 
-PyObject *build_span(void *data, gstage_hold *hold) {
-    PyObject *owner = hold ? PyCapsule_New(hold, "gstage_hold", free_hold) : Py_NewRef(Py_None);
+PyObject *build_span(void *data, gstage_span_hold *hold) {
+    PyObject *owner =
+        hold ? PyCapsule_New(hold, "gstage_span_hold", free_hold) : Py_NewRef(Py_None);
     if (!owner)
         release_hold(hold);
     return Py_BuildValue("NN", PyLong_FromVoidPtr(data), owner);

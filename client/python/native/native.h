@@ -65,7 +65,7 @@ int parse_array(PyObject *object, void *array);
 PyObject *build_tuple(int count, const uint64_t *values);
 
 /* Returns (address, an object that releases the hold when it is freed). */
-PyObject *build_span(void *data, gstage_hold *hold);
+PyObject *build_span(void *data, gstage_span_hold *hold);
 
 extern PyMethodDef writer_methods[], reader_methods[];
 

@@ -109,12 +109,12 @@ static PyObject *put(PyObject *self, PyObject *arguments) {
         !parse_put(item, &r, &kept))
         return NULL;
     void *data = NULL;
-    gstage_hold *hold = NULL;
+    gstage_span_hold *hold = NULL;
     WITHOUT_GIL(writer, reserves ? gstage_reserve_held(writer, r.name, &r.array, &r.placement,
                                                        &data, &hold, &error)
                                  : gstage_put(writer, r.name, &r.array, &r.placement, &error));
     if (status) {
-        gstage_hold_release(hold);
+        gstage_span_release(hold);
         return raise_error(&error);
     }
     return reserves ? build_span(data, hold) : Py_NewRef(Py_None);
