@@ -1,8 +1,11 @@
 gstage_add_library(writer
-  writer/holding.c writer/steps.c writer/variables.c
-  writer/arena.c writer/attribute.c writer/batch.c writer/connection.c writer/daemon.c
-  writer/dial.c writer/hold.c writer/order.c writer/put.c writer/sender.c writer/slab.c
-  writer/span.c writer/writer.c)
+  writer/arena.c writer/attribute.c writer/batch.c writer/connect.c writer/connection.c
+  writer/daemon.c writer/daemon_hold.c writer/mapping.c writer/order.c writer/put.c
+  writer/reconnect.c writer/sender.c writer/slab.c writer/span.c writer/span_hold.c
+  writer/step_state.c writer/steps.c writer/variables.c writer/window.c writer/writer.c)
+if(GSTAGE_SANITIZE) # A library must not abort its host, so only test builds check its assertions.
+  target_compile_options(gstage_writer PRIVATE -UNDEBUG)
+endif()
 
 gstage_add_library(reader
   reader/agreement.c reader/persistent.c reader/streams.c
@@ -18,7 +21,7 @@ if(GSTAGE_HAS_MPI)
 endif()
 
 add_executable(gstage cli/main.c cli/run.c cli/start.c cli/streams.c cli/table.c cli/watch.c
-  writer/dial.c writer/holding.c)
+  writer/connect.c writer/daemon_hold.c)
 target_link_libraries(gstage PRIVATE gstage_writer gstage_reader gstage_common)
 add_dependencies(gstage gstaged)
 install(TARGETS gstage)

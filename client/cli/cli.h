@@ -2,7 +2,7 @@
 #ifndef CLI_CLI_H
 #define CLI_CLI_H
 
-#include "client/writer/holding.h"
+#include "client/writer/daemon_hold.h"
 #include "common/error.h"
 #include "common/text.h"
 #include "common/util.h"
@@ -30,7 +30,7 @@ void cli_daemon_path(char path[PATH_MAX + 16]);
 
 /* start.c. Holds this node's daemon for a job, after starting it if none is running. `config` is a
  * path or NULL. `*log` becomes the descriptor from which a daemon started here logs, or -1. */
-gstage_status cli_hold_daemon(const char *config, uint64_t job, holding *held, int *log,
+gstage_status cli_hold_daemon(const char *config, uint64_t job, daemon_hold *held, int *log,
                               gstage_error *error);
 
 /* Copies what the daemon has logged to standard error. At its end, closes it and sets it to -1. */

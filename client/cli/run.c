@@ -15,7 +15,7 @@
 enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 
 typedef struct job {
-    holding held;
+    daemon_hold held;
     int log;
     bool interrupted;
 } job;
@@ -42,7 +42,7 @@ static void relay(job *j, int signals) {
         {j->held.is_over ? -1 : link->fd, events, 0}, {j->log, POLLIN, 0}, {signals, POLLIN, 0}};
     poll(waits, LENGTH(waits), -1);
     cli_relay_log(&j->log);
-    holding_listen(&j->held, stderr);
+    daemon_hold_poll(&j->held, stderr);
 }
 
 static bool asks_to_stop(int signal_number) {
@@ -120,8 +120,8 @@ static int run(int argc, char **argv) {
     if (name_job(&error) || cli_hold_daemon(config, job_current(), &j.held, &j.log, &error))
         return cli_fail(&error);
     int status = run_to_end(&j, argv + optind);
-    holding_release(&j.held, j.interrupted);
-    while (holding_listen(&j.held, stderr))
+    daemon_hold_release(&j.held, j.interrupted);
+    while (daemon_hold_poll(&j.held, stderr))
         relay(&j, -1);
     cli_relay_log(&j.log);
     channel_close(&j.held.link);

@@ -78,11 +78,11 @@ void cli_relay_log(int *log) {
     *log = -1;
 }
 
-static gstage_status hold(const char *config, control_hold *request, holding *held, int *log,
+static gstage_status hold(const char *config, control_hold *request, daemon_hold *held, int *log,
                           gstage_error *error) {
     pid_t daemon = 0;
     for (double end = clock_now() + START_SECONDS; clock_now() < end; usleep(RETRY_US)) {
-        gstage_status status = holding_open(held, NULL, request, error);
+        gstage_status status = daemon_hold_open(held, NULL, request, error);
         if (status != GSTAGE_NOT_FOUND)
             return status;
         if (!daemon && (daemon = start_daemon(config, log)) < 0)
@@ -100,7 +100,7 @@ static gstage_status hold(const char *config, control_hold *request, holding *he
     return FAIL(error, GSTAGE_TIMEOUT, "no daemon came up within %g s", START_SECONDS);
 }
 
-gstage_status cli_hold_daemon(const char *config, uint64_t job, holding *held, int *log,
+gstage_status cli_hold_daemon(const char *config, uint64_t job, daemon_hold *held, int *log,
                               gstage_error *error) {
     const char *inherited = getenv("GSTAGE_CONFIG");
     buffer settings = {0};

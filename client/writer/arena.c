@@ -1,183 +1,174 @@
-/* The writer's side of its arenas: finding room, and getting and returning segments. */
-#include "client/writer/hold.h"
+#include "client/writer/arena.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
+#include "client/writer/sender.h"
+#include "common/error.h"
+
+#include <assert.h>
 
 enum { ALIGNMENT = 256, FIRST_SEGMENT = 4 << 20, LARGE_SEGMENT = 256 << 20 };
 
+/* For how long the daemon's answer is taken to hold, before it is asked again. */
 #define DENIED_SECONDS 0.1
 #define STAGED_SECONDS 5.0
 
-gstage_status host_memory_map(host_memory *memory, int fd, size_t size, gstage_error *error) {
-    void *data = mmap(NULL, size, PROT_READ | PROT_WRITE,
-                      MAP_POPULATE | (fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED), fd, 0);
-    gstage_status status = GSTAGE_OK;
-    if (data == MAP_FAILED)
-        status = FAIL_ERRNO(error, "cannot map %s of arena", text_size(size).text);
-    else
-        *memory = (host_memory){data, size, 0};
-    if (!status)
-        madvise(data, size, MADV_DONTFORK);
-    if (fd >= 0)
-        close(fd);
-    return status;
+/* It is filled from the bottom, and starts again when all its slabs have been released. */
+struct segment {
+    mapping *memory; /* NULL if the segment's number is free */
+    size_t size, filled;
+    size_t slabs, reserved_slabs; /* the first count includes the second */
+    int arena;
+    bool is_mapped;
+    bool is_retired; /* it takes no more slabs, and goes back to the daemon once it is empty */
+};
+
+typedef struct arena_state {
+    uint64_t size, limit;
+    double denied_until, staged_until;
+    bool cannot_map, cannot_ucx;
+    gstage_error failure; /* not yet reported */
+    sender *sender;
+} arena_state;
+
+struct arena_set {
+    channel *link;
+    const gpu_api *gpu_api;
+    int awaited;
+    size_t segment_end; /* no segment from this number on has been used */
+    segment segments[MAX_SEGMENTS];
+    arena_state arenas[MAX_ARENAS];
+};
+
+#define EACH_SEGMENT(s, set)                                                                       \
+    for (__typeof__ (&*(set)->segments)(s) = (set)->segments;                                      \
+         (s) < (set)->segments + (set)->segment_end; (s)++)
+
+arena_set *arenas_create(channel *link) {
+    arena_set *set = calloc(1, sizeof *set);
+    if (set) {
+        set->link = link;
+        set->awaited = NO_ARENA;
+    }
+    return set;
 }
 
-gstage_status host_memory_pin(connection *c, host_memory *memory, int gpu, gstage_error *error) {
-    /* The application may have reset the device since the last put. */
-    TRY(c->gpu->pin(gpu, memory->data, memory->size, error));
-    if (!memory->pinned_on)
-        memory->pinned_on = gpu + 1;
-    return GSTAGE_OK;
+void arenas_destroy(arena_set *set, bool unmap) {
+    if (!set)
+        return;
+    for (size_t i = 0; i < MAX_ARENAS; i++)
+        sender_close(set->arenas[i].sender);
+    EACH_SEGMENT (s, set)
+        mapping_release(unmap ? s->memory : NULL);
+    free(set);
 }
 
-void host_memory_unmap(const gpu_api *api, const host_memory *memory) {
-    if (memory->pinned_on)
-        api->unpin(memory->pinned_on - 1, memory->data);
-    if (memory->data)
-        munmap(memory->data, memory->size);
+void arenas_use_gpu(arena_set *set, const gpu_api *api) {
+    set->gpu_api = api;
 }
 
-static void segment_unmap(connection *c, segment *s) {
-    segment_memory_drop(c, s);
-    c->arenas[s->arena].held -= s->memory.size;
-    *s = (segment){0};
+int arenas_awaited(const arena_set *set) {
+    return set->awaited;
 }
 
-void arena_close(connection *c) {
-    holds_close(c);
-    for (size_t i = 0; i < c->segment_end; i++)
-        if (c->segments[i].memory.data)
-            segment_unmap(c, &c->segments[i]);
-    host_memory_unmap(c->gpu, &c->flags);
-    host_memory_unmap(c->gpu, &c->twin_flags);
+bool arenas_sender_failed(const arena_set *set) {
+    EACH_SEGMENT (s, set)
+        if (s->slabs && sender_failed(set->arenas[s->arena].sender))
+            return true;
+    return false;
 }
 
-static void tell_return(connection *c, uint32_t number) {
-    wire message = channel_message(&c->link, CONTROL_RETURN);
+bool arenas_may_be_filling(const arena_set *set) {
+    EACH_SEGMENT (s, set)
+        if (s->reserved_slabs && set->gpu_api)
+            return true;
+    return false;
+}
+
+static void send_return(arena_set *set, uint32_t number) {
+    wire message = channel_message(set->link, CONTROL_RETURN);
     wire_u32(&message, &number, MAX_SEGMENTS);
     if (message.failed)
-        c->link.closed = true;
+        set->link->closed = true;
     else
-        channel_flush(&c->link);
+        channel_flush(set->link);
 }
 
-static void segment_return(connection *c, segment *s) {
-    segment_unmap(c, s);
-    tell_return(c, (uint32_t)(s - c->segments));
+static void segment_return(arena_set *set, segment *s) {
+    assert(s->memory && !s->slabs && !s->reserved_slabs);
+    mapping_release(s->memory);
+    set->arenas[s->arena].size -= s->size;
+    *s = (segment){0};
+    send_return(set, (uint32_t)(s - set->segments));
 }
 
-void arena_release(connection *c, segment *s) {
-    if (--s->live)
-        return;
-    s->filled = 0;
-    if (s->recalled)
-        segment_return(c, s);
-}
-
-static gstage_status segment_map(connection *c, const control_grant *grant, int number, int fd,
+static gstage_status segment_map(arena_set *set, const control_grant *grant, int arena, int fd,
                                  gstage_error *error) {
-    arena *home = &c->arenas[number];
-    segment made = {.arena = number, .mapped = grant->route == ROUTE_MAPPED};
-    if (!made.mapped && !home->sender)
-        TRY(sender_open(grant, c->gpu, number - 1, &home->sender, error));
-    if (number == HOST_ARENA) {
-        TRY(host_memory_map(&made.memory, fd, grant->size, error));
-    } else {
-        void *data = NULL;
-        gstage_status status = c->gpu->map(number - 1, fd, grant->size, &data, error);
-        if (fd >= 0)
-            close(fd);
-        TRY(status);
-        made.memory = (host_memory){data, grant->size, 0};
-    }
-    c->segments[grant->segment] = made;
-    c->segment_end = max_u64(c->segment_end, grant->segment + 1);
-    home->held += grant->size;
+    arena_state *state = &set->arenas[arena];
+    segment made = {.size = grant->size, .arena = arena, .is_mapped = grant->route == ROUTE_MAPPED};
+    gpu_access gpu = {.api = arena == HOST_ARENA ? NULL : set->gpu_api, .gpu = arena - 1};
+    if (!made.is_mapped && !state->sender)
+        TRY(sender_open(grant, &gpu, &state->sender, error));
+    TRY(mapping_create(&gpu, fd, made.size, &made.memory, error));
+    set->segments[grant->segment] = made;
+    set->segment_end = max_u64(set->segment_end, grant->segment + 1);
+    state->size += made.size;
     return GSTAGE_OK;
 }
 
-static void receive_grant(connection *c, wire *message) {
+void arenas_receive_grant(arena_set *set, wire *message) {
     control_grant grant = {0};
     wire_control_grant(message, &grant);
-    wire_require(message, c->asking && (!grant.size || !c->segments[grant.segment].memory.data));
+    int arena = set->awaited;
+    wire_require(message,
+                 arena != NO_ARENA && (!grant.size || !set->segments[grant.segment].memory));
     if (message->failed)
         return;
-    int number = c->asking - 1;
-    arena *home = &c->arenas[number];
-    c->asking = 0;
-    home->limit = grant.limit;
+    arena_state *state = &set->arenas[arena];
+    set->awaited = NO_ARENA;
+    state->limit = grant.limit;
     if (grant.route == ROUTE_STAGED) {
-        home->staged_until = clock_now() + STAGED_SECONDS;
+        state->staged_until = clock_now() + STAGED_SECONDS;
         return;
     }
     bool mapped = grant.route == ROUTE_MAPPED;
-    int fd = grant.size && mapped ? channel_take_fd(&c->link) : -1;
+    int fd = grant.size && mapped ? channel_take_fd(set->link) : -1;
     gstage_error cause = {GSTAGE_SYSTEM_ERROR, "this process is out of descriptors"};
-    bool has_means = !mapped || fd >= 0;
-    if (grant.size && has_means && !segment_map(c, &grant, number, fd, &cause))
+    bool lacks_fd = mapped && fd < 0;
+    if (grant.size && !lacks_fd && !segment_map(set, &grant, arena, fd, &cause))
         return;
     if (grant.size)
-        tell_return(c, grant.segment);
+        send_return(set, grant.segment);
     if (grant.failure.status)
-        home->failure = grant.failure;
-    else if (!grant.size || home->held)
-        home->denied_until = clock_now() + DENIED_SECONDS;
-    else if (!has_means || (number == HOST_ARENA && !mapped))
-        home->failure = cause;
-    else /* this way is given up, and the daemon offers the next */
-        *(mapped ? &home->cannot_map : &home->cannot_ucx) = true;
+        state->failure = grant.failure;
+    else if (!grant.size || state->size)
+        state->denied_until = clock_now() + DENIED_SECONDS;
+    else if (lacks_fd || (arena == HOST_ARENA && !mapped))
+        state->failure = cause;
+    else /* This route does not work. The next request says so, and the daemon offers another. */
+        *(mapped ? &state->cannot_map : &state->cannot_ucx) = true;
 }
 
-void arena_receive(connection *c, uint32_t kind, wire *message) {
-    if (kind == CONTROL_GRANT) {
-        receive_grant(c, message);
-        return;
-    }
+void arenas_receive_recall(arena_set *set, wire *message) {
     uint32_t number = 0;
     wire_u32(message, &number, MAX_SEGMENTS - 1);
-    segment *s = &c->segments[number];
-    if (message->failed || !s->memory.data)
+    segment *s = &set->segments[number];
+    if (message->failed || !s->memory)
         return;
-    s->recalled = true;
-    if (!s->live)
-        segment_return(c, s);
-}
-
-static gstage_status ask(connection *c, const need *n, gstage_error *error) {
-    arena *home = &c->arenas[n->arena];
-    gstage_status failure = home->failure.status;
-    if (failure) {
-        home->failure.status = GSTAGE_OK; /* the next call tries again */
-        return FAIL(error, failure, "cannot get an arena: %.900s", home->failure.text);
-    }
-    control_ask request = {
-        .on_gpu = n->arena != HOST_ARENA,
-        .can_map = !home->cannot_map,
-        .can_ucx = !home->cannot_ucx,
-        .least = n->all ? n->bytes : min_u64(n->bytes, HOST_ARENA_GRAIN),
-        .wish = max_u64(n->bytes, max_u64(FIRST_SEGMENT, min_u64(home->held, LARGE_SEGMENT)))};
-    if (request.on_gpu)
-        TRY(c->gpu->identify(n->arena - 1, request.uuid, error));
-    wire message = channel_message(&c->link, CONTROL_ASK);
-    wire_control_ask(&message, &request);
-    connection_check(c, &message);
-    c->asking = n->arena + 1;
-    return GSTAGE_OK;
+    s->is_retired = true;
+    if (!s->slabs)
+        segment_return(set, s);
 }
 
 static size_t room_in(const segment *s) {
-    return s->memory.size - s->filled;
+    return s->size - s->filled;
 }
 
-/* The first segment with room for all, or else the one with the most. */
-static segment *roomiest(connection *c, const need *n) {
+/* The first segment with room for the whole request, or else the one with the most room. */
+static segment *best_segment(arena_set *set, const room_request *request) {
     segment *best = NULL;
-    for (segment *s = c->segments; s < c->segments + c->segment_end; s++) {
-        if (!s->memory.data || s->arena != n->arena || s->recalled)
+    EACH_SEGMENT (s, set) {
+        if (!s->memory || s->arena != request->arena || s->is_retired)
             continue;
-        if (room_in(s) >= n->bytes)
+        if (room_in(s) >= request->bytes)
             return s;
         if (!best || room_in(s) > room_in(best))
             best = s;
@@ -185,73 +176,115 @@ static segment *roomiest(connection *c, const need *n) {
     return best;
 }
 
-/* The daemon has no more to give. Idle segments that are too small make way for a larger one. */
-static gstage_status make_way(connection *c, const need *n, gstage_error *error) {
-    arena *home = &c->arenas[n->arena];
+bool arena_find(arena_set *set, room_request *request, bool is_up_to_date, allocation *found) {
+    assert(request->arena >= HOST_ARENA && request->arena < MAX_ARENAS && request->bytes);
+    if (request->arena != HOST_ARENA && set->arenas[request->arena].staged_until > clock_now())
+        request->arena = HOST_ARENA;
+    request->is_denied = is_up_to_date && set->arenas[request->arena].denied_until > clock_now();
+    segment *s = best_segment(set, request);
+    if (!s)
+        return false;
+    request->usable = min_u64(room_in(s), request->bytes);
+    *found = (allocation){s,         mapping_data(s->memory),
+                          s->filled, (uint32_t)(s - set->segments),
+                          s->arena,  s->is_mapped};
+    /* If the arena cannot grow, half a segment is enough to go on with. */
+    return request->usable == request->bytes ||
+           (!request->needs_all && request->is_denied && 2 * room_in(s) >= s->size);
+}
+
+uint64_t arena_size(const arena_set *set, int arena) {
+    return set->arenas[arena].size;
+}
+
+gstage_status arena_ask(arena_set *set, const room_request *request, control_ask *ask,
+                        gstage_error *error) {
+    assert(set->awaited == NO_ARENA);
+    arena_state *state = &set->arenas[request->arena];
+    gstage_status failure = state->failure.status;
+    if (failure) {
+        state->failure.status = GSTAGE_OK; /* The next call tries again. */
+        return FAIL(error, failure, "cannot get an arena: %.900s", state->failure.text);
+    }
+    size_t bytes = request->bytes;
+    *ask = (control_ask){
+        .on_gpu = request->arena != HOST_ARENA,
+        .can_map = !state->cannot_map,
+        .can_ucx = !state->cannot_ucx,
+        .least = request->needs_all ? bytes : min_u64(bytes, HOST_ARENA_GRAIN),
+        .wish = max_u64(bytes, max_u64(FIRST_SEGMENT, min_u64(state->size, LARGE_SEGMENT)))};
+    if (ask->on_gpu)
+        TRY(set->gpu_api->identify(request->arena - 1, ask->uuid, error));
+    set->awaited = request->arena;
+    return GSTAGE_OK;
+}
+
+gstage_status arena_return_idle(arena_set *set, const room_request *request, gstage_error *error) {
+    arena_state *state = &set->arenas[request->arena];
     uint64_t reserved = 0;
-    for (segment *s = c->segments; s < c->segments + c->segment_end; s++) {
-        if (!s->memory.data || s->arena != n->arena)
+    EACH_SEGMENT (s, set) {
+        if (!s->memory || s->arena != request->arena)
             continue;
-        if (s->spans) {
-            reserved += s->memory.size;
-        } else if (!s->live) {
-            segment_return(c, s);
-            home->denied_until = 0;
+        if (s->reserved_slabs) {
+            reserved += s->size;
+        } else if (!s->slabs) {
+            segment_return(set, s);
+            state->denied_until = 0;
         }
     }
-    if (home->limit && reserved + (n->all ? n->bytes : 1) > home->limit)
+    if (state->limit && reserved + (request->needs_all ? request->bytes : 1) > state->limit)
         return FAIL(
             error, GSTAGE_TOO_LARGE,
             "%s do not fit into this writer's %s of arena, of which reserved spans hold %s; "
             "raise memory.%s, or use gstage_put",
-            text_size(n->bytes).text, text_size(home->limit).text, text_size(reserved).text,
-            n->arena == HOST_ARENA ? "host" : "device");
+            text_size(request->bytes).text, text_size(state->limit).text, text_size(reserved).text,
+            request->arena == HOST_ARENA ? "host" : "device");
     return GSTAGE_OK;
 }
 
-gstage_status arena_find(gstage_writer *w, need *n, deadline *p, segment **result,
-                         gstage_error *error) {
-    connection *c = w->c;
-    for (bool polled = false;; polled = true) {
-        if (n->arena != HOST_ARENA && c->arenas[n->arena].staged_until > clock_now())
-            n->arena = HOST_ARENA;
-        const arena *home = &c->arenas[n->arena];
-        segment *best = roomiest(c, n);
-        size_t room = best ? room_in(best) : 0;
-        bool denied = polled && home->denied_until > clock_now();
-        bool will_do =
-            room >= n->bytes || (!n->all && best && denied && 2 * room >= best->memory.size);
-        if (will_do && tickets_are_free(c)) {
-            n->usable = min_u64(room, n->bytes);
-            *result = best;
-            return GSTAGE_OK;
-        }
-        if (!polled) {
-            TRY(connection_poll(w, error));
-            continue;
-        }
-        if (!will_do && !c->asking)
-            TRY(denied ? make_way(c, n, error) : ask(c, n, error));
-        TRY(connection_wait(
-            w, p,
-            denied && !home->held
-                ? "an arena, as other writers hold all that the daemon's budget allows"
-                : "room in the arena",
-            error));
-        if (w->refusal.status && w->refused_step == w->ended)
-            return take_refusal(w, error);
-    }
-}
-
-segment *arena_find_now(connection *c, const need *n) {
-    bool staged = n->arena != HOST_ARENA && c->arenas[n->arena].staged_until > clock_now();
-    segment *best = staged ? NULL : roomiest(c, n);
-    return best && room_in(best) >= n->bytes && tickets_are_free(c) ? best : NULL;
-}
-
-place arena_fill(segment *s, size_t bytes) {
-    place taken = {s, s->filled};
+void arena_allocate(allocation *room, size_t bytes) {
+    segment *s = room->segment;
+    assert(bytes <= room_in(s) && !s->is_retired);
+    room->offset = s->filled;
     s->filled += round_up(bytes, ALIGNMENT);
-    s->live++;
-    return taken;
+    s->slabs++;
+}
+
+void arena_release(arena_set *set, segment *s) {
+    assert(s->slabs > s->reserved_slabs);
+    if (--s->slabs)
+        return;
+    s->filled = 0;
+    if (s->is_retired)
+        segment_return(set, s);
+}
+
+void arena_reserve(allocation *room, size_t bytes, size_t slabs) {
+    assert(slabs && room->offset == room->segment->filled);
+    arena_allocate(room, bytes);
+    room->segment->slabs += slabs - 1;
+    room->segment->reserved_slabs += slabs;
+}
+
+void arena_commit_reserved(segment *s) {
+    assert(s->reserved_slabs);
+    s->reserved_slabs--;
+}
+
+void arena_detach_reserved(arena_set *set, segment *s) {
+    s->is_retired = true;
+    arena_commit_reserved(s);
+    arena_release(set, s);
+}
+
+void arena_send(arena_set *set, const allocation *room, size_t bytes, uint64_t sequence,
+                const uint32_t *flag) {
+    assert(room->segment && !room->is_mapped);
+    sender_queue(set->arenas[room->arena].sender,
+                 &(parcel){sequence, room->segment_number, room->offset}, room->base + room->offset,
+                 bytes, flag);
+}
+
+mapping *segment_mapping(const segment *s) {
+    return s->memory;
 }

@@ -1,22 +1,46 @@
-/* Attributes travel on the control socket. */
-#include "client/writer/internal.h"
+#include "client/writer/attribute.h"
 
-static gstage_status send_attribute(gstage_writer *w, attribute_record *record,
+#include "client/writer/put.h"
+
+#include <search.h>
+
+struct attribute_set {
+    VECTOR(attribute_record *) all; /* each owns its values */
+    void *by_name;                  /* a search tree of the same records */
+    size_t unsent;                  /* the daemon may lack this many, from the first on */
+};
+
+attribute_set *attributes_create(void) {
+    return calloc(1, sizeof(attribute_set));
+}
+
+static void record_free(void *record) {
+    free((void *)((attribute_record *)record)->values.data);
+    free(record);
+}
+
+void attributes_destroy(attribute_set *set) {
+    if (!set)
+        return;
+    tdestroy(set->by_name, record_free);
+    VECTOR_CLEAR(&set->all);
+    free(set);
+}
+
+static gstage_status send_attribute(connection *c, step_state *step, attribute_record *record,
                                     gstage_error *error) {
-    connection *c = w->c;
-    deadline p = deadline_start(w->deadline);
-    TRY(check_more(w, error));
-    while (!tickets_are_free(c) ||
-           c->attribute_bytes + record->values.size > MAX_OPEN_ATTRIBUTE_BYTES)
-        TRY(connection_wait(w, &p, "the daemon to take earlier attributes", error));
-    ticket_issue(c)->attribute_bytes = record->values.size;
-    c->attribute_bytes += record->values.size;
-    w->step_slabs++;
-    wire message = channel_message(&c->link, CONTROL_ATTRIBUTE);
+    channel *link = connection_channel(c);
+    deadline d = deadline_start(step->timeout);
+    TRY(put_check_capacity(c, step, error));
+    while (!window_has_room(connection_window(c), record->values.size))
+        TRY(connection_wait(c, &d, "the daemon to take earlier attributes", error));
+    window_push(connection_window(c), (window_entry){.attribute_bytes = record->values.size});
+    step->messages++;
+    wire message = channel_message(link, CONTROL_ATTRIBUTE);
     wire_attribute(&message, record);
     connection_check(c, &message);
-    if (channel_backlog(&c->link) > MIB)
-        channel_flush(&c->link);
+    if (channel_backlog(link) > MIB)
+        channel_flush(link);
     return GSTAGE_OK;
 }
 
@@ -27,75 +51,77 @@ static int compare_names(const void *left, const void *right) {
     return order ? order : strcmp(a->name, b->name);
 }
 
-/* The remembered attributes lie in sorted runs, one for each bit that is set in their count, with
- * the shortest last. So adding one sorts few of them on average, and a search looks at few runs. */
-static size_t last_run_length(size_t count) {
-    return count & -count;
+static attribute_record *find(const attribute_set *set, const attribute_record *record) {
+    attribute_record **found = (attribute_record **)tfind(record, &set->by_name, compare_names);
+    return found ? *found : NULL;
 }
 
-static attribute_record *find_remembered(const gstage_writer *w, const attribute_record *record) {
-    attribute_record *found = NULL;
-    for (size_t end = w->attributes.count; end && !found; end -= last_run_length(end))
-        found = bsearch(record, w->attributes.items + end - last_run_length(end),
-                        last_run_length(end), sizeof *record, compare_names);
-    return found;
-}
-
-static bool is_unchanged(const gstage_writer *w, const attribute_record *record) {
-    const attribute_record *kept = find_remembered(w, record);
+static bool is_unchanged(const attribute_set *set, const attribute_record *record) {
+    const attribute_record *kept = find(set, record);
     const gstage_form *form = &record->form;
     return kept && kept->type == record->type && span_equals(kept->values, record->values) &&
            kept->form.ndim == form->ndim && !strcmp(kept->form.dtype, form->dtype) &&
            !memcmp(kept->form.shape, form->shape, (size_t)form->ndim * sizeof *form->shape);
 }
 
-static gstage_status remember(gstage_writer *w, attribute_record record, gstage_error *error) {
-    char *values = malloc(record.values.size + 1);
-    if (!values || !VECTOR_RESERVE(&w->attributes, 1)) {
+/* Adds a record of this name that has no values yet. NULL if memory runs out. */
+static attribute_record *add(attribute_set *set, const attribute_record *record) {
+    attribute_record *added = malloc(sizeof *added);
+    if (!added)
+        return NULL;
+    *added = *record;
+    added->values = (span){0};
+    if (VECTOR_RESERVE(&set->all, 1) && tsearch(added, &set->by_name, compare_names))
+        return set->all.items[set->all.count++] = added;
+    free(added);
+    return NULL;
+}
+
+static gstage_status keep_copy(attribute_set *set, const attribute_record *record,
+                               gstage_error *error) {
+    char *values = malloc(record->values.size + 1);
+    attribute_record *kept = find(set, record);
+    if (!values || (!kept && !(kept = add(set, record)))) {
         free(values);
         return FAIL_MEMORY(error);
     }
-    if (record.values.size)
-        memcpy(values, record.values.data, record.values.size);
-    record.values.data = values;
-    attribute_record *kept = find_remembered(w, &record);
-    if (kept) {
-        free((void *)kept->values.data);
-        *kept = record;
-        return GSTAGE_OK;
-    }
-    w->attributes.items[w->attributes.count++] = record;
-    size_t length = last_run_length(w->attributes.count);
-    qsort(w->attributes.items + w->attributes.count - length, length, sizeof record, compare_names);
-    /* Sorting has mixed those that a new daemon has had with those that it has not. */
-    if (w->attributes_unsent)
-        w->attributes_unsent = w->attributes.count;
+    if (record->values.size)
+        memcpy(values, record->values.data, record->values.size);
+    free((void *)kept->values.data);
+    *kept = *record;
+    kept->values.data = values;
     return GSTAGE_OK;
 }
 
-static gstage_status set_attribute(gstage_writer *w, attribute_record *record,
-                                   gstage_error *error) {
-    if (is_unchanged(w, record))
+gstage_status attributes_put(attribute_set *set, connection *c, step_state *step,
+                             attribute_record *record, gstage_error *error) {
+    if (is_unchanged(set, record))
         return GSTAGE_OK;
-    uint64_t most = w->c->welcome.most_attribute_bytes;
-    if (!w->identity.best_effort && record->values.size > most)
+    uint64_t most = connection_status(c)->welcome.most_attribute_bytes;
+    if (!step->best_effort && record->values.size > most)
         return FAIL(
             error, GSTAGE_TOO_LARGE,
             "attribute %s is over the %.30s that the daemon has room for; put it as a static "
             "variable, or raise memory.host",
             text_quote(record->name).text, text_size(most).text);
-    /* A best-effort writer keeps it for when the daemon takes steps again. */
-    gstage_status status = w->c->stalled ? GSTAGE_TIMEOUT : send_attribute(w, record, error);
-    TRY(writer_excuse(w, status));
-    TRY(remember(w, *record, error));
+    /* If a best-effort writer cannot send it now, it does so when the daemon takes steps again. */
+    gstage_status status =
+        step->daemon.is_stalled ? GSTAGE_TIMEOUT : send_attribute(c, step, record, error);
+    TRY(step_absorb_failure(step, status));
+    TRY(keep_copy(set, record, error));
     if (status)
-        w->attributes_unsent = w->attributes.count;
+        attributes_mark_unsent(set);
     return GSTAGE_OK;
 }
 
-gstage_status attributes_resend(gstage_writer *w, gstage_error *error) {
-    for (; w->attributes_unsent; w->attributes_unsent--)
-        TRY(send_attribute(w, &w->attributes.items[w->attributes_unsent - 1], error));
+void attributes_mark_unsent(attribute_set *set) {
+    set->unsent = set->all.count;
+}
+
+gstage_status attributes_send_unsent(attribute_set *set, connection *c, step_state *step,
+                                     gstage_error *error) {
+    for (; set->unsent; set->unsent--)
+        TRY(send_attribute(c, step, set->all.items[set->unsent - 1], error));
     return GSTAGE_OK;
 }
 
@@ -108,16 +134,9 @@ static size_t most_values(const char *variable, const char *name, gstage_type ty
                                                       : SIZE_MAX;
 }
 
-gstage_status gstage_put_attribute(gstage_writer *w, const char *variable, const char *name,
-                                   gstage_type type, const void *values, size_t count,
-                                   gstage_error *error) {
-    return gstage_put_shaped_attribute(w, variable, name, type, values, count, NULL, error);
-}
-
-gstage_status gstage_put_shaped_attribute(gstage_writer *w, const char *variable, const char *name,
-                                          gstage_type type, const void *values, size_t count,
-                                          const gstage_form *form, gstage_error *error) {
-    TRY(writer_check(w, error));
+gstage_status attribute_check_arguments(const char *variable, const char *name, gstage_type type,
+                                        const void *values, size_t count, const gstage_form *form,
+                                        attribute_record *record, gstage_error *error) {
     TRY(name_check("attribute", name, error));
     if (variable)
         TRY(name_check("variable", variable, error));
@@ -135,17 +154,14 @@ gstage_status gstage_put_shaped_attribute(gstage_writer *w, const char *variable
     if (type == GSTAGE_STRING && !text_is_utf8(values, count))
         return FAIL(error, GSTAGE_INVALID, "attribute %s is not valid UTF-8",
                     text_quote(name).text);
-    attribute_record record = {.type = type, .values = {values, count * size}};
+    *record = (attribute_record){.type = type, .values = {values, count * size}};
     if (form)
-        record.form = *form;
-    if (!attribute_form_fits(&record))
+        record->form = *form;
+    if (!attribute_form_fits(record))
         return FAIL(error, GSTAGE_INVALID, "the form of attribute %s does not fit its values",
                     text_quote(name).text);
-    memcpy(record.name, name, strlen(name));
+    memcpy(record->name, name, strlen(name));
     if (variable)
-        memcpy(record.variable, variable, strlen(variable));
-    pthread_mutex_lock(&w->lock);
-    gstage_status status = set_attribute(w, &record, error);
-    pthread_mutex_unlock(&w->lock);
-    return status;
+        memcpy(record->variable, variable, strlen(variable));
+    return GSTAGE_OK;
 }

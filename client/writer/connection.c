@@ -1,18 +1,21 @@
-/* A writer's connection to one daemon: opening it, listening to it, and waiting on it. */
-#include "client/writer/internal.h"
+#include "client/writer/connection.h"
 
-#include <unistd.h>
+#include "client/writer/connect.h"
 
 enum { RETRY_MS = 20, SHARED_WAIT_MS = 5 };
-
-/* Kept for cancelling puts, which cannot wait. */
-enum { SPARE_TICKETS = 1024 };
 
 /* A daemon's first arena on a GPU takes this long to make, which a best-effort writer allows. */
 #define GPU_START_SECONDS 3.0
 
-/* A best-effort writer spends no more than one part in this many on looking for a daemon. */
-enum { ATTEMPT_SPACING = 100 };
+struct connection {
+    channel link;
+    daemon_status daemon;
+    bool are_statics_marked_lost;
+    arena_set *arenas;
+    send_window *window;
+    step_state *step;
+    control_open *identity;
+};
 
 static double process_start;
 
@@ -20,271 +23,286 @@ __attribute__((constructor)) static void note_process_start(void) {
     process_start = clock_now();
 }
 
-static void lose(connection *c, const char *cause) {
-    if (!c->lost.status)
-        error_format(&c->lost, GSTAGE_DAEMON_LOST, 0, "%.700s", cause);
+connection *connection_create(step_state *step, control_open *identity) {
+    connection *c = malloc(sizeof *c);
+    if (!c)
+        return NULL;
+    *c = (connection){.link.fd = -1,
+                      .daemon.progress = {.stored = step->ended, .delivered = step->ended},
+                      .arenas = arenas_create(&c->link),
+                      .window = window_create(),
+                      .step = step,
+                      .identity = identity};
+    if (c->arenas && c->window)
+        return c;
+    arenas_destroy(c->arenas, true);
+    window_destroy(c->window, true);
+    free(c);
+    return NULL;
+}
+
+bool connection_close(connection *c, deadline *d) {
+    if (!c)
+        return true;
+    channel_close(&c->link);
+    while (!window_copies_done(c->window) && !deadline_check(d))
+        channel_wait(-1, false, 1);
+    bool is_idle = !arenas_may_be_filling(c->arenas) && window_copies_done(c->window);
+    arenas_destroy(c->arenas, is_idle); /* This comes first, since the senders read the flags. */
+    window_destroy(c->window, is_idle);
+    free(c);
+    return is_idle;
+}
+
+const daemon_status *connection_status(const connection *c) {
+    return &c->daemon;
+}
+
+channel *connection_channel(connection *c) {
+    return &c->link;
+}
+
+arena_set *connection_arenas(connection *c) {
+    return c->arenas;
+}
+
+send_window *connection_window(connection *c) {
+    return c->window;
+}
+
+static void mark_lost(connection *c, const char *cause) {
+    if (!c->daemon.lost.status)
+        error_format(&c->daemon.lost, GSTAGE_DAEMON_LOST, 0, "%.700s", cause);
 }
 
 void connection_check(connection *c, const wire *message) {
     if (!message->failed)
         return;
     /* Half a message must never be sent. */
-    lose(c, "a message to or from the daemon was malformed, or memory ran out");
+    mark_lost(c, "a message to or from the daemon was malformed, or memory ran out");
     channel_close(&c->link);
 }
 
-bool tickets_are_free(const connection *c) {
-    return c->issued + c->unissued - c->progress.released < CONTROL_FLAGS - SPARE_TICKETS;
-}
-
-ticket *ticket_issue(connection *c) {
-    ticket *next = &c->tickets[++c->issued % CONTROL_FLAGS];
-    *next = (ticket){0};
-    return next;
-}
-
-bool connection_copies_done(connection *c) {
-    for (c->copied = max_u64(c->copied, c->progress.released); c->copied < c->issued; c->copied++) {
-        const uint32_t *flag = c->tickets[(c->copied + 1) % CONTROL_FLAGS].flag;
-        if (flag && __atomic_load_n(flag, __ATOMIC_ACQUIRE) != (uint32_t)(c->copied + 1))
-            return false;
-    }
-    return true;
+void connection_write(connection *c, uint32_t kind) {
+    wire message = channel_message(&c->link, kind);
+    connection_check(c, &message);
 }
 
 static void receive_progress(connection *c, wire *message) {
     control_progress now = {0};
     wire_control_progress(message, &now);
-    wire_require(message, now.released >= c->progress.released && now.released <= c->issued);
-    if (message->failed)
-        return;
-    for (uint64_t number = c->progress.released + 1; number <= now.released; number++) {
-        const ticket *done = &c->tickets[number % CONTROL_FLAGS];
-        c->attribute_bytes -= done->attribute_bytes;
-        if (done->segment)
-            arena_release(c, done->segment);
+    wire_require(message, !message->failed && window_release(c->window, now.released, c->arenas));
+    if (!message->failed)
+        c->daemon.progress = now;
+}
+
+static void receive_refusal(step_state *step, wire *message) {
+    wire_u64(message, &step->refused_step);
+    wire_error(message, &step->refusal);
+    if (step->best_effort) {
+        step->skipped++;
+        step->refusal.status = GSTAGE_OK;
     }
-    c->progress = now;
+    variables_lose_step(step->variables, step->refused_step);
 }
 
-gstage_status take_refusal(gstage_writer *w, gstage_error *error) {
-    gstage_status status = w->refusal.status;
-    if (status && error)
-        *error = w->refusal;
-    w->refusal.status = GSTAGE_OK;
-    return status;
-}
-
-/* A writer on the daemon's node gets the flags with it. */
-static gstage_status receive_welcome(gstage_writer *w, connection *c, wire *message,
-                                     gstage_error *error) {
-    wire_control_welcome(message, &c->welcome);
+/* On the daemon's own node, the descriptor of the flags comes with the welcome. */
+static gstage_status receive_welcome(connection *c, wire *message, gstage_error *error) {
+    wire_control_welcome(message, &c->daemon.welcome);
     if (c->link.takes_fds) {
         int fd = channel_take_fd(&c->link);
         if (fd < 0)
             return FAIL(error, GSTAGE_SYSTEM_ERROR, "this process is out of descriptors");
-        TRY(host_memory_map(&c->flags, fd, CONTROL_FLAG_BYTES, error));
+        TRY(window_map_flags(c->window, fd, error));
     }
-    w->identity.key = c->welcome.key;
-    c->welcomed = true;
+    c->identity->key = c->daemon.welcome.key;
+    c->daemon.has_welcomed = true;
     return GSTAGE_OK;
 }
 
-static void receive(gstage_writer *w, wire *message) {
-    connection *c = w->c;
+static void receive_message(connection *c, wire *message) {
     uint32_t kind = 0;
-    gstage_error told = {0};
+    gstage_error cause = {0};
     wire_u32(message, &kind, UINT32_MAX);
     if (kind == CONTROL_PROGRESS) {
         receive_progress(c, message);
-    } else if (kind == CONTROL_GRANT || kind == CONTROL_RECALL) {
-        arena_receive(c, kind, message);
+    } else if (kind == CONTROL_GRANT) {
+        arenas_receive_grant(c->arenas, message);
+    } else if (kind == CONTROL_RECALL) {
+        arenas_receive_recall(c->arenas, message);
     } else if (kind == CONTROL_BLOCKED) {
-        wire_error(message, &c->blocked);
+        wire_error(message, &c->daemon.blocked);
     } else if (kind == CONTROL_STEP_REFUSED) {
-        wire_u64(message, &w->refused_step);
-        wire_error(message, &w->refusal);
-        w->skipped += w->identity.best_effort;
-        w->refusal.status = w->identity.best_effort ? GSTAGE_OK : w->refusal.status;
-        variables_lose_step(&w->variables, w->refused_step);
-    } else if (kind == CONTROL_WELCOME && !c->welcomed) {
-        if (receive_welcome(w, c, message, &told))
-            lose(c, told.text);
+        receive_refusal(c->step, message);
+    } else if (kind == CONTROL_WELCOME && !c->daemon.has_welcomed) {
+        if (receive_welcome(c, message, &cause))
+            mark_lost(c, cause.text);
     } else {
         wire_require(message, kind == CONTROL_REJECT);
-        wire_error(message, &told);
+        wire_error(message, &cause);
         if (!message->failed)
-            lose(c, told.text);
+            mark_lost(c, cause.text);
     }
 }
 
-static void receive_all(gstage_writer *w, wire message) {
-    while (wire_has_more(&message) && !w->c->lost.status)
-        receive(w, &message);
-    connection_check(w->c, &message);
+static void receive_frame(connection *c, wire frame) {
+    while (wire_has_more(&frame) && !c->daemon.lost.status)
+        receive_message(c, &frame);
+    connection_check(c, &frame);
 }
 
-gstage_status connection_poll(gstage_writer *w, gstage_error *error) {
-    connection *c = w->c;
+void connection_receive(connection *c) {
     span frame;
-    while (!c->lost.status && channel_receive(&c->link, &frame))
-        receive_all(w, wire_reader(frame));
+    while (!c->daemon.lost.status && channel_receive(&c->link, &frame))
+        receive_frame(c, wire_reader(frame));
     if (c->link.closed)
-        lose(c, "the daemon is gone");
-    for (size_t i = 0; i < c->segment_end; i++)
-        if (c->segments[i].live && sender_failed(c->arenas[c->segments[i].arena].sender))
-            lose(c, "UCX could not carry data to the daemon");
-    if (!c->lost.status)
+        mark_lost(c, "the daemon is gone");
+    if (arenas_sender_failed(c->arenas))
+        mark_lost(c, "UCX could not carry data to the daemon");
+    if (c->daemon.lost.status && !c->are_statics_marked_lost) {
+        variables_lose_all(c->step->variables);
+        c->are_statics_marked_lost = true;
+    }
+}
+
+gstage_status connection_poll(connection *c, gstage_error *error) {
+    connection_receive(c);
+    if (!c->daemon.lost.status)
         return GSTAGE_OK;
-    w->loss_reported = true;
-    if (!c->is_mourned)
-        variables_lose_all(&w->variables);
-    c->is_mourned = true;
-    unsigned long long delivered = c->progress.delivered;
-    unsigned long long begun = w->ended + (w->state == IN_STEP || w->state == ENDING_STEP);
+    c->daemon.is_loss_reported = true;
+    const step_state *step = c->step;
+    unsigned long long delivered = c->daemon.progress.delivered;
+    unsigned long long begun = step->ended + (step->phase == IN_STEP || step->phase == ENDING_STEP);
     char steps[100] = "every step had been delivered";
     if (delivered < begun)
         snprintf(steps, sizeof steps, "steps %llu to %llu may not have been delivered", delivered,
                  begun - 1);
-    return FAIL(error, GSTAGE_DAEMON_LOST, "%.500s; %s%s", c->lost.text, steps,
-                variables_describe_lost(&w->variables).text);
+    return FAIL(error, GSTAGE_DAEMON_LOST, "%.500s; %s%s", c->daemon.lost.text, steps,
+                variables_describe_lost(step->variables).text);
 }
 
 /* A best-effort writer waits for its own GPU, and for a daemon while that is taking its data, but
- * never for a reader. */
-static gstage_status best_effort_left(connection *c, deadline *p, uint64_t released_before) {
-    if (c->blocked.status)
+ * never for a reader. So its deadline starts again whenever there is progress. */
+static gstage_status check_best_effort_deadline(connection *c, deadline *d,
+                                                uint64_t released_before) {
+    if (c->daemon.blocked.status)
         return GSTAGE_TIMEOUT;
-    if (c->progress.released != released_before || !connection_copies_done(c))
-        p->at = clock_now() + p->seconds;
-    bool awaits_gpu = c->asking - 1 > HOST_ARENA;
-    return clock_now() < p->at + (awaits_gpu ? GPU_START_SECONDS : 0) ? GSTAGE_OK : GSTAGE_TIMEOUT;
+    if (c->daemon.progress.released != released_before || !window_copies_done(c->window))
+        d->at = clock_now() + d->seconds;
+    bool awaits_gpu = arenas_awaited(c->arenas) > HOST_ARENA;
+    return clock_now() < d->at + (awaits_gpu ? GPU_START_SECONDS : 0) ? GSTAGE_OK : GSTAGE_TIMEOUT;
 }
 
-gstage_status connection_wait(gstage_writer *w, deadline *p, const char *for_what,
+gstage_status connection_wait(connection *c, deadline *d, const char *for_what,
                               gstage_error *error) {
-    connection *c = w->c;
-    if (c->lost.status)
-        return connection_poll(w, error);
+    if (c->daemon.lost.status)
+        return connection_poll(c, error);
+    step_state *step = c->step;
     bool had_backlog = channel_backlog(&c->link);
     bool sent = channel_flush(&c->link);
     int fd = c->link.fd;
-    uint64_t released = c->progress.released;
-    bool best_effort = w->identity.best_effort;
-    pthread_mutex_unlock(&w->lock);
-    gstage_status status = deadline_check(p);
+    uint64_t released = c->daemon.progress.released;
+    pthread_mutex_unlock(&step->lock);
+    gstage_status status = deadline_check(d);
     /* Another thread may take the message that this one is waiting for, so the sleep is short. */
-    if ((!status || (best_effort && status == GSTAGE_TIMEOUT)) && !(had_backlog && sent))
-        channel_wait(fd, !sent, status ? 1 : clock_wait_ms(p->at, SHARED_WAIT_MS));
-    pthread_mutex_lock(&w->lock);
-    TRY(connection_poll(w, error));
-    if (best_effort && status != GSTAGE_INTERRUPTED)
-        status = best_effort_left(c, p, released);
-    w->gave_up = status;
+    if ((!status || (step->best_effort && status == GSTAGE_TIMEOUT)) && !(had_backlog && sent))
+        channel_wait(fd, !sent, status ? 1 : clock_wait_ms(d->at, SHARED_WAIT_MS));
+    pthread_mutex_lock(&step->lock);
+    TRY(connection_poll(c, error));
+    if (step->best_effort && status != GSTAGE_INTERRUPTED)
+        status = check_best_effort_deadline(c, d, released);
+    step->gave_up = status;
     if (!status)
         return GSTAGE_OK;
-    const char *cause = connection_copies_done(c) ? "the daemon is busy, or frozen"
-                                                  : "the GPU has not reached an earlier put yet";
+    const char *cause = window_copies_done(c->window)
+                            ? "the daemon is busy, or frozen"
+                            : "the GPU has not reached an earlier put yet";
     return FAIL(error, status, "%s waiting for %s: %.900s", deadline_verb(status), for_what,
-                c->blocked.status ? c->blocked.text : cause);
+                c->daemon.blocked.status ? c->daemon.blocked.text : cause);
 }
 
-static gstage_status greet(gstage_writer *w, connection *c, gstage_error *error) {
+gstage_status connection_send_all(connection *c, deadline *d, gstage_error *error) {
+    while (!c->daemon.lost.status && !channel_flush(&c->link))
+        TRY(connection_wait(c, d, "the daemon to read its socket", error));
+    return c->daemon.lost.status || c->link.hung_up ? connection_poll(c, error) : GSTAGE_OK;
+}
+
+gstage_status connection_await_window(connection *c, deadline *d, gstage_error *error) {
+    while (!window_has_room(c->window, 0))
+        TRY(connection_wait(c, d, "the daemon to take earlier puts", error));
+    return GSTAGE_OK;
+}
+
+static gstage_status enlarge_arena(connection *c, const room_request *request,
+                                   gstage_error *error) {
+    if (request->is_denied)
+        return arena_return_idle(c->arenas, request, error);
+    control_ask ask;
+    TRY(arena_ask(c->arenas, request, &ask, error));
+    wire message = channel_message(&c->link, CONTROL_ASK);
+    wire_control_ask(&message, &ask);
+    connection_check(c, &message);
+    return GSTAGE_OK;
+}
+
+gstage_status connection_await_room(connection *c, room_request *request, deadline *d,
+                                    allocation *found, gstage_error *error) {
+    /* A put that finds room at once makes no system call. */
+    if (arena_find(c->arenas, request, false, found) && window_has_room(c->window, 0))
+        return GSTAGE_OK;
+    TRY(connection_poll(c, error));
+    for (;;) {
+        bool has_room = arena_find(c->arenas, request, true, found);
+        if (has_room && window_has_room(c->window, 0))
+            return GSTAGE_OK;
+        if (!has_room && arenas_awaited(c->arenas) == NO_ARENA)
+            TRY(enlarge_arena(c, request, error));
+        TRY(connection_wait(
+            c, d,
+            request->is_denied && !arena_size(c->arenas, request->arena)
+                ? "an arena, as other writers hold all that the daemon's budget allows"
+                : "room in the arena",
+            error));
+        if (c->step->refusal.status && c->step->refused_step == c->step->ended)
+            return step_take_refusal(c->step, error);
+    }
+}
+
+static gstage_status greet(connection *c, const contact_directory *directory, gstage_error *error) {
     const char *node = getenv("GSTAGE_DAEMON");
-    bool remote = node && *node && strcmp(node, w->directory.node) != 0;
-    control_open *identity = &w->identity;
-    TRY(remote ? dial_remote(&w->directory, node, identity->rank, &c->link, identity->secret, error)
-               : dial_local(&w->directory, &c->link, error));
-    identity->first_step = w->ended;
+    bool remote = node && *node && strcmp(node, directory->node) != 0;
+    control_open *identity = c->identity;
+    TRY(remote ? connect_remote(directory, node, identity->rank, &c->link, identity->secret, error)
+               : connect_local(directory, &c->link, error));
+    identity->first_step = c->step->ended;
     identity->age_ms = (uint64_t)((clock_now() - process_start) * 1e3);
-    wire message = dial_greeting(&c->link, CONTROL_OPEN);
+    wire message = connect_greeting(&c->link, CONTROL_OPEN);
     wire_control_open(&message, identity);
     return message.failed ? FAIL_MEMORY(error) : GSTAGE_OK;
 }
 
-static connection *connection_create(const gstage_writer *w) {
-    connection *c = calloc(1, sizeof *c);
-    if (!c)
-        return NULL;
-    c->link.fd = -1;
-    c->told_steps = c->progress.stored = c->progress.delivered = w->ended;
-    return c;
-}
-
-static void replace_connection(gstage_writer *w, connection *c, deadline *p) {
-    if (w->c && w->identity.best_effort) /* What the old daemon never stored is given up too. */
-        w->skipped += w->c->progress.dropped + w->c->told_steps -
-                      min_u64(w->c->told_steps, max_u64(w->c->progress.stored, w->c->skipped_to));
-    connection_close(w->c, p);
-    w->c = c;
-    w->loss_reported = false;
-    w->step_slabs = w->spans.count = 0;
-    w->attributes_unsent = w->attributes.count;
-    variables_reconnect(&w->variables);
-}
-
-gstage_status connection_open(gstage_writer *w, deadline *p, gstage_error *error) {
-    connection *c = connection_create(w);
-    if (!c)
-        return FAIL_MEMORY(error);
+gstage_status connection_open(connection *c, const contact_directory *directory, deadline *d,
+                              gstage_error *error) {
     gstage_error cause;
     gstage_status status;
     wire reply;
-    while ((status = greet(w, c, &cause)) ||
-           (status = dial_await(&c->link, CONTROL_WELCOME, p, &reply, &cause)) ||
-           (status = receive_welcome(w, c, &reply, &cause))) {
+    while ((status = greet(c, directory, &cause)) ||
+           (status = connect_await(&c->link, CONTROL_WELCOME, d, &reply, &cause)) ||
+           (status = receive_welcome(c, &reply, &cause))) {
         channel_close(&c->link);
         bool is_absent = status == GSTAGE_NOT_FOUND;
-        if (is_absent && !(status = deadline_check(p))) {
-            channel_wait(-1, false, clock_wait_ms(p->at, RETRY_MS));
-            continue;
-        }
-        free(c);
-        return FAIL(error, status, "%s%s%.900s", is_absent ? deadline_verb(status) : "",
-                    is_absent ? ": " : "", cause.text);
+        if (!is_absent || (status = deadline_check(d)))
+            return FAIL(error, status, "%s%s%.900s", is_absent ? deadline_verb(status) : "",
+                        is_absent ? ": " : "", cause.text);
+        channel_wait(-1, false, clock_wait_ms(d->at, RETRY_MS));
     }
-    replace_connection(w, c, p);
-    receive_all(w, reply);
+    receive_frame(c, reply);
     return GSTAGE_OK;
 }
 
-gstage_status connection_try(gstage_writer *w, gstage_error *error) {
-    double began = clock_now();
-    if (w->c && began < w->next_attempt)
-        return GSTAGE_OK;
-    connection *c = connection_create(w);
-    if (!c)
-        return FAIL_MEMORY(error);
+bool connection_try_open(connection *c, const contact_directory *directory) {
     gstage_error cause;
-    gstage_status status = greet(w, c, &cause);
-    if (status)
-        lose(c, cause.text);
-    double spent = clock_now() - began;
-    deadline p = deadline_start(w->deadline);
-    if (status && w->c)
-        free(c);
-    else
-        replace_connection(w, c, &p);
-    while (!status && !c->welcomed && !connection_wait(w, &p, "the daemon", NULL))
-        continue;
-    /* A daemon that turns the writer away is not asked again at every step. */
-    w->next_attempt = clock_now() + (!status && c->lost.status ? 1 : ATTEMPT_SPACING * spent);
-    return GSTAGE_OK;
-}
-
-void connection_close(connection *c, deadline *p) {
-    if (!c)
-        return;
-    channel_close(&c->link);
-    bool in_use = false;
-    for (size_t i = 0; i < c->segment_end; i++)
-        in_use |= c->segments[i].spans && c->gpu;
-    while (!connection_copies_done(c) && !deadline_check(p))
-        channel_wait(-1, false, 1);
-    for (size_t i = 0; i < MAX_ARENAS; i++)
-        sender_close(c->arenas[i].sender);
-    /* Memory that a GPU may yet write to stays mapped: taking it away would ruin the context. */
-    if (!in_use && connection_copies_done(c))
-        arena_close(c);
-    free(c);
+    if (greet(c, directory, &cause))
+        mark_lost(c, cause.text);
+    return !c->daemon.lost.status;
 }

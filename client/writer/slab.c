@@ -1,37 +1,38 @@
-/* A slab is reserved, filled, committed, and released by the daemon. Slabs from a GPU are not
- * announced until the step ends or the arena is full, so that the daemon can encode them in one
- * burst. */
-#include "client/writer/internal.h"
+#include "client/writer/slab.h"
 
+#include <assert.h>
+
+/* A slab in host memory that is larger than this is announced to the daemon at once. */
 enum { PROMPT_BYTES = 256 << 10 };
 
-/* Small GPU arrays go straight to host memory: that is quicker than a context switch. */
+/* Small GPU arrays go straight to host memory, since that is quicker than a context switch. */
 enum { SMALL_ARRAY_BYTES = 256 << 10, SMALL_STEP_BYTES = 1 << 20 };
 
-int slab_arena(gstage_writer *w, const slab *whole) {
+int slab_choose_arena(step_state *step, const slab *whole) {
     size_t bytes = slab_bytes(whole);
-    if (!whole->access.api)
-        return HOST_ARENA;
-    if (bytes > SMALL_ARRAY_BYTES || w->step_small_bytes + bytes > SMALL_STEP_BYTES)
-        return 1 + whole->access.gpu;
-    w->step_small_bytes += max_u64(bytes, 16 * KIB);
+    if (!whole->access.api || bytes > SMALL_ARRAY_BYTES ||
+        step->small_gpu_bytes + bytes > SMALL_STEP_BYTES)
+        return arena_of(&whole->access);
+    step->small_gpu_bytes += max_u64(bytes, 16 * KIB);
     return HOST_ARENA;
 }
 
-static host_memory *flags_for(connection *c, const segment *s) {
-    return s->mapped ? &c->flags : &c->twin_flags;
-}
-
-gstage_status slab_prepare(connection *c, const slab *s, segment *home, gstage_error *error) {
+gstage_status slab_pin(connection *c, const slab *s, gstage_error *error) {
     if (!s->access.api)
         return GSTAGE_OK;
-    c->gpu = s->access.api;
-    host_memory *flags = flags_for(c, home);
-    if (!flags->data)
-        TRY(host_memory_map(flags, -1, CONTROL_FLAG_BYTES, error));
-    TRY(host_memory_pin(c, flags, s->access.gpu, error));
-    return home->arena == HOST_ARENA ? host_memory_pin(c, &home->memory, s->access.gpu, error)
-                                     : GSTAGE_OK;
+    arenas_use_gpu(connection_arenas(c), s->access.api);
+    TRY(window_pin_flags(connection_window(c), &s->room, &s->access, error));
+    if (s->room.arena != HOST_ARENA)
+        return GSTAGE_OK;
+    return mapping_pin(segment_mapping(s->room.segment), &s->access, error);
+}
+
+gstage_status slab_find_room(connection *c, slab *s, room_request *request, deadline *d,
+                             gstage_error *error) {
+    if (s->access.api)
+        arenas_use_gpu(connection_arenas(c), s->access.api);
+    TRY(connection_await_room(c, request, d, &s->room, error));
+    return slab_pin(c, s, error);
 }
 
 strided_copy slab_copy(const slab *s, const gstage_array *array, const int64_t *strides) {
@@ -49,13 +50,27 @@ strided_copy slab_copy(const slab *s, const gstage_array *array, const int64_t *
     return copy;
 }
 
+gstage_status slab_order_after_fill(slab *s, uint64_t *idle_gpus, gstage_error *error) {
+    gpu_access *access = &s->access;
+    if (!access->api || !slab_bytes(s))
+        return GSTAGE_OK;
+    /* A known stream is checked again, as a graph capture may have begun since the reserve. */
+    if (s->stream != GSTAGE_EVERY_STREAM)
+        return access->api->choose(s->stream, &access->gpu, error);
+    uint64_t bit = (uint64_t)1 << access->gpu;
+    if (!(*idle_gpus & bit))
+        TRY(access->api->wait(access->gpu, GSTAGE_EVERY_STREAM, error));
+    *idle_gpus |= bit;
+    return GSTAGE_OK;
+}
+
 static bool has_flag(const slab *s) {
-    return s->place.segment && s->access.api;
+    return s->room.segment && s->access.api;
 }
 
 bool slabs_share_flags(const slab *a, const slab *b) {
     return has_flag(a) && has_flag(b) && a->access.gpu == b->access.gpu && a->stream == b->stream &&
-           a->place.segment->mapped == b->place.segment->mapped;
+           a->room.is_mapped == b->room.is_mapped;
 }
 
 static bool ends_block(const slab_info *info) {
@@ -65,39 +80,43 @@ static bool ends_block(const slab_info *info) {
     return true;
 }
 
-static void announce(gstage_writer *w, const slab *s, const uint32_t *flags) {
-    connection *c = w->c;
-    segment *home = s->place.segment;
-    uint64_t number = c->issued + 1;
-    const uint32_t *flag = flags ? flags + number % CONTROL_FLAGS : NULL;
-    *ticket_issue(c) = (ticket){home, flag, 0};
-    w->step_slabs++;
-    control_slab told = {s->info, home ? (uint32_t)(home - c->segments) : 0, s->place.offset,
-                         flag != NULL, s->access.api != NULL};
-    wire message = channel_message(&c->link, CONTROL_SLAB);
-    wire_control_slab(&message, &told);
+static void announce(connection *c, const slab *s, const uint32_t *flags) {
+    const allocation *room = &s->room;
+    send_window *window = connection_window(c);
+    channel *link = connection_channel(c);
+    uint64_t sequence = window_next_sequence(window);
+    const uint32_t *flag = flags ? flags + sequence % CONTROL_FLAGS : NULL;
+    window_push(window, (window_entry){room->segment, flag, 0});
+    control_slab fields = {s->info, room->segment_number, room->offset, flag != NULL,
+                           s->access.api != NULL};
+    wire message = channel_message(link, CONTROL_SLAB);
+    wire_control_slab(&message, &fields);
     connection_check(c, &message);
-    if (home && !home->mapped)
-        sender_queue(c->arenas[home->arena].sender, &(parcel){number, told.segment, told.offset},
-                     slab_data(s), slab_bytes(s), flag);
-    if (home && home->arena == HOST_ARENA && slab_bytes(s) > PROMPT_BYTES &&
-        (!c->welcome.whole_blocks || ends_block(&s->info)))
-        channel_flush(&c->link);
+    if (!room->segment)
+        return;
+    if (!room->is_mapped)
+        arena_send(connection_arenas(c), room, slab_bytes(s), sequence, flag);
+    if (room->arena == HOST_ARENA && slab_bytes(s) > PROMPT_BYTES &&
+        (!connection_status(c)->welcome.whole_blocks || ends_block(&s->info)))
+        channel_flush(link);
 }
 
-gstage_status slabs_commit(gstage_writer *w, const slab *slabs, size_t count, gstage_error *error) {
-    connection *c = w->c;
-    flag_run run = {NULL, CONTROL_FLAGS, (uint32_t)(c->issued + 1), (uint32_t)count};
+gstage_status slabs_commit(connection *c, step_state *step, const slab *slabs, size_t count,
+                           gstage_error *error) {
+    assert(count == 1 || (count <= GPU_BATCH && slabs_share_flags(slabs, slabs + count - 1)));
+    flag_run run = {NULL, CONTROL_FLAGS, 0, (uint32_t)count};
     gstage_status status = GSTAGE_OK;
     if (has_flag(slabs)) {
-        run.ring = (uint32_t *)flags_for(c, slabs->place.segment)->data;
+        run.ring = window_flags(connection_window(c), &slabs->room);
+        run.first = (uint32_t)window_next_sequence(connection_window(c));
         status = slabs->access.api->signal(slabs->access.gpu, slabs->stream, &run, error);
     }
     for (const slab *s = slabs; s < slabs + count; s++) {
         if (status)
-            arena_release(c, s->place.segment);
+            arena_release(connection_arenas(c), s->room.segment);
         else
-            announce(w, s, run.ring);
+            announce(c, s, run.ring);
     }
+    step->messages += status ? 0 : count;
     return status;
 }

@@ -1,158 +1,240 @@
-/* Beginning and ending a step. A best-effort writer skips one that the daemon cannot take now. */
-#include "client/writer/internal.h"
+#include "client/writer/steps.h"
 
-gstage_status send_all(gstage_writer *w, deadline *p, gstage_error *error) {
-    while (!w->c->lost.status && !channel_flush(&w->c->link))
-        TRY(connection_wait(w, p, "the daemon to read its socket", error));
-    return w->c->lost.status || w->c->link.hung_up ? connection_poll(w, error) : GSTAGE_OK;
+#include "client/writer/reconnect.h"
+#include "client/writer/span.h"
+
+#include <assert.h>
+
+static const daemon_status *daemon_of(const gstage_writer *w) {
+    return connection_status(w->connection);
 }
 
-void send_plain(connection *c, uint32_t kind) {
-    wire message = channel_message(&c->link, kind);
-    connection_check(c, &message);
+static bool send_what_fits(gstage_writer *w) {
+    return channel_flush(connection_channel(w->connection));
 }
 
-static bool has_too_many_open_steps(const connection *c) {
-    /* A range of skipped steps counts as one. */
-    return c->told_steps - max_u64(c->progress.stored, c->skipped_to) >= MAX_OPEN_STEPS - 2;
+/* Waits until the daemon can take one more step. A range of skipped steps counts as one. */
+static gstage_status await_step_capacity(gstage_writer *w, deadline *d, gstage_error *error) {
+    const step_state *step = &w->step;
+    while (step->daemon.ended - max_u64(daemon_of(w)->progress.stored, step->daemon.skipped_to) >=
+           MAX_OPEN_STEPS - 2)
+        TRY(connection_wait(w->connection, d, "the daemon to store earlier steps", error));
+    return GSTAGE_OK;
 }
 
-static gstage_status withdraw_statics(gstage_writer *w, deadline *p, gstage_error *error) {
-    connection *c = w->c;
+/* Tells the daemon of the static variables that this step has left incomplete, or that are lost. */
+static gstage_status withdraw_statics(connection *c, step_state *step, deadline *d,
+                                      gstage_error *error) {
     for (;;) {
-        if (w->variables.pending.count)
-            TRY(await_ticket(w, p, error));
-        withdrawal next =
-            variables_settle(&w->variables, w->ended, w->cancelling ? STEP_CANCELLED : STEP_ENDED);
+        if (variables_have_pending(step->variables))
+            TRY(connection_await_window(c, d, error));
+        withdrawal next = variables_end_step(step->variables, step->ended,
+                                             step->is_cancelled ? STEP_CANCELLED : STEP_ENDED);
         if (!next.name)
             return GSTAGE_OK;
-        ticket_issue(c);
-        wire message = channel_message(&c->link, CONTROL_WITHDRAW);
+        window_push(connection_window(c), (window_entry){0});
+        wire message = channel_message(connection_channel(c), CONTROL_WITHDRAW);
         wire_text(&message, (char *)next.name, sizeof(name_buffer));
         wire_bool(&message, &next.lost);
         connection_check(c, &message);
     }
 }
 
-static void tell_end(gstage_writer *w) {
-    send_plain(w->c, w->cancelling ? CONTROL_CANCEL_STEP : CONTROL_END_STEP);
-    w->c->told_steps++;
-    w->c->has_open_step = false;
-    w->step_slabs = 0;
+static void write_end(connection *c, step_state *step) {
+    connection_write(c, step->is_cancelled ? CONTROL_CANCEL_STEP : CONTROL_END_STEP);
+    step->daemon.ended++;
+    step->daemon.has_open_step = false;
+    step->messages = 0;
 }
 
-static void forget_static_spans(gstage_writer *w) {
-    VECTOR_EACH (each, &w->spans)
-        each->info.is_static = false; /* it may not have been filled */
+/* The spans of a cancelled step may not have been filled, so they must not outlast it. */
+static void make_spans_transient(step_state *step) {
+    VECTOR_EACH (each, &step->reserved)
+        each->info.is_static = false;
 }
 
 /* Gives back what a skipped step has taken, and cancels it if the daemon has had some of it. */
-static gstage_status drop_open_step(gstage_writer *w, deadline *p, gstage_error *error) {
-    connection *c = w->c;
-    w->cancelling = true;
-    forget_static_spans(w);
-    TRY(commit_spans(w, p, error));
-    if (c->has_open_step && !c->lost.status) {
-        tell_end(w);
-        c->skipped_to = c->told_steps;
+static gstage_status drop_open_step(gstage_writer *w, deadline *d, gstage_error *error) {
+    step_state *step = &w->step;
+    step->is_cancelled = true;
+    make_spans_transient(step);
+    TRY(spans_commit(w->connection, step, w->holds, d, error));
+    if (step->daemon.has_open_step && !daemon_of(w)->lost.status) {
+        write_end(w->connection, step);
+        step->daemon.skipped_to = step->daemon.ended;
     }
     return GSTAGE_OK;
 }
 
-gstage_status steps_catch_up(gstage_writer *w, deadline *p, gstage_error *error) {
-    connection *c = w->c;
-    if (c->has_open_step)
-        TRY(drop_open_step(w, p, error));
-    uint64_t count = w->ended - c->told_steps;
+/* Tells the daemon of the steps that a best-effort writer has skipped since its last. */
+static gstage_status report_skipped(gstage_writer *w, deadline *d, gstage_error *error) {
+    step_state *step = &w->step;
+    if (step->daemon.has_open_step)
+        TRY(drop_open_step(w, d, error));
+    assert(step->ended >= step->daemon.ended);
+    uint64_t count = step->ended - step->daemon.ended;
     if (!count)
         return GSTAGE_OK;
-    wire message = channel_message(&c->link, CONTROL_SKIP);
+    wire message = channel_message(connection_channel(w->connection), CONTROL_SKIP);
     wire_u64(&message, &count);
-    connection_check(c, &message);
-    c->skipped_to = c->told_steps = w->ended;
+    connection_check(w->connection, &message);
+    step->daemon.skipped_to = step->daemon.ended = step->ended;
     return GSTAGE_OK;
 }
 
 /* Fails if the step is to be skipped. */
-static gstage_status prepare_best_effort(gstage_writer *w, deadline *p, gstage_error *error) {
-    if (connection_poll(w, NULL))
-        TRY(connection_try(w, error));
-    TRY(connection_poll(w, error));
-    connection *c = w->c;
-    bool is_sent = channel_flush(&c->link);
-    bool has_caught_up = is_sent && c->progress.stored == c->told_steps && !c->asking;
-    c->stalled &= !has_caught_up;
-    if (!c->welcomed || c->stalled)
+static gstage_status prepare_best_effort(gstage_writer *w, deadline *d, gstage_error *error) {
+    step_state *step = &w->step;
+    if (connection_poll(w->connection, NULL))
+        TRY(writer_try_connect(w, error));
+    TRY(connection_poll(w->connection, error));
+    bool has_caught_up = send_what_fits(w) && daemon_of(w)->progress.stored == step->daemon.ended &&
+                         arenas_awaited(connection_arenas(w->connection)) == NO_ARENA;
+    step->daemon.is_stalled &= !has_caught_up;
+    if (!daemon_of(w)->has_welcomed || step->daemon.is_stalled)
         return GSTAGE_REFUSED;
-    while (has_too_many_open_steps(c))
-        TRY(connection_wait(w, p, "the daemon to store earlier steps", error));
-    TRY(steps_catch_up(w, p, error));
-    return attributes_resend(w, error);
+    TRY(await_step_capacity(w, d, error));
+    TRY(report_skipped(w, d, error));
+    return attributes_send_unsent(w->attributes, w->connection, step, error);
 }
 
-static gstage_status prepare(gstage_writer *w, deadline *p, gstage_error *error) {
-    if (w->loss_reported)
-        TRY(connection_open(w, p, error));
-    TRY(connection_poll(w, error));
-    TRY(attributes_resend(w, error));
-    while (has_too_many_open_steps(w->c))
-        TRY(connection_wait(w, p, "the daemon to store earlier steps", error));
-    return GSTAGE_OK;
+static gstage_status prepare(gstage_writer *w, deadline *d, gstage_error *error) {
+    if (daemon_of(w)->is_loss_reported)
+        TRY(writer_connect(w, d, error));
+    TRY(connection_poll(w->connection, error));
+    TRY(attributes_send_unsent(w->attributes, w->connection, &w->step, error));
+    return await_step_capacity(w, d, error);
 }
 
-gstage_status step_begin(gstage_writer *w, deadline *p, gstage_error *error) {
-    if (w->state == CLOSING)
-        return check_more(w, error);
-    if (w->state != BETWEEN_STEPS)
+gstage_status steps_begin(gstage_writer *w, deadline *d, gstage_error *error) {
+    step_state *step = &w->step;
+    if (step->phase == CLOSING)
+        return put_check_capacity(w->connection, step, error);
+    if (step->phase != BETWEEN_STEPS)
         return FAIL(error, GSTAGE_BAD_STATE, "step %llu is still open; call gstage_end_step first",
-                    (unsigned long long)w->ended);
-    gstage_status status = (w->identity.best_effort ? prepare_best_effort : prepare)(w, p, error);
-    TRY(writer_excuse(w, status));
-    w->state = IN_STEP;
-    w->skipping = status;
-    w->c->has_open_step |= !status;
-    w->cancelling = w->gave_up = false;
-    w->step_small_bytes = 0;
+                    (unsigned long long)step->ended);
+    gstage_status status = (step->best_effort ? prepare_best_effort : prepare)(w, d, error);
+    TRY(step_absorb_failure(step, status));
+    step_set_phase(step, IN_STEP);
+    step->is_skipped = status;
+    step->daemon.has_open_step |= !status;
+    step->is_cancelled = step->gave_up = false;
+    step->small_gpu_bytes = 0;
     return GSTAGE_OK;
 }
 
-static gstage_status hand_over(gstage_writer *w, deadline *p, gstage_error *error) {
-    if (w->state == IN_STEP) {
-        TRY(commit_spans(w, p, error));
-        TRY(withdraw_statics(w, p, error));
-        tell_end(w);
-        w->state = ENDING_STEP;
+static gstage_status send_step(gstage_writer *w, deadline *d, gstage_error *error) {
+    step_state *step = &w->step;
+    if (step->phase == IN_STEP) {
+        TRY(spans_commit(w->connection, step, w->holds, d, error));
+        TRY(withdraw_statics(w->connection, step, d, error));
+        write_end(w->connection, step);
+        step_set_phase(step, ENDING_STEP);
     }
-    return send_all(w, p, error);
+    return connection_send_all(w->connection, d, error);
 }
 
-/* If the step cannot be dropped now, the next one that is not skipped does that first. */
-static void skip(gstage_writer *w, deadline *p) {
-    p->at = 0;
-    drop_open_step(w, p, NULL);
-    channel_flush(&w->c->link);
-    variables_settle(&w->variables, w->ended, STEP_SKIPPED);
-    w->skipped++;
-    w->skipping = false;
+/* If the step cannot be dropped without waiting, the next one that is not skipped drops it. */
+static void skip_step(gstage_writer *w, deadline *d) {
+    step_state *step = &w->step;
+    assert(step->best_effort);
+    deadline_expire(d);
+    drop_open_step(w, d, NULL);
+    send_what_fits(w);
+    variables_end_step(step->variables, step->ended, STEP_SKIPPED);
+    step->skipped++;
+    step->is_skipped = false;
 }
 
-gstage_status step_end(gstage_writer *w, deadline *p, gstage_error *error) {
-    if (w->state == BETWEEN_STEPS || w->state == CLOSING)
+gstage_status steps_end(gstage_writer *w, deadline *d, gstage_error *error) {
+    step_state *step = &w->step;
+    if (step->phase == BETWEEN_STEPS || step->phase == CLOSING)
         return FAIL(error, GSTAGE_BAD_STATE, "no step is open; call gstage_begin_step first");
-    gstage_status status = w->skipping ? GSTAGE_OK : writer_excuse(w, hand_over(w, p, error));
+    gstage_status status =
+        step->is_skipped ? GSTAGE_OK : step_absorb_failure(step, send_step(w, d, error));
     if (status && status != GSTAGE_DAEMON_LOST)
         return status;
-    if (w->skipping)
-        skip(w, p);
-    if (w->c->lost.status)
-        w->spans.count = 0;
-    w->state = BETWEEN_STEPS;
-    w->ended++;
-    return status ? status : writer_excuse(w, take_refusal(w, error));
+    if (step->is_skipped)
+        skip_step(w, d);
+    if (daemon_of(w)->lost.status)
+        step->reserved.count = 0;
+    step_set_phase(step, BETWEEN_STEPS);
+    step->ended++;
+    return status ? status : step_absorb_failure(step, step_take_refusal(step, error));
 }
 
-gstage_status step_cancel(gstage_writer *w, deadline *p, gstage_error *error) {
-    w->cancelling = w->state == IN_STEP;
-    forget_static_spans(w);
-    return step_end(w, p, error);
+gstage_status steps_cancel(gstage_writer *w, deadline *d, gstage_error *error) {
+    w->step.is_cancelled = w->step.phase == IN_STEP;
+    make_spans_transient(&w->step);
+    return steps_end(w, d, error);
+}
+
+/* It is no failure if the daemon goes away after it has stored the steps. With `unless_full`, the
+ * wait ends as soon as the daemon says that its store is full. */
+static gstage_status await_stored(gstage_writer *w, deadline *d, bool unless_full,
+                                  gstage_error *error) {
+    step_state *step = &w->step;
+    const daemon_status *daemon = daemon_of(w);
+    while (daemon->progress.stored < step->daemon.ended && !step->daemon.is_stalled &&
+           !(unless_full && daemon->blocked.status)) {
+        gstage_status status =
+            connection_wait(w->connection, d, "the daemon to store the steps", error);
+        if (status && daemon->progress.stored < step->daemon.ended)
+            return status;
+    }
+    return step_take_refusal(step, error);
+}
+
+gstage_status steps_flush(gstage_writer *w, deadline *d, gstage_error *error) {
+    step_state *step = &w->step;
+    /* If the daemon was never told of an ended step, it died during that step. */
+    if (step->daemon.ended < step->ended && !step->best_effort)
+        TRY(connection_poll(w->connection, error));
+    return step_absorb_failure(step, await_stored(w, d, false, error));
+}
+
+static gstage_status write_close(gstage_writer *w, deadline *d, gstage_error *error) {
+    step_state *step = &w->step;
+    if (step->phase == CLOSING)
+        return GSTAGE_OK;
+    step->ended += step->phase == ENDING_STEP;
+    if (step->phase == IN_STEP)
+        error_format(&w->unended, GSTAGE_BAD_STATE, 0, "step %llu was still open, and is discarded",
+                     (unsigned long long)step->ended);
+    gstage_status status = connection_poll(w->connection, error);
+    if (!status && step->best_effort && step->phase != IN_STEP)
+        report_skipped(w, d, NULL);
+    step_set_phase(step, CLOSING);
+    TRY(status);
+    connection_write(w->connection, CONTROL_CLOSE);
+    return GSTAGE_OK;
+}
+
+gstage_status steps_finish(gstage_writer *w, deadline *d, gstage_error *error) {
+    gstage_status status = write_close(w, d, error);
+    if (!status && !(status = connection_send_all(w->connection, d, error)))
+        status = await_stored(w, d, false, error);
+    TRY(step_absorb_failure(&w->step, status));
+    return w->unended.status ? FAIL(error, w->unended.status, "%s", w->unended.text) : GSTAGE_OK;
+}
+
+gstage_status steps_finish_at_once(gstage_writer *w, deadline *d, gstage_error *error) {
+    deadline_expire(d);
+    gstage_status status = write_close(w, d, error);
+    send_what_fits(w);
+    w->step.gave_up = true;
+    return step_absorb_failure(&w->step, status);
+}
+
+gstage_status steps_abort(gstage_writer *w, deadline *d, gstage_error *error) {
+    step_state *step = &w->step;
+    step->ended += step->phase == ENDING_STEP;
+    step_set_phase(step, CLOSING);
+    gstage_status status = connection_poll(w->connection, error);
+    send_what_fits(w);
+    /* A writer whose last wait has just timed out does not wait a second time. */
+    if (!status && !step->gave_up && !daemon_of(w)->blocked.status &&
+        !(status = connection_send_all(w->connection, d, error)))
+        status = await_stored(w, d, true, error);
+    return step_absorb_failure(step, status);
 }

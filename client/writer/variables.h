@@ -3,25 +3,16 @@
 #ifndef WRITER_VARIABLES_H
 #define WRITER_VARIABLES_H
 
-#include "common/map.h"
 #include "common/wire/index.h"
 
-typedef struct static_entry static_entry;
+typedef struct variable_table variable_table;
 
-/* All zero is an empty one. */
-typedef struct variable_book {
-    map in_step; /* by a hash of the name, and of whether it is static */
-    map statics;
-    VECTOR(static_entry *) all;
-    VECTOR(static_entry *) pending; /* what the end of the step has to settle; room for them all */
-    size_t lost_count;
-    size_t last_index, last_place; /* of the last lost one that was asked for */
-} variable_book;
+/* NULL if memory runs out; and destroying is safe on NULL. */
+variable_table *variables_create(void);
+void variables_destroy(variable_table *table);
 
-void variables_free(variable_book *book);
-
-/* Before a put: fails if the step has the variable whole, or is to have it whole a second time. */
-gstage_status variables_check(variable_book *book, const slab_info *info, gstage_error *error);
+/* Before a put: fails if the step has the variable already, and either put is all of it. */
+gstage_status variables_check(variable_table *table, const slab_info *info, gstage_error *error);
 
 typedef enum put_outcome {
     PUT_COPIED,
@@ -30,7 +21,7 @@ typedef enum put_outcome {
     PUT_UNDONE, /* after it had been noted as copied */
 } put_outcome;
 
-void variables_note(variable_book *book, const slab_info *info, put_outcome outcome);
+void variables_note(variable_table *table, const slab_info *info, put_outcome outcome);
 
 typedef enum step_outcome { STEP_ENDED, STEP_CANCELLED, STEP_SKIPPED } step_outcome;
 
@@ -40,19 +31,23 @@ typedef struct withdrawal {
     bool lost;        /* no earlier version stands either */
 } withdrawal;
 
-/* Settles the step's static variables, up to the next that the daemon has to be told of. The
- * version of a skipped step is lost, and is told of with the next step that is not. */
-withdrawal variables_settle(variable_book *book, uint64_t step, step_outcome outcome);
+/* Applies the step's changes to its static variables, and stops at each that the daemon has to be
+ * told of; so it is called until the name is NULL. A version that was put in a skipped step is
+ * lost, which the daemon is told at the end of the next step that is not skipped. */
+withdrawal variables_end_step(variable_table *table, uint64_t step, step_outcome outcome);
 
-/* The daemon has refused a step, or is gone; and another has taken its place. */
-void variables_lose_step(variable_book *book, uint64_t step);
-void variables_lose_all(variable_book *book);
-void variables_reconnect(variable_book *book);
+/* Whether variables_end_step may have anything to tell. */
+bool variables_have_pending(const variable_table *table);
 
-/* NULL past the last. */
-const char *variables_lost_at(variable_book *book, size_t index);
+/* These note that the daemon has refused a step, that it is gone, and that there is a new one. */
+void variables_lose_step(variable_table *table, uint64_t step);
+void variables_lose_all(variable_table *table);
+void variables_reconnect(variable_table *table);
+
+/* The name of a static variable that the daemon lacks, or NULL past the last. */
+const char *variables_lost_at(variable_table *table, size_t index);
 
 /* The end of a message about a lost daemon; empty if no static variable is lost. */
-phrase variables_describe_lost(variable_book *book);
+phrase variables_describe_lost(variable_table *table);
 
 #endif

@@ -1,15 +1,44 @@
-/* A writer's life cycle: open, flush and close; and the calls that take its lock for a step. */
-#include "client/writer/internal.h"
-
+/* The calls of <gstage/writer.h>. Each checks its arguments, takes the lock, and hands on. */
+#include "client/writer/batch.h"
+#include "client/writer/reconnect.h"
+#include "client/writer/span.h"
+#include "client/writer/steps.h"
 #include "common/os/job.h"
 #include "common/wire/protocol.h"
 
 #include <sys/random.h>
+#include <unistd.h>
 
 /* A best-effort writer gives up a step if the daemon takes nothing for this long. */
 #define STALL_SECONDS 0.25
 
-/* A lone rank's run is known by a random number. Several need something that they all know. */
+static gstage_status check_usable(const gstage_writer *w, gstage_error *error) {
+    if (!w)
+        return FAIL(error, GSTAGE_BAD_STATE, "the writer is closed, or was never opened");
+    if (w->identity.pid != (uint64_t)getpid())
+        return FAIL(error, GSTAGE_BAD_STATE, "a writer cannot be used in a forked process");
+    return GSTAGE_OK;
+}
+
+static void lock(gstage_writer *w) {
+    pthread_mutex_lock(&w->step.lock);
+}
+
+/* Returns `status`, which may be that of a call that needs the lock. */
+static gstage_status unlock(gstage_writer *w, gstage_status status) {
+    pthread_mutex_unlock(&w->step.lock);
+    return status;
+}
+
+static gstage_status call_locked(gstage_writer *w, steps_call *call, gstage_error *error) {
+    TRY(check_usable(w, error));
+    deadline d = deadline_start(w->step.timeout);
+    lock(w);
+    return unlock(w, call(w, &d, error));
+}
+
+/* Chooses what tells this run from others. A single rank uses a random number. Several ranks need
+ * something that they all know: the caller's id, the launch, or else the job. */
 static gstage_status identify(control_open *identity, uint64_t run, gstage_error *error) {
     if (getrandom(&identity->nonce, sizeof identity->nonce, 0) < 0)
         return FAIL_ERRNO(error, "cannot get random bytes");
@@ -34,20 +63,33 @@ static gstage_status set_up(gstage_writer *w, const char *stream,
     if (options->run > BOX_LIMIT)
         return FAIL(error, GSTAGE_INVALID, "a run's id is at most 2^58");
     TRY(name_check("stream", stream, error));
-    TRY(deadline_init(&w->deadline, options->timeout, options->interrupt, error));
+    TRY(deadline_init(&w->step.timeout, options->timeout, options->interrupt, error));
     TRY(contact_locate(options->directory, &w->directory, error));
-    w->gpu_deadline = w->deadline;
+    if (!(w->step.variables = variables_create()) || !(w->holds = holds_create()) ||
+        !(w->attributes = attributes_create()))
+        return FAIL_MEMORY(error);
+    w->gpu_timeout = w->step.timeout;
+    w->step.best_effort = options->best_effort;
     w->identity = (control_open){.rank = (uint32_t)options->rank,
                                  .size = (uint32_t)size,
                                  .best_effort = options->best_effort};
     memcpy(w->identity.stream, stream, strlen(stream));
     TRY(identify(&w->identity, options->run, error));
     if (options->best_effort) {
-        w->deadline.seconds = STALL_SECONDS;
-        return connection_try(w, error);
+        w->step.timeout.seconds = STALL_SECONDS;
+        return writer_try_connect(w, error);
     }
-    deadline p = deadline_start(w->deadline);
-    return connection_open(w, &p, error);
+    deadline d = deadline_start(w->step.timeout);
+    return writer_connect(w, &d, error);
+}
+
+static void writer_free(gstage_writer *w) {
+    pthread_mutex_destroy(&w->step.lock);
+    attributes_destroy(w->attributes);
+    variables_destroy(w->step.variables);
+    holds_destroy(w->holds);
+    free(w->step.reserved.items);
+    free(w);
 }
 
 gstage_status gstage_writer_open(const char *stream, const gstage_writer_options *options,
@@ -57,181 +99,157 @@ gstage_status gstage_writer_open(const char *stream, const gstage_writer_options
     gstage_writer *w = calloc(1, sizeof *w);
     if (!w)
         return FAIL_MEMORY(error);
-    pthread_mutex_init(&w->lock, NULL);
-    pthread_mutex_lock(&w->lock);
+    pthread_mutex_init(&w->step.lock, NULL);
+    lock(w);
     gstage_status status =
-        set_up(w, stream, options ? options : &(gstage_writer_options){0}, error);
-    pthread_mutex_unlock(&w->lock);
-    if (status) {
-        pthread_mutex_destroy(&w->lock);
-        free(w);
-        return status;
-    }
-    *writer = w;
-    return GSTAGE_OK;
-}
-
-static gstage_status locked(gstage_writer *w,
-                            gstage_status (*action)(gstage_writer *, deadline *, gstage_error *),
-                            gstage_error *error) {
-    TRY(writer_check(w, error));
-    deadline p = deadline_start(w->deadline);
-    pthread_mutex_lock(&w->lock);
-    gstage_status status = action(w, &p, error);
-    pthread_mutex_unlock(&w->lock);
+        unlock(w, set_up(w, stream, options ? options : &(gstage_writer_options){0}, error));
+    if (status)
+        writer_free(w);
+    else
+        *writer = w;
     return status;
 }
 
 gstage_status gstage_begin_step(gstage_writer *w, gstage_error *error) {
-    return locked(w, step_begin, error);
+    return call_locked(w, steps_begin, error);
+}
+
+gstage_status gstage_put(gstage_writer *w, const char *name, const gstage_array *array,
+                         const gstage_placement *placement, gstage_error *error) {
+    checked_put put;
+    TRY(check_usable(w, error));
+    TRY(put_check_arguments(name, array, true, placement, w->identity.rank, &put, error));
+    lock(w);
+    TRY(unlock(w, put_block(w->connection, &w->step, &put, error)));
+    return put_await_copy(&put, error);
+}
+
+gstage_status gstage_put_many(gstage_writer *w, const gstage_put_request *requests, size_t count,
+                              size_t *done, gstage_error *error) {
+    if (done)
+        *done = 0;
+    TRY(check_usable(w, error));
+    if (count && !requests)
+        return FAIL(error, GSTAGE_INVALID, "the requests are NULL");
+    lock(w);
+    return unlock(
+        w, batch_put(w->connection, &w->step, w->identity.rank, requests, count, done, error));
+}
+
+static gstage_status reserve(gstage_writer *w, const char *name, const gstage_array *array,
+                             const gstage_placement *placement, void **data,
+                             gstage_span_hold **hold, gstage_error *error) {
+    checked_put put;
+    TRY(check_usable(w, error));
+    TRY(span_check_arguments(name, array, placement, w->identity.rank, data, &put, error));
+    lock(w);
+    return unlock(w, span_reserve(w->connection, &w->step, w->holds, &put.slab, data, hold, error));
+}
+
+gstage_status gstage_reserve(gstage_writer *w, const char *name, const gstage_array *array,
+                             const gstage_placement *placement, void **data, gstage_error *error) {
+    return reserve(w, name, array, placement, data, NULL, error);
+}
+
+gstage_status gstage_reserve_held(gstage_writer *w, const char *name, const gstage_array *array,
+                                  const gstage_placement *placement, void **data,
+                                  gstage_span_hold **hold, gstage_error *error) {
+    if (!hold)
+        return FAIL(error, GSTAGE_INVALID, "the place for the hold is NULL");
+    *hold = NULL;
+    return reserve(w, name, array, placement, data, hold, error);
+}
+
+gstage_status gstage_put_attribute(gstage_writer *w, const char *variable, const char *name,
+                                   gstage_type type, const void *values, size_t count,
+                                   gstage_error *error) {
+    return gstage_put_shaped_attribute(w, variable, name, type, values, count, NULL, error);
+}
+
+gstage_status gstage_put_shaped_attribute(gstage_writer *w, const char *variable, const char *name,
+                                          gstage_type type, const void *values, size_t count,
+                                          const gstage_form *form, gstage_error *error) {
+    attribute_record record;
+    TRY(check_usable(w, error));
+    TRY(attribute_check_arguments(variable, name, type, values, count, form, &record, error));
+    lock(w);
+    return unlock(w, attributes_put(w->attributes, w->connection, &w->step, &record, error));
 }
 
 gstage_status gstage_end_step(gstage_writer *w, gstage_error *error) {
-    return locked(w, step_end, error);
+    return call_locked(w, steps_end, error);
 }
 
 gstage_status gstage_cancel_step(gstage_writer *w, gstage_error *error) {
-    return locked(w, step_cancel, error);
-}
-
-/* Once the steps are stored, the daemon's going away is no failure of the flush. With
- * `unless_full` it leaves them to the daemon as soon as they have to wait for room. */
-static gstage_status await_stored(gstage_writer *w, deadline *p, bool unless_full,
-                                  gstage_error *error) {
-    const connection *c = w->c;
-    while (c->progress.stored < c->told_steps && !c->stalled &&
-           !(unless_full && c->blocked.status)) {
-        gstage_status status = connection_wait(w, p, "the daemon to store the steps", error);
-        if (status && c->progress.stored < c->told_steps)
-            return status;
-    }
-    return take_refusal(w, error);
-}
-
-static gstage_status flush(gstage_writer *w, deadline *p, gstage_error *error) {
-    if (w->c->told_steps < w->ended && !w->identity.best_effort) /* it died with one of them */
-        TRY(connection_poll(w, error));
-    return writer_excuse(w, await_stored(w, p, false, error));
+    return call_locked(w, steps_cancel, error);
 }
 
 gstage_status gstage_flush(gstage_writer *w, gstage_error *error) {
-    return locked(w, flush, error);
+    return call_locked(w, steps_flush, error);
 }
 
-static gstage_status check_copies(gstage_writer *w, deadline *p, gstage_error *error) {
-    (void)p;
-    if (connection_copies_done(w->c))
-        return GSTAGE_OK;
-    return FAIL(error, GSTAGE_TIMEOUT, "the GPU has not reached an earlier put yet");
+static bool are_copies_done(gstage_writer *w) {
+    lock(w);
+    bool done = window_copies_done(connection_window(w->connection));
+    unlock(w, GSTAGE_OK);
+    return done;
 }
 
 gstage_status gstage_await_copies(gstage_writer *w, bool wait, gstage_error *error) {
-    TRY(writer_check(w, error));
-    deadline p = deadline_start(w->gpu_deadline);
-    gstage_status status;
-    for (unsigned pause = 10; (status = locked(w, check_copies, wait ? NULL : error)) && wait;
-         pause += pause / 8) {
-        if ((status = deadline_check(&p)))
+    TRY(check_usable(w, error));
+    deadline d = deadline_start(w->gpu_timeout);
+    for (unsigned pause = 10; !are_copies_done(w); pause += pause / 8) {
+        if (!wait)
+            return FAIL(error, GSTAGE_TIMEOUT, "the GPU has not reached an earlier put yet");
+        gstage_status status = deadline_check(&d);
+        if (status)
             return FAIL(error, status, "%s waiting for the GPU", deadline_verb(status));
         usleep(pause = (unsigned)min_u64(pause, 1000));
     }
-    return status;
+    return GSTAGE_OK;
 }
 
 gstage_progress gstage_writer_progress(gstage_writer *w) {
-    if (writer_check(w, NULL))
+    if (check_usable(w, NULL))
         return (gstage_progress){0};
-    pthread_mutex_lock(&w->lock);
-    bool reported = w->loss_reported;
-    connection_poll(w, NULL);
-    w->loss_reported = reported;
-    const control_progress *known = &w->c->progress;
-    gstage_progress now = {w->ended, known->stored, known->delivered,
-                           w->identity.best_effort ? w->skipped + known->dropped : 0};
-    pthread_mutex_unlock(&w->lock);
+    lock(w);
+    connection_receive(w->connection);
+    const control_progress *known = &connection_status(w->connection)->progress;
+    gstage_progress now = {w->step.ended, known->stored, known->delivered,
+                           w->step.best_effort ? w->step.skipped + known->dropped : 0};
+    unlock(w, GSTAGE_OK);
     return now;
 }
 
 const char *gstage_lost_static(gstage_writer *w, size_t index) {
-    if (writer_check(w, NULL))
+    if (check_usable(w, NULL))
         return NULL;
-    pthread_mutex_lock(&w->lock);
-    const char *name = variables_lost_at(&w->variables, index);
-    pthread_mutex_unlock(&w->lock);
+    lock(w);
+    const char *name = variables_lost_at(w->step.variables, index);
+    unlock(w, GSTAGE_OK);
     return name;
 }
 
-static gstage_status tell_close(gstage_writer *w, deadline *p, gstage_error *error) {
-    if (w->state == CLOSING)
-        return GSTAGE_OK;
-    w->ended += w->state == ENDING_STEP;
-    if (w->state == IN_STEP)
-        error_format(&w->unended, GSTAGE_BAD_STATE, 0, "step %llu was still open, and is discarded",
-                     (unsigned long long)w->ended);
-    gstage_status status = connection_poll(w, error);
-    if (!status && w->identity.best_effort && w->state != IN_STEP)
-        steps_catch_up(w, p, NULL);
-    w->state = CLOSING;
-    TRY(status);
-    send_plain(w->c, CONTROL_CLOSE);
-    return GSTAGE_OK;
-}
-
-static gstage_status finish(gstage_writer *w, deadline *p, gstage_error *error) {
-    gstage_status status = tell_close(w, p, error);
-    if (!status && !(status = send_all(w, p, error)))
-        status = await_stored(w, p, false, error);
-    TRY(writer_excuse(w, status));
-    return w->unended.status ? FAIL(error, w->unended.status, "%s", w->unended.text) : GSTAGE_OK;
-}
-
-static gstage_status finish_at_once(gstage_writer *w, deadline *p, gstage_error *error) {
-    p->at = 0;
-    gstage_status status = tell_close(w, p, error);
-    channel_flush(&w->c->link);
-    w->gave_up = true;
-    return writer_excuse(w, status);
-}
-
 gstage_status gstage_writer_finish(gstage_writer *w, bool wait, gstage_error *error) {
-    return locked(w, wait ? finish : finish_at_once, error);
+    return call_locked(w, wait ? steps_finish : steps_finish_at_once, error);
 }
 
-/* A writer that has just waited in vain does not wait once more. */
-static gstage_status abandon(gstage_writer *w, deadline *p, gstage_error *error) {
-    w->ended += w->state == ENDING_STEP;
-    w->state = CLOSING;
-    gstage_status status = connection_poll(w, error);
-    channel_flush(&w->c->link);
-    if (!status && !w->gave_up && !w->c->blocked.status && !(status = send_all(w, p, error)))
-        status = await_stored(w, p, true, error);
-    return writer_excuse(w, status);
-}
-
-static gstage_status destroy(gstage_writer *w,
-                             gstage_status (*ending)(gstage_writer *, deadline *, gstage_error *),
-                             gstage_error *error) {
-    if (writer_check(w, NULL)) /* a forked process leaves it to its parent */
+static gstage_status end_and_free(gstage_writer *w, steps_call *ending, gstage_error *error) {
+    if (check_usable(w, NULL)) /* A forked process leaves the writer to its parent. */
         return GSTAGE_OK;
-    gstage_status status = locked(w, ending, error);
-    deadline p = deadline_start(w->gpu_deadline);
-    if (status == GSTAGE_TIMEOUT || status == GSTAGE_INTERRUPTED || w->gave_up)
-        p.at = 0;
-    connection_close(w->c, &p);
-    pthread_mutex_destroy(&w->lock);
-    VECTOR_EACH (each, &w->attributes)
-        free((void *)each->values.data);
-    variables_free(&w->variables);
-    free(w->attributes.items);
-    free(w->spans.items);
-    free(w);
+    gstage_status status = call_locked(w, ending, error);
+    deadline d = deadline_start(w->gpu_timeout);
+    if (status == GSTAGE_TIMEOUT || status == GSTAGE_INTERRUPTED || w->step.gave_up)
+        deadline_expire(&d);
+    writer_disconnect(w, &d);
+    writer_free(w);
     return status;
 }
 
 gstage_status gstage_writer_close(gstage_writer *w, gstage_error *error) {
-    return destroy(w, finish, error);
+    return end_and_free(w, steps_finish, error);
 }
 
 gstage_status gstage_writer_abort(gstage_writer *w, gstage_error *error) {
-    return destroy(w, abandon, error);
+    return end_and_free(w, steps_abort, error);
 }

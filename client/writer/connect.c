@@ -1,4 +1,4 @@
-#include "client/writer/dial.h"
+#include "client/writer/connect.h"
 
 #include <netdb.h>
 #include <sys/socket.h>
@@ -7,7 +7,7 @@
 #define ANSWER_SECONDS 10.0
 
 /* Returns the socket, or -1 with errno set. */
-static int connect_to(const void *address, socklen_t size) {
+static int open_socket(const void *address, socklen_t size) {
     int fd = socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -1;
@@ -31,14 +31,15 @@ static gstage_status fail_connect(const contact_directory *directory, const char
         node, text_quote(directory->path).text);
 }
 
-gstage_status dial_local(const contact_directory *directory, channel *link, gstage_error *error) {
+gstage_status connect_local(const contact_directory *directory, channel *link,
+                            gstage_error *error) {
     int directory_fd;
     gstage_status status = contact_open(directory, false, &directory_fd, error);
     if (status)
         return status == GSTAGE_NOT_FOUND ? fail_connect(directory, directory->node, error)
                                           : status;
     struct sockaddr_un address = contact_socket_address(directory, directory_fd);
-    int fd = connect_to(&address, sizeof address);
+    int fd = open_socket(&address, sizeof address);
     int pid;
     status = fd < 0 ? fail_connect(directory, directory->node, error)
                     : channel_check_peer(fd, &pid, error);
@@ -50,18 +51,18 @@ gstage_status dial_local(const contact_directory *directory, channel *link, gsta
     return status;
 }
 
-gstage_status dial_path(const char *path, channel *link, gstage_error *error) {
+gstage_status connect_path(const char *path, channel *link, gstage_error *error) {
     contact_directory directory;
     TRY(contact_locate(path, &directory, error));
-    return dial_local(&directory, link, error);
+    return connect_local(&directory, link, error);
 }
 
 static int compare_nodes(const void *a, const void *b) {
     return strcmp(((const contact *)a)->node, ((const contact *)b)->node);
 }
 
-static gstage_status dial_contact(const contact_directory *directory, contact *daemon,
-                                  channel *link, gstage_error *error) {
+static gstage_status connect_contact(const contact_directory *directory, contact *daemon,
+                                     channel *link, gstage_error *error) {
     char *port = strrchr(daemon->writers, ':');
     struct addrinfo *found;
     if (port)
@@ -71,7 +72,7 @@ static gstage_status dial_contact(const contact_directory *directory, contact *d
         return FAIL(error, GSTAGE_REFUSED,
                     "the daemon of %s takes no writers from other nodes; see listen.writers",
                     daemon->node);
-    int fd = connect_to(found->ai_addr, found->ai_addrlen);
+    int fd = open_socket(found->ai_addr, found->ai_addrlen);
     gstage_status status = fd < 0 ? fail_connect(directory, daemon->node, error) : GSTAGE_OK;
     freeaddrinfo(found);
     TRY(status);
@@ -80,8 +81,8 @@ static gstage_status dial_contact(const contact_directory *directory, contact *d
     return GSTAGE_OK;
 }
 
-gstage_status dial_remote(const contact_directory *directory, const char *node, uint32_t rank,
-                          channel *link, char secret[65], gstage_error *error) {
+gstage_status connect_remote(const contact_directory *directory, const char *node, uint32_t rank,
+                             channel *link, char secret[65], gstage_error *error) {
     contact_list all = {0};
     gstage_status status = contact_read_all(directory, &all, error);
     size_t kept = 0;
@@ -96,29 +97,29 @@ gstage_status dial_remote(const contact_directory *directory, const char *node, 
     if (!status) {
         contact *chosen = &all.items[rank % kept];
         memcpy(secret, chosen->secret, sizeof chosen->secret);
-        status = dial_contact(directory, chosen, link, error);
+        status = connect_contact(directory, chosen, link, error);
     }
     free(all.items);
     return status;
 }
 
-wire dial_greeting(channel *link, uint32_t kind) {
+wire connect_greeting(channel *link, uint32_t kind) {
     wire message = channel_message(link, CONTROL_VERSION);
     wire_kind(&message, kind);
     return message;
 }
 
-gstage_status dial_await(channel *link, uint32_t kind, deadline *p, wire *reply,
-                         gstage_error *error) {
+gstage_status connect_await(channel *link, uint32_t kind, deadline *d, wire *reply,
+                            gstage_error *error) {
     span frame;
     for (bool sent = channel_flush(link); !channel_receive(link, &frame);
          sent = channel_flush(link)) {
         if (link->closed)
             return FAIL(error, GSTAGE_NOT_FOUND, "the daemon went away");
-        gstage_status status = deadline_check(p);
+        gstage_status status = deadline_check(d);
         if (status)
             return FAIL(error, status, "%s: the daemon does not answer", deadline_verb(status));
-        channel_wait(link->fd, !sent, clock_wait_ms(p->at, DEADLINE_SLICE_MS));
+        channel_wait(link->fd, !sent, clock_wait_ms(d->at, DEADLINE_SLICE_MS));
     }
     *reply = wire_reader(frame);
     uint32_t got = 0;
@@ -132,10 +133,10 @@ gstage_status dial_await(channel *link, uint32_t kind, deadline *p, wire *reply,
     return FAIL(error, cause.status, "%s", cause.text);
 }
 
-gstage_status dial_await_reply(channel *link, span *text, gstage_error *error) {
-    deadline p = deadline_start((deadline){.seconds = ANSWER_SECONDS});
+gstage_status connect_await_reply(channel *link, span *text, gstage_error *error) {
+    deadline d = deadline_start((deadline){.seconds = ANSWER_SECONDS});
     wire reply;
-    TRY(dial_await(link, CONTROL_REPLY, &p, &reply, error));
+    TRY(connect_await(link, CONTROL_REPLY, &d, &reply, error));
     gstage_error outcome = {0};
     wire_error(&reply, &outcome);
     wire_bytes(&reply, text);
