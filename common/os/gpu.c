@@ -13,9 +13,11 @@ static const gpu_api *_Atomic loaded;
 static gstage_error load_failure = {.text = "this process has loaded neither CUDA nor HIP"};
 static const char *_Atomic plugin_name;
 
+/* Stops dl_iterate_phdr with 1 at a GPU driver. It stops with -1 at once if no library has been
+ * loaded since this thread last looked, which keeps a put from host memory cheap. */
 static int is_driver(struct dl_phdr_info *library, size_t size, void *context) {
     (void)size;
-    static _Thread_local unsigned long long examined; /* loads so far, when there was none */
+    static _Thread_local unsigned long long examined; /* dlpi_adds at the last look */
     bool *is_first = context;
     if (*is_first && library->dlpi_adds == examined)
         return -1;
@@ -78,7 +80,7 @@ static gstage_status examine(const char *name, const gstage_array *array, gpu_ac
         return FAIL(error, GSTAGE_INVALID, "%s: %p is not host memory, and %s%.400s",
                     text_quote(name).text, array->data,
                     api ? "no GPU knows it" : "no GPU can be used: ", api ? "" : load_failure.text);
-    /* A kernel may be writing to it all the same. */
+    /* It is host memory, but a kernel on the stream may still be writing to it. */
     if (api && (array->stream || array->memory == GSTAGE_MEMORY_GPU)) {
         TRY(api->choose(array->stream, &access->gpu, error));
         return api->wait(access->gpu, array->stream, error);

@@ -27,8 +27,8 @@ typedef struct dense_copy {
     size_t size;
 } dense_copy;
 
-/* Each of `count` numbers from `first` on is to be written to its place in a ring, in pinned
- * memory. */
+/* Flags to raise. Each of the `count` numbers from `first` on is written to
+ * ring[number % ring_size], which is pinned memory. */
 typedef struct flag_run {
     uint32_t *ring;
     uint32_t ring_size, first, count;
@@ -36,17 +36,18 @@ typedef struct flag_run {
 
 typedef struct gpu_api {
     uint32_t version;
-    /* `*gpu` is the one that holds the memory, if it resides on one. */
+    /* Finds where memory resides. For RESIDES_ON_GPU it also sets `*gpu`. */
     residence (*locate)(const void *data, int *gpu);
-    /* The GPU of a stream; for a default stream, `*gpu` if that is not negative, or the current.
-     * It is GSTAGE_BAD_STATE if using the stream would ruin the capture of another. */
+    /* Sets `*gpu` to the GPU of a stream. For a default stream it keeps `*gpu`, or takes the
+     * current GPU if that is negative. It returns GSTAGE_BAD_STATE if using the stream would ruin
+     * the capture of another. */
     gstage_status (*choose)(void *stream, int *gpu, gstage_error *error);
     gstage_status (*identify)(int gpu, uint8_t uuid[16], gstage_error *error);
-    /* With an `fd` of -1, the memory is the process's own. */
+    /* Maps the daemon's arena. With an `fd` of -1, it allocates memory of the process's own. */
     gstage_status (*map)(int gpu, int fd, size_t size, void **data, gstage_error *error);
     void (*unmap)(int gpu, bool imported, void *data, size_t size);
-    /* Lets every GPU reach this host memory at the same address. It does nothing if they do; a
-     * reset of the device undoes it. */
+    /* Lets every GPU reach this host memory at the same address. It does nothing if the memory is
+     * pinned already. A reset of the device undoes it. */
     gstage_status (*pin)(int gpu, void *data, size_t size, gstage_error *error);
     void (*unpin)(int gpu, void *data);
     /* These three are queued on the stream. The copy has been simplified, and counts are from 1 to
@@ -65,22 +66,24 @@ typedef struct gpu_api {
     gstage_status (*enter)(int gpu, gstage_error *error);
 } gpu_api;
 
-/* A caller's array, once it is known where it lives. */
+/* How to reach a caller's array. */
 typedef struct gpu_access {
     const gpu_api *api; /* NULL: the CPU reaches the array, and its stream has been waited for */
     int gpu;
     bool must_wait; /* the CPU, or any stream, may touch the array as soon as the call returns */
 } gpu_access;
 
-/* Trusts the pointer rather than the declared memory space. The array has elements. */
+/* Finds where an array with at least one element lives. It goes by the pointer rather than by the
+ * declared memory space. */
 gstage_status gpu_examine(const char *name, const gstage_array *array, gpu_access *access,
                           gstage_error *error);
 
-/* The same for an array that is about to be overwritten: waits for the work on its stream. */
+/* Does the same for an array that is about to be overwritten, and waits for its stream. */
 gstage_status gpu_examine_destination(const char *name, const gstage_array *array,
                                       gpu_access *access, gstage_error *error);
 
-/* A default stream is that of the GPU which holds `data`, if one does; `data` may be NULL. */
+/* Finds the GPU of a stream. For a default stream, that is the GPU which holds `data`, or else the
+ * current one. `data` may be NULL. */
 gstage_status gpu_for_stream(const void *data, void *stream, gpu_access *access,
                              gstage_error *error);
 
