@@ -7,15 +7,20 @@ add_library(gstage_daemon_core STATIC
 target_compile_options(gstage_daemon_core PUBLIC -UNDEBUG) # its assertions hold in every build
 target_link_libraries(gstage_daemon_core PUBLIC gstage_common PkgConfig::YAML)
 
+# Ingest leaves the encoder to whoever links it, so that a test can bring its own.
+add_library(gstage_ingest STATIC
+  ingest/admission.c ingest/arena.c ingest/bounds.c ingest/declarations.c ingest/dispatch.c
+  ingest/host_encode.c ingest/ingest.c ingest/queue.c ingest/range_scan.c ingest/receiver.c
+  ingest/record.c ingest/slab.c ingest/slab_job.c ingest/tile_job.c ingest/writer.c)
+target_link_libraries(gstage_ingest PUBLIC gstage_daemon_core PkgConfig::UV)
+
 add_executable(gstaged
-  cgroup.c lock.c fabric.c permits.c
-  control.c doctor.c holders.c loop.c machine.c mailbox.c main.c outline.c report.c
-  egress/fetch.c egress/requests.c egress/server.c egress/session.c
+  cgroup.c control.c daemon.c doctor.c fabric.c holders.c lock.c loop.c machine.c mailbox.c main.c
+  permits.c report.c report_writer.c
+  egress/egress.c egress/fetch.c egress/port.c egress/requests.c egress/sessions.c egress/tuning.c
   encode/encoder.c encode/jobs.c
-  encode/rescue.c encode/trial.c
-  ingest/arena.c ingest/bounds.c ingest/detour.c ingest/dispatch.c ingest/fill.c
-  ingest/queue.c ingest/receiver.c ingest/room.c ingest/writer.c)
+  encode/rescue.c encode/trial.c)
 target_link_libraries(gstaged
-  PRIVATE gstage_daemon_core PkgConfig::SODIUM PkgConfig::UV PkgConfig::ZMQ)
+  PRIVATE gstage_ingest PkgConfig::SODIUM PkgConfig::UV PkgConfig::ZMQ)
 add_dependencies(gstaged gstage_backend_host)
 install(TARGETS gstaged)

@@ -1,9 +1,10 @@
 #include "daemon/control.h"
 
-#include "daemon/daemon.h"
+#include "daemon/report.h"
 
 #include <netdb.h>
 #include <sodium.h>
+#include <sys/queue.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -15,9 +16,11 @@
 
 typedef enum link_role { ROLE_NEW, ROLE_WRITER, ROLE_HOLDER, ROLE_DONE } link_role;
 
-struct control_link {
+typedef struct control_link {
+    TAILQ_ENTRY(control_link) entry;
     uv_poll_t watch, death_watch;
-    int handles, pid_fd;
+    int handles; /* how many of those two libuv still has */
+    int pid_fd;
     control *owner;
     channel channel;
     link_role role;
@@ -26,6 +29,22 @@ struct control_link {
     int pid, events;
     bool remote;
     double opened_at;
+} control_link;
+
+typedef struct listener {
+    uv_poll_t watch;
+    int fd;
+    bool remote;
+    bool paused; /* until the next tick, for want of descriptors */
+    control *owner;
+} listener;
+
+struct control {
+    daemon_context *daemon;
+    listener *local, *network;                     /* or NULL */
+    TAILQ_HEAD(control_links, control_link) links; /* the newest comes first */
+    size_t link_count;
+    bool terminating;
 };
 
 static void link_freed(uv_handle_t *handle) {
@@ -34,7 +53,7 @@ static void link_freed(uv_handle_t *handle) {
         free(link);
 }
 
-/* The link only has its last words left to send. */
+/* Ends the link's writer or holder. The link stays until its queued messages are sent. */
 static void link_finish(control_link *link) {
     if (link->writer)
         writer_disconnect(link->writer);
@@ -47,6 +66,8 @@ static void link_finish(control_link *link) {
 
 static void link_close(control_link *link) {
     link_finish(link);
+    TAILQ_REMOVE(&link->owner->links, link, entry);
+    link->owner->link_count--;
     uv_close((uv_handle_t *)&link->watch, link_freed);
     channel_close(&link->channel);
     if (link->handles == 1)
@@ -62,7 +83,7 @@ static void on_death(uv_poll_t *watch, int status, int events) {
     uv_poll_stop(watch);
 }
 
-/* The socket alone would not tell, if processes that the writer has forked live on. */
+/* A process that the writer has forked may keep the socket open, so the writer's own is watched. */
 static void watch_for_death(control_link *link) {
     if (link->remote || (link->pid_fd = (int)syscall(SYS_pidfd_open, link->pid, 0)) < 0)
         return;
@@ -73,17 +94,17 @@ static void watch_for_death(control_link *link) {
 }
 
 static gstage_status open_writer(control_link *link, wire *message, gstage_error *error) {
-    daemon_state *d = link->owner->daemon;
+    daemon_context *d = link->owner->daemon;
     control_open request = {0};
     wire_control_open(message, &request);
     if (message->failed)
         return FAIL(error, GSTAGE_CORRUPT, "the writer's greeting is malformed");
     if (link->remote && sodium_memcmp(request.secret, d->contact.secret, sizeof request.secret))
         return FAIL(error, GSTAGE_REFUSED, "the secret is not that of this daemon's contact file");
-    if (d->terminating)
+    if (link->owner->terminating)
         return FAIL(error, GSTAGE_NOT_FOUND, "the daemon is shutting down");
-    TRY(writer_open(&d->ingest, &link->channel, &request, link->pid, link->remote, &link->writer,
-                    error));
+    TRY(ingest_open_writer(d->ingest, &link->channel, &request, link->pid, link->remote,
+                           &link->writer, error));
     link->role = ROLE_WRITER;
     holders_review_risk(d->holders, request.job);
     watch_for_death(link);
@@ -91,12 +112,12 @@ static gstage_status open_writer(control_link *link, wire *message, gstage_error
 }
 
 static gstage_status open_holder(control_link *link, wire *message, gstage_error *error) {
-    daemon_state *d = link->owner->daemon;
+    daemon_context *d = link->owner->daemon;
     control_hold request = {0};
     wire_control_hold(message, &request);
     if (message->failed)
         return FAIL(error, GSTAGE_CORRUPT, "the greeting is malformed");
-    if (d->terminating)
+    if (link->owner->terminating)
         return FAIL(error, GSTAGE_NOT_FOUND, "the daemon is shutting down");
     TRY(holder_open(d->holders, &link->channel, &request, &link->holder, error));
     link->role = ROLE_HOLDER;
@@ -176,13 +197,18 @@ static bool link_flush(control_link *link) {
     return true;
 }
 
-void control_flush(control *c) {
-    for (size_t i = c->links.count; i-- > 0;) {
-        if (link_flush(c->links.items[i]))
-            continue;
-        link_close(c->links.items[i]);
-        VECTOR_REMOVE(&c->links, i, 1);
+bool control_flush(control *c) {
+    size_t before = c->link_count;
+    for (control_link *link = TAILQ_FIRST(&c->links), *next; link; link = next) {
+        next = TAILQ_NEXT(link, entry);
+        if (!link_flush(link))
+            link_close(link);
     }
+    return c->link_count < before;
+}
+
+void control_stop_admitting(control *c) {
+    c->terminating = true;
 }
 
 static void on_listener(uv_poll_t *watch, int status, int events) {
@@ -202,21 +228,23 @@ static void on_listener(uv_poll_t *watch, int status, int events) {
                            .channel = channel_open(fd, false),
                            .remote = l->remote,
                            .opened_at = clock_now()};
-    must(!uv_poll_init(watch->loop, &link->watch, fd) && VECTOR_PUSH(&c->links, link));
+    must(!uv_poll_init(watch->loop, &link->watch, fd));
+    TAILQ_INSERT_HEAD(&c->links, link, entry);
+    c->link_count++;
     link->watch.data = link;
     gstage_error cause;
     if (l->remote)
         channel_tune_tcp(fd);
     else if (channel_check_peer(fd, &link->pid, &cause))
         reject(link, &cause);
-    if (c->links.count > MAX_LINKS) {
+    if (c->link_count > MAX_LINKS) {
         error_format(&cause, GSTAGE_TOO_LARGE, 0, "the daemon is at its limit of %d connections",
                      MAX_LINKS);
         reject(link, &cause);
     }
 }
 
-static gstage_status listen_on(control *c, listener *l, const void *address, socklen_t size,
+static gstage_status listen_on(control *c, listener **result, const void *address, socklen_t size,
                                gstage_error *error) {
     int fd = socket(((const struct sockaddr *)address)->sa_family,
                     SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -226,6 +254,7 @@ static gstage_status listen_on(control *c, listener *l, const void *address, soc
             close(fd);
         return status;
     }
+    listener *l = *result = must_allocate(sizeof *l);
     l->fd = fd;
     l->owner = c;
     l->watch.data = l;
@@ -238,53 +267,67 @@ static gstage_status listen_on_network(control *c, const char *address, gstage_e
     struct addrinfo *found;
     if (getaddrinfo(address, "0", &(struct addrinfo){.ai_flags = AI_NUMERICHOST}, &found))
         return FAIL(error, GSTAGE_INVALID, "%s is not an address", text_quote(address).text);
-    c->network.remote = true;
     gstage_status status = listen_on(c, &c->network, found->ai_addr, found->ai_addrlen, error);
     freeaddrinfo(found);
     TRY(status);
+    c->network->remote = true;
     struct sockaddr_in6 bound = {0}; /* both families keep the port in the same place */
-    getsockname(c->network.fd, (struct sockaddr *)&bound, &(socklen_t){sizeof bound});
+    getsockname(c->network->fd, (struct sockaddr *)&bound, &(socklen_t){sizeof bound});
     contact *published = &c->daemon->contact;
     snprintf(published->writers, sizeof published->writers, "%s:%u", address,
              ntohs(bound.sin6_port));
     return GSTAGE_OK;
 }
 
-gstage_status control_listen(control *c, daemon_state *d, const char *address,
+gstage_status control_listen(daemon_context *d, const char *address, control **result,
                              gstage_error *error) {
-    *c = (control){.daemon = d};
+    control *c = *result = must_allocate(sizeof *c);
+    c->daemon = d;
+    TAILQ_INIT(&c->links);
     struct sockaddr_un path = contact_socket_address(&d->directory, d->directory_fd);
     unlink(path.sun_path);
     TRY(listen_on(c, &c->local, &path, sizeof path, error));
     return d->settings->remote_writers ? listen_on_network(c, address, error) : GSTAGE_OK;
 }
 
+static void listener_resume(listener *l) {
+    if (l && l->paused)
+        l->paused = uv_poll_start(&l->watch, UV_READABLE, on_listener);
+}
+
 bool control_tick(control *c) {
-    listener *listeners[] = {&c->local, &c->network};
-    for (size_t i = 0; i < LENGTH(listeners); i++)
-        if (listeners[i]->paused)
-            listeners[i]->paused = uv_poll_start(&listeners[i]->watch, UV_READABLE, on_listener);
+    listener_resume(c->local);
+    listener_resume(c->network);
     bool more = false;
-    VECTOR_EACH (each, &c->links) {
-        if ((*each)->role != ROLE_NEW)
+    control_link *link;
+    TAILQ_FOREACH (link, &c->links, entry) {
+        if (link->role != ROLE_NEW)
             continue;
         more = true;
-        (*each)->channel.closed |= clock_now() > (*each)->opened_at + GREETING_SECONDS;
+        link->channel.closed |= clock_now() > link->opened_at + GREETING_SECONDS;
     }
     return more;
 }
 
+static void listener_free(uv_handle_t *watch) {
+    free(watch->data);
+}
+
+static void listener_close(listener *l) {
+    if (!l)
+        return;
+    uv_close((uv_handle_t *)&l->watch, listener_free);
+    close(l->fd);
+}
+
 void control_close(control *c) {
-    VECTOR_EACH (each, &c->links) {
-        channel_flush(&(*each)->channel);
-        link_close(*each);
+    if (!c)
+        return;
+    for (control_link *link; (link = TAILQ_LAST(&c->links, control_links));) {
+        channel_flush(&link->channel);
+        link_close(link);
     }
-    free(c->links.items);
-    listener *listeners[] = {&c->local, &c->network};
-    for (size_t i = 0; i < LENGTH(listeners); i++) {
-        if (!listeners[i]->owner)
-            continue;
-        uv_close((uv_handle_t *)&listeners[i]->watch, NULL);
-        close(listeners[i]->fd);
-    }
+    listener_close(c->local);
+    listener_close(c->network);
+    free(c);
 }

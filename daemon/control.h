@@ -2,36 +2,27 @@
 #ifndef DAEMON_CONTROL_H
 #define DAEMON_CONTROL_H
 
-#include "common/os/contact.h"
-#include "daemon/ingest/ingest.h"
+#include "daemon/context.h"
 
 #define MAX_LINKS 4096
 
-typedef struct control_link control_link;
+typedef struct control control;
 
-typedef struct listener {
-    uv_poll_t watch;
-    int fd;
-    bool remote, paused;
-    struct control *owner;
-} listener;
-
-typedef struct control {
-    struct daemon_state *daemon;
-    listener local, network;
-    VECTOR(control_link *) links;
-} control;
-
-/* `address` is that of the configured interface. It is to be closed whatever the status. */
-gstage_status control_listen(control *c, struct daemon_state *d, const char *address,
+/* `address` is that of the configured interface. The result is to be closed whatever the status. */
+gstage_status control_listen(daemon_context *d, const char *address, control **result,
                              gstage_error *error);
 
-/* Sends what was queued on each link. */
-void control_flush(control *c);
+/* The daemon is shutting down, so new writers and holders are turned away from now on. */
+void control_stop_admitting(control *c);
 
-/* Hangs up on those that never said what they want. True while any such are left. */
+/* Sends what was queued on each link. Returns true if that has ended any link. */
+bool control_flush(control *c);
+
+/* Hangs up on clients that have taken too long to say what they want. Returns true while any
+ * client has yet to say it. */
 bool control_tick(control *c);
 
+/* `c` may be NULL. The memory is freed once the loop has run again. */
 void control_close(control *c);
 
 #endif

@@ -1,13 +1,17 @@
 /* gstage doctor. FAIL is what would stop a daemon with these settings; "note" is what would only
  * make it slower, or matters only to some uses. */
-#include "daemon/daemon.h"
+#include "daemon/doctor.h"
 
+#include "common/os/contact.h"
 #include "common/os/gpu.h"
 #include "common/os/transport.h"
+#include "daemon/encode/encoder.h"
+#include "daemon/machine.h"
 
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
+#include <zmq.h>
 
 typedef enum finding { FINE, NOTE, FAILURE } finding;
 

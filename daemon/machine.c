@@ -1,7 +1,7 @@
-/* What the daemon takes from the machine that it runs on. */
-#include "daemon/daemon.h"
+#include "daemon/machine.h"
 
 #include "common/os/job.h"
+#include "common/os/pool.h"
 #include "daemon/cgroup.h"
 #include "daemon/config/units.h"
 #include "daemon/fabric.h"
@@ -13,6 +13,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <uv.h>
 
 /* Blosc2 would let these override the settings that gstage gives it. */
 static void forget_blosc_variables(void) {

@@ -2,7 +2,15 @@
 
 #include "daemon/base.h"
 
-void mailbox_deliver(mailbox *box) {
+#include <pthread.h>
+
+struct mailbox {
+    uv_async_t bell;
+    pthread_mutex_t lock; /* for the tasks */
+    task *oldest, *newest;
+};
+
+static void deliver(mailbox *box) {
     pthread_mutex_lock(&box->lock);
     task *work = box->oldest;
     box->oldest = NULL;
@@ -15,13 +23,26 @@ void mailbox_deliver(mailbox *box) {
 }
 
 static void on_bell(uv_async_t *bell) {
-    mailbox_deliver(bell->data);
+    deliver(bell->data);
 }
 
-void mailbox_open(mailbox *box, uv_loop_t *loop) {
+mailbox *mailbox_create(uv_loop_t *loop) {
+    mailbox *box = must_allocate(sizeof *box);
     pthread_mutex_init(&box->lock, NULL);
     must(!uv_async_init(loop, &box->bell, on_bell));
     box->bell.data = box;
+    return box;
+}
+
+void mailbox_destroy(mailbox *box) {
+    assert(!box->oldest);
+    pthread_mutex_destroy(&box->lock);
+    free(box);
+}
+
+void mailbox_drain(mailbox *box) {
+    while (box->oldest)
+        deliver(box);
 }
 
 void mailbox_post(mailbox *box, task *work, void (*run)(task *)) {

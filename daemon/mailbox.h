@@ -4,20 +4,19 @@
 
 #include "common/os/pool.h"
 
-#include <pthread.h>
 #include <uv.h>
 
-typedef struct mailbox {
-    uv_async_t bell;
-    pthread_mutex_t lock;
-    task *oldest, *newest;
-} mailbox;
+typedef struct mailbox mailbox;
 
-void mailbox_open(mailbox *box, uv_loop_t *loop);
+mailbox *mailbox_create(uv_loop_t *loop);
+
+/* Comes after the loop has closed its handles. */
+void mailbox_destroy(mailbox *box);
 
 /* From any thread: has the loop thread call `run`, in the order of posting. */
 void mailbox_post(mailbox *box, task *work, void (*run)(task *));
 
-void mailbox_deliver(mailbox *box);
+/* Runs what is posted until nothing is left. Every other thread that posts has stopped. */
+void mailbox_drain(mailbox *box);
 
 #endif

@@ -66,7 +66,7 @@ typedef struct coding {
 coding config_coding(const config *settings, const char *stream, const char *variable);
 
 /* Whether any variable of the stream may have a relative bound. */
-bool config_surveys(const config *settings, const char *stream);
+bool config_has_relative_bound(const config *settings, const char *stream);
 
 bool rule_matches(const rule *candidate, const char *name);
 

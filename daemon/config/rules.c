@@ -82,7 +82,7 @@ coding config_coding(const config *settings, const char *stream, const char *var
                     found->error_bound, found->relative_bound, fill};
 }
 
-bool config_surveys(const config *settings, const char *stream) {
+bool config_has_relative_bound(const config *settings, const char *stream) {
     bool any = false;
     VECTOR_EACH (each, &settings->streams) {
         if (!rule_matches(each, stream))

@@ -1,92 +1,42 @@
-/* The readers' way out: ZeroMQ sockets, the readers' standing questions, and tiles. */
-#ifndef DAEMON_EGRESS_H
-#define DAEMON_EGRESS_H
+/* The readers' way out of the store. Calls in this directory run one way, from top to bottom:
+ *
+ *   egress                       the sockets, who is let in, and which module takes a request
+ *   sessions, fetch, requests    the readers' standing questions, their tiles, and the commands
+ *   tuning                       what is sent unasked, for small steps and slow links
+ *   port                         one ZeroMQ socket, and its peers
+ */
+#ifndef DAEMON_EGRESS_EGRESS_H
+#define DAEMON_EGRESS_EGRESS_H
 
-#include "common/os/contact.h"
-#include "daemon/ledger/ledger.h"
-#include "daemon/mailbox.h"
+#include "daemon/egress/context.h"
 
-#include <stdatomic.h>
-#include <zmq.h>
+#include <uv.h>
 
-#define MAX_SESSIONS 4096
+typedef struct egress egress;
 
-/* A ZeroMQ socket that the loop watches. */
-typedef struct port {
-    void *socket;
-    uv_poll_t watch;
-    bool unread; /* its descriptor reports only changes, so this is kept until it runs dry */
-} port;
+/* Listens on loopback, and on `address` unless that is NULL. Fills in the addresses and keys of the
+ * context's contact. The result is to be closed whatever the status. */
+gstage_status egress_open(const egress_context *context, uv_loop_t *loop, int io_threads,
+                          const char *address, egress **result, gstage_error *error);
 
-/* One connection to a ROUTER socket. */
-typedef struct peer {
-    port *port;
-    uint8_t id[16];
-    size_t id_size;
-} peer;
-
-typedef struct session session;
-
-/* What a connection has asked for, and ZeroMQ has not yet written. */
-typedef struct account {
-    peer peer;
-    atomic_size_t owing;
-    size_t sends; /* not yet back on the loop thread */
-} account;
-
-typedef struct egress {
-    const config *settings;
-    store *store;
-    ledger *ledger;
-    pool *workers;
-    mailbox *mail;
-    const contact *contact;
-    void *context;
-    port local, network, authority;
-    VECTOR(session *) sessions;
-    VECTOR(account *) accounts;
-    uint64_t bytes_out;
-} egress;
-
-/* server.c. Fills in the contact's addresses and keys. `address` may be NULL. It is to be closed
- * whatever the status. */
-gstage_status egress_open(egress *e, uv_loop_t *loop, int io_threads, const char *address,
-                          contact *published, gstage_error *error);
-
-/* Stops sending and receiving; then, once the workers and the mail are done, frees everything. */
+/* Stops sending and receiving. `e` may be NULL. */
 void egress_stop(egress *e);
+
+/* Comes once the workers and the mail are done. `e` may be NULL. */
 void egress_close(egress *e);
 
 /* Takes some of the requests that have come. */
 void egress_receive(egress *e);
 
-/* To be asked last thing before the loop sleeps. */
-bool egress_has_requests(egress *e);
-
-/* Sends a message and, unless NULL, `chunk`, which it closes. False if the peer is gone. */
-bool peer_send(const peer *to, buffer *message, zmq_msg_t *chunk);
-void peer_reject(const peer *to, gstage_error *cause);
-bool peer_equals(const peer *a, const peer *b);
-
-/* session.c */
-gstage_status session_receive(egress *e, const peer *from, uint32_t kind, wire *message,
-                              gstage_error *error);
-
-/* Answers the questions whose answers have changed. */
-void sessions_answer(egress *e);
+/* Sends each reader the answer to its question, if that has changed. */
+void egress_answer(egress *e);
 
 /* Lets readers know that the daemon lives, and finds those that do not. */
-void sessions_ping(egress *e);
+void egress_ping(egress *e);
 
-/* The daemon is stopping. */
-void sessions_close(egress *e);
-
-/* requests.c: PROTOCOL_LIST and PROTOCOL_DISCARD. */
-gstage_status request_receive(egress *e, const peer *from, uint32_t kind, wire *message,
-                              gstage_error *error);
-
-/* fetch.c */
-gstage_status fetch_receive(egress *e, const peer *from, bool locates, wire *message,
-                            gstage_error *error);
+/* This must be the last call before the loop sleeps, since a send can hide a socket's event. */
+bool egress_has_requests(egress *e);
+bool egress_has_readers(const egress *e);
+uint64_t egress_sent_bytes(const egress *e);
 
 #endif

@@ -1,12 +1,27 @@
-/* Tiles go out straight from the store. Of one that is wanted only in part, a worker sends the cut.
- */
-#include "daemon/egress/egress.h"
+#include "daemon/egress/fetch.h"
 
 #include "common/array/cut.h"
 
-typedef struct sending {
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+/* How much of its credit a connection is using. It exists while the connection has sends. */
+typedef struct account {
+    LIST_ENTRY(account) link;
+    peer peer;
+    atomic_size_t unwritten; /* bytes that it has asked for, and ZeroMQ has not yet written */
+    size_t references;       /* its sends, and the request that is being read */
+} account;
+
+struct fetcher {
+    const egress_context *context;
+    LIST_HEAD(, account) accounts;
+    uint64_t sent_bytes;
+};
+
+typedef struct tile_send {
     task task;
-    egress *owner;
+    fetcher *owner;
     account *account;
     size_t cost;
     stored_tile tile;
@@ -14,48 +29,67 @@ typedef struct sending {
     uint8_t *cut; /* from malloc */
     uint32_t cut_size;
     fetch_request request;
-    _Atomic(account *) debtor; /* set last: it publishes the rest to ZeroMQ's thread */
-} sending;
+    /* `account` again. Storing it last makes the other fields visible to ZeroMQ's thread. */
+    _Atomic(account *) published;
+} tile_send;
 
-static account *account_for(egress *e, const peer *from) {
-    VECTOR_EACH (each, &e->accounts)
-        if (peer_equals(&(*each)->peer, from))
-            return *each;
-    account *added = must_allocate(sizeof *added);
-    added->peer = *from;
-    must(VECTOR_PUSH(&e->accounts, added));
-    return added;
+fetcher *fetcher_create(const egress_context *context) {
+    fetcher *f = must_allocate(sizeof *f);
+    f->context = context;
+    return f;
 }
 
-static void account_release(egress *e, account *a) {
-    if (--a->sends)
+void fetcher_destroy(fetcher *f) {
+    assert(LIST_EMPTY(&f->accounts));
+    free(f);
+}
+
+uint64_t fetcher_sent_bytes(const fetcher *f) {
+    return f->sent_bytes;
+}
+
+static account *account_acquire(fetcher *f, const peer *from) {
+    account *a;
+    LIST_FOREACH (a, &f->accounts, link)
+        if (peer_equals(&a->peer, from))
+            break;
+    if (!a) {
+        a = must_allocate(sizeof *a);
+        a->peer = *from;
+        LIST_INSERT_HEAD(&f->accounts, a, link);
+    }
+    a->references++;
+    return a;
+}
+
+static void account_release(account *a) {
+    if (--a->references)
         return;
-    for (size_t i = 0; i < e->accounts.count; i++)
-        if (e->accounts.items[i] == a)
-            VECTOR_REMOVE(&e->accounts, i, 1);
+    assert(!a->unwritten);
+    LIST_REMOVE(a, link);
     free(a);
 }
 
-static void sending_end(task *work) {
-    sending *s = (sending *)work;
+static void tile_send_free(task *work) {
+    tile_send *s = (tile_send *)work;
     if (s->tile.home)
-        piece_release(s->owner->store, s->tile.home);
-    account_release(s->owner, s->account);
+        piece_release(s->owner->context->store, s->tile.home);
+    account_release(s->account);
     free(s->cut);
     free(s);
 }
 
-/* On any thread. */
-static void written(void *data, void *context) {
+/* ZeroMQ calls this, on any thread, when it no longer needs the chunk. */
+static void on_written(void *data, void *context) {
     (void)data;
-    sending *s = context;
-    account *debtor = s->debtor;
-    debtor->owing -= s->cost;
-    mailbox_post(s->owner->mail, &s->task, sending_end);
+    tile_send *s = context;
+    account *payer = s->published;
+    payer->unwritten -= s->cost;
+    mailbox_post(s->owner->context->mail, &s->task, tile_send_free);
 }
 
 static void send_tile(task *work) {
-    sending *s = (sending *)work;
+    tile_send *s = (tile_send *)work;
     const void *data = s->cut ? s->cut : s->tile.chunk;
     size_t size = s->cut ? s->cut_size : s->tile.row.chunk_size;
     if (s->reply.status) {
@@ -63,17 +97,17 @@ static void send_tile(task *work) {
         size = 0;
     }
     zmq_msg_t chunk;
-    must(!zmq_msg_init_data(&chunk, (void *)data, size, written, s));
+    must(!zmq_msg_init_data(&chunk, (void *)data, size, on_written, s));
     buffer out = {0};
     wire message = wire_writer(&out);
     wire_kind(&message, PROTOCOL_TILE);
     wire_tile_reply(&message, &s->reply);
-    s->owner->bytes_out += size;
-    s->debtor = s->account;
+    s->owner->sent_bytes += size;
+    s->published = s->account;
     peer_send(&s->account->peer, &out, &chunk);
 }
 
-static gstage_status make_cut(sending *s) {
+static gstage_status make_cut(tile_send *s) {
     const fetch_request *request = &s->request;
     int ndim = (int)request->ndim;
     size_t size = s->tile.element_size;
@@ -84,10 +118,10 @@ static gstage_status make_cut(sending *s) {
                          size,
                          0,
                          0};
-    char *room = chunk_thread_buffer(0);
+    char *scratch = chunk_thread_buffer(0);
     strided_copy copy = {.to = chunk_thread_buffer(1), .element_size = size, .ndim = ndim};
-    must(room && copy.to);
-    TRY(cut_decode(request, whole, room, &copy, NULL));
+    must(scratch && copy.to);
+    TRY(cut_decode(request, whole, scratch, &copy, NULL));
     memcpy(copy.count, request->cut.count, sizeof copy.count);
     box_dense_strides(ndim, request->cut.count, size, copy.to_strides);
     copy_run(&copy);
@@ -99,64 +133,65 @@ static gstage_status make_cut(sending *s) {
 }
 
 static void cut_tile(task *work) {
-    sending *s = (sending *)work;
+    tile_send *s = (tile_send *)work;
     s->reply.status = make_cut(s);
-    mailbox_post(s->owner->mail, &s->task, send_tile);
+    mailbox_post(s->owner->context->mail, &s->task, send_tile);
 }
 
-/* The tile is not held for the reader: if it goes meanwhile, its checksum will not match. */
-static void send_place(egress *e, const peer *to, uint64_t tag, const stored_tile *tile) {
+/* Sends a tile's address. The tile is not held: if it is freed before the reader has copied it, the
+ * reader finds that the checksum does not match. */
+static void send_place(fetcher *f, const peer *to, uint64_t tag, const stored_tile *tile) {
     buffer out = {0};
     wire message = wire_writer(&out);
     wire_kind(&message, PROTOCOL_PLACE);
     wire_tile_reply(&message, &(tile_reply){tag, GSTAGE_OK, tile->checksum});
     wire_u64(&message, &(uint64_t){(uintptr_t)tile->chunk});
-    e->bytes_out += tile->row.chunk_size;
+    f->sent_bytes += tile->row.chunk_size;
     peer_send(to, &out, NULL);
 }
 
-static gstage_status fetch_one(egress *e, account *payer, bool locates,
+static gstage_status fetch_one(fetcher *f, account *payer, bool locates,
                                const fetch_request *request, gstage_error *error) {
-    stored_tile tile = store_find_tile(e->store, request->part, request->tile);
+    stored_tile tile = store_find_tile(f->context->store, request->part, request->tile);
     if (locates && fetch_can_locate(request, tile.row.chunk_size)) {
-        send_place(e, &payer->peer, request->tag, &tile);
+        send_place(f, &payer->peer, request->tag, &tile);
         return GSTAGE_OK;
     }
     size_t cost = fetch_cost(request, tile.row.chunk_size, tile.element_size);
     /* ZeroMQ may let go of a tile a little after the reader has it, hence the slack. */
-    if (payer->owing + cost > 2 * PROTOCOL_CREDIT)
+    if (payer->unwritten + cost > 2 * PROTOCOL_CREDIT)
         return FAIL(error, GSTAGE_TOO_LARGE, "the reader asked for more than its credit of %s",
                     text_size(PROTOCOL_CREDIT).text);
-    sending *s = must_allocate(sizeof *s);
-    *s = (sending){.task.run = cut_tile,
-                   .owner = e,
-                   .account = payer,
-                   .cost = cost,
-                   .tile = tile,
-                   .reply = {request->tag, tile.home ? GSTAGE_OK : GSTAGE_STEP_GONE, tile.checksum},
-                   .request = *request};
-    payer->owing += cost;
-    payer->sends++;
+    tile_send *s = must_allocate(sizeof *s);
+    *s = (tile_send){
+        .task.run = cut_tile,
+        .owner = f,
+        .account = payer,
+        .cost = cost,
+        .tile = tile,
+        .reply = {request->tag, tile.home ? GSTAGE_OK : GSTAGE_STEP_GONE, tile.checksum},
+        .request = *request};
+    payer->unwritten += cost;
+    payer->references++;
     if (tile.home)
         piece_acquire(tile.home);
     if (tile.home && request->ndim)
-        pool_submit(e->workers, &s->task);
+        pool_submit(f->context->workers, &s->task);
     else
         send_tile(&s->task);
     return GSTAGE_OK;
 }
 
-gstage_status fetch_receive(egress *e, const peer *from, bool locates, wire *message,
-                            gstage_error *error) {
-    account *payer = account_for(e, from);
-    payer->sends++;
+gstage_status fetcher_receive(fetcher *f, const peer *from, bool locates, wire *message,
+                              gstage_error *error) {
+    account *payer = account_acquire(f, from);
     gstage_status status = GSTAGE_OK;
     while (!status && wire_has_more(message)) {
         fetch_request request = {0};
         wire_fetch_request(message, &request);
         status = message->failed ? FAIL(error, GSTAGE_CORRUPT, "the reader's request is malformed")
-                                 : fetch_one(e, payer, locates, &request, error);
+                                 : fetch_one(f, payer, locates, &request, error);
     }
-    account_release(e, payer);
+    account_release(payer);
     return status;
 }

@@ -1,5 +1,4 @@
-/* What `gstage streams` and `gstage discard` ask of a daemon. */
-#include "daemon/egress/egress.h"
+#include "daemon/egress/requests.h"
 
 static void add_runs(void *context, stream_listing *stream) {
     VECTOR_EACH (each, &stream->runs)
@@ -12,8 +11,8 @@ static void add_runs(void *context, stream_listing *stream) {
     wire_run_listing(context, &awaited);
 }
 
-gstage_status request_receive(egress *e, const peer *from, uint32_t kind, wire *message,
-                              gstage_error *error) {
+gstage_status request_receive(const egress_context *context, const peer *from, uint32_t kind,
+                              wire *message, gstage_error *error) {
     name_buffer stream, reader;
     if (kind == PROTOCOL_DISCARD) {
         wire_text(message, stream, sizeof stream);
@@ -24,12 +23,12 @@ gstage_status request_receive(egress *e, const peer *from, uint32_t kind, wire *
     buffer out = {0};
     wire reply = wire_writer(&out);
     wire_kind(&reply, kind == PROTOCOL_LIST ? PROTOCOL_LISTING : PROTOCOL_DISCARDED);
-    wire_u64(&reply, &(uint64_t){contact_id(e->contact)});
+    wire_u64(&reply, &(uint64_t){contact_id(context->contact)});
     if (kind == PROTOCOL_LIST) {
-        ledger_survey(e->ledger, add_runs, &reply);
+        ledger_survey(context->ledger, add_runs, &reply);
     } else {
         uint64_t steps;
-        wire_bool(&reply, &(bool){ledger_discard(e->ledger, stream, reader, &steps)});
+        wire_bool(&reply, &(bool){ledger_discard(context->ledger, stream, reader, &steps)});
         wire_u64(&reply, &steps);
     }
     must(!reply.failed);

@@ -1,63 +1,100 @@
-/* Arenas: which way a writer's data comes in, and how much of each budget it gets. */
-#include "daemon/ingest/ingest.h"
+#include "daemon/ingest/arena.h"
+
+#include "daemon/ingest/receiver.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-gstage_status shared_memory_create(gstage_arena *arena, gstage_error *error) {
+enum { ENGINES = 1 + GSTAGE_MAX_DEVICES };
+
+enum { PATH_SHARED, PATH_CUDA_IPC, PATH_STAGED, PATH_UCX_HOST, PATH_UCX_GPU, PATHS };
+
+static const char *const path_names[PATHS] = {"shared-memory", "cuda-ipc", "host-staged",
+                                              "ucx-host", "ucx-gpu"};
+
+typedef struct segment {
+    engine *engine; /* NULL if this number is free */
+    gstage_arena memory;
+    size_t slabs;  /* that are not released yet */
+    bool recalled; /* the writer has been asked to return it */
+} segment;
+
+struct arena {
+    LIST_ENTRY(arena) link;
+    const writer_context *writer;
+    segment segments[MAX_SEGMENTS];
+    size_t held[ENGINES]; /* bytes of its segments on each engine */
+    bool uses[ENGINES];   /* it counts among those who share that engine's budget */
+    receiver *receivers[ENGINES];
+    bool warned_staged;
+    uint64_t path_bytes[PATHS];
+};
+
+arena *arena_create(const writer_context *writer) {
+    arena *a = must_allocate(sizeof *a);
+    a->writer = writer;
+    LIST_INSERT_HEAD(&writer->shared->arenas, a, link);
+    return a;
+}
+
+gstage_status shared_memory_create(gstage_arena *memory, gstage_error *error) {
     int fd = memfd_create("gstage-arena", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     void *data = MAP_FAILED;
-    if (fd >= 0 && !ftruncate(fd, (off_t)arena->size) &&
+    if (fd >= 0 && !ftruncate(fd, (off_t)memory->size) &&
         !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
-        data = mmap(NULL, arena->size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+        data = mmap(NULL, memory->size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     gstage_status status = GSTAGE_OK;
     if (data == MAP_FAILED)
         status = FAIL_ERRNO(error, "the daemon cannot make %s of shared memory",
-                            text_size(arena->size).text);
+                            text_size(memory->size).text);
     else
-        madvise(data, arena->size, MADV_HUGEPAGE);
-    if (fd >= 0 && (status || !arena->exported)) {
+        madvise(data, memory->size, MADV_HUGEPAGE);
+    if (fd >= 0 && (status || !memory->exported)) {
         close(fd);
         fd = -1;
     }
-    arena->data = status ? NULL : data;
-    arena->fd = fd;
+    memory->data = status ? NULL : data;
+    memory->fd = fd;
     return status;
 }
 
-static size_t index_of(const writer *w, const engine *on) {
-    return (size_t)(on - w->owner->encoder->engines);
+static size_t index_of(const arena *a, const engine *on) {
+    return (size_t)(on - a->writer->shared->encoder->engines);
 }
 
-static void segment_free(writer *w, segment *s) {
+static void segment_free(arena *a, segment *s) {
     engine *on = s->engine;
+    assert(!s->slabs && on->arena_used >= s->memory.size);
     if (on->device < 0)
-        munmap(s->arena.data, s->arena.size);
+        munmap(s->memory.data, s->memory.size);
     else
-        on->api->destroy_arena(on->state, on->device, &s->arena);
-    on->arena_used -= s->arena.size;
-    w->held[index_of(w, on)] -= s->arena.size;
+        on->api->destroy_arena(on->state, on->device, &s->memory);
+    on->arena_used -= s->memory.size;
+    a->held[index_of(a, on)] -= s->memory.size;
     *s = (segment){0};
 }
 
-gstage_status arena_return(writer *w, uint32_t number, gstage_error *error) {
-    segment *s = &w->segments[number];
+gstage_status arena_return(arena *a, uint32_t number, gstage_error *error) {
+    segment *s = &a->segments[number];
     if (!s->engine || s->slabs ||
-        (!s->arena.exported && !receiver_place(w->receivers[index_of(w, s->engine)], number, NULL)))
+        (!s->memory.exported &&
+         !receiver_place(a->receivers[index_of(a, s->engine)], number, NULL)))
         return FAIL(error, GSTAGE_CORRUPT, "it returned a segment that is not idle");
-    segment_free(w, s);
+    segment_free(a, s);
     return GSTAGE_OK;
 }
 
-void arena_close(writer *w) {
-    for (size_t i = 0; i < LENGTH(w->receivers); i++) {
-        receiver_close(w->receivers[i]);
-        w->owner->encoder->engines[i].writers -= w->uses[i];
+void arena_destroy(arena *a) {
+    for (size_t i = 0; i < LENGTH(a->receivers); i++) {
+        receiver_close(a->receivers[i]);
+        a->writer->shared->encoder->engines[i].writers -= a->uses[i];
     }
-    for (segment *s = w->segments; s < w->segments + MAX_SEGMENTS; s++)
+    for (segment *s = a->segments; s < a->segments + MAX_SEGMENTS; s++)
         if (s->engine)
-            segment_free(w, s);
+            segment_free(a, s);
+    LIST_REMOVE(a, link);
+    free(a);
 }
 
 /* An eighth of the budget is kept for the first segments of writers yet to come. */
@@ -74,131 +111,183 @@ static uint64_t fair_share(const engine *on) {
 }
 
 /* Asks each writer for the segments on an engine that it has beyond `allowed` bytes. */
-static void recall(ingest *in, const engine *on, uint64_t allowed) {
-    VECTOR_EACH (each, &in->writers) {
-        writer *w = *each;
+static void recall(const ingest_context *shared, const engine *on, uint64_t allowed) {
+    arena *a;
+    LIST_FOREACH (a, &shared->arenas, link) {
         uint64_t kept = 0;
-        for (uint32_t number = 0; w->link && number < MAX_SEGMENTS; number++) {
-            segment *s = &w->segments[number];
+        for (uint32_t number = 0; a->writer->link && number < MAX_SEGMENTS; number++) {
+            segment *s = &a->segments[number];
             if (s->engine != on || s->recalled)
                 continue;
-            if (kept + s->arena.size <= allowed) {
-                kept += s->arena.size;
+            if (kept + s->memory.size <= allowed) {
+                kept += s->memory.size;
                 continue;
             }
             s->recalled = true;
-            wire message = channel_message(w->link, CONTROL_RECALL);
+            wire message = channel_message(a->writer->link, CONTROL_RECALL);
             wire_u32(&message, &number, MAX_SEGMENTS);
         }
     }
 }
 
-/* When the writers ask again, they are told to stage. */
-static void recall_all(engine *on, void *in) {
-    recall(in, on, 0);
+/* The GPU has been given up. When its writers ask again, they are told to stage through the host.
+ */
+static void recall_all(engine *on, void *shared) {
+    recall(shared, on, 0);
 }
 
-static uint64_t size_to_grant(writer *w, engine *on, const control_ask *request) {
-    uint64_t held = w->held[index_of(w, on)];
-    uint64_t room = shareable(on) - min_u64(on->arena_used, shareable(on));
-    room = min_u64(room, fair_share(on) - min_u64(held, fair_share(on)));
+static uint64_t size_to_grant(arena *a, engine *on, const control_ask *request) {
+    uint64_t held = a->held[index_of(a, on)];
+    uint64_t available = shareable(on) - min_u64(on->arena_used, shareable(on));
+    available = min_u64(available, fair_share(on) - min_u64(held, fair_share(on)));
     if (!held) {
         uint64_t spare = on->arena_budget - on->arena_used;
-        room = max_u64(room, min_u64(spare, max_u64(spare / 16, grain_of(on))));
+        available = max_u64(available, min_u64(spare, max_u64(spare / 16, grain_of(on))));
     }
     /* With two segments or more, the writer fills one while the daemon empties another. */
     uint64_t wish = min_u64(request->wish, max_u64(request->least, fair_share(on) / 2));
-    uint64_t size = min_u64(round_up(wish, grain_of(on)), room / grain_of(on) * grain_of(on));
+    uint64_t size = min_u64(round_up(wish, grain_of(on)), available / grain_of(on) * grain_of(on));
     if (size < wish)
-        recall(w->owner, on, fair_share(on));
+        recall(a->writer->shared, on, fair_share(on));
     return size < request->least ? 0 : size;
 }
 
-static uint32_t stage(writer *w, const char *reason) {
-    if (!w->warned_staged)
+static uint32_t fall_back_to_staging(arena *a, const char *reason) {
+    if (!a->warned_staged)
         log_line(LOG_INFO, "stream %s, rank %u: GPU arrays are staged through the host: %s",
-                 text_quote(w->stream).text, w->rank, reason);
-    w->warned_staged = true;
+                 text_quote(a->writer->stream).text, a->writer->rank, reason);
+    a->warned_staged = true;
     return ROUTE_STAGED;
 }
 
-static gstage_status choose_route(writer *w, const control_ask *request, engine **target,
+static gstage_status choose_route(arena *a, const control_ask *request, engine **target,
                                   uint32_t *route, gstage_error *error) {
-    encoder *e = w->owner->encoder;
-    int way = w->owner->settings->ingest;
-    engine *gpu = request->on_gpu && !w->remote ? encoder_find_gpu(e, request->uuid) : NULL;
-    bool needs_ucx = w->remote || way == INGEST_UCX;
-    bool may_ucx = request->can_ucx && way != INGEST_IPC && !w->foreign;
+    encoder *e = a->writer->shared->encoder;
+    int way = a->writer->shared->settings->ingest;
+    engine *gpu = request->on_gpu && !a->writer->remote ? encoder_find_gpu(e, request->uuid) : NULL;
+    bool needs_ucx = a->writer->remote || way == INGEST_UCX;
+    bool may_ucx = request->can_ucx && way != INGEST_IPC && !a->writer->foreign;
     *target = gpu ? gpu : &e->engines[0];
     *route = needs_ucx || !request->can_map ? ROUTE_UCX : ROUTE_MAPPED;
     if (!request->on_gpu) {
         if (*route == ROUTE_UCX && !may_ucx)
-            return FAIL(error, GSTAGE_REFUSED,
-                        "this writer's data can only come through UCX, which %s",
-                        w->foreign ? "cannot reach another PID namespace; use `ingest: auto`"
-                        : request->can_ucx ? "`ingest: ipc` forbids"
-                                           : "it cannot use");
+            return FAIL(
+                error, GSTAGE_REFUSED, "this writer's data can only come through UCX, which %s",
+                a->writer->foreign ? "cannot reach another PID namespace; use `ingest: auto`"
+                : request->can_ucx ? "`ingest: ipc` forbids"
+                                   : "it cannot use");
     } else if (gpu && gpu->about.unusable[0]) {
-        *route = stage(w, gpu->about.unusable);
+        *route = fall_back_to_staging(a, gpu->about.unusable);
     } else if (!gpu) {
-        *route = stage(w, e->engine_count == 1 ? "the backend is host"
-                                               : "the daemon does not see the writer's GPU");
+        *route = fall_back_to_staging(a, e->engine_count == 1
+                                             ? "the backend is host"
+                                             : "the daemon does not see the writer's GPU");
     } else if (*route == ROUTE_UCX && !may_ucx) {
-        *route = stage(w, "the GPU's arena cannot be mapped, and UCX cannot be used");
+        *route =
+            fall_back_to_staging(a, "the GPU's arena cannot be mapped, and UCX cannot be used");
     }
     return GSTAGE_OK;
 }
 
-static gstage_status segment_create(writer *w, engine *on, control_grant *grant,
+static gstage_status segment_create(arena *a, engine *on, control_grant *grant,
                                     gstage_error *error) {
-    size_t index = index_of(w, on);
-    gstage_arena arena = {.size = grant->size, .exported = grant->route == ROUTE_MAPPED};
-    if (!arena.exported && !w->receivers[index])
-        TRY(receiver_open(w, on, &w->receivers[index], error));
-    TRY(on->device < 0 ? shared_memory_create(&arena, error)
-                       : on->api->create_arena(on->state, on->device, &arena, error));
-    if (arena.exported) {
-        channel_attach(w->link, arena.fd);
+    size_t index = index_of(a, on);
+    gstage_arena memory = {.size = grant->size, .exported = grant->route == ROUTE_MAPPED};
+    if (!memory.exported && !a->receivers[index])
+        TRY(receiver_open(a->writer, on, &a->receivers[index], error));
+    TRY(on->device < 0 ? shared_memory_create(&memory, error)
+                       : on->api->create_arena(on->state, on->device, &memory, error));
+    if (memory.exported) {
+        channel_attach(a->writer->link, memory.fd);
     } else {
-        receiver_place(w->receivers[index], grant->segment, &arena);
-        grant->ucx_address = receiver_address(w->receivers[index]);
-        grant->ucx_network = w->remote;
+        receiver_place(a->receivers[index], grant->segment, &memory);
+        grant->ucx_address = receiver_address(a->receivers[index]);
+        grant->ucx_network = a->writer->remote;
     }
-    w->segments[grant->segment] = (segment){.engine = on, .arena = arena};
-    w->held[index] += arena.size;
+    a->segments[grant->segment] = (segment){.engine = on, .memory = memory};
+    a->held[index] += memory.size;
     on->given_up = recall_all;
-    on->user = w->owner;
-    on->arena_used += arena.size;
+    on->user = a->writer->shared;
+    on->arena_used += memory.size;
     on->arena_peak = max_u64(on->arena_peak, on->arena_used);
     return GSTAGE_OK;
 }
 
-gstage_status arena_grant(writer *w, const control_ask *request, gstage_error *error) {
+gstage_status arena_grant(arena *a, const control_ask *request, gstage_error *error) {
     control_grant grant = {0};
     engine *on;
-    TRY(choose_route(w, request, &on, &grant.route, error));
-    size_t index = index_of(w, on);
-    while (grant.segment < MAX_SEGMENTS - 1 && w->segments[grant.segment].engine)
+    TRY(choose_route(a, request, &on, &grant.route, error));
+    size_t index = index_of(a, on);
+    while (grant.segment < MAX_SEGMENTS - 1 && a->segments[grant.segment].engine)
         grant.segment++;
-    if (grant.route != ROUTE_STAGED && !w->segments[grant.segment].engine) {
-        on->writers += !w->uses[index];
-        w->uses[index] = true;
+    if (grant.route != ROUTE_STAGED && !a->segments[grant.segment].engine) {
+        on->writers += !a->uses[index];
+        a->uses[index] = true;
         grant.limit = fair_share(on);
-        grant.size = size_to_grant(w, on, request);
+        grant.size = size_to_grant(a, on, request);
     }
     gstage_error cause = {.text = "memory.device is used up"};
-    if (grant.size && segment_create(w, on, &grant, &cause)) {
+    if (grant.size && segment_create(a, on, &grant, &cause)) {
         log_line(LOG_WARNING, "%s", cause.text);
-        if (!request->on_gpu && !w->held[index])
+        if (!request->on_gpu && !a->held[index])
             grant.failure = cause;
         grant.size = 0;
     }
-    /* A large span waits for its share of the budget, but not for a GPU that has no arena to give.
+    /* A writer that has no segment on its GPU, and gets none, stages through the host. Only a large
+     * request waits instead, since others have been asked to return what they hold beyond a share.
      */
-    if (request->on_gpu && grant.route != ROUTE_STAGED && !grant.size && !w->held[index] &&
+    if (request->on_gpu && grant.route != ROUTE_STAGED && !grant.size && !a->held[index] &&
         (cause.status || request->least <= GSTAGE_ARENA_GRAIN))
-        grant.route = stage(w, cause.text);
-    wire message = channel_message(w->link, CONTROL_GRANT);
+        grant.route = fall_back_to_staging(a, cause.text);
+    wire message = channel_message(a->writer->link, CONTROL_GRANT);
     wire_control_grant(&message, &grant);
     return GSTAGE_OK;
+}
+
+static int path_of(const segment *s, bool from_gpu) {
+    if (!s->memory.exported)
+        return s->engine->device < 0 ? PATH_UCX_HOST : PATH_UCX_GPU;
+    if (s->engine->device >= 0)
+        return PATH_CUDA_IPC;
+    return from_gpu ? PATH_STAGED : PATH_SHARED;
+}
+
+bool arena_add_slab(arena *a, const control_slab *announced, uint64_t ticket, slab *s) {
+    uint64_t bytes = slab_bytes(s);
+    if (!bytes)
+        return true;
+    segment *home = &a->segments[announced->segment];
+    if (!home->engine || bytes > min_u64(home->memory.size, GSTAGE_SLAB_BYTES) ||
+        announced->offset > home->memory.size - bytes ||
+        announced->offset % gstage_type_size(s->record.info.type))
+        return false;
+    home->slabs++;
+    s->engine = home->engine;
+    s->segment = announced->segment;
+    s->data = (const char *)home->memory.data + announced->offset;
+    if (announced->flagged || !home->memory.exported) {
+        s->flag = &a->writer->flags[ticket % CONTROL_FLAGS];
+        s->flag_value = (uint32_t)ticket;
+    }
+    if (!home->memory.exported)
+        receiver_expect(a->receivers[index_of(a, home->engine)]);
+    a->path_bytes[path_of(home, announced->from_gpu)] += bytes;
+    return true;
+}
+
+void arena_remove_slab(arena *a, const slab *s) {
+    if (!s->engine)
+        return;
+    assert(a->segments[s->segment].slabs && !s->reading_jobs);
+    a->segments[s->segment].slabs--;
+}
+
+arena_traffic arena_measure(const arena *a) {
+    int busiest = 0;
+    uint64_t bytes = 0;
+    for (int path = 0; path < PATHS; path++) {
+        busiest = a->path_bytes[path] > a->path_bytes[busiest] ? path : busiest;
+        bytes += a->path_bytes[path];
+    }
+    return (arena_traffic){bytes, bytes ? path_names[busiest] : "none"};
 }

@@ -1,146 +1,171 @@
-/* Moves the writers' queues on, records what is done, and ends a writer once its queue is empty. */
-#include "daemon/ingest/ingest.h"
+#include "daemon/ingest/queue.h"
 
-#include <sys/mman.h>
+#include "common/map.h"
 
-static void record_slab(item *slab) {
-    tile_row *rows = must_allocate(slab->tile_count * sizeof *rows);
-    const stored_tile *tiles = part_describe(slab->part)->tiles;
-    for (size_t i = 0; i < slab->tile_count; i++)
-        rows[i] = tiles[slab->record.first_tile + i].row;
-    slab->record.rows = (span){(const char *)rows, slab->tile_count * sizeof *rows};
-    if (slab->tile_count)
-        bounds_note_scalar(&slab->record, tiles[slab->record.first_tile].chunk, rows[0].chunk_size);
-    wire out = wire_writer(&slab->bytes);
-    wire_kind(&out, RECORD_SLAB);
-    wire_slab_record(&out, &slab->record);
-    if (slab->codec == GSTAGE_CODEC_BOUNDED) {
-        wire_kind(&out, RECORD_BOUND);
-        wire_bound(&out, &slab->error_bound);
-    }
-    must(!out.failed);
-    free(rows);
+struct queue {
+    queue_facts facts;
+    store *store;
+    uint32_t rank;
+    STAILQ_HEAD(, item) items;
+    item *unreleased;     /* the first such item, or NULL */
+    map persistent_parts; /* those of facts.parts, by key */
+};
+
+item *item_create(item_kind kind) {
+    item *it = must_allocate(sizeof *it);
+    it->kind = kind;
+    return it;
 }
 
-static void record(item *done) {
-    part *p = done->part;
-    if (done->kind == ITEM_WITHDRAW) {
-        (done->lost ? part_mark_lost : part_withdraw)(p);
+void item_destroy(item *it) {
+    assert(it->kind != ITEM_SLAB || (it->slab.state == SLAB_DONE && !it->slab.host_copy));
+    if (it->kind == ITEM_ATTRIBUTE)
+        free(it->attribute.record.items);
+    else if (it->kind == ITEM_END_STEP)
+        parts_destroy(&it->end_step.parts);
+    free(it);
+}
+
+static uint64_t steps_ended_by(const item *it) {
+    return it->kind == ITEM_SKIP ? it->skip.steps : it->kind == ITEM_END_STEP;
+}
+
+/* Sets the name of the static variable or attribute that the item is of. False if there is none. */
+static bool find_persistent_name(const item *it, persistent_name *name) {
+    switch (it->kind) {
+    case ITEM_SLAB:
+        *name = (persistent_name){it->slab.record.info.name, ""};
+        return it->slab.record.info.is_static;
+    case ITEM_ATTRIBUTE:
+        *name = (persistent_name){it->attribute.variable, it->attribute.name};
+        return true;
+    case ITEM_CANCEL:
+        *name = (persistent_name){it->cancel.static_name, ""};
+        return it->cancel.static_name[0];
+    case ITEM_WITHDRAW:
+        *name = (persistent_name){it->withdraw.static_name, ""};
+        return true;
+    default:
+        return false;
+    }
+}
+
+queue *queue_create(store *s, uint32_t rank, uint64_t first_step) {
+    queue *q = must_allocate(sizeof *q);
+    q->store = s;
+    q->rank = rank;
+    q->facts.dispatch_step = q->facts.stored_steps = first_step;
+    STAILQ_INIT(&q->items);
+    return q;
+}
+
+void queue_destroy(queue *q) {
+    assert(queue_is_empty(q) && !q->facts.attribute_bytes);
+    parts_destroy(&q->facts.parts);
+    map_clear(&q->persistent_parts);
+    free(q);
+}
+
+const queue_facts *queue_describe(const queue *q) {
+    return &q->facts;
+}
+
+bool queue_is_empty(const queue *q) {
+    return STAILQ_EMPTY(&q->items);
+}
+
+bool queue_has_dispatched(const queue *q) {
+    return STAILQ_FIRST(&q->items) != q->facts.undispatched;
+}
+
+void queue_push(queue *q, item *it) {
+    persistent_name name;
+    it->key = find_persistent_name(it, &name) ? persistent_key(name) : 0;
+    if (steps_ended_by(it)) {
+        q->facts.open_steps++;
+    } else {
+        it->ticket = ++q->facts.tickets;
+        q->facts.step_items++;
+    }
+    if (it->kind == ITEM_END_STEP)
+        q->facts.step_items = 0;
+    else if (it->kind == ITEM_ATTRIBUTE)
+        q->facts.attribute_bytes += it->attribute.values_size;
+    STAILQ_INSERT_TAIL(&q->items, it, link);
+    if (!q->facts.undispatched)
+        q->facts.undispatched = it;
+    if (!q->unreleased)
+        q->unreleased = it;
+}
+
+item *queue_after_last_end(const queue *q, bool or_skip) {
+    item *first = q->facts.undispatched;
+    for (const item *each = first; each; each = item_next(each))
+        if (each->kind == ITEM_END_STEP || (or_skip && each->kind == ITEM_SKIP))
+            first = item_next(each);
+    return first;
+}
+
+void queue_discard_from(item *first) {
+    for (item *each = first; each; each = item_next(each)) {
+        if (item_slab(each))
+            slab_set_state(&each->slab, SLAB_DROPPED);
+        each->discarded = true;
+        each->part = NULL;
+    }
+}
+
+part *queue_assign_part(queue *q) {
+    item *it = q->facts.undispatched;
+    assert(!it->discarded && it->kind != ITEM_SKIP);
+    it->part = it->key ? map_get(&q->persistent_parts, it->key) : q->facts.own_part;
+    if (it->part)
+        return it->part;
+    persistent_name name;
+    it->part = part_create(q->store, q->rank, find_persistent_name(it, &name) ? &name : NULL);
+    must(VECTOR_PUSH(&q->facts.parts, it->part));
+    if (it->key)
+        must(map_put(&q->persistent_parts, it->key, it->part));
+    else
+        q->facts.own_part = it->part;
+    return it->part;
+}
+
+void queue_mark_dispatched(queue *q) {
+    item *it = q->facts.undispatched;
+    assert(it->kind != ITEM_SLAB || it->slab.state >= SLAB_SUBMITTED);
+    q->facts.undispatched = item_next(it);
+    if (it->discarded)
         return;
-    }
-    if (part_describe(p)->missed_because)
+    q->facts.dispatch_step += steps_ended_by(it);
+    if (it->kind != ITEM_END_STEP)
         return;
-    if (done->kind == ITEM_SLAB)
-        record_slab(done);
-    span records = {done->bytes.items, done->bytes.count};
-    (done->kind == ITEM_ATTRIBUTE ? part_replace_records : part_add_records)(p, records);
+    it->end_step.parts = q->facts.parts;
+    q->facts.parts = (part_list){0};
+    q->facts.own_part = NULL;
+    map_clear(&q->persistent_parts);
 }
 
-static void end_step(writer *w, item *end) {
-    if (end->kind == ITEM_SKIP) {
-        ledger_skip_steps(w->entry, end->skipped);
-    } else if (!ledger_end_step(w->entry, &end->parts)) {
-        gstage_error cause;
-        error_format(&cause, GSTAGE_TOO_LARGE, 0,
-                     "its attributes and static variables would take more than their share of the "
-                     "daemon's %s of index; raise memory.host",
-                     text_size(store_measure(w->owner->store).index_limit).text);
-        room_tell_refusal(w, w->progress.stored, &cause);
+item *queue_release(queue *q) {
+    item *it = q->unreleased;
+    if (it == q->facts.undispatched || (it->kind == ITEM_SLAB && it->slab.state < SLAB_CONSUMED))
+        return NULL;
+    q->unreleased = item_next(it);
+    assert(!it->ticket || it->ticket == q->facts.released_tickets + 1);
+    q->facts.released_tickets += it->ticket != 0;
+    if (it->kind == ITEM_ATTRIBUTE)
+        q->facts.attribute_bytes -= it->attribute.values_size;
+    return it;
+}
+
+item *queue_retire(queue *q) {
+    item *it = STAILQ_FIRST(&q->items);
+    if (it == q->unreleased || (it->kind == ITEM_SLAB && it->slab.state != SLAB_DONE))
+        return NULL;
+    STAILQ_REMOVE_HEAD(&q->items, link);
+    if (steps_ended_by(it) && !it->discarded) {
+        q->facts.open_steps--;
+        q->facts.stored_steps += steps_ended_by(it);
     }
-    w->open_steps--;
-    w->progress.stored += end->kind == ITEM_SKIP ? end->skipped : 1;
-}
-
-static void dequeue(writer *w) {
-    item *done = w->first;
-    w->first = done->next;
-    parts_destroy(&done->parts);
-    w->owner->copied_bytes -= done->copy_size;
-    free(done->copy);
-    free(done->bytes.items);
-    free(done);
-}
-
-static void release(writer *w) {
-    for (item *done; (done = w->unreleased) != w->undispatched && !done->readers;) {
-        w->unreleased = done->next;
-        w->progress.released = max_u64(w->progress.released, done->ticket);
-        if (done->segment)
-            done->segment->slabs--;
-        w->open_attribute_bytes -= done->values_size;
-    }
-}
-
-static bool retire(writer *w) {
-    release(w);
-    bool any = false;
-    for (item *done; (done = w->first) != w->unreleased && !done->jobs; any = true) {
-        if (done->kind == ITEM_END_STEP || done->kind == ITEM_SKIP)
-            end_step(w, done);
-        else if (done->part)
-            record(done);
-        dequeue(w);
-    }
-    return any;
-}
-
-static void tell_progress(writer *w) {
-    writer_standing standing = ledger_writer_standing(w->entry);
-    w->progress.delivered = standing.delivered;
-    w->progress.dropped = standing.dropped;
-    if (!memcmp(&w->progress, &w->told, sizeof w->told) || channel_backlog(w->link) > 4 * KIB)
-        return;
-    w->told = w->progress;
-    wire message = channel_message(w->link, CONTROL_PROGRESS);
-    wire_control_progress(&message, &w->told);
-}
-
-static void writer_destroy(writer *w) {
-    while (w->first)
-        dequeue(w);
-    parts_destroy(&w->parts);
-    map_clear(&w->parts_by_key);
-    ledger_leave(w->entry, !w->closed);
-    arena_close(w);
-    munmap((void *)w->flags, CONTROL_FLAG_BYTES);
-    fill_close(w);
-    free(w);
-}
-
-void ingest_advance(ingest *in) {
-    in->turn++;
-    for (bool again = true; again;) {
-        again = in->awaits_flags = false;
-        VECTOR_EACH (each, &in->writers)
-            retire(*each);
-        for (size_t i = 0; i < in->writers.count; i++) {
-            writer *w = in->writers.items[(i + in->turn) % in->writers.count];
-            writer_dispatch(w);
-            again |= retire(w);
-        }
-        for (size_t i = in->writers.count; i-- > 0;) {
-            writer *w = in->writers.items[i];
-            if (w->link || w->first)
-                continue;
-            VECTOR_REMOVE(&in->writers, i, 1);
-            writer_destroy(w);
-            again = true;
-        }
-    }
-    VECTOR_EACH (each, &in->writers)
-        if ((*each)->link)
-            tell_progress(*each);
-}
-
-void ingest_give_up(ingest *in) {
-    VECTOR_EACH (each, &in->writers) {
-        ledger_lose_steps((*each)->entry, (*each)->open_steps);
-        (*each)->closed = true;
-    }
-}
-
-void ingest_close(ingest *in) {
-    VECTOR_EACH (each, &in->writers)
-        writer_destroy(*each);
-    free(in->writers.items);
+    return it;
 }

@@ -1,6 +1,4 @@
-/* Each writer has a UCX worker of its own, so none can reach another's arena, and closing the
- * worker ends whatever a dead writer left half done. */
-#include "daemon/ingest/ingest.h"
+#include "daemon/ingest/receiver.h"
 
 #include "common/os/transport.h"
 
@@ -25,15 +23,16 @@ struct receiver {
     size_t all_arriving;
 };
 
-static void *place(void *context, const parcel *label, size_t size, bool *on_gpu) {
+/* Returns where an incoming slab is to go, or NULL if its label is outside every segment. */
+static void *begin_arrival(void *context, const parcel *label, size_t size, bool *on_gpu) {
     receiver *r = context;
     if (label->segment >= MAX_SEGMENTS)
         return NULL;
     char *found = NULL;
     pthread_mutex_lock(&r->lock);
-    const gstage_arena *arena = &r->places[label->segment];
-    if (arena->data && size <= arena->size && label->offset <= arena->size - size) {
-        found = (char *)arena->data + label->offset;
+    const gstage_arena *memory = &r->places[label->segment];
+    if (memory->data && size <= memory->size && label->offset <= memory->size - size) {
+        found = (char *)memory->data + label->offset;
         r->arriving[label->segment]++;
         r->all_arriving++;
     }
@@ -42,7 +41,7 @@ static void *place(void *context, const parcel *label, size_t size, bool *on_gpu
     return found;
 }
 
-static void finished(void *context, const parcel *label, bool whole) {
+static void end_arrival(void *context, const parcel *label, bool whole) {
     receiver *r = context;
     pthread_mutex_lock(&r->lock);
     r->arriving[label->segment]--;
@@ -66,21 +65,21 @@ static void receive(task *work) {
             poll(waits, LENGTH(waits), r->expected > 0 || r->all_arriving ? 1 : -1);
 }
 
-gstage_status receiver_open(const writer *w, const engine *target, receiver **result,
+gstage_status receiver_open(const writer_context *writer, const engine *target, receiver **result,
                             gstage_error *error) {
     const transport_api *api;
     TRY(transport_load(&api, error));
     TRY(enter_gpu(target, error));
     receiver *r = must_allocate(sizeof *r);
-    *r = (receiver){.task.run = receive, .api = api, .target = target, .flags = w->flags};
+    *r = (receiver){.task.run = receive, .api = api, .target = target, .flags = writer->flags};
     pthread_mutex_init(&r->lock, NULL);
     r->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    transport_setup setup = {.network = w->remote,
-                             .devices = w->remote ? w->owner->ucx_devices : NULL,
+    transport_setup setup = {.network = writer->remote,
+                             .devices = writer->remote ? writer->shared->ucx_devices : NULL,
                              .gpu = target->device >= 0,
                              .context = r,
-                             .place = place,
-                             .finished = finished};
+                             .place = begin_arrival,
+                             .finished = end_arrival};
     gstage_status status = r->bell < 0 ? FAIL_ERRNO(error, "cannot make a descriptor")
                                        : api->open(&setup, &r->worker, error);
     if (!status)
@@ -112,16 +111,17 @@ span receiver_address(const receiver *r) {
     return r->address;
 }
 
-bool receiver_place(receiver *r, uint32_t number, const gstage_arena *arena) {
+bool receiver_place(receiver *r, uint32_t number, const gstage_arena *memory) {
     pthread_mutex_lock(&r->lock);
     bool idle = !r->arriving[number];
     if (idle)
-        r->places[number] = arena ? *arena : (gstage_arena){0};
+        r->places[number] = memory ? *memory : (gstage_arena){0};
     pthread_mutex_unlock(&r->lock);
     return idle;
 }
 
-/* UCX cannot wake a peer in another network namespace, so the control socket does. */
+/* UCX cannot wake a peer in another network namespace, so the thread polls while it expects slabs.
+ */
 void receiver_expect(receiver *r) {
     if (r->expected++ == 0)
         eventfd_write(r->bell, 1);

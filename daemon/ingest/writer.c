@@ -1,108 +1,101 @@
-/* A writer's life in the daemon: its opening, its messages, and its going away. */
-#include "daemon/ingest/ingest.h"
+#include "daemon/ingest/writer.h"
+
+#include "daemon/ingest/arena.h"
+#include "daemon/ingest/bounds.h"
+#include "daemon/ingest/dispatch.h"
+#include "daemon/ingest/host_encode.h"
+#include "daemon/ingest/record.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
-gstage_status writer_open(ingest *in, channel *link, const control_open *request, int pid,
-                          bool remote, writer **result, gstage_error *error) {
+/* How long the GPU of a writer that is gone gets to finish its copies. */
+#define GRACE_SECONDS 1.0
+
+struct writer {
+    writer_context context;
+    int pid;
+    bool closed;    /* in good order, so its run is not marked as lost */
+    double gone_at; /* once it has no link */
+    arena *arena;
+    declarations *declarations;
+    queue *queue;
+    admission *admission;
+    dispatcher *dispatcher;
+    uint64_t step_bytes;        /* of the step that it has not ended yet */
+    bool step_declared_missing; /* that step has declared missing values */
+    control_progress sent_progress;
+};
+
+gstage_status writer_open(ingest_context *shared, channel *link, const control_open *request,
+                          int pid, bool remote, writer **result, gstage_error *error) {
     gstage_arena flags = {.size = CONTROL_FLAG_BYTES, .exported = !remote};
     TRY(shared_memory_create(&flags, error));
     if (!remote)
         channel_attach(link, flags.fd);
     ledger_writer *entry;
-    gstage_status status = ledger_open_writer(in->ledger, request, &entry, error);
+    gstage_status status = ledger_open_writer(shared->ledger, request, &entry, error);
     if (status) {
         munmap(flags.data, flags.size);
         return status;
     }
     writer_standing standing = ledger_writer_standing(entry);
     writer *w = must_allocate(sizeof *w);
-    w->owner = in;
-    w->link = link;
-    w->remote = remote;
-    w->foreign = !remote && request->pid != (uint64_t)pid;
+    w->context = (writer_context){.shared = shared,
+                                  .link = link,
+                                  .entry = entry,
+                                  .settings = standing.settings,
+                                  .rank = request->rank,
+                                  .remote = remote,
+                                  .foreign = !remote && request->pid != (uint64_t)pid,
+                                  .flags = flags.data};
+    memcpy(w->context.stream, request->stream, sizeof w->context.stream);
     w->pid = pid;
-    w->entry = entry;
-    w->settings = standing.settings;
-    memcpy(w->stream, request->stream, sizeof w->stream);
-    w->rank = request->rank;
-    w->flags = flags.data;
-    w->step = w->progress.stored = request->first_step;
-    must(VECTOR_PUSH(&in->writers, w));
+    w->arena = arena_create(&w->context);
+    w->declarations = declarations_create();
+    w->queue = queue_create(shared->store, request->rank, request->first_step);
+    w->admission = admission_create(&w->context, w->queue);
+    w->dispatcher = dispatcher_create(&w->context, w->queue, w->admission);
+    control_welcome welcome = {standing.key,
+                               config_has_relative_bound(standing.settings, request->stream),
+                               store_measure(shared->store).index_limit / 3};
     wire message = channel_message(link, CONTROL_WELCOME);
-    wire_control_welcome(&message,
-                         &(control_welcome){standing.key, config_surveys(w->settings, w->stream),
-                                            store_measure(in->store).index_limit / 3});
-    log_line(LOG_DEBUG, "stream %s: rank %u of %u opened", text_quote(w->stream).text, w->rank,
-             request->size);
+    wire_control_welcome(&message, &welcome);
+    log_line(LOG_DEBUG, "stream %s: rank %u of %u opened", text_quote(request->stream).text,
+             request->rank, request->size);
     *result = w;
     return GSTAGE_OK;
 }
 
-static item *enqueue(writer *w, item_kind kind) {
-    item *added = must_allocate(sizeof *added);
-    added->kind = kind;
-    if (kind != ITEM_END_STEP && kind != ITEM_SKIP) {
-        added->ticket = ++w->tickets;
-        w->step_items++;
-    }
-    *(w->first ? &w->last->next : &w->first) = added;
-    w->last = added;
-    if (!w->undispatched)
-        w->undispatched = added;
-    if (!w->unreleased)
-        w->unreleased = added;
-    return added;
-}
+/* Messages. Each of these leaves `message` failed if it is malformed, and then queues nothing. */
 
-static void name_item(item *added, const char *variable, const char *attribute) {
-    added->key = persistent_key((persistent_name){variable, attribute});
-    snprintf(added->record.info.name, sizeof added->record.info.name, "%s", variable);
-    snprintf(added->attribute, sizeof added->attribute, "%s", attribute);
-}
-
-static int path_of(const segment *s, bool from_gpu) {
-    if (!s->arena.exported)
-        return s->engine->device < 0 ? PATH_UCX_HOST : PATH_UCX_GPU;
-    if (s->engine->device >= 0)
-        return PATH_CUDA_IPC;
-    return from_gpu ? PATH_STAGED : PATH_SHARED;
+static void push_if_valid(writer *w, item *it, const wire *message) {
+    if (message->failed)
+        free(it);
+    else
+        queue_push(w->queue, it);
 }
 
 static void receive_slab(writer *w, wire *message) {
-    control_slab slab = {0};
-    wire_control_slab(message, &slab);
+    control_slab announced = {0};
+    wire_control_slab(message, &announced);
     if (message->failed)
         return;
-    const slab_info *info = &slab.info;
-    size_t size = gstage_type_size(info->type);
-    uint64_t bytes = box_volume((int)info->ndim, info->slab.count) * size;
-    segment *s = bytes ? &w->segments[slab.segment] : NULL;
-    wire_require(message, !s || (s->engine && bytes <= min_u64(s->arena.size, GSTAGE_SLAB_BYTES) &&
-                                 slab.offset <= s->arena.size - bytes && slab.offset % size == 0));
+    item *it = item_create(ITEM_SLAB);
+    slab *s = &it->slab;
+    s->record.info = announced.info;
+    uint64_t ticket = queue_describe(w->queue)->tickets + 1;
+    wire_require(message, arena_add_slab(w->arena, &announced, ticket, s));
+    push_if_valid(w, it, message);
     if (message->failed)
         return;
-    item *added = enqueue(w, ITEM_SLAB);
-    added->record.info = *info;
-    if (info->is_static)
-        name_item(added, info->name, "");
-    added->segment = s;
-    bounds_choose(w, added);
-    w->step_bytes += bytes;
-    uint64_t known = max_u64(w->step_bytes, box_volume((int)info->ndim, info->block.count) * size);
-    tiling_choose((int)info->ndim, info->slab.count, size, known, added->codec == GSTAGE_CODEC_NONE,
-                  added->record.tile);
-    added->tile_count = tiling_count((int)info->ndim, info->slab.count, added->record.tile);
-    if (!s)
-        return;
-    s->slabs++;
-    added->engine = s->engine;
-    added->data = (const char *)s->arena.data + slab.offset;
-    added->flagged = slab.flagged || !s->arena.exported;
-    if (!s->arena.exported)
-        receiver_expect(w->receivers[s->engine - w->owner->encoder->engines]);
-    w->path_bytes[path_of(s, slab.from_gpu)] += bytes;
+    const slab_info *info = &s->record.info;
+    coding wanted = config_coding(w->context.settings, w->context.stream, info->name);
+    bounds_choose(s, &wanted, w->declarations);
+    w->step_bytes += slab_bytes(s);
+    tiling_choose((int)info->ndim, info->slab.count, gstage_type_size(info->type),
+                  max_u64(w->step_bytes, slab_block_bytes(s)), s->codec == GSTAGE_CODEC_NONE,
+                  s->record.tile);
+    s->tile_count = tiling_count((int)info->ndim, info->slab.count, s->record.tile);
 }
 
 static void receive_attribute(writer *w, wire *message) {
@@ -110,55 +103,64 @@ static void receive_attribute(writer *w, wire *message) {
     wire_attribute(message, &record);
     if (message->failed)
         return;
-    fill_note_attribute(w, &record);
-    item *added = enqueue(w, ITEM_ATTRIBUTE);
-    name_item(added, record.variable, record.name);
-    added->values_size = record.values.size;
-    w->open_attribute_bytes += record.values.size;
-    wire out = wire_writer(&added->bytes);
+    w->step_declared_missing |= declarations_add(w->declarations, &record);
+    item *it = item_create(ITEM_ATTRIBUTE);
+    snprintf(it->attribute.variable, sizeof it->attribute.variable, "%s", record.variable);
+    snprintf(it->attribute.name, sizeof it->attribute.name, "%s", record.name);
+    it->attribute.values_size = record.values.size;
+    wire out = wire_writer(&it->attribute.record);
     wire_kind(&out, RECORD_ATTRIBUTE);
     wire_attribute(&out, &record);
     must(!out.failed);
+    queue_push(w->queue, it);
 }
 
 static void receive_cancel(writer *w, wire *message) {
-    uint64_t block_id = 0;
-    name_buffer static_name;
-    wire_u64(message, &block_id);
-    wire_text(message, static_name, sizeof static_name);
-    item *added = enqueue(w, ITEM_CANCEL);
-    if (static_name[0])
-        name_item(added, static_name, "");
-    wire out = wire_writer(&added->bytes);
-    wire_kind(&out, RECORD_CANCEL);
-    wire_u64(&out, &block_id);
-    must(!out.failed);
+    item *it = item_create(ITEM_CANCEL);
+    wire_u64(message, &it->cancel.block_id);
+    wire_text(message, it->cancel.static_name, sizeof it->cancel.static_name);
+    push_if_valid(w, it, message);
 }
 
 static void receive_withdrawal(writer *w, wire *message) {
-    name_buffer name;
-    bool lost = false;
-    wire_text(message, name, sizeof name);
-    wire_bool(message, &lost);
-    wire_require(message, name[0]);
-    if (message->failed)
-        return;
-    item *added = enqueue(w, ITEM_WITHDRAW);
-    name_item(added, name, "");
-    added->lost = lost;
+    item *it = item_create(ITEM_WITHDRAW);
+    wire_text(message, it->withdraw.static_name, sizeof it->withdraw.static_name);
+    wire_bool(message, &it->withdraw.lost);
+    wire_require(message, it->withdraw.static_name[0]);
+    push_if_valid(w, it, message);
 }
 
 static void receive_skip(writer *w, wire *message) {
-    uint64_t count = 0;
-    wire_u64(message, &count);
-    wire_require(message, count && count <= BOX_LIMIT / MAX_OPEN_STEPS && w->step <= BOX_LIMIT);
-    if (message->failed)
-        return;
-    enqueue(w, ITEM_SKIP)->skipped = count;
-    w->open_steps++;
+    item *it = item_create(ITEM_SKIP);
+    wire_u64(message, &it->skip.steps);
+    wire_require(message, it->skip.steps && it->skip.steps <= BOX_LIMIT / MAX_OPEN_STEPS &&
+                              queue_describe(w->queue)->dispatch_step <= BOX_LIMIT);
+    push_if_valid(w, it, message);
+}
+
+static void receive_end_step(writer *w, bool cancelled) {
+    /* A step may declare missing values after it has put their variable. */
+    if (w->step_declared_missing)
+        for (item *each = queue_after_last_end(w->queue, false); each; each = item_next(each))
+            if (item_slab(each))
+                bounds_revise(&each->slab, w->declarations);
+    host_encode_choose(w->context.shared, w->queue);
+    item *it = item_create(ITEM_END_STEP);
+    it->end_step.cancelled = cancelled;
+    queue_push(w->queue, it);
+    w->step_bytes = 0;
+    w->step_declared_missing = false;
+}
+
+static bool is_within_limits(const queue_facts *queued) {
+    return queued->tickets - queued->released_tickets <= CONTROL_FLAGS &&
+           queued->open_steps <= MAX_OPEN_STEPS &&
+           queued->attribute_bytes <= MAX_OPEN_ATTRIBUTE_BYTES &&
+           queued->step_items <= 2 * MAX_STEP_SLABS;
 }
 
 gstage_status writer_receive(writer *w, uint32_t kind, wire *message, gstage_error *error) {
+    assert(w->context.link);
     control_ask ask = {0};
     uint32_t number = 0;
     wire_require(message, !w->closed || kind == CONTROL_RETURN);
@@ -166,12 +168,12 @@ gstage_status writer_receive(writer *w, uint32_t kind, wire *message, gstage_err
     case CONTROL_ASK:
         wire_control_ask(message, &ask);
         if (!message->failed)
-            return arena_grant(w, &ask, error);
+            return arena_grant(w->arena, &ask, error);
         break;
     case CONTROL_RETURN:
         wire_u32(message, &number, MAX_SEGMENTS - 1);
         if (!message->failed)
-            return arena_return(w, number, error);
+            return arena_return(w->arena, number, error);
         break;
     case CONTROL_SLAB:
         receive_slab(w, message);
@@ -190,37 +192,141 @@ gstage_status writer_receive(writer *w, uint32_t kind, wire *message, gstage_err
         break;
     case CONTROL_END_STEP:
     case CONTROL_CANCEL_STEP:
-        bounds_end_step(w);
-        detour_choose(w);
-        enqueue(w, ITEM_END_STEP)->cancelled = kind == CONTROL_CANCEL_STEP;
-        w->open_steps++;
-        w->step_items = w->step_bytes = 0;
+        receive_end_step(w, kind == CONTROL_CANCEL_STEP);
         break;
     case CONTROL_CLOSE:
         w->closed = true;
-        ledger_disconnect_writer(w->entry, WRITER_CLOSED);
+        ledger_disconnect_writer(w->context.entry, WRITER_CLOSED);
         break;
     default:
         message->failed = true;
     }
     if (message->failed)
         return FAIL(error, GSTAGE_CORRUPT, "message %u from the writer is malformed", kind);
-    if (w->tickets - w->progress.released > CONTROL_FLAGS || w->open_steps > MAX_OPEN_STEPS ||
-        w->open_attribute_bytes > MAX_OPEN_ATTRIBUTE_BYTES || w->step_items > 2 * MAX_STEP_SLABS)
+    if (!is_within_limits(queue_describe(w->queue)))
         return FAIL(error, GSTAGE_TOO_LARGE, "the writer sent more than it may have outstanding");
     return GSTAGE_OK;
 }
 
+/* The way into the store. */
+
+bool writer_dispatch(writer *w) {
+    if (!dispatcher_run(w->dispatcher))
+        return false;
+    /* The bytes of a writer that is gone may never come. Nothing from there on is kept. */
+    if (!w->context.link && clock_now() >= w->gone_at + GRACE_SECONDS) {
+        queue_discard_from(queue_describe(w->queue)->undispatched);
+        w->closed = false;
+        dispatcher_run(w->dispatcher);
+    }
+    return true;
+}
+
+static void store_step(writer *w, part_list *parts) {
+    if (ledger_end_step(w->context.entry, parts))
+        return;
+    gstage_error cause;
+    error_format(&cause, GSTAGE_TOO_LARGE, 0,
+                 "its attributes and static variables would take more than their share of the "
+                 "daemon's %s of index; raise memory.host",
+                 text_size(store_measure(w->context.shared->store).index_limit).text);
+    admission_report_refusal(w->admission, queue_describe(w->queue)->stored_steps - 1, &cause);
+}
+
+static void store_item(writer *w, item *it) {
+    if (it->kind == ITEM_END_STEP)
+        store_step(w, &it->end_step.parts);
+    else if (it->kind == ITEM_SKIP)
+        ledger_skip_steps(w->context.entry, it->skip.steps);
+    else
+        record_item(it);
+}
+
+/* Takes the items out of the queue that are done, and stores them if `keeps` is set. */
+static bool retire_items(writer *w, bool keeps) {
+    for (const item *it; (it = queue_release(w->queue));)
+        if (it->kind == ITEM_SLAB)
+            arena_remove_slab(w->arena, &it->slab);
+    bool any = false;
+    for (item *it; (it = queue_retire(w->queue)); any = true) {
+        if (keeps && !it->discarded)
+            store_item(w, it);
+        if (it->kind == ITEM_SLAB)
+            host_encode_free(w->context.shared, &it->slab);
+        item_destroy(it);
+    }
+    return any;
+}
+
+bool writer_retire(writer *w) {
+    return retire_items(w, true);
+}
+
+void writer_send_progress(writer *w) {
+    channel *link = w->context.link;
+    if (!link)
+        return;
+    const queue_facts *queued = queue_describe(w->queue);
+    writer_standing standing = ledger_writer_standing(w->context.entry);
+    control_progress now = {queued->released_tickets, queued->stored_steps, standing.delivered,
+                            standing.dropped};
+    if (!memcmp(&now, &w->sent_progress, sizeof now) || channel_backlog(link) > 4 * KIB)
+        return;
+    w->sent_progress = now;
+    wire message = channel_message(link, CONTROL_PROGRESS);
+    wire_control_progress(&message, &now);
+}
+
+writer_status writer_describe(const writer *w) {
+    const queue_facts *queued = queue_describe(w->queue);
+    const admission_facts *admitted = admission_describe(w->admission);
+    arena_traffic traffic = arena_measure(w->arena);
+    return (writer_status){.stream = w->context.stream,
+                           .rank = w->context.rank,
+                           .pid = w->pid,
+                           .connected = w->context.link,
+                           .stored_steps = queued->stored_steps,
+                           .open_steps = queued->open_steps,
+                           .blocked_since = admitted->blocked_since,
+                           .blocked_by = admitted->blocked_by,
+                           .put_bytes = traffic.bytes,
+                           .path = traffic.path};
+}
+
+/* The end. */
+
 void writer_disconnect(writer *w) {
-    w->link = NULL;
+    assert(w->context.link);
+    w->context.link = NULL;
     w->gone_at = clock_now();
+    bool lost_steps = admission_describe(w->admission)->was_blocked || w->step_bytes;
     if (!w->closed)
-        ledger_disconnect_writer(w->entry,
-                                 w->was_blocked || w->step_bytes ? WRITER_LOST_STEPS : WRITER_LOST);
-    /* A step that it did not end is of no use, and must not wait for room. */
-    item *last_end = NULL;
-    for (item *each = w->undispatched; each; each = each->next)
-        last_end = each->kind == ITEM_END_STEP || each->kind == ITEM_SKIP ? each : last_end;
-    for (item *each = last_end ? last_end->next : w->undispatched; each; each = each->next)
-        each->kind = ITEM_DISCARDED;
+        ledger_disconnect_writer(w->context.entry, lost_steps ? WRITER_LOST_STEPS : WRITER_LOST);
+    /* A step that it did not end is of no use, and must not wait for the store. */
+    queue_discard_from(queue_after_last_end(w->queue, true));
+}
+
+bool writer_is_finished(const writer *w) {
+    return !w->context.link && queue_is_empty(w->queue);
+}
+
+void writer_give_up(writer *w) {
+    ledger_lose_steps(w->context.entry, queue_describe(w->queue)->open_steps);
+    w->closed = true;
+}
+
+void writer_destroy(writer *w) {
+    const queue_facts *queued = queue_describe(w->queue);
+    queue_discard_from(queued->undispatched);
+    while (queued->undispatched)
+        queue_mark_dispatched(w->queue);
+    retire_items(w, false);
+    dispatcher_destroy(w->dispatcher);
+    admission_destroy(w->admission);
+    queue_destroy(w->queue);
+    ledger_leave(w->context.entry, !w->closed);
+    arena_destroy(w->arena);
+    munmap((void *)w->context.flags, CONTROL_FLAG_BYTES);
+    declarations_destroy(w->declarations);
+    free(w);
 }

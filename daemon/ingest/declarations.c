@@ -1,39 +1,47 @@
-/* What a writer's attributes say about the values of its variables. Each slab takes a copy of that
- * into the index, so that a reader can tell by which rules the slab was encoded. */
-#include "daemon/ingest/ingest.h"
+#include "daemon/ingest/declarations.h"
+
+#include "daemon/base.h"
 
 #include <search.h>
 
 static const char *const declaring_attributes[] = {MASKED_ATTRIBUTE, FILL_VALUE_ATTRIBUTE,
                                                    MISSING_VALUE_ATTRIBUTE};
 
-typedef struct declarations {
+typedef struct declared_variable {
     name_buffer variable; /* comes first, so that a name serves as the key of a search */
     missing_declaration missing[LENGTH(declaring_attributes)];
     span dtype;
-    VECTOR(span) dtypes; /* that it has ever had, since slabs in the queue point to them */
-} declarations;
+    VECTOR(span) dtypes; /* all that it has had, since queued slabs point to them */
+} declared_variable;
+
+struct declarations {
+    void *tree; /* of declared_variable, for tsearch */
+};
+
+declarations *declarations_create(void) {
+    return must_allocate(sizeof(declarations));
+}
 
 static int compare_names(const void *a, const void *b) {
     return strcmp(a, b);
 }
 
-static declarations *find(const writer *w, const char *variable) {
-    void *node = tfind(variable, &w->declarations, compare_names);
-    return node ? *(declarations **)node : NULL;
+static declared_variable *find(const declarations *all, const char *variable) {
+    void *node = tfind(variable, &all->tree, compare_names);
+    return node ? *(declared_variable **)node : NULL;
 }
 
-static declarations *find_or_add(writer *w, const char *variable) {
-    declarations *found = find(w, variable);
+static declared_variable *find_or_add(declarations *all, const char *variable) {
+    declared_variable *found = find(all, variable);
     if (!found) {
         found = must_allocate(sizeof *found);
         memcpy(found->variable, variable, strlen(variable));
-        must(tsearch(found, &w->declarations, compare_names));
+        must(tsearch(found, &all->tree, compare_names));
     }
     return found;
 }
 
-static void set_dtype(declarations *declared, span text) {
+static void set_dtype(declared_variable *declared, span text) {
     VECTOR_EACH (each, &declared->dtypes) {
         if (span_equals(*each, text)) {
             declared->dtype = *each;
@@ -44,31 +52,32 @@ static void set_dtype(declarations *declared, span text) {
     must(VECTOR_PUSH(&declared->dtypes, declared->dtype));
 }
 
-void fill_note_attribute(writer *w, const attribute_record *record) {
+bool declarations_add(declarations *all, const attribute_record *record) {
     if (!strcmp(record->name, DTYPE_ATTRIBUTE) && record->values.size <= MAX_DTYPE_BYTES)
-        set_dtype(find_or_add(w, record->variable), record->values);
+        set_dtype(find_or_add(all, record->variable), record->values);
     for (size_t i = 0; i < LENGTH(declaring_attributes); i++) {
         if (strcmp(record->name, declaring_attributes[i]) != 0)
             continue;
-        find_or_add(w, record->variable)->missing[i] =
+        find_or_add(all, record->variable)->missing[i] =
             missing_declare(record->type, record->values.data,
                             record->values.size / gstage_type_size(record->type));
-        w->declared_in_step = true;
+        return true;
     }
+    return false;
 }
 
 static bool starts_with(span text, const char *prefix) {
     return text.size >= strlen(prefix) && !memcmp(text.data, prefix, strlen(prefix));
 }
 
-static void add_missing(const declarations *declared, size_t first, slab_record *record) {
+static void add_missing(const declared_variable *declared, size_t first, slab_record *record) {
     for (size_t i = first; i < LENGTH(declaring_attributes); i++)
         missing_add_declared(&record->meaning.missing, record->info.type, &declared->missing[i]);
 }
 
-void fill_describe(const writer *w, slab_record *record, long double configured) {
+void declarations_apply(const declarations *all, slab_record *record, long double configured) {
     slab_meaning *meaning = &record->meaning;
-    const declarations *declared = find(w, record->info.name);
+    const declared_variable *declared = find(all, record->info.name);
     if (declared) {
         meaning->dtype = declared->dtype;
         /* NumPy's "not a time" is the smallest integer. */
@@ -79,20 +88,22 @@ void fill_describe(const writer *w, slab_record *record, long double configured)
     missing_add_number(&meaning->missing, record->info.type, configured);
 }
 
-void fill_add_late(const writer *w, slab_record *record) {
-    const declarations *declared = find(w, record->info.name);
+void declarations_apply_late(const declarations *all, slab_record *record) {
+    const declared_variable *declared = find(all, record->info.name);
     if (declared)
-        add_missing(declared, 1, record); /* a later mask is that of another put */
+        add_missing(declared, 1,
+                    record); /* The mask is left out, since a later one is of another put. */
 }
 
-static void declarations_free(void *node) {
-    declarations *declared = node;
+static void variable_free(void *node) {
+    declared_variable *declared = node;
     VECTOR_EACH (each, &declared->dtypes)
         free((void *)each->data);
     free(declared->dtypes.items);
     free(declared);
 }
 
-void fill_close(writer *w) {
-    tdestroy(w->declarations, declarations_free);
+void declarations_destroy(declarations *all) {
+    tdestroy(all->tree, variable_free);
+    free(all);
 }

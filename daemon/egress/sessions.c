@@ -1,27 +1,34 @@
-/* A reader's question stands until the next: it is answered at once, and again on any change. */
-#include "daemon/egress/egress.h"
+#include "daemon/egress/sessions.h"
 
-struct session {
+#include "daemon/egress/tuning.h"
+
+typedef struct session {
     peer peer;
     ledger_reader *reader;
     uint64_t version; /* of its stream, when it was last answered */
     seek_request question;
     seek_answer answer;
     bool answered;
-    bool dismissed; /* and told so */
+    bool dismissed; /* it has been told that it gets no more steps */
     size_t offered; /* bytes of answers since the question */
+} session;
+
+struct sessions {
+    const egress_context *context;
+    VECTOR(session *) list;
+    uint64_t sent_bytes;
 };
 
-static session *session_find(const egress *e, uint64_t id) {
-    VECTOR_EACH (each, &e->sessions)
+static session *session_find(const sessions *all, uint64_t id) {
+    VECTOR_EACH (each, &all->list)
         if ((*each)->question.session == id)
             return *each;
     return NULL;
 }
 
-static void session_end(egress *e, session *s, bool failed) {
+static void session_end(sessions *all, session *s, bool failed) {
     ledger_detach(s->reader, failed);
-    VECTOR_REMOVE_VALUE(&e->sessions, s);
+    VECTOR_REMOVE_VALUE(&all->list, s);
     free(s);
 }
 
@@ -34,41 +41,38 @@ static bool send_plain(const peer *to, uint32_t kind, const uint64_t *number) {
     return peer_send(to, &out, NULL);
 }
 
-/* Finds the readers that have failed: all of them, or those of one stream. */
-static void ping(egress *e, const char *stream) {
-    for (size_t i = e->sessions.count; i-- > 0;) {
-        session *s = e->sessions.items[i];
+void sessions_ping(sessions *all, const char *stream) {
+    for (size_t i = all->list.count; i-- > 0;) {
+        session *s = all->list.items[i];
         if ((!stream || !strcmp(s->question.stream, stream)) &&
             !send_plain(&s->peer, PROTOCOL_PING, NULL))
-            session_end(e, s, true);
+            session_end(all, s, true);
     }
 }
 
-static gstage_status session_start(egress *e, const seek_request *question, session **result,
+static gstage_status session_start(sessions *all, const seek_request *question, session **result,
                                    gstage_error *error) {
-    ping(e, question->stream); /* The new reader may be here to replace one of them. */
-    if (e->sessions.count == MAX_SESSIONS)
+    sessions_ping(all, question->stream); /* The new reader may replace one that has failed. */
+    if (all->list.count == MAX_SESSIONS)
         return FAIL(error, GSTAGE_TOO_LARGE, "the daemon is at its limit of %d readers",
                     MAX_SESSIONS);
     ledger_reader *reader;
-    TRY(ledger_attach(e->ledger, question, &reader, error));
+    TRY(ledger_attach(all->context->ledger, question, &reader, error));
     *result = must_allocate(sizeof **result);
     (*result)->reader = reader;
-    must(VECTOR_PUSH(&e->sessions, *result));
+    must(VECTOR_PUSH(&all->list, *result));
     return GSTAGE_OK;
 }
 
-typedef enum cargo { CARGO_NONE, CARGO_CHUNKS, CARGO_ADDRESSES } cargo;
-
-static void add_part(wire *message, const part *whole, cargo along) {
+static void add_part(wire *message, const part *whole, inline_tiles along) {
     const part_facts *p = part_describe(whole);
     if (!p->records.size)
         return;
     buffer tiles = {0};
     wire carried = wire_writer(&tiles);
-    for (size_t i = 0; along != CARGO_NONE && i < p->tile_count; i++) {
+    for (size_t i = 0; along != INLINE_NOTHING && i < p->tile_count; i++) {
         stored_tile tile = p->tiles[i];
-        bool comes = along == CARGO_CHUNKS;
+        bool comes = along == INLINE_CHUNKS;
         wire_carried_tile(
             &carried, &(carried_tile){tile.checksum,
                                       comes ? 0 : (uintptr_t)tile.chunk,
@@ -82,39 +86,30 @@ static void add_part(wire *message, const part *whole, cargo along) {
 }
 
 static void add_version(void *message, const part *p) {
-    add_part(message, p, CARGO_NONE);
+    add_part(message, p, INLINE_NOTHING);
 }
 
-static cargo cargo_for(const egress *e, const session *s, const kept_step *found) {
-    bool locates = s->question.locate && s->peer.port == &e->local;
-    size_t most = locates ? min_u64(s->question.carry, PROTOCOL_LEAST_LOCATED) : s->question.carry;
-    if (found->data_bytes <= most)
-        return CARGO_CHUNKS;
-    return locates ? CARGO_ADDRESSES : CARGO_NONE;
-}
-
-static void send_answer(egress *e, session *s, const seek_result *found) {
+static void send_answer(sessions *all, session *s, const seek_result *found) {
     buffer out = {0};
     wire message = wire_writer(&out);
     wire_kind(&message, PROTOCOL_ANSWER);
     wire_seek_answer(&message, s->question.version, &s->answer);
     if (found->step) {
-        cargo along = cargo_for(e, s, found->step);
+        inline_tiles along = tuning_choose_inline(&s->question, s->peer.is_local, found->step);
         VECTOR_EACH (each, &found->step->parts)
             add_part(&message, *each, along);
         run_visit_versions(found->run, s->answer.at.step, s->answer.base, add_version, &message);
     }
     must(!message.failed);
-    e->bytes_out += out.count;
+    all->sent_bytes += out.count;
     s->offered += out.count;
-    if (s->question.carry > PROTOCOL_USUAL_CARRY ? s->offered > 2 * PROTOCOL_CREDIT
-                                                 : out.count > PROTOCOL_USUAL_CARRY / 2)
+    if (tuning_has_offered_enough(&s->question, out.count, s->offered))
         s->question.ahead = 0;
     peer_send(&s->peer, &out, NULL);
 }
 
-/* Whether a reader that has had the first answer can do without the second. One that was told of
- * a step learns by asking if that has gone since. */
+/* Whether the answer that a reader was told makes the current one needless. A reader that was
+ * offered a step is not told if the step goes: it finds out when it fetches. */
 static bool still_stands(const seek_answer *told, const seek_answer *now) {
     if (now->ranks != told->ranks)
         return false;
@@ -127,21 +122,21 @@ static bool still_stands(const seek_answer *told, const seek_answer *now) {
            now->newest.ranks == told->newest.ranks;
 }
 
-/* True if it has moved on to the next question by itself. */
-static bool answer_once(egress *e, session *s) {
+/* Sends the answer if it has changed. Returns true if the daemon has then advanced the question to
+ * the next step on the reader's behalf, so that another answer is due. */
+static bool answer_once(sessions *all, session *s) {
     seek_request *question = &s->question;
     seek_result found = ledger_seek(s->reader, question);
     seek_answer *now = &found.answer;
     if (s->answered && still_stands(&s->answer, now))
         return false;
     now->serial = question->serial;
-    now->daemon = contact_id(e->contact);
-    now->continues = found.step && question->ahead && question->aim == SEEK_FIRST &&
-                     now->ranks == now->size && found.holds_steps;
+    now->daemon = contact_id(all->context->contact);
+    now->continues = tuning_offers_next(question, &found);
     s->answer = *now;
     s->answered = !now->continues;
     question->ahead -= now->continues;
-    send_answer(e, s, &found);
+    send_answer(all, s, &found);
     if (!found.step)
         return false;
     ledger_give(s->reader, now->at.step);
@@ -155,7 +150,7 @@ static bool answer_once(egress *e, session *s) {
     return true;
 }
 
-static void answer(egress *e, session *s) {
+static void answer(sessions *all, session *s) {
     const char *dismissal = ledger_dismissal(s->reader);
     if (dismissal && !s->dismissed) {
         gstage_error cause;
@@ -164,12 +159,13 @@ static void answer(egress *e, session *s) {
         peer_reject(&s->peer, &cause);
         s->dismissed = true;
     }
-    while (!dismissal && answer_once(e, s))
+    while (!dismissal && answer_once(all, s))
         continue;
     s->version = ledger_version(s->reader);
 }
 
-static gstage_status receive_seek(egress *e, const peer *from, wire *message, gstage_error *error) {
+static gstage_status receive_seek(sessions *all, const peer *from, wire *message,
+                                  gstage_error *error) {
     seek_request question = {0};
     wire_seek_request(message, &question);
     if (question.version != PROTOCOL_VERSION && question.version != PROTOCOL_SHORT_VERSION)
@@ -177,9 +173,9 @@ static gstage_status receive_seek(egress *e, const peer *from, wire *message, gs
                     question.version, PROTOCOL_VERSION);
     if (message->failed)
         return FAIL(error, GSTAGE_CORRUPT, "the reader's question is malformed");
-    session *s = session_find(e, question.session);
+    session *s = session_find(all, question.session);
     if (!s)
-        TRY(session_start(e, &question, &s, error));
+        TRY(session_start(all, &question, &s, error));
     if (s->answered && question.serial <= s->question.serial && peer_equals(from, &s->peer) &&
         !s->dismissed) {
         send_plain(&s->peer, PROTOCOL_PING, NULL);
@@ -191,14 +187,14 @@ static gstage_status receive_seek(egress *e, const peer *from, wire *message, gs
     s->offered = 0;
     if (!ledger_dismissal(s->reader))
         ledger_finish(s->reader, question.finished, question.passed);
-    answer(e, s);
+    answer(all, s);
     return GSTAGE_OK;
 }
 
-gstage_status session_receive(egress *e, const peer *from, uint32_t kind, wire *message,
-                              gstage_error *error) {
+gstage_status sessions_receive(sessions *all, const peer *from, uint32_t kind, wire *message,
+                               gstage_error *error) {
     if (kind == PROTOCOL_SEEK)
-        return receive_seek(e, from, message, error);
+        return receive_seek(all, from, message, error);
     uint64_t id = 0;
     position at = {0};
     wire_u64(message, &id);
@@ -213,7 +209,7 @@ gstage_status session_receive(egress *e, const peer *from, uint32_t kind, wire *
         send_plain(from, PROTOCOL_CONFIRMED, &id);
         return GSTAGE_OK;
     }
-    session *s = session_find(e, id);
+    session *s = session_find(all, id);
     if (!s)
         return GSTAGE_OK;
     if (kind == PROTOCOL_RELEASE)
@@ -221,24 +217,35 @@ gstage_status session_receive(egress *e, const peer *from, uint32_t kind, wire *
     else if (!ledger_dismissal(s->reader))
         ledger_finish(s->reader, at, at);
     if (ends)
-        session_end(e, s, kind == PROTOCOL_ABORT);
+        session_end(all, s, kind == PROTOCOL_ABORT);
     else if (at.step == RUN_END) /* Its standing question must not take it back into that run. */
         s->question.target = (position){0, 0};
     return GSTAGE_OK;
 }
 
-void sessions_answer(egress *e) {
-    VECTOR_EACH (each, &e->sessions)
+void sessions_answer(sessions *all) {
+    VECTOR_EACH (each, &all->list)
         if ((*each)->version != ledger_version((*each)->reader))
-            answer(e, *each);
+            answer(all, *each);
 }
 
-void sessions_ping(egress *e) {
-    ping(e, NULL);
+sessions *sessions_create(const egress_context *context) {
+    sessions *all = must_allocate(sizeof *all);
+    all->context = context;
+    return all;
 }
 
-void sessions_close(egress *e) {
-    while (e->sessions.count)
-        session_end(e, e->sessions.items[0], false);
-    free((void *)e->sessions.items);
+void sessions_destroy(sessions *all) {
+    while (all->list.count)
+        session_end(all, all->list.items[0], false);
+    free((void *)all->list.items);
+    free(all);
+}
+
+size_t sessions_count(const sessions *all) {
+    return all->list.count;
+}
+
+uint64_t sessions_sent_bytes(const sessions *all) {
+    return all->sent_bytes;
 }

@@ -1,0 +1,54 @@
+#include "daemon/ingest/record.h"
+
+#include "daemon/ingest/bounds.h"
+
+/* An uncompressed chunk ends with its values. */
+static void copy_scalar(slab_record *record, const stored_tile *tile) {
+    size_t size = gstage_type_size(record->info.type);
+    if (tile->row.chunk_size >= size)
+        memcpy(record->meaning.scalar, tile->chunk + tile->row.chunk_size - size, size);
+}
+
+static void write_slab(wire *out, slab *s, const part_facts *p) {
+    assert(s->state == SLAB_DONE && s->submitted_tiles == s->tile_count);
+    assert(s->record.first_tile + s->tile_count <= p->tile_count);
+    tile_row *rows = must_allocate(s->tile_count * sizeof *rows);
+    for (size_t i = 0; i < s->tile_count; i++)
+        rows[i] = p->tiles[s->record.first_tile + i].row;
+    s->record.rows = (span){(const char *)rows, s->tile_count * sizeof *rows};
+    if (s->tile_count && is_complex_scalar(&s->record.info))
+        copy_scalar(&s->record, &p->tiles[s->record.first_tile]);
+    wire_kind(out, RECORD_SLAB);
+    wire_slab_record(out, &s->record);
+    if (s->codec == GSTAGE_CODEC_BOUNDED) {
+        wire_kind(out, RECORD_BOUND);
+        wire_bound(out, &s->error_bound);
+    }
+    free(rows);
+}
+
+void record_item(item *it) {
+    part *p = it->part;
+    if (it->kind == ITEM_WITHDRAW) {
+        (it->withdraw.lost ? part_mark_lost : part_withdraw)(p);
+        return;
+    }
+    if (part_describe(p)->missed_because)
+        return;
+    if (it->kind == ITEM_ATTRIBUTE) {
+        part_replace_records(p, (span){it->attribute.record.items, it->attribute.record.count});
+        return;
+    }
+    buffer bytes = {0};
+    wire out = wire_writer(&bytes);
+    if (it->kind == ITEM_SLAB) {
+        write_slab(&out, &it->slab, part_describe(p));
+    } else {
+        assert(it->kind == ITEM_CANCEL);
+        wire_kind(&out, RECORD_CANCEL);
+        wire_u64(&out, &it->cancel.block_id);
+    }
+    must(!out.failed);
+    part_add_records(p, (span){bytes.items, bytes.count});
+    free(bytes.items);
+}

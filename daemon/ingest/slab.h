@@ -1,0 +1,90 @@
+/* A slab on its way from a writer's arena into the store, and the states that it passes through. */
+#ifndef DAEMON_INGEST_SLAB_H
+#define DAEMON_INGEST_SLAB_H
+
+#include "common/wire/index.h"
+#include "daemon/encode/encoder.h"
+
+/* From SLAB_PARTLY_SUBMITTED on, a slab only moves down this list. */
+typedef enum slab_state {
+    SLAB_NEW,              /* its codec is not chosen yet */
+    SLAB_NEEDS_RANGE,      /* it has a relative bound, which needs the range of its block */
+    SLAB_SCANNING,         /* a job is taking that range */
+    SLAB_DOWNLOADING,      /* a job is copying it from its GPU, for the host to encode */
+    SLAB_READY,            /* it can be encoded as soon as its bytes have arrived */
+    SLAB_PARTLY_SUBMITTED, /* jobs have been given some of its tiles */
+    SLAB_SUBMITTED,        /* jobs have been given all of its tiles */
+    SLAB_DROPPED,          /* it gets no more jobs, because its step is not kept */
+    SLAB_CONSUMED,         /* no job reads its bytes any more, so the arena can be reused */
+    SLAB_DONE,             /* all of its jobs have finished */
+    SLAB_STATES
+} slab_state;
+
+typedef struct slab {
+    slab_state state; /* only slab_set_state changes it */
+    slab_record record;
+
+    /* Where its bytes are. A slab with no elements has no engine. */
+    engine *engine;
+    const char *data;
+    uint32_t segment;
+    const _Atomic uint32_t *flag; /* NULL if the bytes were there when it was announced */
+    uint32_t flag_value;
+
+    /* How it is encoded. */
+    gstage_codec codec;
+    double error_bound;
+    double relative_bound; /* 0 once it is part of `error_bound` */
+    bool was_scanned;      /* so its missing values can no longer change */
+    bool has_fill;
+    uint64_t fill;
+    bool host_encodes;         /* although it came from a GPU */
+    const engine *copied_from; /* that GPU, once the slab has been downloaded */
+    char *host_copy;           /* of this slab, and of those before it in the same download */
+    size_t host_copy_size;
+
+    uint64_t tile_count, submitted_tiles;
+    size_t jobs;         /* that have not finished */
+    size_t reading_jobs; /* those of them that still read `data` */
+    struct slab *next_in_job;
+} slab;
+
+bool slab_transition_is_legal(slab_state from, slab_state to);
+
+/* Asserts that the transition is legal. A slab that has nothing to wait for in SLAB_SUBMITTED,
+ * SLAB_DROPPED or SLAB_CONSUMED goes straight on to the next state. */
+void slab_set_state(slab *s, slab_state next);
+
+/* Moves the slab to SLAB_NEEDS_RANGE or SLAB_READY, whichever its bound calls for. */
+void slab_set_waiting(slab *s);
+
+/* Every job of a slab makes these three calls, in this order. */
+void slab_begin_job(slab *s, slab_state during);
+void slab_end_reading(slab *s);
+void slab_end_job(slab *s);
+
+/* Whether it has no job, and none of its tiles has been submitted. */
+static inline bool slab_is_waiting(const slab *s) {
+    return s->state == SLAB_NEEDS_RANGE || s->state == SLAB_READY;
+}
+
+static inline bool slab_is_on_gpu(const slab *s) {
+    return s->engine && s->engine->device >= 0;
+}
+
+static inline bool slab_has_arrived(const slab *s) {
+    return !s->flag || *s->flag == s->flag_value;
+}
+
+static inline uint64_t slab_bytes(const slab *s) {
+    const slab_info *info = &s->record.info;
+    return box_volume((int)info->ndim, info->slab.count) * gstage_type_size(info->type);
+}
+
+/* The size of the whole put that the slab is a piece of. */
+static inline uint64_t slab_block_bytes(const slab *s) {
+    const slab_info *info = &s->record.info;
+    return box_volume((int)info->ndim, info->block.count) * gstage_type_size(info->type);
+}
+
+#endif
