@@ -39,9 +39,9 @@ GSTAGE_API _Atomic int gstage_mock_copy_launches, gstage_mock_flag_launches, gst
 /* The caller holds the lock. */
 static region *region_find(const void *data) {
     region *each;
-    LIST_FOREACH(each, &regions, link)
-    if ((uintptr_t)data - (uintptr_t)each->data < each->size)
-        return each;
+    LIST_FOREACH (each, &regions, link)
+        if ((uintptr_t)data - (uintptr_t)each->data < each->size)
+            return each;
     return NULL;
 }
 
