@@ -8,10 +8,15 @@ if(GSTAGE_SANITIZE) # A library must not abort its host, so only test builds che
 endif()
 
 gstage_add_library(reader
-  reader/agreement.c reader/persistent.c reader/streams.c
-  reader/catalog.c reader/connect.c reader/decoding.c reader/fetch.c reader/group.c
-  reader/lookup.c reader/place.c reader/plan.c reader/reader.c reader/source.c reader/steps.c
-  reader/missing.c reader/variable.c reader/verdict.c)
+  reader/lookup.c reader/read.c reader/reader.c reader/steps.c reader/streams.c
+  reader/agreement/daemon_link.c reader/agreement/group.c reader/agreement/session.c
+  reader/agreement/step_agreement.c reader/agreement/step_index.c reader/agreement/wait.c
+  reader/index/catalog.c reader/index/missing.c reader/index/persistent.c reader/index/plan.c
+  reader/index/variable.c
+  reader/transport/direct.c reader/transport/inline.c reader/transport/transports.c
+  reader/transport/zeromq.c reader/transport/zeromq_socket.c
+  reader/decode/decoder.c reader/decode/place.c
+  reader/shared/slab.c reader/shared/tile_fetch.c reader/shared/tuning.c)
 target_link_libraries(gstage_reader PRIVATE PkgConfig::ZMQ)
 
 if(GSTAGE_HAS_MPI)

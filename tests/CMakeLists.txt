@@ -17,6 +17,20 @@ gstage_test(common test_common)
 gstage_test_program(test_pitched unit/test_pitched.c)
 gstage_test(pitched test_pitched)
 
+# The parts of the reader that do no I/O, with their assertions on.
+set(reader ${PROJECT_SOURCE_DIR}/client/reader)
+add_library(reader_logic STATIC
+  ${reader}/agreement/step_agreement.c ${reader}/index/catalog.c ${reader}/index/missing.c
+  ${reader}/index/persistent.c ${reader}/index/plan.c ${reader}/index/variable.c
+  ${reader}/shared/slab.c ${reader}/shared/tile_fetch.c ${reader}/shared/tuning.c)
+target_link_libraries(reader_logic PUBLIC gstage_common)
+target_compile_options(reader_logic PRIVATE -UNDEBUG)
+foreach(name catalog step_agreement)
+  gstage_test_program(test_${name} unit/test_${name}.c)
+  target_link_libraries(test_${name} PRIVATE reader_logic)
+  gstage_test(${name} test_${name})
+endforeach()
+
 gstage_test_program(test_store unit/test_store.c)
 target_link_libraries(test_store PRIVATE gstage_daemon_core)
 gstage_test(store test_store)

@@ -1,5 +1,7 @@
 /* Questions that the open step's index answers. */
-#include "client/reader/internal.h"
+#include "client/reader/handle.h"
+#include "client/reader/index/missing.h"
+#include "client/reader/read.h"
 
 #include <float.h>
 #include <math.h>
@@ -17,29 +19,19 @@ static gstage_status check_index(const char *what, size_t index, size_t count,
                 count);
 }
 
-gstage_status reader_find(gstage_reader *r, const char *name, variable **result,
-                          gstage_error *error) {
-    TRY(reader_check_step(r, error));
-    TRY(name_check("variable", name, error));
-    TRY(catalog_find(&r->catalog, name, result, error));
-    if (*result)
-        return variable_examine(&r->catalog, *result, error);
-    char known[400] = "none";
-    size_t length = 0;
-    const char *other;
-    for (size_t i = 0;
-         length < sizeof known && !catalog_name_at(&r->catalog, i, &other, NULL) && other; i++)
-        length += (size_t)snprintf(known + length, sizeof known - length, "%s%s", i ? ", " : "",
-                                   text_quote(other).text);
-    return FAIL(error, GSTAGE_NOT_FOUND, "step %llu has no variable %s; it has %s%s",
-                (unsigned long long)r->step.number, text_quote(name).text, known,
-                length < sizeof known ? "" : "...");
+static gstage_status read_tile(void *reader, const variable *v, const gstage_region *tile,
+                               void *elements, gstage_error *error) {
+    gstage_selection selection = {0};
+    gstage_array array = {elements, v->about.type, v->about.ndim, .memory = GSTAGE_MEMORY_HOST};
+    memcpy(selection.start, tile->start, sizeof selection.start);
+    memcpy(array.count, tile->count, sizeof array.count);
+    return gstage_read(reader, v->about.name, &selection, &array, error);
 }
 
 static gstage_status find_with_ranges(gstage_reader *r, const char *name, variable **result,
                                       gstage_error *error) {
-    TRY(reader_find(r, name, result, error));
-    return missing_correct_ranges(r, *result, error);
+    TRY(reader_find_variable(r, name, result, error));
+    return missing_correct_ranges(*result, read_tile, r, error);
 }
 
 gstage_status gstage_find_variable(gstage_reader *r, const char *name, gstage_variable *result,
@@ -54,9 +46,9 @@ gstage_status gstage_find_variable(gstage_reader *r, const char *name, gstage_va
 gstage_status gstage_variable_at(gstage_reader *r, size_t index, gstage_variable *result,
                                  gstage_error *error) {
     TRY(check_result(r, result, error));
-    TRY(check_index("variable", index, r->catalog.variable_count, error));
+    TRY(check_index("variable", index, catalog_describe(r->catalog).variable_count, error));
     *result = (gstage_variable){0};
-    TRY(catalog_name_at(&r->catalog, index, &result->name, error));
+    TRY(catalog_name_at(r->catalog, index, &result->name, error));
     return gstage_find_variable(r, result->name, result, error);
 }
 
@@ -123,11 +115,11 @@ gstage_status gstage_find_tiles(gstage_reader *r, const char *name, double low, 
     return GSTAGE_OK;
 }
 
-/* For a missing value that came from the configuration, a mask or `missing_value`. */
+/* Makes up a _FillValue for a variable whose missing value came from the configuration, a mask or
+ * `missing_value`. */
 static bool find_implied_fill(gstage_reader *r, const char *owner, gstage_attribute *result) {
     variable *v;
-    if (catalog_find(&r->catalog, owner, &v, NULL) || !v ||
-        variable_examine(&r->catalog, v, NULL) || !v->missing.count)
+    if (catalog_find(r->catalog, owner, &v, NULL) || !v || !v->missing.count)
         return false;
     *result = (gstage_attribute){v->about.name,
                                  FILL_VALUE_ATTRIBUTE,
@@ -142,7 +134,7 @@ gstage_status gstage_find_attribute(gstage_reader *r, const char *owner, const c
                                     gstage_attribute *result, gstage_error *error) {
     TRY(check_result(r, result, error));
     TRY(name_check("attribute", name, error));
-    const gstage_attribute *found = catalog_find_attribute(&r->catalog, owner, name);
+    const gstage_attribute *found = catalog_find_attribute(r->catalog, owner, name);
     if (!found && owner && !strcmp(name, FILL_VALUE_ATTRIBUTE) &&
         find_implied_fill(r, owner, result))
         return GSTAGE_OK;
@@ -156,22 +148,14 @@ gstage_status gstage_find_attribute(gstage_reader *r, const char *owner, const c
 gstage_status gstage_attribute_at(gstage_reader *r, size_t index, gstage_attribute *result,
                                   gstage_error *error) {
     TRY(check_result(r, result, error));
-    persistent_set *all = &r->catalog.attributes;
-    TRY(check_index("attribute", index, all->items.count, error));
-    persistent_sort(all);
-    *result = all->items.items[index]->parts.items[0].attribute;
+    TRY(check_index("attribute", index, catalog_describe(r->catalog).attribute_count, error));
+    *result = *catalog_attribute_at(r->catalog, index);
     return GSTAGE_OK;
 }
 
 gstage_status gstage_attributes_of(gstage_reader *r, const char *owner, size_t *first,
                                    size_t *count, gstage_error *error) {
     TRY(check_result(r, first ? count : NULL, error));
-    persistent_set *all = &r->catalog.attributes;
-    owner = owner ? owner : "";
-    persistent_sort(all);
-    size_t end = *first = persistent_place(all, owner, "");
-    while (end < all->items.count && !strcmp(all->items.items[end]->variable, owner))
-        end++;
-    *count = end - *first;
+    catalog_attributes_of(r->catalog, owner, first, count);
     return GSTAGE_OK;
 }

@@ -1,15 +1,15 @@
 /* Opening and closing a reader. */
-#include "client/reader/internal.h"
-
+#include "client/reader/agreement/group.h"
+#include "client/reader/agreement/wait.h"
+#include "client/reader/handle.h"
 #include "common/os/job.h"
+#include "common/os/pool.h"
 
 #include <fcntl.h>
 #include <gstage/binding.h>
-#include <sys/eventfd.h>
-#include <sys/random.h>
 #include <unistd.h>
 
-enum { MOST_THREADS = 256, DEFAULT_THREADS = 16, MOST_SOCKETS = 60000 };
+enum { MOST_THREADS = 256, DEFAULT_THREADS = 16 };
 
 /* A timeout below this is a poll. */
 #define POLL_SECONDS 0.01
@@ -33,15 +33,7 @@ static gstage_status check_group(const gstage_group *group, gstage_error *error)
     return GSTAGE_OK;
 }
 
-/* ZeroMQ allocates each tile with malloc. glibc would give that memory back to the system after
- * every few tiles and fault it in again, at several times the cost of decoding, until it has seen a
- * large block freed: from then on it keeps up to twice that much. */
-static void let_malloc_keep_memory(void) {
-    void *volatile block = malloc(16 * MIB);
-    free(block);
-}
-
-/* Takes what is plain ASCII of a text, as a message's fields have to be UTF-8. */
+/* Appends a text with '?' for each byte that is not printable ASCII, since fields must be UTF-8. */
 static void append_plain(char *to, size_t size, const char *text) {
     for (size_t at = strlen(to); *text && at + 1 < size; text++)
         to[at++] = (char)(*text >= ' ' && *text <= '~' ? *text : '?');
@@ -56,23 +48,13 @@ static process_name name_process(const gstage_reader *r) {
     if (fd >= 0)
         close(fd);
     const char *argument = words + strlen(words) + 1;
-    append_plain(own.host, sizeof own.host, r->directory.host);
+    append_plain(own.host, sizeof own.host, r->state.directory.host);
     append_plain(own.program, sizeof own.program, program_invocation_short_name);
     if (size > 0 && *argument && *argument != '-') {
         append_plain(own.program, sizeof own.program, " ");
         append_plain(own.program, sizeof own.program, basename(argument));
     }
     return own;
-}
-
-static gstage_status start_transport(gstage_reader *r, const char *directory, gstage_error *error) {
-    TRY(contact_locate(directory, &r->directory, error));
-    TRY(descriptors_ensure(4 + 2 * (size_t)reader_lanes(r), error));
-    if ((r->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 || !(r->context = zmq_ctx_new()))
-        return FAIL_ERRNO(error, "cannot start ZeroMQ");
-    zmq_ctx_set(r->context, ZMQ_IO_THREADS, reader_lanes(r));
-    zmq_ctx_set(r->context, ZMQ_MAX_SOCKETS, MOST_SOCKETS);
-    return GSTAGE_OK;
 }
 
 static gstage_status set_up(gstage_reader *r, const char *stream,
@@ -82,11 +64,14 @@ static gstage_status set_up(gstage_reader *r, const char *stream,
     r->step_timeout = r->deadline.seconds;
     if (r->step_timeout < POLL_SECONDS) /* A reader that polls for steps still waits for tiles. */
         r->deadline.seconds = GSTAGE_DEFAULT_TIMEOUT;
-    r->threads = options->threads ? options->threads
-                                  : (int)min_u64((uint64_t)pool_cpu_count(), DEFAULT_THREADS);
-    TRY(start_transport(r, options->directory, error));
-    seek_request *question = &r->question;
+    int threads = options->threads ? options->threads
+                                   : (int)min_u64((uint64_t)pool_cpu_count(), DEFAULT_THREADS);
+    TRY(session_start(r->session, options->directory, tuning_most_lanes(threads), error));
+    TRY(decoder_create(threads, &r->decoder, error));
+    tuning_prepare_malloc();
+    seek_request *question = &r->state.question;
     *question = (seek_request){.version = PROTOCOL_VERSION,
+                               .session = question->session,
                                .latest = options->mode == GSTAGE_MODE_LATEST,
                                .skip_ended = options->skip_ended,
                                .every = max_u64(options->every, 1),
@@ -97,31 +82,28 @@ static gstage_status set_up(gstage_reader *r, const char *stream,
     memcpy(question->stream, stream, strlen(stream));
     if (options->name)
         memcpy(question->name, options->name, strlen(options->name));
-    if (getrandom(&question->session, sizeof question->session, 0) < 0)
-        return FAIL_ERRNO(error, "cannot get random bytes");
-    question->session |= 1;
-    let_malloc_keep_memory();
     return GSTAGE_OK;
+}
+
+static void reader_destroy(gstage_reader *r) {
+    decoder_destroy(r->decoder);
+    step_index_destroy(r->index);
+    catalog_destroy(r->catalog);
+    session_destroy(r->session);
+    free(r);
 }
 
 static gstage_reader *reader_create(const gstage_group *group) {
     gstage_reader *r = calloc(1, sizeof *r);
     if (!r)
         return NULL;
-    r->bell = -1;
-    r->group = group ? *group : (gstage_group){.size = 1};
     r->pid = getpid();
-    return r;
-}
-
-gstage_status reader_open_plain(const char *directory, gstage_reader **result,
-                                gstage_error *error) {
-    gstage_reader *r = *result = reader_create(NULL);
-    if (!r)
-        return FAIL_MEMORY(error);
-    r->threads = 1;
-    TRY(start_transport(r, directory, error));
-    return sources_scan(r, error);
+    r->state.group = group ? *group : (gstage_group){.size = 1};
+    if ((r->session = session_create(&r->state)) && (r->catalog = catalog_create()) &&
+        (r->index = step_index_create(r->session, r->catalog)))
+        return r;
+    reader_destroy(r);
+    return NULL;
 }
 
 gstage_status gstage_reader_open(const char *stream, const gstage_reader_options *options,
@@ -130,13 +112,14 @@ gstage_status gstage_reader_open(const char *stream, const gstage_reader_options
     gstage_reader *r = reader_create(given->group);
     if (!r)
         return FAIL_MEMORY(error);
-    gstage_status status = check_group(&r->group, error);
+    gstage_status status = check_group(&r->state.group, error);
     if (!status && !reader)
         status = FAIL(error, GSTAGE_INVALID, "the place for the reader is NULL");
     if (!status) {
-        gstage_error so_far = {0};
-        set_up(r, stream, given, &so_far);
-        status = reader_attach(r, &so_far, error);
+        gstage_error set_up_error = {0};
+        set_up(r, stream, given, &set_up_error);
+        status = wait_for_daemons(r->session, &r->state, reader_deadline(r, r->step_timeout),
+                                  &set_up_error, error);
     }
     if (status)
         gstage_reader_close(r);
@@ -146,30 +129,20 @@ gstage_status gstage_reader_open(const char *stream, const gstage_reader_options
 }
 
 gstage_traffic gstage_reader_traffic(const gstage_reader *r) {
-    return r ? r->traffic : (gstage_traffic){0};
+    return r ? (gstage_traffic){.index_bytes = r->state.index_bytes, .data_bytes = r->data_bytes}
+             : (gstage_traffic){0};
 }
 
 void gstage_reader_leave(gstage_reader *r, bool failed) {
     if (reader_check(r, NULL)) /* a forked process leaves it to its parent */
         return;
+    gstage_group group = r->state.group;
     if (r->in_step)
-        group_meet(r, NULL); /* other members may still be reading */
-    reader_leave_step(r);
-    group_forget_index(r);
-    if (r->question.session)
-        sources_tell(r, failed ? PROTOCOL_ABORT : PROTOCOL_LEAVE);
-    VECTOR_EACH (each, &r->sources)
-        source_destroy(*each);
-    pool_destroy(r->decoders);
-    while (r->context && zmq_ctx_term(r->context) && errno == EINTR)
-        continue;
-    if (r->bell >= 0)
-        close(r->bell);
-    if (r->group.release)
-        r->group.release(r->group.context);
-    free(r->sources.items);
-    free(r->step_sources.items);
-    free(r);
+        group_barrier(&group, NULL); /* other members may still be reading */
+    session_tell(r->session, failed ? PROTOCOL_ABORT : PROTOCOL_LEAVE, r->state.question.finished);
+    reader_destroy(r);
+    if (group.release)
+        group.release(group.context);
 }
 
 void gstage_reader_close(gstage_reader *r) {

@@ -1,77 +1,63 @@
 /* Getting from one step to the next. */
-#include "client/reader/internal.h"
+#include "client/reader/agreement/group.h"
+#include "client/reader/agreement/wait.h"
+#include "client/reader/handle.h"
 
-#include <math.h>
+#include <assert.h>
 
-#define SLOW_LINK_RATE 150e6 /* bytes a second */
-#define CARRY_SECONDS 0.75
-#define RATE_HOLDS_SECONDS 30
-
-/* A reader that takes most of each step saves a round trip if small steps come whole. On a slow
- * link that goes for larger ones too, up to a size beside which a round trip is short. */
-static uint32_t choose_carry(gstage_reader *r) {
-    if (r->fetched_bytes > PROTOCOL_USUAL_CARRY) {
-        r->link_rate = r->link_rate_at > 0 ? r->fetched_bytes / r->fetch_seconds : INFINITY;
-        r->link_rate_at = clock_now(); /* the first fetch had to connect, and does not count */
-    }
-    r->fetched_bytes = r->fetch_seconds = 0;
-    if (2 * r->whole_tiles <= r->catalog.tile_count || r->group.size > 1)
-        return 0;
-    if (r->link_rate > SLOW_LINK_RATE || clock_now() > r->link_rate_at + RATE_HOLDS_SECONDS)
-        return PROTOCOL_USUAL_CARRY;
-    uint64_t bytes = (uint64_t)(r->link_rate * CARRY_SECONDS) / max_u64(r->sources.count, 1);
-    return (uint32_t)min_u64(max_u64(bytes, PROTOCOL_USUAL_CARRY), PROTOCOL_MAX_CARRY);
-}
-
-void reader_leave_step(gstage_reader *r) {
-    r->question.carry = choose_carry(r);
-    r->whole_tiles = 0;
-    catalog_leave_step(&r->catalog);
-    free(r->index.items);
-    r->index = (buffer){0};
+static void drop_step(gstage_reader *r) {
+    r->state.question.carry =
+        tuning_choose_carry(&r->tuning, catalog_describe(r->catalog).tile_count,
+                            session_links(r->session)->count, r->state.group.size);
+    step_index_leave_step(r->index);
     r->in_step = false;
 }
 
+/* How many of the steps from `first` up to `end` are multiples of `every`. */
 static uint64_t wanted_between(const gstage_reader *r, uint64_t first, uint64_t end) {
-    uint64_t every = r->question.every;
+    uint64_t every = r->state.question.every;
     return end > first ? divide_up(end, every) - divide_up(first, every) : 0;
 }
 
-static gstage_step describe_step(const gstage_reader *r, const verdict *found) {
-    uint64_t missed = r->by_number ? 0 : wanted_between(r, r->next.step, found->at.step);
-    unsigned because = r->question.latest ? GSTAGE_MISSED_SKIPPED : GSTAGE_MISSED_EXPIRED;
+static gstage_step describe_step(const gstage_reader *r, const step_agreement *found) {
+    uint64_t missed = r->by_number ? 0 : wanted_between(r, r->state.next.step, found->at.step);
+    unsigned because = r->state.question.latest ? GSTAGE_MISSED_SKIPPED : GSTAGE_MISSED_EXPIRED;
     if (found->missed_because)
         because = found->missed_because | (because & GSTAGE_MISSED_SKIPPED);
-    return (gstage_step){r->run.id,
+    catalog_facts facts = catalog_describe(r->catalog);
+    return (gstage_step){r->state.run.id,
                          found->at.step,
                          missed,
                          missed ? because : 0,
                          (int)found->size,
-                         r->catalog.variable_count,
-                         r->in_step ? r->catalog.attributes.items.count : 0,
+                         facts.variable_count,
+                         r->in_step ? facts.attribute_count : 0,
                          found->had_ended};
 }
 
 static void move_past(gstage_reader *r, position at, bool has_ended) {
-    r->next = has_ended ? (position){0, 0} : (position){at.run, at.step + 1};
-    r->question.passed = at;
+    r->state.next = has_ended ? (position){0, 0} : (position){at.run, at.step + 1};
+    r->state.question.passed = at;
     if (has_ended)
-        r->question.finished = (position){at.run, RUN_END};
+        r->state.question.finished = (position){at.run, RUN_END};
     /* The next index travels while the caller works on this step. */
-    if (!r->question.latest || has_ended)
-        sources_ask_next(r);
+    if (!r->state.question.latest || has_ended)
+        session_ask_next(r->session);
 }
 
 static gstage_status open_step(gstage_reader *r, position target, uint32_t aim, double timeout,
                                gstage_step *step, gstage_error *error) {
-    verdict found = {0};
+    assert(!r->in_step);
+    step_agreement found = {0};
     gstage_error cause;
-    gstage_status status = reader_agree(r, target, aim, timeout, &found, &cause);
-    if (!status && (status = group_share_index(r, found.at, &cause))) {
-        reader_leave_step(r);
-        group_forget_index(r); /* A part of it may have been applied, so it is asked for anew. */
-        r->run.has_had_step = false;
-        sources_ask(r, found.at, r->question.aim);
+    gstage_status status = wait_for_step(r->session, &r->state, r->index,
+                                         reader_deadline(r, timeout), target, aim, &found, &cause);
+    if (!status && (status = step_index_share(r->index, &r->state.group, found.at, &cause))) {
+        drop_step(r);
+        /* Some of the index may have been applied, so all of it is asked for again. */
+        step_index_forget(r->index);
+        r->state.run.has_had_step = false;
+        session_ask(r->session, found.at, r->state.question.aim);
     }
     bool has_ended = status == GSTAGE_END_OF_STREAM || status == GSTAGE_WRITER_LOST;
     r->has_failed = status && !has_ended && (status != GSTAGE_TIMEOUT || timeout > 0);
@@ -79,10 +65,10 @@ static gstage_status open_step(gstage_reader *r, position target, uint32_t aim, 
         return FAIL(error, status, "%s", cause.text);
     r->in_step = !status;
     r->by_number = aim == SEEK_NUMBER;
-    if (!r->run.has_had_step && found.run_id)
-        r->run.id = found.run_id;
-    r->run.has_had_step |= r->in_step;
-    r->run.loss_told &= !r->in_step;
+    if (!r->state.run.has_had_step && found.run_id)
+        r->state.run.id = found.run_id;
+    r->state.run.has_had_step |= r->in_step;
+    r->state.run.loss_told &= !r->in_step;
     r->step = describe_step(r, &found);
     if (step)
         *step = r->step;
@@ -93,37 +79,39 @@ static gstage_status open_step(gstage_reader *r, position target, uint32_t aim, 
 
 /* A named reader that is killed once a step is finished must not get that step again. */
 static bool resumes(const gstage_reader *r) {
-    return r->question.name[0] && !r->question.viewer;
+    return r->state.question.name[0] && !r->state.question.viewer;
 }
 
-static gstage_status leave(gstage_reader *r, gstage_error *error) {
+static gstage_status leave_step(gstage_reader *r, gstage_error *error) {
     if (!r->in_step)
         return GSTAGE_OK;
-    reader_leave_step(r);
-    return group_meet(r, error);
+    drop_step(r);
+    return group_barrier(&r->state.group, error);
 }
 
-/* One that was opened by number is finished out of order, unless it is the next anyway. */
-static void finish(gstage_reader *r) {
+/* Tells the daemons that the step is done with. A step that was opened by number is released by
+ * itself, unless it happens to be the next one. */
+static void report_finished(gstage_reader *r) {
     uint64_t number = r->step.number;
-    if (r->by_number && r->next.run && number == round_up(r->next.step, r->question.every))
-        r->next.step = number + 1;
-    if (r->next.run && number + 1 == r->next.step) {
-        r->question.finished = r->next;
-        sources_tell(r, PROTOCOL_FINISH);
+    if (r->by_number && r->state.next.run &&
+        number == round_up(r->state.next.step, r->state.question.every))
+        r->state.next.step = number + 1;
+    if (r->state.next.run && number + 1 == r->state.next.step) {
+        r->state.question.finished = r->state.next;
+        session_tell(r->session, PROTOCOL_FINISH, r->state.next);
     } else {
-        sources_release(r, (position){r->run.key, number});
+        session_tell(r->session, PROTOCOL_RELEASE, (position){r->state.run.key, number});
     }
     if (resumes(r))
-        sources_confirm(r);
+        session_confirm(r->session);
 }
 
 gstage_status gstage_finish_step(gstage_reader *r, gstage_error *error) {
     TRY(reader_check_step(r, error));
-    TRY(leave(r, error));
-    finish(r);
+    TRY(leave_step(r, error));
+    report_finished(r);
     if (resumes(r))
-        sources_await_confirmation(r);
+        session_await_confirmation(r->session);
     return GSTAGE_OK;
 }
 
@@ -132,14 +120,15 @@ gstage_status gstage_next_step_within(gstage_reader *r, double timeout, gstage_s
     TRY(reader_check(r, error));
     if (!(timeout >= 0))
         return FAIL(error, GSTAGE_INVALID, "the timeout is %g; it must be 0 or more", timeout);
-    bool finishes = r->in_step && (!r->by_number || r->step.number + 1 == r->next.step);
-    TRY(leave(r, error));
+    bool finishes = r->in_step && (!r->by_number || r->step.number + 1 == r->state.next.step);
+    TRY(leave_step(r, error));
     if (finishes)
-        finish(r);
+        report_finished(r);
     gstage_status status =
-        open_step(r, r->next, r->question.latest ? SEEK_NEWEST : SEEK_FIRST, timeout, step, error);
+        open_step(r, r->state.next, r->state.question.latest ? SEEK_NEWEST : SEEK_FIRST, timeout,
+                  step, error);
     if (finishes && resumes(r))
-        sources_await_confirmation(r);
+        session_await_confirmation(r->session);
     return status;
 }
 
@@ -153,6 +142,7 @@ gstage_status gstage_seek_step(gstage_reader *r, uint64_t number, gstage_step *s
     TRY(reader_check(r, error));
     if (number > BOX_LIMIT)
         return FAIL(error, GSTAGE_INVALID, "step numbers end at 2^58");
-    TRY(leave(r, error));
-    return open_step(r, (position){r->run.key, number}, SEEK_NUMBER, r->step_timeout, step, error);
+    TRY(leave_step(r, error));
+    return open_step(r, (position){r->state.run.key, number}, SEEK_NUMBER, r->step_timeout, step,
+                     error);
 }

@@ -1,6 +1,5 @@
 /* gstage_streams and gstage_discard: one request to every daemon of the directory. */
-#include "client/reader/internal.h"
-
+#include "client/reader/agreement/session.h"
 #include "common/wire/listing.h"
 
 #include <inttypes.h>
@@ -13,15 +12,15 @@ typedef struct run_row {
     size_t daemons;
 } run_row;
 
-typedef struct census {
+typedef struct daemon_replies {
     VECTOR(run_row) rows;
     bool found; /* for a discard */
     uint64_t steps;
     size_t answers;
-    buffer silent; /* the names of the nodes that gave none, each with a NUL byte */
-} census;
+    buffer silent; /* the names of the nodes that gave no answer, each with a NUL byte */
+} daemon_replies;
 
-static void take_reply(census *all, uint32_t kind, wire *message) {
+static void take_reply(daemon_replies *all, uint32_t kind, wire *message) {
     while (kind == PROTOCOL_LISTING && wire_has_more(message)) {
         wire_require(message, VECTOR_PUSH(&all->rows, (run_row){.daemons = 1}));
         if (!message->failed)
@@ -37,36 +36,46 @@ static void take_reply(census *all, uint32_t kind, wire *message) {
     all->steps = max_u64(all->steps, steps);
 }
 
-static gstage_status await_reply(const source *s, double end, census *all, gstage_error *error) {
-    zmq_pollitem_t item = {.socket = s->control, .events = ZMQ_POLLIN};
-    while (zmq_poll(&item, 1, clock_wait_ms(end, DEADLINE_SLICE_MS)) <= 0)
-        if (clock_now() >= end)
-            return buffer_append(&all->silent, s->contact.node, strlen(s->contact.node) + 1)
-                       ? GSTAGE_OK
-                       : FAIL_MEMORY(error);
-    zmq_msg_t reply;
-    zmq_msg_init(&reply);
-    zmq_msg_recv(&reply, s->control, ZMQ_DONTWAIT);
-    wire message = wire_reader((span){zmq_msg_data(&reply), zmq_msg_size(&reply)});
+static gstage_status await_reply(const daemon_link *d, double end, daemon_replies *all,
+                                 gstage_error *error) {
+    const char *node = d->peer.contact.node;
+    net_message reply;
+    net_message_init(&reply);
+    while (!connection_receive(d->control, &reply)) {
+        if (clock_now() >= end) {
+            net_message_close(&reply);
+            return buffer_append(&all->silent, node, strlen(node) + 1) ? GSTAGE_OK
+                                                                       : FAIL_MEMORY(error);
+        }
+        network_watch(d->peer.network, d->control);
+        network_wait(d->peer.network, clock_wait_ms(end, DEADLINE_SLICE_MS));
+    }
+    wire message = wire_reader(net_message_bytes(&reply));
     uint32_t kind = 0;
     uint64_t id = 0;
     wire_u32(&message, &kind, UINT32_MAX);
     wire_u64(&message, &id);
-    wire_require(&message, id == s->id);
+    wire_require(&message, id == d->id);
     take_reply(all, kind, &message);
-    zmq_msg_close(&reply);
+    net_message_close(&reply);
     all->answers++;
-    return message.failed ? FAIL(error, GSTAGE_CORRUPT,
-                                 "the answer of the daemon of %s is malformed", s->contact.node)
-                          : GSTAGE_OK;
+    return message.failed
+               ? FAIL(error, GSTAGE_CORRUPT, "the answer of the daemon of %s is malformed", node)
+               : GSTAGE_OK;
 }
 
 /* `stream` is NULL for a listing. */
 static gstage_status ask_all(const char *directory, const char *stream, const char *reader,
-                             census *all, gstage_error *error) {
-    gstage_reader *r = NULL;
-    gstage_status status = reader_open_plain(directory, &r, error);
-    for (size_t i = 0; !status && i < r->sources.count; i++) {
+                             daemon_replies *all, gstage_error *error) {
+    session_state state = {.group.size = 1};
+    session *s = session_create(&state);
+    if (!s)
+        return FAIL_MEMORY(error);
+    const daemon_link_list *links = session_links(s);
+    gstage_status status = session_start(s, directory, 1, error);
+    if (!status)
+        status = session_scan(s, error);
+    for (size_t i = 0; !status && i < links->count; i++) {
         buffer out = {0};
         wire message = wire_writer(&out);
         wire_kind(&message, stream ? PROTOCOL_DISCARD : PROTOCOL_LIST);
@@ -74,22 +83,22 @@ static gstage_status ask_all(const char *directory, const char *stream, const ch
             wire_text(&message, (char *)stream, sizeof(name_buffer));
             wire_text(&message, (char *)reader, sizeof(name_buffer));
         }
-        socket_send(r->sources.items[i]->control, &out);
+        connection_send(links->items[i]->control, &out);
     }
     double end = clock_now() + ANSWER_SECONDS;
-    for (size_t i = 0; !status && i < r->sources.count; i++)
-        status = await_reply(r->sources.items[i], end, all, error);
+    for (size_t i = 0; !status && i < links->count; i++)
+        status = await_reply(links->items[i], end, all, error);
     if (!status && !all->answers)
         status = FAIL(error, GSTAGE_NOT_FOUND, "no daemon answers in the contact directory %s",
-                      text_quote(r->directory.path).text);
-    if (!status && r->unreachable[0] &&
-        !buffer_append(&all->silent, r->unreachable, strlen(r->unreachable) + 1))
+                      text_quote(state.directory.path).text);
+    if (!status && state.unreachable[0] &&
+        !buffer_append(&all->silent, state.unreachable, strlen(state.unreachable) + 1))
         status = FAIL_MEMORY(error);
-    gstage_reader_close(r);
+    session_destroy(s);
     return status;
 }
 
-static void census_free(census *all) {
+static void daemon_replies_free(daemon_replies *all) {
     VECTOR_EACH (each, &all->rows)
         free(each->run.claims.items);
     free(all->rows.items);
@@ -144,7 +153,7 @@ static int compare_ages(const void *left, const void *right) {
 }
 
 /* Leaves one row for each run, oldest first. A row without a run stays only if it is alone. */
-static bool merge_rows(census *all) {
+static bool merge_rows(daemon_replies *all) {
     VECTOR_SORT(&all->rows, compare_keys);
     size_t kept = 0;
     bool whole = true;
@@ -242,7 +251,7 @@ static void print_text_stream(FILE *out, const run_row *first, const run_row *en
     }
 }
 
-static void print_census(FILE *out, const census *all, bool json) {
+static void print_streams(FILE *out, const daemon_replies *all, bool json) {
     fputs(json ? "{\"streams\": [" : all->rows.count ? "" : "there are no streams\n", out);
     for (size_t first = 0, end = 0; first < all->rows.count; first = end) {
         const run_row *rows = all->rows.items;
@@ -264,15 +273,15 @@ gstage_status gstage_streams(const char *directory, bool json, char **listing,
                              gstage_error *error) {
     if (!listing)
         return FAIL(error, GSTAGE_INVALID, "the place for the listing is NULL");
-    census all = {0};
+    daemon_replies all = {0};
     gstage_status status = ask_all(directory, NULL, NULL, &all, error);
     size_t size;
     FILE *out = !status && merge_rows(&all) ? open_memstream(listing, &size) : NULL;
     if (out)
-        print_census(out, &all, json);
+        print_streams(out, &all, json);
     if (!status && (!out || fclose(out)))
         status = FAIL_MEMORY(error);
-    census_free(&all);
+    daemon_replies_free(&all);
     return status;
 }
 
@@ -281,7 +290,7 @@ gstage_status gstage_discard(const char *directory, const char *stream, const ch
     TRY(name_check("stream", stream, error));
     if (reader)
         TRY(name_check("reader", reader, error));
-    census all = {0};
+    daemon_replies all = {0};
     gstage_status status = ask_all(directory, stream, reader ? reader : "", &all, error);
     if (!status && !all.found)
         status = FAIL(error, GSTAGE_NOT_FOUND,
@@ -290,6 +299,6 @@ gstage_status gstage_discard(const char *directory, const char *stream, const ch
                       reader ? " of " : "", text_quote(stream).text);
     if (steps)
         *steps = all.steps;
-    census_free(&all);
+    daemon_replies_free(&all);
     return status;
 }

@@ -6,14 +6,14 @@
 
 uint64_t chunk_checksum(const void *data, size_t size);
 
-/* LZ4, or Zstandard on differences. */
+/* CHUNK_FAST is LZ4. CHUNK_SMALL is Zstandard on the differences between bytes. */
 typedef enum chunk_effort { CHUNK_FAST, CHUNK_SMALL } chunk_effort;
 
 /* `chunk` has room for gstage_chunk_bound(size) bytes. */
 gstage_status chunk_encode(const void *data, size_t size, size_t element_size, chunk_effort effort,
                            void *chunk, uint32_t *chunk_size, gstage_error *error);
 
-/* A chunk, and what it must be. */
+/* A chunk, with the checksum and size that the index or the daemon claims for it. */
 typedef struct chunk_claim {
     const void *data;
     size_t size;

@@ -4,7 +4,7 @@
 #define COMMON_CODEC_PLANES_H
 
 #include "common/codec/chunk.h"
-#include "common/wire/frames.h"
+#include "common/codec/frames.h"
 
 bool planes_apply(const chunk_header *header);
 

@@ -1,7 +1,21 @@
 #include "common/wire/index.h"
 
+#include <assert.h>
 #include <gstage/backend.h>
 #include <math.h>
+
+enum record_kind wire_next_record(wire *w) {
+    assert(!w->out);
+    while (wire_has_more(w)) {
+        uint32_t kind = RECORD_END;
+        wire_u32(w, &kind, UINT32_MAX);
+        wire_require(w, kind != RECORD_END);
+        if (kind < RECORD_KIND_COUNT)
+            return (enum record_kind)kind;
+        wire_bytes(w, &(span){0});
+    }
+    return RECORD_END;
+}
 
 static void wire_box(wire *w, uint32_t ndim, box *value) {
     wire_tuple(w, ndim, value->start);
@@ -81,6 +95,15 @@ void wire_slab_record(wire *w, slab_record *record) {
 void wire_bound(wire *w, double *error_bound) {
     wire_fixed(w, error_bound, sizeof *error_bound);
     wire_require(w, *error_bound > 0 && isfinite(*error_bound));
+}
+
+/* Bytes after the id are for the parameters of later codecs. */
+void wire_codec(wire *w, uint32_t *id) {
+    span bytes = {(const char *)id, sizeof *id};
+    wire_bytes(w, &bytes);
+    wire_require(w, bytes.size >= sizeof *id);
+    if (!w->out && !w->failed)
+        memcpy(id, bytes.data, sizeof *id);
 }
 
 bool attribute_form_fits(const attribute_record *record) {

@@ -61,16 +61,34 @@ typedef struct lost_record {
     name_buffer variable, attribute;
 } lost_record;
 
-enum { RECORD_SLAB = 1, RECORD_ATTRIBUTE, RECORD_CANCEL, RECORD_BOUND, RECORD_LOST };
+/* Every kind after RECORD_LOST has exactly one field, which is binary. That lets a reader skip the
+ * kinds that were added after it was built. */
+enum record_kind {
+    RECORD_END, /* is never written */
+    RECORD_SLAB,
+    RECORD_ATTRIBUTE,
+    RECORD_CANCEL,
+    RECORD_BOUND,
+    RECORD_LOST,
+    RECORD_CODEC, /* is left out for CODEC_ID_BLOSC2 */
+    RECORD_KIND_COUNT,
+};
+
+/* Reads the kind of the next record that this release knows, and skips any others before it.
+ * Returns RECORD_END if there is none, or if the wire has failed. */
+enum record_kind wire_next_record(wire *w);
 
 /* Reading also checks that boxes, sizes and counts are consistent. */
 void wire_slab_info(wire *w, slab_info *info);
 void wire_slab_record(wire *w, slab_record *record);
-void wire_bound(wire *w, double *error_bound); /* of the slab before it */
 void wire_attribute(wire *w, attribute_record *record);
 void wire_lost(wire *w, lost_record *record);
 
-/* Whether the form is well made, and has room for just the attribute's values. */
+/* These two records describe the last slab before them. */
+void wire_bound(wire *w, double *error_bound);
+void wire_codec(wire *w, uint32_t *id);
+
+/* Whether the form is valid, and its shape has as many elements as the attribute has values. */
 bool attribute_form_fits(const attribute_record *record);
 
 tile_row tile_row_make(const gstage_range *range, uint32_t chunk_size);

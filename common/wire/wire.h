@@ -1,4 +1,4 @@
-/* One codec for both ends of both protocols.
+/* Serialization, for both ends of both protocols.
  *
  * A message is a flat run of MessagePack scalars. Its layout is one function that calls the field
  * functions below, and that function both writes and reads. Reading allocates nothing. After the

@@ -1,6 +1,6 @@
 #include "daemon/egress/fetch.h"
 
-#include "common/array/cut.h"
+#include "common/codec/cut.h"
 
 #include <stdatomic.h>
 #include <sys/queue.h>
@@ -121,7 +121,7 @@ static gstage_status make_cut(tile_send *s) {
     char *scratch = chunk_thread_buffer(0);
     strided_copy copy = {.to = chunk_thread_buffer(1), .element_size = size, .ndim = ndim};
     must(scratch && copy.to);
-    TRY(cut_decode(request, whole, scratch, &copy, NULL));
+    TRY(cut_decode(codec_find(CODEC_ID_BLOSC2), request, whole, scratch, &copy, NULL));
     memcpy(copy.count, request->cut.count, sizeof copy.count);
     box_dense_strides(ndim, request->cut.count, size, copy.to_strides);
     copy_run(&copy);

@@ -1,13 +1,9 @@
 set(GSTAGE_FUZZ_SECONDS 5 CACHE STRING "How long each fuzzer runs as a test")
-set(reader ${PROJECT_SOURCE_DIR}/client/reader)
-add_library(fuzz_reader OBJECT
-  ${reader}/catalog.c ${reader}/persistent.c ${reader}/variable.c ${reader}/verdict.c)
-target_link_libraries(fuzz_reader PUBLIC gstage_daemon_core)
 add_custom_target(fuzzers)
 foreach(name chunk config contact control index protocol units)
   add_executable(fuzz_${name} fuzz.c)
   target_compile_definitions(fuzz_${name} PRIVATE TARGET=fuzz_${name})
-  target_link_libraries(fuzz_${name} PRIVATE fuzz_reader)
+  target_link_libraries(fuzz_${name} PRIVATE reader_logic gstage_daemon_core)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz_${name})
   gstage_test(fuzz_${name} fuzz_${name} -seed=1 -timeout=10 -verbosity=0

@@ -1,6 +1,6 @@
 /* libFuzzer targets, one for each parser. The build picks one with -DTARGET=. */
-#include "client/reader/catalog.h"
-#include "client/reader/verdict.h"
+#include "client/reader/agreement/step_agreement.h"
+#include "client/reader/index/catalog.h"
 #include "common/codec/chunk.h"
 #include "common/codec/chunk_header.h"
 #include "common/os/contact.h"
@@ -39,7 +39,7 @@ void fuzz_units(span input) {
     parse_duration(text, &(double){0});
     parse_count(text, &(uint64_t){0});
     parse_flag(text, &(bool){0});
-    expect(parse_cpus(text, &cpus) || CPU_COUNT(&cpus));
+    expect(parse_cpus(text, &cpus) || CPU_COUNT(cpus));
     expand_variables(text, &expanded, NULL);
     free(expanded);
     free(text);
@@ -75,13 +75,13 @@ void fuzz_protocol(span input) {
     wire_seek_request(&in[0], &(seek_request){0});
     wire_fetch_request(&in[1], &(fetch_request){0});
     wire_tile_reply(&in[2], &(tile_reply){0});
-    report reports[3] = {0};
+    daemon_report reports[3] = {0};
     for (size_t i = 0; i < LENGTH(reports); i++) {
         wire_seek_answer(&in[3], PROTOCOL_VERSION, &reports[i].answer);
         reports[i].answered = reports[i].heard = !in[3].failed;
     }
-    verdict_reach(reports, LENGTH(reports),
-                  &(seek_request){.target = reports[0].answer.from, .aim = input.size % 3});
+    step_agreement_reach(reports, LENGTH(reports),
+                         &(seek_request){.target = reports[0].answer.from, .aim = input.size % 3});
     wire listed = wire_reader(input);
     run_listing listing = {0};
     wire_run_listing(&listed, &listing);
@@ -92,8 +92,7 @@ static void examine_all(catalog *c) {
     const char *name;
     variable *found;
     for (size_t i = 0; !catalog_name_at(c, i, &name, NULL) && name; i++)
-        if (!catalog_find(c, name, &found, NULL))
-            variable_examine(c, found, NULL);
+        catalog_find(c, name, &found, NULL);
 }
 
 /* The input is a part's records, given a checksum that holds. */
@@ -103,11 +102,11 @@ void fuzz_index(span input) {
     for (uint32_t rank = 0; rank <= input.size % 2; rank++)
         wire_part_entry(
             &out, &(part_entry){1, rank, chunk_checksum(input.data, input.size), input, input});
-    catalog c = {0};
-    if (!catalog_add(&c, 0, (span){parts.items, parts.count}, NULL) && !catalog_seal(&c, NULL))
-        examine_all(&c);
-    catalog_leave_step(&c);
-    catalog_forget(&c, ALL_SOURCES);
+    catalog *c = catalog_create();
+    expect(c);
+    if (!catalog_add(c, 0, (span){parts.items, parts.count}, NULL) && !catalog_seal(c, NULL))
+        examine_all(c);
+    catalog_destroy(c);
     free(parts.items);
 }
 

@@ -1,0 +1,148 @@
+#include "client/reader/decode/place.h"
+
+#include "common/codec/cut.h"
+#include "common/error.h"
+
+#include <assert.h>
+#include <pthread.h>
+
+/* Pinned memory through which one thread's tiles reach a GPU. */
+typedef struct bounce {
+    const gpu_api *api;
+    int gpu;
+    char *data;
+} bounce;
+
+static pthread_key_t bounce_key;
+static bool has_key;
+
+static void bounce_free(void *memory) {
+    bounce *b = memory;
+    if (b->api)
+        b->api->unpin(b->gpu, b->data);
+    free(b->data);
+    free(b);
+}
+
+static void make_key(void) {
+    has_key = !pthread_key_create(&bounce_key, bounce_free);
+}
+
+static gstage_status bounce_get(const gpu_access *access, char **data, gstage_error *error) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_key);
+    bounce *b = has_key ? pthread_getspecific(bounce_key) : NULL;
+    if (!b) {
+        if (!has_key || !(b = calloc(1, sizeof *b)))
+            return FAIL_MEMORY(error);
+        if (!(b->data = aligned_alloc(65536, GSTAGE_TILE_BYTES)) ||
+            pthread_setspecific(bounce_key, b)) {
+            bounce_free(b);
+            return FAIL_MEMORY(error);
+        }
+    }
+    /* The application may have reset the device since the last tile. */
+    TRY(access->api->pin(access->gpu, b->data, GSTAGE_TILE_BYTES, error));
+    b->gpu = b->api ? b->gpu : access->gpu;
+    b->api = access->api;
+    *data = b->data;
+    return GSTAGE_OK;
+}
+
+static strided_copy copy_into(const read_target *t, const box *wanted) {
+    strided_copy copy = {.to = t->data + box_offset(t->ndim, wanted->start, t->strides),
+                         .element_size = gstage_type_size(t->type),
+                         .ndim = t->ndim,
+                         .past_cache = t->past_cache};
+    memcpy(copy.count, wanted->count, sizeof copy.count);
+    memcpy(copy.to_strides, t->strides, sizeof copy.to_strides);
+    return copy;
+}
+
+static gstage_status deliver(const read_target *t, strided_copy *copy, gstage_error *error) {
+    const gpu_access *access = &t->access;
+    if (!access->api) {
+        copy_run(copy);
+        return GSTAGE_OK;
+    }
+    copy_simplify(copy);
+    /* Each decoder has a stream of its own, so that they do not wait for each other. */
+    TRY(access->api->copy(access->gpu, GPU_THREAD_STREAM, copy, error));
+    return access->api->wait(access->gpu, GPU_THREAD_STREAM, error);
+}
+
+/* Copies a stretch of decoded elements into the target while they are still in the cache. */
+static void scatter(void *context, const void *values, size_t first, size_t count) {
+    const strided_copy *whole = context;
+    for (size_t done = 0; done < count;) {
+        box piece = box_next_slab(whole->ndim, whole->count, first + done, count - done);
+        strided_copy copy = *whole;
+        copy.to += box_offset(copy.ndim, piece.start, copy.to_strides);
+        copy.from = (const char *)values + done * copy.element_size;
+        memcpy(copy.count, piece.count, sizeof copy.count);
+        done += box_volume(copy.ndim, piece.count);
+        copy_run_unfenced(&copy);
+    }
+}
+
+static gstage_status decode_scattered(const chunk_codec *codec, const chunk_claim *claim,
+                                      char *room, strided_copy *whole, gstage_error *error) {
+    box_dense_strides(whole->ndim, whole->count, whole->element_size, whole->from_strides);
+    copy_simplify(whole);
+    gstage_status status = codec->decode(claim, room, &(chunk_sink){scatter, whole}, error);
+    copy_fence();
+    return status;
+}
+
+gstage_status place_tile(const tile_fetch *fetch, span chunk, uint64_t checksum,
+                         gstage_error *error) {
+    const read_target *t = fetch->target;
+    int ndim = t->ndim;
+    box wanted = {{0}, {0}};
+    fetch_request request = tile_fetch_request(fetch, &wanted);
+    strided_copy copy = copy_into(t, &wanted);
+    /* A cut from the daemon is a tile of its own, which has only the wanted elements. */
+    const chunk_codec *codec = codec_find(request.ndim ? CODEC_ID_BLOSC2 : fetch->slab->codec);
+    assert(codec); /* the plan has refused unknown ones */
+    if (request.ndim) {
+        memcpy(request.shape, wanted.count, sizeof request.shape);
+        for (int axis = 0; axis < ndim; axis++) {
+            request.cut.start[axis] = 0;
+            request.stride[axis] = 1;
+        }
+    }
+    chunk_claim claim = {chunk.data,        chunk.size, checksum, box_volume(ndim, request.shape),
+                         copy.element_size, 0,          0};
+    bool scatters = !t->access.api && claim.elements == box_volume(ndim, wanted.count);
+    char *room = chunk_thread_buffer(0);
+    if (t->access.api)
+        TRY(bounce_get(&t->access, &room, error));
+    gstage_error cause;
+    if (!room)
+        return FAIL_MEMORY(error);
+    if (scatters ? decode_scattered(codec, &claim, room, &copy, &cause)
+                 : cut_decode(codec, &request, claim, room, &copy, &cause)) {
+        gstage_region tile = slab_tile(fetch->slab, fetch->tile);
+        return FAIL(error, cause.status, "%s: the tile at %.200s cannot be used: %.200s",
+                    text_quote(fetch->slab->name).text, text_tuple(ndim, tile.start).text,
+                    cause.text);
+    }
+    return scatters ? GSTAGE_OK : deliver(t, &copy, error);
+}
+
+gstage_status place_fill_value(const read_target *t, const void *value, gstage_error *error) {
+    if (t->access.api) {
+        char *pinned;
+        TRY(bounce_get(&t->access, &pinned, error));
+        value = memcpy(pinned, value, gstage_type_size(t->type));
+    }
+    uint64_t total = box_volume(t->ndim, t->count);
+    for (uint64_t done = 0; done < total;) {
+        box piece = box_next_slab(t->ndim, t->count, done, 16 * MIB);
+        strided_copy copy = copy_into(t, &piece);
+        copy.from = value;
+        done += box_volume(t->ndim, piece.count);
+        TRY(deliver(t, &copy, error));
+    }
+    return GSTAGE_OK;
+}

@@ -1,0 +1,21 @@
+/* A variable's missing values. An attribute declares one for the whole variable, but each slab was
+ * encoded by what its own rank had declared so far. Where a rank declared one too late, the ranges
+ * of its lossless tiles are taken again, and its rounded tiles are an error. */
+#ifndef READER_INDEX_MISSING_H
+#define READER_INDEX_MISSING_H
+
+#include "client/reader/index/persistent.h"
+#include "client/reader/index/variable.h"
+
+/* Finds a variable's missing values, and checks that no slab has lost track of them. */
+gstage_status missing_gather(const persistent_set *attributes, variable *v, gstage_error *error);
+
+/* Reads the elements of a tile of the variable into a dense array on the host. */
+typedef gstage_status tile_reader(void *context, const variable *v, const gstage_region *tile,
+                                  void *elements, gstage_error *error);
+
+/* Reads those tiles whose range may include a missing value, and takes their ranges again. */
+gstage_status missing_correct_ranges(variable *v, tile_reader *read_tile, void *context,
+                                     gstage_error *error);
+
+#endif

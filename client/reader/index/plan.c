@@ -1,0 +1,130 @@
+#include "client/reader/index/plan.h"
+
+#include "common/array/copy.h"
+#include "common/codec/codec.h"
+#include "common/error.h"
+
+static bool list_tiles(const read_target *t, const slab *s, const box *selected,
+                       tile_fetch_list *fetches) {
+    int ndim = (int)s->ndim;
+    box spanned = read_target_span(t, selected);
+    uint64_t first[GSTAGE_MAX_DIMS];
+    uint64_t across[GSTAGE_MAX_DIMS];
+    for (int axis = 0; axis < ndim; axis++) {
+        uint64_t start = spanned.start[axis] - s->place.start[axis];
+        first[axis] = start / s->tile[axis];
+        across[axis] = (start + spanned.count[axis] - 1) / s->tile[axis] - first[axis] + 1;
+    }
+    for (uint64_t i = 0, count = box_volume(ndim, across); i < count; i++) {
+        uint64_t number = 0;
+        uint64_t pitch = 1;
+        uint64_t rest = i;
+        for (int axis = ndim - 1; axis >= 0; rest /= across[axis--]) {
+            number += (first[axis] + rest % across[axis]) * pitch;
+            pitch *= divide_up(s->place.count[axis], s->tile[axis]);
+        }
+        box tile = slab_tile_box(s, number);
+        if (read_target_select(t, &tile, &(box){0}) &&
+            !VECTOR_PUSH(fetches, (tile_fetch){.target = t, .slab = s, .tile = number}))
+            return false;
+    }
+    return true;
+}
+
+/* Whether every selected element was written. Blocks do not overlap, so counting is enough. */
+static bool is_covered(const variable *v, const read_target *t, const box *selected) {
+    int ndim = t->ndim;
+    box spanned = read_target_span(t, selected);
+    uint64_t covered = 0;
+    size_t cursor = 0;
+    for (const slab *s; (s = variable_next_slab(v, &spanned, &cursor));) {
+        box shared = spanned;
+        for (int axis = 0; axis < ndim; axis++) {
+            uint64_t end = min_u64(spanned.start[axis] + spanned.count[axis],
+                                   s->place.start[axis] + s->place.count[axis]);
+            shared.start[axis] = max_u64(spanned.start[axis], s->place.start[axis]);
+            shared.count[axis] = end - shared.start[axis];
+        }
+        box part;
+        covered += read_target_select(t, &shared, &part) ? box_volume(ndim, part.count) : 0;
+    }
+    return covered == box_volume(ndim, selected->count);
+}
+
+/* Names the first element that no rank wrote, which it finds by halving the selection. */
+static gstage_status fail_hole(const variable *v, const read_target *t, box selected,
+                               gstage_error *error) {
+    int ndim = t->ndim;
+    for (int axis = 0; axis < ndim; axis++) {
+        while (selected.count[axis] > 1) {
+            uint64_t count = selected.count[axis];
+            selected.count[axis] = count / 2;
+            if (is_covered(v, t, &selected)) {
+                selected.start[axis] += count / 2;
+                selected.count[axis] = count - count / 2;
+            }
+        }
+    }
+    box place = read_target_span(t, &selected);
+    return FAIL(error, GSTAGE_HOLE,
+                "%s has a hole: no rank wrote index %s; a fill value allows that",
+                text_quote(v->about.name).text, text_tuple(ndim, place.start).text);
+}
+
+static gstage_status check_selection(const variable *v, const gstage_request *request,
+                                     read_target *t, gstage_error *error) {
+    const gstage_variable *about = &v->about;
+    const gstage_array *to = &request->destination;
+    if (to->type != about->type || to->ndim != about->ndim)
+        return FAIL(error, GSTAGE_INVALID,
+                    "%s is %s in %d dimensions, but the destination is %s in %d",
+                    text_quote(about->name).text, gstage_type_name(about->type), about->ndim,
+                    gstage_type_name(to->type), to->ndim);
+    for (int axis = 0; axis < to->ndim; axis++) {
+        uint64_t start = t->start[axis] = request->selection.start[axis];
+        uint64_t count = t->count[axis] = to->count[axis];
+        uint64_t size = about->shape[axis];
+        t->stride[axis] = count > 1 ? max_u64(request->selection.stride[axis], 1) : 1;
+        if (count ? start >= size || count - 1 > (size - 1 - start) / t->stride[axis]
+                  : start > size)
+            return FAIL(
+                error, GSTAGE_OUT_OF_BOUNDS,
+                "%s: %llu elements from %llu in strides of %llu are out of bounds on axis %d "
+                "of shape %s",
+                text_quote(about->name).text, (unsigned long long)count, (unsigned long long)start,
+                (unsigned long long)t->stride[axis], axis,
+                text_tuple(about->ndim, about->shape).text);
+    }
+    return GSTAGE_OK;
+}
+
+gstage_status plan_request(const variable *v, const gstage_request *request, read_target *t,
+                           tile_fetch_list *fetches, bool *needs_fill, gstage_error *error) {
+    const gstage_array *to = &request->destination;
+    *needs_fill = false;
+    *t = (read_target){.type = v->about.type, .ndim = v->about.ndim, .data = (char *)to->data};
+    TRY(array_check(request->name, to, true, t->strides, error));
+    TRY(check_selection(v, request, t, error));
+    if (!box_volume(to->ndim, to->count))
+        return GSTAGE_OK;
+    TRY(gpu_examine_destination(request->name, to, &t->access, error));
+    box all = {{0}, {0}};
+    memcpy(all.count, t->count, sizeof all.count);
+    *needs_fill = !is_covered(v, t, &all);
+    if (*needs_fill && !request->selection.fill)
+        return fail_hole(v, t, all, error);
+    box spanned = read_target_span(t, &all);
+    size_t cursor = 0;
+    for (const slab *s; (s = variable_next_slab(v, &spanned, &cursor));) {
+        box selected;
+        if (!read_target_select(t, &s->place, &selected))
+            continue;
+        if (!codec_find(s->codec))
+            return FAIL(error, GSTAGE_REFUSED,
+                        "%s: rank %u's block uses codec %u, which needs a newer gstage library",
+                        text_quote(s->name).text, s->rank, s->codec);
+        if (!list_tiles(t, s, &selected, fetches))
+            return FAIL_MEMORY(error);
+    }
+    return GSTAGE_OK;
+}

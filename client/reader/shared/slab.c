@@ -1,0 +1,26 @@
+#include "client/reader/shared/slab.h"
+
+#include <assert.h>
+
+tile_row slab_row(const slab *s, uint64_t number) {
+    assert(number < slab_tile_count(s));
+    tile_row row;
+    memcpy(&row, s->rows.data + number * sizeof row, sizeof row);
+    return row;
+}
+
+box slab_tile_box(const slab *s, uint64_t number) {
+    box place = tiling_box((int)s->ndim, s->place.count, s->tile, number);
+    for (uint32_t axis = 0; axis < s->ndim; axis++)
+        place.start[axis] += s->place.start[axis];
+    return place;
+}
+
+gstage_region slab_tile(const slab *s, uint64_t number) {
+    box place = slab_tile_box(s, number);
+    tile_row row = slab_row(s, number);
+    gstage_region tile = {.range = tile_row_range(s->type, &row), .rank = (int)s->rank};
+    memcpy(tile.start, place.start, s->ndim * sizeof *tile.start);
+    memcpy(tile.count, place.count, s->ndim * sizeof *tile.count);
+    return tile;
+}

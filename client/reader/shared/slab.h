@@ -1,0 +1,37 @@
+/* A slab as the index describes it to a reader. All layers use this plain data. */
+#ifndef READER_SHARED_SLAB_H
+#define READER_SHARED_SLAB_H
+
+#include "common/wire/index.h"
+
+#include <gstage/reader.h>
+
+/* Its spans point into the records that it was read from. */
+typedef struct slab {
+    char *name;
+    uint32_t type, ndim, layout, rank;
+    uint32_t codec; /* a codec_id, or the id of a codec from a later release */
+    bool is_static;
+    bool is_lost;  /* it only stands for a static variable that its daemon lacks */
+    size_t daemon; /* the number that the step's index has for the daemon that holds it */
+    uint64_t part, block_id, first_tile;
+    uint64_t shape[GSTAGE_MAX_DIMS], tile[GSTAGE_MAX_DIMS];
+    box block;
+    box place; /* in the variable */
+    double error_bound;
+    span rows;
+    slab_meaning meaning;
+    size_t carried; /* 1 + the place of its first tile among those that came with the index; or 0 */
+    bool located;   /* the index has brought the addresses of those tiles, and not their chunks */
+} slab;
+
+static inline uint64_t slab_tile_count(const slab *s) {
+    return s->rows.size / sizeof(tile_row);
+}
+
+/* Each takes the number of a tile within the slab. Boxes are in the variable's coordinates. */
+tile_row slab_row(const slab *s, uint64_t number);
+box slab_tile_box(const slab *s, uint64_t number);
+gstage_region slab_tile(const slab *s, uint64_t number);
+
+#endif

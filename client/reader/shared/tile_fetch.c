@@ -1,0 +1,47 @@
+#include "client/reader/shared/tile_fetch.h"
+
+#include "client/reader/shared/tuning.h"
+
+bool read_target_select(const read_target *t, const box *place, box *result) {
+    for (int axis = 0; axis < t->ndim; axis++) {
+        uint64_t start = t->start[axis];
+        uint64_t end = place->start[axis] + place->count[axis];
+        uint64_t first = divide_up(max_u64(place->start[axis], start) - start, t->stride[axis]);
+        uint64_t last =
+            min_u64(divide_up(max_u64(end, start) - start, t->stride[axis]), t->count[axis]);
+        if (first >= last)
+            return false;
+        result->start[axis] = first;
+        result->count[axis] = last - first;
+    }
+    return true;
+}
+
+box read_target_span(const read_target *t, const box *selected) {
+    box place = {{0}, {0}};
+    for (int axis = 0; axis < t->ndim; axis++) {
+        place.start[axis] = t->start[axis] + selected->start[axis] * t->stride[axis];
+        place.count[axis] = (selected->count[axis] - 1) * t->stride[axis] + 1;
+    }
+    return place;
+}
+
+fetch_request tile_fetch_request(const tile_fetch *fetch, box *wanted) {
+    const slab *s = fetch->slab;
+    int ndim = (int)s->ndim;
+    box tile = slab_tile_box(s, fetch->tile);
+    read_target_select(fetch->target, &tile, wanted);
+    fetch_request request = {.part = s->part, .tile = s->first_tile + fetch->tile};
+    box spanned = read_target_span(fetch->target, wanted);
+    for (int axis = 0; axis < ndim; axis++) {
+        request.shape[axis] = tile.count[axis];
+        request.cut.start[axis] = spanned.start[axis] - tile.start[axis];
+        request.cut.count[axis] = wanted->count[axis];
+        request.stride[axis] = wanted->count[axis] > 1 ? fetch->target->stride[axis] : 1;
+    }
+    uint64_t bytes = box_volume(ndim, wanted->count) * gstage_type_size(s->type);
+    bool is_cut =
+        (!s->carried || s->located) && tuning_prefers_cut(tile_fetch_chunk_size(fetch), bytes);
+    request.ndim = is_cut ? s->ndim : 0;
+    return request;
+}

@@ -1,0 +1,63 @@
+/* What a transport is, and the plain data that it works on. */
+#ifndef READER_TRANSPORT_TRANSFER_H
+#define READER_TRANSPORT_TRANSFER_H
+
+#include "client/reader/decode/decoder.h"
+#include "client/reader/shared/tuning.h"
+#include "client/reader/transport/zeromq_socket.h"
+
+/* One of several connections on which a daemon sends tiles. */
+typedef struct lane {
+    connection *connection; /* or NULL */
+    size_t owed;            /* the credit that its unanswered requests take */
+} lane;
+
+/* A daemon as the transports know it. Each transport keeps its own state here. */
+typedef struct peer {
+    contact contact;
+    network *network;
+    struct {
+        int pid;    /* 0 for a daemon on another host */
+        int permit; /* the descriptor that allows the copies under Yama, or -1 */
+        bool has_failed;
+    } direct;
+    struct {
+        lane lanes[PROTOCOL_MAX_PORTS];
+        uint64_t next_tag;
+    } zeromq;
+} peer;
+
+/* The tiles of one read, on their way from the daemons to the decoder. */
+typedef struct transfer {
+    tile_fetch *fetches;
+    size_t count;
+    peer *const *peers; /* by a slab's `daemon`; NULL for one that has no part in the step */
+    size_t peer_count;
+    const carried_tile *carried; /* see a slab's `carried` */
+    decoder *decoder;
+    tuning *tuning;
+    deadline deadline; /* for the next tile, since a large read may take longer in all */
+    uint64_t step;
+    size_t first_turn; /* makes the members of a group start with different daemons */
+    /* Decides whether to give up on a daemon that has sent no tile for this long. */
+    bool (*is_lost)(void *context, peer *daemon, double quiet_seconds);
+    void *context;
+    uint64_t bytes; /* that have come so far */
+} transfer;
+
+/* A row of the table in transports.c. */
+typedef struct tile_transport {
+    /* These set up and tear down the transport's state for a daemon. Either may be NULL. */
+    void (*attach)(peer *daemon);
+    void (*detach)(peer *daemon);
+    /* Gives the decoder each tile that has yet to arrive and that this transport can reach. The
+     * tiles are sorted by daemon. */
+    gstage_status (*fetch)(transfer *t, gstage_error *error);
+} tile_transport;
+
+/* The chunk or the address of a tile, if one came with the index; or NULL. */
+static inline const carried_tile *transfer_carried(const transfer *t, const tile_fetch *fetch) {
+    return fetch->slab->carried ? &t->carried[fetch->slab->carried - 1 + fetch->tile] : NULL;
+}
+
+#endif

@@ -1,0 +1,9 @@
+#include "common/codec/codec.h"
+
+static const chunk_codec codecs[CODEC_ID_COUNT] = {
+    [CODEC_ID_BLOSC2] = {.decode = chunk_decode},
+};
+
+const chunk_codec *codec_find(uint32_t id) {
+    return id < CODEC_ID_COUNT ? &codecs[id] : NULL;
+}

@@ -1,0 +1,14 @@
+/* A cut is the strided box of a tile's elements that a request wants. */
+#ifndef COMMON_CODEC_CUT_H
+#define COMMON_CODEC_CUT_H
+
+#include "common/array/copy.h"
+#include "common/codec/codec.h"
+#include "common/wire/protocol.h"
+
+/* Decodes into `room` as much of a whole tile as the cut needs, and makes the cut the source of
+ * `copy`, whose `ndim` and `element_size` are set. */
+gstage_status cut_decode(const chunk_codec *codec, const fetch_request *request, chunk_claim claim,
+                         char *room, strided_copy *copy, gstage_error *error);
+
+#endif
