@@ -113,7 +113,7 @@ static bool is_same_holder(const claim_listing *a, const claim_listing *b) {
 /* A step is whole only as far as every daemon has it, and owed as long as any keeps it. */
 static bool merge_run(run_listing *into, run_listing *other) {
     into->age_ms = max_u64(into->age_ms, other->age_ms);
-    into->marks.nonce += other->marks.nonce;
+    run_marks_merge(&into->marks, &other->marks);
     into->ranks += other->ranks;
     into->live |= other->live;
     into->cut_short |= other->cut_short;

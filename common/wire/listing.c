@@ -19,7 +19,7 @@ void wire_run_listing(wire *w, run_listing *value) {
     wire_u64(w, &value->key);
     wire_u64(w, &value->age_ms);
     wire_u64(w, &value->marks.nonce);
-    wire_bool(w, &value->marks.numbered_by_nonce);
+    wire_u64(w, &value->marks.given_id);
     wire_u32(w, &value->size, MAX_RANKS);
     wire_u32(w, &value->ranks, MAX_RANKS);
     wire_bool(w, &value->live);

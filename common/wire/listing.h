@@ -41,7 +41,7 @@ typedef struct run_listing {
 
 /* As readers get it in gstage_step, once the listing covers every rank. */
 static inline uint64_t run_listing_id(const run_listing *listed) {
-    return listed->marks.numbered_by_nonce ? run_id_from(listed->marks.nonce) : listed->key;
+    return run_marks_id(&listed->marks);
 }
 
 /* Reading allocates the claims, which the caller frees whatever the outcome. */

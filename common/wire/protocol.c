@@ -63,7 +63,7 @@ void wire_seek_answer(wire *w, uint32_t version, seek_answer *message) {
     wire_u64(w, &message->age_ms);
     wire_u64(w, &message->uptime_ms);
     wire_u64(w, &message->marks.nonce);
-    wire_bool(w, &message->marks.numbered_by_nonce);
+    wire_u64(w, &message->marks.given_id);
     wire_bool(w, &message->marks.resumed);
     wire_u64(w, &message->marks.counted_ms);
     wire_bool(w, &message->had_ended);

@@ -125,11 +125,22 @@ enum withheld_reason {
 /* What tells a run from others that ranks have opened under the same `run`, or under none. Such
  * ranks are matched by counting their opens. */
 typedef struct run_marks {
-    uint64_t nonce;         /* the sum of a random number from each rank here */
-    bool numbered_by_nonce; /* users know it by the sum of all ranks' numbers, not by its key */
-    bool resumed;           /* a rank began it with an earlier daemon */
-    uint64_t counted_ms;    /* since the count on this daemon has been in use; or 0 */
+    uint64_t nonce;      /* the sum of a random number from each rank here */
+    uint64_t given_id;   /* the id that its writer gave, unless an earlier run had that; or 0 */
+    bool resumed;        /* a rank began it with an earlier daemon */
+    uint64_t counted_ms; /* since the count on this daemon has been in use; or 0 */
 } run_marks;
+
+/* Takes in what another daemon has of the same run. */
+static inline void run_marks_merge(run_marks *into, const run_marks *other) {
+    into->nonce += other->nonce;
+    into->given_id = into->given_id == other->given_id ? into->given_id : 0;
+}
+
+/* The id by which users know the run, once the marks cover every rank. */
+static inline uint64_t run_marks_id(const run_marks *marks) {
+    return marks->given_id ? marks->given_id : run_id_from(marks->nonce);
+}
 
 typedef struct seek_answer {
     uint64_t serial;

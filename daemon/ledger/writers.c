@@ -60,20 +60,26 @@ static run_count *count_for(stream *s, const control_open *request) {
 }
 
 /* Daemons do not talk, so each derives the key from what the ranks say, and from their count. */
+static uint64_t key_of(const control_open *request, uint64_t earlier_runs) {
+    uint64_t facts[] = {request->label, request->size, earlier_runs};
+    return run_id_from(chunk_checksum(facts, sizeof facts));
+}
+
 static void name_run(entry *e, const control_open *request) {
     stream *s = e->stream;
+    bool is_first = true;
+    VECTOR_EACH (each, &s->run_counts)
+        is_first &= each->label != request->label;
     run_count *count = count_for(s, request);
     uint64_t key = request->key;
     count->runs += key != 0;
-    while (!key || stream_find_run(s, key)) {
-        uint64_t facts[] = {request->label, request->size, count->runs++};
-        bool is_first = request->label_is_id && !facts[2];
-        key = is_first ? request->label : run_id_from(chunk_checksum(facts, sizeof facts));
-    }
+    while (!key || stream_find_run(s, key))
+        key = key_of(request, count->runs++);
     e->key = key;
     e->label = request->label;
     e->team = request->team;
-    e->marks.numbered_by_nonce = key != request->label;
+    if (request->label_is_id && is_first && key == key_of(request, 0))
+        e->marks.given_id = request->label;
     e->marks.resumed = request->key;
 }
 

@@ -138,6 +138,15 @@ TEST(a_run_with_missing_ranks_ends_when_a_later_one_is_whole) {
     assert_int_equal(reach_two(two, third, SEEK_FIRST).missed_because, GSTAGE_MISSED_DAEMON_LOST);
 }
 
+TEST(a_run_has_its_given_id_only_if_all_daemons_say_so) {
+    daemon_report two[] = {answer(ANSWER_STEP, 3, 1, 2), answer(ANSWER_STEP, 3, 1, 2)};
+    two[0].answer.marks = (run_marks){.nonce = 100, .given_id = 42};
+    two[1].answer.marks = (run_marks){.nonce = 11, .given_id = 42};
+    assert_int_equal(reach_two(two, third, SEEK_FIRST).run_id, 42);
+    two[1].answer.marks.given_id = 0;
+    assert_int_equal(reach_two(two, third, SEEK_FIRST).run_id, run_id_from(111));
+}
+
 /* A daemon of a run that has ended. It has dropped the steps whose bits are not in `kept`. */
 typedef struct model {
     uint32_t ranks;
@@ -215,6 +224,7 @@ int main(void) {
         cmocka_unit_test(a_silent_daemon_is_reported_once_and_only_if_it_had_the_run),
         cmocka_unit_test(ranks_of_two_runs_are_never_taken_for_one),
         cmocka_unit_test(a_run_with_missing_ranks_ends_when_a_later_one_is_whole),
+        cmocka_unit_test(a_run_has_its_given_id_only_if_all_daemons_say_so),
         cmocka_unit_test(a_reader_gets_exactly_the_steps_that_every_daemon_keeps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

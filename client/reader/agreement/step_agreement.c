@@ -61,10 +61,11 @@ typedef struct tally {
     const daemon_report *first_to_end;
     bool uneven; /* a rank was lost, or ranks left after different numbers of steps */
     unsigned missed_because;
-    uint64_t nonce, age_ms;
+    run_marks marks;
+    uint64_t age_ms;
     uint64_t counted_ms;      /* the longest that any daemon has been counting opens */
     uint64_t least_uptime_ms; /* of the daemons that have not taken their ranks over from another */
-    bool numbered_by_nonce, had_ended;
+    bool had_ended;
 } tally;
 
 static tally tally_answers(const daemon_report *reports, size_t count, position target) {
@@ -77,11 +78,13 @@ static tally tally_answers(const daemon_report *reports, size_t count, position 
         const seek_answer *answer = &r->answer;
         if (!is_in_run(r))
             continue;
+        if (t.present)
+            run_marks_merge(&t.marks, &answer->marks);
+        else
+            t.marks = answer->marks;
         t.size = answer->size;
         t.present += answer->ranks;
         t.missed_because |= answer->missed_because;
-        t.nonce += answer->marks.nonce;
-        t.numbered_by_nonce |= answer->marks.numbered_by_nonce;
         t.had_ended &= answer->had_ended;
         t.age_ms = max_u64(t.age_ms, answer->age_ms);
         t.counted_ms = max_u64(t.counted_ms, answer->marks.counted_ms);
@@ -165,7 +168,7 @@ static step_agreement judge_run(const daemon_report *reports, size_t count,
                              .ranks = t.with_step,
                              .missed_because = t.missed_because,
                              .cause = t.first_to_end,
-                             .run_id = t.numbered_by_nonce ? run_id_from(t.nonce) : target.run,
+                             .run_id = run_marks_id(&t.marks),
                              .had_ended = t.had_ended};
     if (t.present > t.size && may_count_ranks_twice(reports, count))
         return result;
