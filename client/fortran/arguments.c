@@ -2,7 +2,7 @@
 
 #include "common/util.h"
 
-gstage_status outcome_held(outcome *o) {
+gstage_status outcome_pending(outcome *o) {
     if (o->error.status && !o->reported)
         fprintf(stderr, "gstage: %s\n", o->error.text);
     o->reported = o->error.status != GSTAGE_OK;
@@ -12,11 +12,11 @@ gstage_status outcome_held(outcome *o) {
 gstage_status outcome_at_close(outcome *o) {
     if (o->error.status == GSTAGE_END_OF_STREAM)
         o->error.status = GSTAGE_OK;
-    return outcome_held(o);
+    return outcome_pending(o);
 }
 
 gstage_status outcome_begin(outcome *o, const void *handle, bool wanted_open, const char *what) {
-    TRY(outcome_held(o));
+    TRY(outcome_pending(o));
     if (wanted_open == (handle != NULL))
         return GSTAGE_OK;
     return FAIL(&o->error, GSTAGE_BAD_STATE, "the %s is %s open", what, handle ? "already" : "not");

@@ -12,22 +12,27 @@
 
 typedef const CFI_cdesc_t *argument;
 
-/* The module's gstage_error. */
+/* The Fortran module's type(gstage_error), which keeps the first failure. */
 typedef struct outcome {
     gstage_error error;
     bool reported;
 } outcome;
 
-/* The status that is held, which goes to standard error the first time that it is met. */
-gstage_status outcome_held(outcome *o);
-gstage_status outcome_at_close(outcome *o); /* the end of a stream is no failure here */
+/* Returns the failure that an earlier call has left, and prints it the first time. */
+gstage_status outcome_pending(outcome *o);
+
+/* The same, except that the end of a stream does not count as a failure. */
+gstage_status outcome_at_close(outcome *o);
+
+/* Starts a procedure. Fails if a failure is pending, or the handle is not open or closed as wanted.
+ */
 gstage_status outcome_begin(outcome *o, const void *handle, bool wanted_open, const char *what);
 
 static inline gstage_status reader_begin(gstage_reader *const *r, outcome *o) {
     return outcome_begin(o, *r, true, "reader");
 }
 
-/* Says so in the messages that quote the C API's places and shapes. */
+/* If the error's message quotes indices or shapes, adds that they are in C's order. */
 gstage_status in_c_order(gstage_status status, gstage_error *error);
 
 /* Ends a procedure of the module with the call's status, unless that is GSTAGE_OK. */
@@ -42,7 +47,7 @@ typedef struct string {
     char text[PATH_MAX + 1];
 } string;
 
-/* Without trailing blanks, which are padding. */
+/* These three leave out trailing blanks, with which Fortran pads its strings. */
 size_t trimmed_length(const char *text, size_t length);
 const char *string_from(argument text, string *room);
 const char *string_or_null(argument text, string *room); /* NULL if absent or blank */
@@ -56,17 +61,17 @@ gstage_status number_from(argument number, const char *what, uint64_t *result, g
 
 gstage_status check_ndim(const char *name, size_t ndim, gstage_error *error);
 
-/* One integer of at least `least` for each axis, reversed. */
+/* Reads one integer of at least `least` for each axis, and reverses them into C's order. */
 gstage_status axes_from(argument list, const char *name, const char *what, int ndim, int64_t least,
                         uint64_t *result, gstage_error *error);
 gstage_status start_from(argument list, const char *name, int ndim, uint64_t *result,
                          gstage_error *error);
 
-/* The way back, with `origin` added, and 1 for the axes past `ndim`. */
+/* Reverses axes into Fortran's order, and adds `origin`. The axes past `ndim` become 1. */
 void axes_to(int ndim, const uint64_t *axes, uint64_t origin, uint64_t result[GSTAGE_MAX_DIMS]);
 phrase axes_text(int ndim, const uint64_t *axes, uint64_t origin);
 
-/* `wanted` names another type of the same size, for those that Fortran lacks. */
+/* Finds the values' type. `wanted` may name one of the same size that Fortran lacks. */
 gstage_status type_from(argument values, const char *name, const int *wanted, gstage_type *result,
                         gstage_error *error);
 
@@ -75,7 +80,7 @@ gstage_status array_from(argument values, const char *name, const int *type, gst
                          int64_t strides[GSTAGE_MAX_DIMS], gstage_error *error);
 void memory_from(const int *memory, void *const *stream, gstage_array *array);
 
-/* The elements of a scalar, or of an array of one dimension. */
+/* Counts the elements of a scalar, or of an array of one dimension. */
 gstage_status list_length(argument list, const char *name, size_t *length, gstage_error *error);
 
 static inline char *list_item(argument list, size_t index) {

@@ -2,8 +2,8 @@
 ! <gstage/reader.h> say of their namesakes, with the first axis fastest and indices from 1.
 !
 ! The procedures are written in C against the compiler's array descriptors. A `type(*)` argument
-! takes any kind, and is checked when the call is made. Those that take arrays are reached through
-! Fortran: given `a%x` for a bind(c) procedure, gfortran moves the caller's own `a`.
+! takes any kind, and is checked when the call is made. Those that take arrays have a wrapper in
+! Fortran, because gfortran corrupts the descriptor of `a` when `a%x` goes to a bind(c) procedure.
 module gstage
   use, intrinsic :: iso_c_binding, only: c_bool, c_char, c_double, c_float, c_int, c_int8_t, &
     c_int16_t, c_int32_t, c_int64_t, c_null_char, c_null_ptr, c_ptr

@@ -109,7 +109,7 @@ GSTAGE_API void gstage_fortran_find_tiles(gstage_reader *const *r, argument name
     free(found);
 }
 
-/* Pads with blanks, and never cuts. */
+/* Pads the text with blanks. A string that is too short for it is an error. */
 static gstage_status string_to(argument list, size_t index, const char *text, gstage_error *error) {
     size_t length = strlen(text);
     if (length > list->elem_len)
@@ -128,7 +128,7 @@ GSTAGE_API void gstage_fortran_lost_static(gstage_writer *const *w, int index, a
     MUST(o, string_to(name, 0, found ? found : "", &o->error));
 }
 
-/* The C API's own words would count from 0. */
+/* The C API's own message would give indices that count from 0. */
 static gstage_status at_index(gstage_status status, const char *what, int index,
                               gstage_error *error) {
     if (status != GSTAGE_NOT_FOUND)

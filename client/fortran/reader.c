@@ -28,7 +28,7 @@ GSTAGE_API void gstage_fortran_reader_close(gstage_reader **r, outcome *o) {
     *r = NULL;
 }
 
-/* The step of that number, or else the next. */
+/* Opens the step of that number, or the next step if no number is given. */
 static gstage_status enter(gstage_reader *const *r, argument number, const double *timeout,
                            gstage_step *step, outcome *o) {
     uint64_t wanted = 0;

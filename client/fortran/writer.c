@@ -53,7 +53,7 @@ GSTAGE_API void gstage_fortran_progress(gstage_writer *const *w, gstage_progress
     *progress = gstage_writer_progress(*w);
 }
 
-/* A put; or, given a place for the `span`, a reservation. */
+/* Puts the array or, if `span` is not NULL, reserves it and stores its address there. */
 static gstage_status place(gstage_writer *w, const char *name, const gstage_array *array,
                            void **span, argument shape, argument start, bool joined, bool is_static,
                            gstage_error *error) {
@@ -145,7 +145,7 @@ static void finish(gstage_writer **w, outcome *o,
     else
         o->error.status = action(*w, &o->error);
     *w = NULL;
-    outcome_held(o);
+    outcome_pending(o);
 }
 
 GSTAGE_API void gstage_fortran_writer_close(gstage_writer **w, outcome *o) {

@@ -6,7 +6,7 @@
 #include <limits.h>
 #include <sys/random.h>
 
-/* A duplicate of the caller's communicator, whose errors return. */
+/* A duplicate of the caller's communicator, on which MPI returns errors rather than abort. */
 typedef struct party {
     MPI_Comm comm;
     int rank, size;

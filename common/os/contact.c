@@ -49,7 +49,7 @@ gstage_status contact_locate(const char *given, contact_directory *directory, gs
     const char *job = environment("SLURM_JOB_ID");
     const char *home = environment("HOME");
     int length;
-    char here[PATH_MAX] = ""; /* the program may move on */
+    char here[PATH_MAX] = ""; /* The path is made absolute, as the program may call chdir. */
     if (path && *path != '/' && !getcwd(here, sizeof here))
         return FAIL_ERRNO(error, "cannot find the working directory");
     if (path)
@@ -73,7 +73,7 @@ gstage_status contact_locate(const char *given, contact_directory *directory, gs
     return GSTAGE_OK;
 }
 
-/* Failures show when the directory is opened. */
+/* Makes the path's directories. A failure is reported later, when the last one is opened. */
 static void make_directories(const char *path) {
     char prefix[PATH_MAX];
     for (size_t end = 1; path[end - 1]; end++) {
@@ -223,7 +223,7 @@ gstage_status contact_write(const contact_directory *directory, int fd, const co
     return GSTAGE_OK;
 }
 
-/* `damage` gets the fault of the first file that is passed over. */
+/* `damage` is set to what is wrong with the first file that cannot be used. */
 static gstage_status read_directory(const contact_directory *directory, contact_list *list,
                                     gstage_error *damage, gstage_error *error) {
     int fd;

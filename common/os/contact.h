@@ -29,7 +29,7 @@ typedef struct contact {
 
 typedef VECTOR(contact) contact_list;
 
-/* Works out the names. `given` may be NULL. */
+/* Finds the directory's path and this node's name. With `given` NULL, the default path is used. */
 gstage_status contact_locate(const char *given, contact_directory *directory, gstage_error *error);
 
 /* Opens the directory, after making it if `create`. GSTAGE_NOT_FOUND if it is not there. It must
@@ -37,10 +37,11 @@ gstage_status contact_locate(const char *given, contact_directory *directory, gs
 gstage_status contact_open(const contact_directory *directory, bool create, int *fd,
                            gstage_error *error);
 
-/* This node's file with that ending. */
+/* The name of this node's file with that suffix. */
 phrase contact_file_name(const contact_directory *directory, const char *ending);
 
-/* Goes through the open directory, so that the length of its path does not matter. */
+/* The address of this node's socket. It goes through the directory's descriptor, because the path
+ * itself may be too long for a socket's address. */
 struct sockaddr_un contact_socket_address(const contact_directory *directory, int fd);
 
 gstage_status contact_parse(const char *text, size_t size, contact *result, gstage_error *error);

@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* A daemon that is slower than this still gives the permit, only later. */
+/* How long to wait for the answer. A daemon that is slower still gives the permit, only later. */
 enum { ANSWER_MS = 200 };
 
 struct sockaddr_un permit_address(const contact *daemon) {

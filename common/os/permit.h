@@ -6,7 +6,7 @@
 
 #include "common/os/contact.h"
 
-/* An abstract socket, of the type SOCK_SEQPACKET. */
+/* The address at which a daemon gives permits: an abstract socket of the type SOCK_SEQPACKET. */
 struct sockaddr_un permit_address(const contact *daemon);
 
 /* Returns the connection, or -1. A daemon that needs to give no permits does not listen. */

@@ -12,7 +12,7 @@ bool plugin_own_directory(char directory[PATH_MAX]) {
     struct link_map *self = NULL;
     dladdr1(&anchor, &info, (void **)&self, RTLD_DL_LINKMAP);
     bool is_program = !self || !self->l_name[0];
-    /* The loader's own record, since a relative path is void once the program has moved on. */
+    /* The loader is asked, since the library's path may be relative to an earlier directory. */
     if (!is_program && !dlinfo(self, RTLD_DI_ORIGIN, directory))
         return false;
     char *slash = realpath("/proc/self/exe", directory) ? strrchr(directory, '/') : NULL;
@@ -22,7 +22,7 @@ bool plugin_own_directory(char directory[PATH_MAX]) {
 
 /* A manylinux wheel may link nothing that a machine might lack. Its plugins therefore do not name
  * the GPU's driver and UCX, which are the machine's own, and find them loaded instead. */
-static bool load_machines_library(const char *plugin) {
+static bool load_system_library(const char *plugin) {
 #ifdef GSTAGE_WHEEL
     if (strstr(plugin, "_cuda"))
         return dlopen("libcuda.so.1", RTLD_NOW | RTLD_GLOBAL);
@@ -41,7 +41,7 @@ gstage_status plugin_load(const char *name, const char *symbol, uint32_t version
     snprintf(path, sizeof path, "%s%s/libgstage_%s.so", directory,
              from_program ? "/" GSTAGE_BIN_TO_LIB : "", name);
     void *library =
-        load_machines_library(name) ? dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE) : NULL;
+        load_system_library(name) ? dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE) : NULL;
     if (!library)
         return FAIL(error, GSTAGE_NOT_FOUND, "%s", dlerror());
     const uint32_t *found = dlsym(library, symbol);

@@ -4,7 +4,8 @@
 
 #include <gstage/types.h>
 
-/* The first member of whatever it works on. The pool does not touch it after `run` starts. */
+/* Embed this as the first member of the struct that `run` works on. The pool does not touch it once
+ * `run` has started, so `run` may free it. */
 typedef struct task {
     void (*run)(struct task *self);
     struct task *next;

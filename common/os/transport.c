@@ -20,9 +20,9 @@ static bool is_load_setting(const char *entry) {
     return false;
 }
 
-/* Puts a copy in the environment's place, with or without the settings. The application's own come
- * first, and so win. Another thread may be searching the old array, which setenv could free. So
- * both copies are kept for good. */
+/* Replaces the environment with a copy, with or without those settings. The application's own
+ * variables come first, and so take precedence. No copy is ever freed, and setenv is not used,
+ * because another thread may be reading the old array. */
 static bool replace_environment(bool with_settings) {
     static char **copies[2];
     size_t count = 0;

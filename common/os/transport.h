@@ -9,7 +9,7 @@
 
 typedef struct transport transport;
 
-/* Goes ahead of each slab. */
+/* The header that is sent with each slab. */
 typedef struct parcel {
     uint64_t ticket;
     uint64_t segment, offset;
@@ -22,7 +22,7 @@ typedef struct transport_setup {
     void *context;
     /* For a receiver: where a parcel's bytes go, or NULL to refuse it. */
     void *(*place)(void *context, const parcel *label, size_t size, bool *on_gpu);
-    /* A parcel that was sent, or placed, is done with. */
+    /* Called when a slab has been sent or received. `whole` is false if that failed. */
     void (*finished)(void *context, const parcel *label, bool whole);
 } transport_setup;
 

@@ -131,7 +131,7 @@ def _find_dlpack(array: Any, stream: Any) -> Found:
 
 
 def _find_torch(torch: Any, tensor: Any, stream: Any, writable: bool) -> Found:
-    """Its DLPack would refuse a GPU that is not the current one, and hide the stream."""
+    """Describes a PyTorch tensor. DLPack would hide its stream, and needs its GPU current."""
     if tensor.is_conj() or tensor.is_neg():  # PyTorch keeps these two lazily, as flags
         if writable:
             raise Invalid("`out` is a conjugated or negated view")
@@ -155,7 +155,7 @@ def _find_torch(torch: Any, tensor: Any, stream: Any, writable: bool) -> Found:
 
 
 def _find_cupy(cupy: Any, array: Any, stream: Any) -> Found:
-    """Its attributes are quicker than either protocol, and unlike DLPack allow any strides."""
+    """Describes a CuPy array by its attributes, which is quick and allows any strides."""
     memory = array.data
     current = cupy.cuda.get_current_stream(memory.device_id).ptr or _streams.LEGACY
     own = Described(memory.ptr, type_of(array.dtype), array.shape, array.strides, GPU, current)

@@ -103,7 +103,7 @@ def restore(flat: Flat) -> Any:
 
 
 def narrowed(values: Any) -> Any:
-    """Long doubles as doubles; or None if the values are none."""
+    """Converts long doubles to doubles. Returns None for values of any other type."""
     if values.dtype.char not in "gG":
         return None
     with np.errstate(over="ignore"):

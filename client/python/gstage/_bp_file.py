@@ -123,7 +123,7 @@ class BpFile:
         return StoredStep(missed, attributes, list(loaders), lambda name: loaders[name]())
 
     def _attributes(self) -> tuple[Attributes, dict[str, dict[str, Any]]]:
-        """And the notes on each variable that `export` has left among them."""
+        """Returns the attributes, and the notes on each variable that `export` stored there."""
         attributes: Attributes = {}
         notes: dict[str, dict[str, Any]] = {}
         for stored in self._io.AvailableAttributes():

@@ -43,7 +43,7 @@ def _step_ends(index: bytes, order: str) -> tuple[list[tuple[int, int]], int]:
 
 
 def _formats_are_whole(formats: bytes, order: str) -> bool:
-    """Each has the lengths of its name and of its description, and then those two."""
+    """Each record has the lengths of a name and of a description, and then those two."""
     head, at = struct.Struct(f"{order}QQ"), 0
     while at + head.size <= len(formats):
         at += head.size + sum(head.unpack_from(formats, at))

@@ -86,7 +86,7 @@ def check_unused(path: Path) -> None:
 
 @contextlib.contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """A failed write does not say to which file."""
+    """Adds the path to an OSError, since that of a failed write names no file."""
     try:
         yield
     except OSError as error:
@@ -97,7 +97,7 @@ def naming(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def new_file(path: Path) -> Iterator[BinaryIO]:
-    """The file is there only once it is whole."""
+    """Writes a file so that it appears under its name only once it is complete."""
     partial = path.with_name(f"{path.name}.partial")
     try:
         with naming(path), partial.open("w+b") as file:
@@ -108,7 +108,7 @@ def new_file(path: Path) -> Iterator[BinaryIO]:
 
 
 class Remarks:
-    """What a command has to say on its way: each thing once, above its progress bar."""
+    """Prints a command's warnings, each only once, above its progress bar."""
 
     def __init__(self, command: str) -> None:
         self._command = command
@@ -134,7 +134,7 @@ def steps_of(reader: Reader, remark: Remarks) -> Iterator[Step]:
 
 
 def progress_bar(command: str, total: int | None) -> Any:
-    """Shown only on a terminal."""
+    """Makes a progress bar, which is shown only on a terminal."""
     return need("tqdm", command).tqdm(desc=command, total=total, unit=" steps", disable=None)
 
 

@@ -30,7 +30,7 @@ _PLAIN = Meaning()
 
 
 def _unused_values(values: Any) -> Iterator[int]:
-    """From the end of the type's range that real data is the least likely to reach."""
+    """Yields unused values, from the end of the type's range that data seldom reaches."""
     limits, used = np.iinfo(values.dtype), set(np.unique(values).tolist())
     order = range(limits.min, limits.max + 1)
     return itertools.filterfalse(used.__contains__, order if limits.min else reversed(order))
@@ -48,7 +48,7 @@ def _choose_mark(array: Any) -> int:
 
 
 class Conversions:
-    """One for each writer."""
+    """Converts one writer's arrays, and remembers each variable's type and fill value."""
 
     def __init__(self) -> None:
         #: Of the variables whose last put was not plain. Any put of these has to come here.

@@ -117,7 +117,7 @@ def _is_torchs_bool(dtype: Any) -> bool:
 
 
 def has_booleans(array: Any) -> bool:
-    """Of an array of CuPy, PyTorch or JAX."""
+    """Whether an array of CuPy, PyTorch or JAX holds booleans."""
     dtype = getattr(array, "dtype", None)
     return _is_torchs_bool(dtype) or (getattr(dtype, "kind", "") == "b" and hasattr(array, "view"))
 

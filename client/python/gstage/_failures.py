@@ -36,7 +36,7 @@ FOREIGN = tuple(_COUNTERPARTS)
 
 
 def counterpart(error: Exception, subject: str) -> Error:
-    """For one of FOREIGN."""
+    """Returns the gstage.Error that stands for an exception of one of the FOREIGN types."""
     kind = next(ours for theirs, ours in _COUNTERPARTS.items() if isinstance(error, theirs))
     return kind(f"{subject}: {str(error) or type(error).__name__}")
 
@@ -48,7 +48,7 @@ def reraise(error: Exception, subject: str) -> None:
 
 
 def guarded(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """For public calls that are not made once for each small array."""
+    """Makes a public function raise only gstage.Error. It adds a call, so `put` does without."""
 
     @functools.wraps(function)
     def call(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:

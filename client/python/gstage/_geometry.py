@@ -2,91 +2,27 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from . import _attributes, _dtypes, _missing
+from ._axes import MOST_COMPONENTS, Axis, axes_of
 from .errors import Invalid
+from .step import Step
+from .variable import Variable
 
-if TYPE_CHECKING:
-    from .step import Step
-    from .variable import Variable
-
-COMPONENT = "component"
-MOST_COMPONENTS = 9
 _USUAL_POSITIONS = (("position",), ("x", "y", "z"), ("x", "y"))
 
 
-class Axis(NamedTuple):
-    size: int
-    name: str | None = None
-    origin: float = 0.0
-    spacing: float = 1.0
-    is_placed: bool = False  # by an attribute
-    direction: int | None = None  # 0 to 2 for x to z; None for components, and past 3 dimensions
-    is_spare: bool = False  # of size 1, and left out so that 3 dimensions remain
-
-
-def _setting(variable: "Variable", name: str, counts: set[int], is_text: bool) -> list[Any] | None:
-    """The values of the variable's attribute, or else of the stream's if they fit `counts`."""
-    for owner in (variable.name, None):
-        values = variable._step._attributes.get(owner, {}).get(name)
-        if values is None:
-            continue
-        numbers = values.ravel().tolist() if values.dtype.kind in "iuf" else None
-        found = _attributes.words(values) if is_text else numbers
-        if found is not None and len(found) in counts:
-            return found
-        if owner:
-            what = f"{max(counts)} {'strings' if is_text else 'numbers'}"
-            raise Invalid(f"attribute {name!r} of {owner!r} must be {what}, not {values}")
-    return None
-
-
-def _by_axis(variable: "Variable", name: str, spatial: list[int], kept: list[int]) -> Any:
-    """`origin` or `spacing`, whose values may leave out the spare axes."""
-    values = _setting(variable, name, {1, len(kept), len(spatial)}, False) or []
-    if len(values) == 1:
-        return dict.fromkeys(kept, values[0])
-    return dict(zip(spatial if len(values) == len(spatial) else kept, values, strict=False))
-
-
-def axes_of(variable: "Variable") -> list[Axis]:
-    shape = variable.shape
-    names = _setting(variable, "dims", {len(shape)}, True) or [None] * len(shape)
-    if len(shape) == 4 and not any(names) and shape[3] <= MOST_COMPONENTS:
-        names[3] = COMPONENT
-    axes = [Axis(size, name) for size, name in zip(shape, names, strict=True)]
-    if variable.joined or not shape:
-        return axes
-    spatial = [number for number, name in enumerate(names) if name != COMPONENT]
-    flat = [n for n in spatial if shape[n] == 1 and names[n] not in ("x", "y", "z")]
-    spare = flat[: max(len(spatial) - 3, 0)]
-    kept = [number for number in spatial if number not in spare]
-    origin, spacing = (_by_axis(variable, name, spatial, kept) for name in ("origin", "spacing"))
-    by_name = len({names[number] for number in kept} & {"x", "y", "z"}) == len(kept)
-    for number in spatial:
-        axes[number] = axes[number]._replace(
-            origin=float(origin.get(number, 0)),
-            spacing=float(spacing.get(number, 1)),
-            is_placed=number in origin or number in spacing,
-            is_spare=number in spare,
-        )
-    for place, number in enumerate(kept if len(kept) <= 3 else []):
-        direction = "xyz".index(str(names[number])) if by_name else len(kept) - 1 - place
-        axes[number] = axes[number]._replace(direction=direction)
-    return axes
-
-
-def time_of(step: "Step") -> float:
+def time_of(step: Step) -> float:
     """The scalar `time`, or else the attribute, or else the step's number."""
     given = step.get("time")
     values = np.asarray(given if given is not None and not given.ndim else step.attrs.get("time"))
     return float(values.item() if values.dtype.kind in "iuf" and values.size == 1 else step.number)
 
 
-def read_shown(variable: "Variable", key: Any = ..., fill: Any = None) -> Any:
+def read_shown(variable: Variable, key: Any = ..., fill: Any = None) -> Any:
     """Fetches numbers for a viewer, with NaN for missing data.
 
     Places that no rank wrote get `fill`, and without it are NaN too. Dates are numbers of their
@@ -123,10 +59,10 @@ class Grid:
     size: tuple[int, ...]
     origin: tuple[float, ...]
     spacing: tuple[float, ...]
-    arrays: list["Variable"] = dataclasses.field(default_factory=list)
+    arrays: list[Variable] = dataclasses.field(default_factory=list)
 
     @staticmethod
-    def read(variable: "Variable", box: list[slice], fill: Any = None) -> Any:
+    def read(variable: Variable, box: list[slice], fill: Any = None) -> Any:
         """Fetches `box`, and returns it with the axes z, y, x and component."""
         axes = axes_of(variable)
         key = tuple(
@@ -144,11 +80,11 @@ class Grid:
 class Particles:
     """The arrays that have a row for each of a set of points."""
 
-    positions: list["Variable"]
-    arrays: list["Variable"] = dataclasses.field(default_factory=list)
+    positions: list[Variable]
+    arrays: list[Variable] = dataclasses.field(default_factory=list)
 
     @staticmethod
-    def read(variable: "Variable", stride: int = 1, fill: Any = None) -> Any:
+    def read(variable: Variable, stride: int = 1, fill: Any = None) -> Any:
         """Fetches every `stride`th row, and returns the axes point and component."""
         values = read_shown(variable, slice(None, None, stride), fill)
         return for_vtk(values if values.ndim == 2 else values[:, None])
@@ -160,7 +96,7 @@ class Particles:
         return points
 
 
-def _are_positions(step: "Step", names: Iterable[str]) -> bool:
+def _are_positions(step: Step, names: Iterable[str]) -> bool:
     found = [step.get(name) for name in names]
     shapes = [() if v is None or v._encoded is not None else v.shape for v in found]
     if len(shapes) == 1:
@@ -168,7 +104,7 @@ def _are_positions(step: "Step", names: Iterable[str]) -> bool:
     return len(shapes) <= 3 and len(set(shapes)) == 1 and len(shapes[0]) == 1
 
 
-def _positions_named(step: "Step", owner: str | None) -> tuple[str, ...]:
+def _positions_named(step: Step, owner: str | None) -> tuple[str, ...]:
     names = tuple(_attributes.words(step._attributes.get(owner, {}).get("positions")) or ())
     if not names or not any(name in step for name in names):
         return ()
@@ -180,13 +116,13 @@ def _positions_named(step: "Step", owner: str | None) -> tuple[str, ...]:
     return names
 
 
-def _is_row_of(variable: "Variable", points: "Variable") -> bool:
+def _is_row_of(variable: Variable, points: Variable) -> bool:
     shape = variable.shape
     is_narrow = len(shape) == 2 and (variable.joined or shape[1] <= MOST_COMPONENTS)
     return shape[:1] == points.shape[:1] and (len(shape) == 1 or is_narrow)
 
 
-def _grid_of(variable: "Variable") -> tuple[Any, ...] | None:
+def _grid_of(variable: Variable) -> tuple[Any, ...] | None:
     axes = [axis for axis in axes_of(variable) if not axis.is_spare]
     placed = {axis.direction: axis for axis in axes if axis.direction is not None}
     if len(placed) < 2 or len(axes) > len(placed) + 1 or 0 in variable.shape:
@@ -198,7 +134,7 @@ def _grid_of(variable: "Variable") -> tuple[Any, ...] | None:
 class Scene:
     """Sorts variables into grids, sets of particles and others, from the index alone."""
 
-    def __init__(self, step: "Step", names: Iterable[str]) -> None:
+    def __init__(self, step: Step, names: Iterable[str]) -> None:
         # Without an attribute, x and y can as well be the coordinates along a grid's axes.
         usual = (n for n in _USUAL_POSITIONS if _are_positions(step, n))
         default = _positions_named(step, None) or next(

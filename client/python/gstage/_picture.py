@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._axes import Axis, axes_of
 from ._dtypes import is_opaque
-from ._geometry import Axis, axes_of, read_shown, time_of
+from ._geometry import read_shown, time_of
 from .errors import Invalid
 from .step import Step
 from .variable import Variable
@@ -27,7 +28,7 @@ class Choice(NamedTuple):
 
 
 def _default_variable(step: Step) -> Variable | None:
-    """The largest one, and one that changes before a static one."""
+    """Picks the variable to show: the largest, and a static one only if there is no other."""
     return max(
         (variable for variable in step.values() if not is_opaque(variable.dtype)),
         key=lambda v: (v.ndim > 0, not v.static, not v.joined, v.size),
@@ -209,7 +210,7 @@ def _axis_label(number: int, axis: Axis) -> str:
 
 
 def _range_of(variable: Variable) -> tuple[Any, Any]:
-    """As numbers, also for dates."""
+    """Returns the variable's range as numbers, also for dates."""
     low, high = (
         None if end is None else float(np.array(end).astype(np.float64))
         for end in (variable.min, variable.max)

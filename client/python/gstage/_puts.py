@@ -18,7 +18,7 @@ from .errors import Invalid, raise_status
 
 
 class _CudaSpan:
-    """The arrays that are made of it keep it alive, and it holds their memory."""
+    """Reserved GPU memory. Arrays that are made from it keep it, and so its hold, alive."""
 
     def __init__(self, address: int, hold: object, shape: Shape, dtype: np.dtype[Any]) -> None:
         interface = {"shape": shape, "typestr": dtype.str, "data": (address, False), "version": 3}
@@ -58,11 +58,20 @@ class Puts:
         static: bool = False,
         stream: Any = None,
     ) -> None:
-        """Copies an array or a number into the open step.
+        """Copies an array into the open step. It waits only if the daemon has no room.
 
-        `shape` and `start` make it a block of a global array; `joined` blocks follow each other
-        along axis 0. A GPU array is copied on `stream`, by default its library's current one: after
-        the work that is queued on either, and before what is queued there later.
+        Args:
+            name: The name of the variable.
+            array: A NumPy, CuPy, PyTorch or JAX array, anything else with DLPack or an array
+                interface, or a number.
+            shape: The shape of the global array of which this is one block. By default the array
+                is the whole variable.
+            start: The index of the block's first element in the global array; by default 0.
+            joined: In place of `shape` and `start`, let the ranks' blocks follow each other along
+                axis 0, as for particles.
+            static: Make it part of every later step too, until this rank puts it again.
+            stream: The GPU stream for the copy; by default the current one of the array's library.
+                The copy follows the work that is queued on either, and precedes later work there.
         """
         if type(array) is not np.ndarray and _shards.is_sharded(array):
             self.put_many(
@@ -91,9 +100,10 @@ class Puts:
         static: bool = False,
         stream: Any = None,
     ) -> None:
-        """Puts arrays that are placed alike: the fast way for many small ones on a GPU.
+        """Puts several arrays, given by name. This is the fast way for many small GPU arrays.
 
-        After an error, its `done` counts the arrays that are in the step.
+        The options are those of `put`, and apply to every array. If it raises an error, that
+        error's `done` is the number of arrays that are in the step.
         """
         made = []
         ends = []  # of each array's requests
@@ -124,11 +134,19 @@ class Puts:
         gpu: bool = False,
         stream: Any = None,
     ) -> Any:
-        """Returns memory to fill before the step ends.
+        """Adds an array to the open step, and returns its memory to be filled before the step ends.
 
-        That is a NumPy array; or, with `gpu`, an object for `cupy.asarray` or `torch.as_tensor`.
-        The end of the step waits for all work on the GPU, unless `stream` names the one that fills
-        it. An array that is still alive then is copied, as by `put`, and is the caller's own.
+        This saves the copy of a put. If the returned array is still alive when the step ends, it is
+        copied after all, and stays usable. The options not listed here are as for `put`.
+
+        Args:
+            name: The name of the variable.
+            count: The shape of the returned array.
+            dtype: The type of its elements.
+            gpu: Return GPU memory, as an object for `cupy.asarray` or `torch.as_tensor`, in place
+                of a NumPy array.
+            stream: The GPU stream that fills it. Without one, the end of the step waits for all
+                work on the GPU.
         """
         counts, element = as_shape(count, "count"), np.dtype(dtype).newbyteorder("=")
         handle = _streams.handle_of(stream) if gpu and stream is not None else 0
@@ -148,7 +166,7 @@ class Puts:
         return np.ndarray(counts, element, raw if address else None)
 
     def _keep_stream(self, stream: object) -> None:
-        """The end of the step queues work on it, though the caller may have dropped it by then."""
+        """Keeps a span's stream alive, since the end of the step queues work on it."""
         if self._span_streams[0] != self._step:
             self._span_streams = (self._step, [])
         self._span_streams[1].append(stream)
@@ -186,6 +204,7 @@ class Puts:
         return (name, described, whole, corner, joined, static), found
 
     def _release_copied(self) -> None:
+        """Drops the references to GPU arrays whose copies are known to be done."""
         if not self._in_flight:
             return
         stored = (

@@ -21,7 +21,7 @@ class Crossing(NamedTuple):
 
 
 def handle_of(stream: Any) -> int:
-    """Of a stream of CuPy or PyTorch, of one with `__cuda_stream__`, or of a number."""
+    """Returns the handle of a CuPy or PyTorch stream, a `__cuda_stream__`, or a number."""
     handle = getattr(stream, "ptr", None)
     if handle is None:
         handle = getattr(stream, "cuda_stream", None)

@@ -27,7 +27,7 @@ class Block(NamedTuple):
 
 
 class Notes(NamedTuple):
-    """What the formats have no word for. They keep those fields that are not the default."""
+    """Facts of a variable that file formats cannot express. Defaults are not stored."""
 
     static: bool = False
     joined: bool = False
@@ -98,7 +98,7 @@ class Selection(NamedTuple):
     remark: Callable[[str], None]
 
     def fill_for(self, variable: Variable) -> float | None:
-        """For reading all of it."""
+        """Returns the fill value with which all of the variable can be read, if it needs one."""
         if not variable._has_holes:
             return None
         if self.fill is None:
@@ -158,7 +158,7 @@ class Changes:
 
 
 def same_values(known: Any, values: Any) -> bool:
-    """Of two attributes, of which the first may be None."""
+    """Whether two attributes are equal. The first may be None."""
     if known is None or (known.dtype, known.shape) != (values.dtype, values.shape):
         return False
     if values.dtype == object:
@@ -171,6 +171,6 @@ def dtype_named(name: str) -> np.dtype[Any]:
 
 
 def safe_name(name: str) -> str:
-    """For files and HDF5 datasets. A name that has to change ends in a hash of what it was."""
+    """Makes a name fit for a file or HDF5 dataset. A changed one ends in the old one's hash."""
     plain = re.sub(r"[^\w-]|^-", "_", name)[:50]
     return name if plain == name else f"{plain}+{hashlib.sha256(name.encode()).hexdigest()[:10]}"

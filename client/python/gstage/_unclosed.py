@@ -1,7 +1,8 @@
 """What becomes of a reader that its program never closes.
 
 One that is dropped in the middle of a run may be the victim of an exception that is still on its
-way up, or the program may just have seen enough. A moment later, or at the exit, it shows which.
+way up, or the program may just have seen enough. So it is closed a moment later, or at the exit,
+and as a failed reader only if there has been an uncaught exception by then.
 """
 
 import atexit

@@ -1,20 +1,31 @@
 """Variables and steps as xarray's DataArray and Dataset."""
 
 import itertools
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 import numpy as np
 
 from . import _missing
+from ._axes import Axis, Shaped, axes_of
 from ._common import need
-from ._geometry import Axis, axes_of
-
-if TYPE_CHECKING:
-    from .step import Step
-    from .variable import Variable
 
 
-def _named_axes(variable: "Variable") -> list[Axis]:
+class Readable(Shaped, Protocol):
+    """The part of a Variable that a DataArray is made from."""
+
+    missing: tuple[Any, ...]
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    @property
+    def attrs(self) -> dict[str, Any]: ...
+
+    def read(self) -> Any: ...
+
+
+def _named_axes(variable: Readable) -> list[Axis]:
     """An axis without a name gets one from its place and its size, so that arrays combine in
     xarray as they do in NumPy. The rows of joined arrays go together whatever follows them."""
     axes = axes_of(variable)
@@ -30,7 +41,7 @@ def _named_axes(variable: "Variable") -> list[Axis]:
     ]
 
 
-def _data_array(variable: "Variable", axes: list[Axis]) -> Any:
+def _data_array(variable: Readable, axes: list[Axis]) -> Any:
     coords = {
         axis.name: axis.origin + axis.spacing * np.arange(axis.size)
         for axis in axes
@@ -50,11 +61,11 @@ def _data_array(variable: "Variable", axes: list[Axis]) -> Any:
     return array
 
 
-def data_array(variable: "Variable") -> Any:
+def data_array(variable: Readable) -> Any:
     return _data_array(variable, _named_axes(variable))
 
 
-def dataset(step: "Step") -> Any:
+def dataset(variables: Mapping[str, Readable], attrs: dict[str, Any]) -> Any:
     """Axes of one name that differ in size or place, as on a staggered grid, are numbered. xarray
     would refuse them, or else merge them and pad each variable with NaN."""
     known: dict[str, tuple[int, float, float]] = {}
@@ -67,6 +78,6 @@ def dataset(step: "Step") -> Any:
 
     arrays = {
         name: _data_array(variable, list(map(distinct, _named_axes(variable))))
-        for name, variable in step.items()
+        for name, variable in variables.items()
     }
-    return need("xarray", "to_xarray").Dataset(arrays, attrs=step.attrs)
+    return need("xarray", "to_xarray").Dataset(arrays, attrs=attrs)

@@ -6,8 +6,8 @@ from typing import NoReturn
 class Error(Exception):
     """The base of all gstage errors."""
 
-    #: After `put_many`, the number of its arrays that are in the step.
     done = 0
+    """After `put_many`, the number of its arrays that are in the step."""
 
     def __str__(self) -> str:
         return Exception.__str__(self)
@@ -34,7 +34,7 @@ class Invalid(Error, ValueError):
 
 
 class BadState(Error):
-    """The call is out of order."""
+    """The call is out of order, such as a put with no open step, or a read of a left step."""
 
 
 class NotFound(Error, KeyError):
@@ -54,7 +54,7 @@ class Conflict(Error):
 
 
 class TooLarge(Error):
-    """Past a budget or a limit."""
+    """An array, a step or an attribute exceeds a memory budget or a fixed limit."""
 
 
 class Refused(Error):
@@ -80,6 +80,7 @@ _BY_STATUS = (
 
 
 def raise_status(status: int, text: bytes, done: int = 0) -> NoReturn:
+    """Raises the exception for a status of the C API. The native module calls this."""
     error = _BY_STATUS[status](text.decode(errors="replace"))
     error.done = done
     try:

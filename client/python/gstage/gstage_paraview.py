@@ -182,7 +182,7 @@ class GstageStream(VTKPythonAlgorithmBase):
             follower.close()
 
     def _warn(self, text: str) -> None:
-        """Once, rather than at each step."""
+        """Reports a problem once, rather than at each step."""
         if text != self._warning:
             print_warning(f"gstage: {text}")
         self._warning = text

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 from . import _native
 from ._common import Communicator, Directory, encode_directory, encode_timeout
 from ._failures import guarded
+from ._open_step import OpenStep
 from ._unclosed import Connection
 from .errors import EndOfStream, Invalid, raise_status
 from .step import Step
@@ -18,17 +19,40 @@ _MODES = ("all", "latest")
 
 
 class Traffic(NamedTuple):
-    """Bytes received since the reader was opened."""
+    """The bytes that a reader has received since it was opened, of indexes and of arrays."""
 
     index_bytes: int
     data_bytes: int
 
 
 class Reader:
-    """Reads a stream; iterating gives its steps. With `comm`, all but reads is collective.
+    """Reads a stream. Iterating over it gives each `Step` of one run of the simulation.
 
-    Threads that share a reader take turns. If its `with` block raises, or its program fails, its
-    steps are kept for the reader that takes its place.
+    Use it in a `with` block. If that raises, or the program fails, the steps that it has not
+    finished are kept for the reader that takes its place. Threads that share a reader take turns.
+    Opening it waits for a daemon, but not for the writer.
+
+    Args:
+        stream: The name that the writer gave the stream.
+        mode: With "all", the reader gets every step, and the writer slows down if it must. With
+            "latest", it gets the newest whole step, and never holds up the writer.
+        name: A reader with a name resumes after the last step that it finished under that name.
+        timeout: The seconds that one call may wait before it raises `Timeout`; None for no limit.
+        every: Read only the steps whose number is a multiple of this.
+        include_ended: If there is no other run, take the newest that is kept, even if it has ended
+            and been read, or belongs to another job.
+        skip_ended: Let a viewer pass over a run that had ended, and been read, before it came.
+        viewer: Only look. What is kept for an analysis stays kept, and nothing is kept for this
+            reader once it is gone. A reader in the mode "latest" is always a viewer.
+        threads: How many threads decode. By default there is one for each CPU, up to 16.
+        comm: An mpi4py communicator whose ranks read the same steps. Opening, moving to a step,
+            finishing it and closing are then collective; reading arrays is not.
+        directory: The directory in which daemons leave their addresses. By default it is
+            `GSTAGE_DIR`, or else the user's own.
+
+    Attributes:
+        end (Step | None): After the end of a run, its `number` is how many steps the run had, and
+            its `missed` how many the reader did not get at the end.
     """
 
     @guarded
@@ -52,8 +76,7 @@ class Reader:
         self._gather = None if comm is None else lambda mine: b"".join(comm.allgather(mine))
         rank, size = (0, 1) if comm is None else (comm.Get_rank(), comm.Get_size())
         self._lock = threading.RLock()
-        self._step: weakref.ref[Step] | None = None
-        #: After the end of a run: its `number` of steps, and those `missed` at its end.
+        self._step: weakref.ref[OpenStep] | None = None
         self.end: Step | None = None
         self._timeout = encode_timeout(timeout)
         self._handle = _native.reader_open(
@@ -78,31 +101,41 @@ class Reader:
     def _leave_step(self) -> None:
         step = self._step() if self._step else None
         if step is not None:
-            step._reader = None
+            step.leave()
 
     def _open(self, number: int, timeout: float) -> Step:
         with self._lock:
             self._leave_step()
             self._connection.is_in_run = True
             status, text, fields = _native.open_step(self._handle, number, timeout)
-            step = Step(self, fields)
+            step = Step(self, self._handle, self._lock, fields)
             if status:
-                step._reader, self.end = None, step
+                step._open.leave()
+                self.end = step
                 self._connection.is_in_run = False
                 raise_status(status, text)
-            self._step = weakref.ref(step)
+            self._step = weakref.ref(step._open)
             return step
 
     def next_step(self, timeout: float | EllipsisType | None = ...) -> Step:
-        """Finishes the open step and waits for the next. After an end, waits for the next run.
+        """Finishes the open step, waits for the next one, and returns it.
 
-        `timeout` is the reader's own unless it is given. With 0, this polls.
+        At the end of a run this raises `EndOfStream`, or `WriterLost` if the simulation failed.
+        A further call then waits for the next run.
+
+        Args:
+            timeout: Seconds to wait in place of the reader's own timeout. With 0, this raises
+                `Timeout` unless a step is ready.
         """
         return self._open(-1, self._timeout if timeout is ... else _seconds(timeout))
 
     @guarded
     def seek(self, number: int) -> Step:
-        """Opens any step of the current run that is still kept, or is still to come."""
+        """Returns the step of this number in the current run, and waits if it is still to come.
+
+        The open step is left unfinished, and `next_step` later carries on from where it was. A
+        step that the daemons no longer keep raises `StepGone`.
+        """
         if number < 0:
             raise Invalid(f"step numbers count from 0, so {number} is none")
         return self._open(number, self._timeout)
@@ -117,13 +150,16 @@ class Reader:
 
     @property
     def traffic(self) -> Traffic:
+        """The bytes received so far, as the named tuple `(index_bytes, data_bytes)`."""
         with self._lock:
             return Traffic(*_native.traffic(self._handle))
 
     def close(self, *, abort: bool = False) -> None:
-        """Leaves an open step unfinished, so that a named reader gets it again.
+        """Closes the reader. An open step stays unfinished, so a named reader gets it again.
 
-        With `abort`, the reader has failed, and its steps are kept for one that takes its place.
+        Args:
+            abort: Say that the reader has failed, so that its steps are kept for the one that takes
+                its place.
         """
         with self._lock:
             self._leave_step()
@@ -146,14 +182,22 @@ _seconds = guarded(encode_timeout)
 
 @guarded
 def streams(directory: Directory = None) -> list[dict[str, Any]]:
-    """Every stream that the daemons hold, with its runs and who is owed their steps."""
-    found: list[dict[str, Any]] = json.loads(_native.streams(encode_directory(directory)))[
-        "streams"
-    ]
-    return found
+    """Lists every stream that the daemons hold, with its runs and who is owed their steps.
+
+    Each item is a stream as `gstage streams --json` prints it. `directory` is as for `Reader`.
+    """
+    listing = json.loads(_native.streams(encode_directory(directory)))
+    return list(listing["streams"])
 
 
 @guarded
 def discard(stream: str, reader: str | None = None, *, directory: Directory = None) -> int:
-    """Gives up a stream's steps, or one reader's claim on them. Returns how many were owed."""
+    """Gives up the steps of a stream, and returns how many were still owed to a reader.
+
+    Args:
+        stream: The stream's name.
+        reader: Give up only this reader's claim on the steps. It is a reader's name, or HOST:PID.
+        directory: The directory in which daemons leave their addresses. By default it is
+            `GSTAGE_DIR`, or else the user's own.
+    """
     return _native.discard(encode_directory(directory), stream, reader)

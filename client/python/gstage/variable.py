@@ -4,23 +4,32 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _arrays, _attributes, _dtypes, _missing, _native, _xarray
 from ._arrays import Described, Shape
 from ._failures import FOREIGN, WrongType, guarded, reraise
+from ._open_step import OpenStep
 from .errors import Invalid, OutOfBounds
-
-if TYPE_CHECKING:
-    from .step import Step
 
 _Request = tuple[str, Shape, Shape, bytes | None, Described | tuple[object, int]]
 
 
 class Region(NamedTuple):
-    """A block (one put) or a tile. It can be used as an index: `variable[region]`."""
+    """A box within a variable: a block (the array of one put) or a tile (the unit of transfer).
+
+    It can be used as an index: `variable[region]` reads it.
+
+    Attributes:
+        start: The index of its first element in the variable.
+        shape: Its size along each axis.
+        min: Its least value, or None if it has no range.
+        max: Its greatest value, or None if it has no range.
+        nan_count: The number of NaNs in it.
+        rank: The rank of the writer that put it.
+    """
 
     start: Shape
     shape: Shape
@@ -31,12 +40,13 @@ class Region(NamedTuple):
 
     @property
     def slices(self) -> tuple[slice, ...]:
+        """The region as one slice for each axis, to index an array of the variable's shape."""
         return tuple(slice(s, s + n) for s, n in zip(self.start, self.shape, strict=True))
 
 
 def _expand(key: Any, shape: Shape, name: str) -> list[range | int | None]:
-    """One entry for each axis, and None for each new one."""
-    if isinstance(key, Region):  # unlike a slice, it is not cut down to fit
+    """Turns an index into a range or an integer for each axis, and None for each new axis."""
+    if isinstance(key, Region):  # Unlike a slice, a region is not cut down to fit.
         return [range(part.start, part.stop) for part in key.slices]
     parts = list(key if type(key) is tuple else (key,))
     gaps = [i for i, part in enumerate(parts) if part is Ellipsis] or [len(parts)]
@@ -70,30 +80,46 @@ def _fetched(argument: Any) -> Any:
 
 
 class Variable:
-    """Its shape, type and range come from the index; only indexing it fetches data."""
+    """An array of a step, which `step[name]` gives. Indexing it, as in `u[0, ::2]`, fetches data.
 
+    Everything else comes with the step's index, and costs no transfer. NumPy's functions accept a
+    variable, and read all of it.
+
+    Attributes:
+        name (str): Its name in the step.
+        shape (tuple[int, ...]): Its shape, over the blocks of all ranks.
+        min (Any): Its least value, without NaN and missing values; None if it has no range.
+        max (Any): Its greatest value, likewise.
+        nan_count (int): The number of NaNs in it.
+        static (bool): Whether it was put once for this and all later steps.
+        joined (bool): Whether its blocks follow each other along axis 0, in the order of the ranks.
+        nbytes (int): The size of its blocks as they were put.
+        stored_bytes (int): The size of its blocks in the daemons' stores, after compression.
+        error_bound (float): No value is further than this from what was put; 0.0 if lossless.
+        missing (tuple): The fill values that mark places without data.
+    """
+
+    shape: Shape
     min: Any
     max: Any
+    nbytes: int
 
-    def __init__(self, step: "Step", name: str) -> None:
+    def __init__(self, step: OpenStep, name: str) -> None:
         self._step, self.name = step, name
-        try:
-            (
-                self._type,
-                self.shape,
-                (self.min, self.max, self.nan_count),
-                self.static,
-                self.joined,
-                self.nbytes,
-                self.stored_bytes,
-                self.error_bound,
-                self.missing,
-                dtype_text,
-            ) = step._call(_native.find_variable, name)
-        except FOREIGN as error:
-            reraise(error, f"the name {name!r}")
-            raise
-        #: The type that was put, if the C API lacks it; and the axis that its bytes then take.
+        (
+            self._type,
+            self.shape,
+            (self.min, self.max, self.nan_count),
+            self.static,
+            self.joined,
+            self.nbytes,
+            self.stored_bytes,
+            self.error_bound,
+            self.missing,
+            dtype_text,
+        ) = step.find_variable(name)
+        # A type that the C API lacks travels as integers. For strings and structured types these
+        # are the bytes of each element, along one more axis, whose size is in `_byte_axis`.
         self._encoded: np.dtype[Any] | None = None
         self._byte_axis: Shape = ()
         if dtype_text:
@@ -103,7 +129,7 @@ class Variable:
             self.min, self.max, self.missing = self._value(self.min), self._value(self.max), ()
 
     def _value(self, stored: Any) -> Any:
-        """An end of a range."""
+        """Converts a minimum or maximum from the type that travels to the type that was put."""
         if self._encoded is None or stored is None:
             return stored
         if self._byte_axis:
@@ -112,14 +138,17 @@ class Variable:
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy type of its elements, as they were put."""
         return _arrays.dtype_of(self._type) if self._encoded is None else self._encoded
 
     @property
     def ndim(self) -> int:
+        """The number of its axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of its elements."""
         return math.prod(self.shape)
 
     @property
@@ -128,21 +157,25 @@ class Variable:
 
     @functools.cached_property
     def _attributes(self) -> dict[str, Any]:
-        found = self._step._attributes_of(self.name)
+        found = self._step.attributes_of(self.name)
         return _missing.with_implied(found, self.missing, self.dtype) if self.missing else found
 
     @property
     def attrs(self) -> dict[str, Any]:
+        """Its attributes as they stand at this step, by name."""
         return _attributes.all_plain(self._attributes)
 
     @property
     def blocks(self) -> list[Region]:
-        """By rank, then in the order of their puts."""
+        """One region for each put, sorted by rank and then in the order of the puts."""
         return self._regions()
 
     @guarded
     def tiles(self, low: Any = None, high: Any = None) -> list[Region]:
-        """The tiles that can hold a value from `low` to `high`; without bounds, all."""
+        """Lists the tiles that may hold a value from `low` to `high`, without fetching data.
+
+        Either bound may be left out. Without both, it lists all tiles. `read_many` fetches them.
+        """
         if low is None and high is None:
             return self._regions(math.nan, math.nan)
         return self._regions(self._bound(low, -math.inf), self._bound(high, math.inf))
@@ -157,14 +190,14 @@ class Variable:
         return given
 
     def _regions(self, *bounds: float) -> list[Region]:
-        found = self._step._call(_native.regions, self.name, *bounds)
+        found = self._step.call(_native.regions, self.name, *bounds)
         if self._encoded is None:
             return [Region(start, shape, *span, rank) for start, shape, span, rank in found]
         ndim = self.ndim
         return [
             Region(start[:ndim], shape[:ndim], self._value(low), self._value(high), 0, rank)
             for start, shape, (low, high, _), rank in found
-            if not any(start[ndim:])  # a tile that goes on with the bytes of another's elements
+            if not any(start[ndim:])  # Tiles that differ only along the byte axis are listed once.
         ]
 
     def _element(self, fill: Any) -> bytes:
@@ -179,7 +212,7 @@ class Variable:
         raise Invalid(f"the fill value {fill!r} does not fit {self.name!r}, which is {self.dtype}")
 
     def _stored_view(self, out: Any, shape: Shape) -> Any:
-        """`out` as the integers that travel. GPU libraries have only booleans of these types."""
+        """Views `out` as the integers that travel. Of such types, GPU arrays have only bool."""
         if not isinstance(out, np.ndarray):
             is_boolean = self.dtype == bool and _dtypes.has_booleans(out)
             return _dtypes.booleans_as_bytes(out) if is_boolean else out
@@ -234,14 +267,18 @@ class Variable:
     def read(
         self, key: Any = ..., *, out: Any = None, fill: Any = None, masked: bool = False
     ) -> Any:
-        """Fetches a selection, into `out` (a host or GPU array) if that is given.
+        """Fetches a selection, and returns it. `variable[key]` is short for `variable.read(key)`.
 
-        Places that no rank wrote get `fill`; without it they are an error. With `masked`, the
-        result is a masked array in which missing values, NaN and NaT are masked.
+        Args:
+            key: Integers, slices, `...` and None, as in NumPy; or a `Region`.
+            out: A host or GPU array of the selection's shape and type to read into, with any
+                strides. By default the result is a new NumPy array.
+            fill: The value for places that no rank wrote. Without it, they raise `Hole`.
+            masked: Return a masked array in which missing values, NaN and NaT are masked.
         """
         try:
             request, result = self._plan(key, out, fill)
-            self._step._call(_native.read_many, [request])
+            self._step.call(_native.read_many, [request])
             if masked:
                 return _missing.masked(result, self.missing)
         except FOREIGN as error:
@@ -251,9 +288,12 @@ class Variable:
 
     @guarded
     def read_many(self, keys: Iterable[Any], *, fill: Any = None) -> list[Any]:
-        """Fetches several selections, such as tiles or blocks, in one round trip."""
+        """Fetches several selections in one round trip, and returns a NumPy array for each.
+
+        The keys and `fill` are as for `read`. This is the fast way to read many tiles or blocks.
+        """
         plans = [self._plan(key, None, fill) for key in keys]
-        self._step._call(_native.read_many, [request for request, _ in plans])
+        self._step.call(_native.read_many, [request for request, _ in plans])
         return [result for _, result in plans]
 
     def __getitem__(self, key: Any) -> Any:
@@ -277,7 +317,10 @@ class Variable:
 
     @guarded
     def to_xarray(self) -> Any:
-        """Reads it into an xarray.DataArray, by the attributes dims, origin and spacing."""
+        """Reads the variable into an `xarray.DataArray`, in which missing values are NaN.
+
+        Its dimensions and coordinates come from the attributes `dims`, `origin` and `spacing`.
+        """
         return _xarray.data_array(self)
 
     def __repr__(self) -> str:

@@ -23,7 +23,7 @@ class Progress(NamedTuple):
 
 
 def _close_forgotten(handle: int) -> None:
-    """At exit or collection: the steps that were ended must not be lost."""
+    """Closes a writer that is collected, or open at exit, so that its ended steps are not lost."""
     try:
         _native.writer_abort(handle)
     except Error as error:
@@ -31,11 +31,23 @@ def _close_forgotten(handle: int) -> None:
 
 
 class Writer(Puts):
-    """Writes a stream. With `comm`, opening is collective, and nothing else is.
+    """Writes a stream: a sequence of steps, each of which holds named arrays.
 
-    Leaving its `with` block by an exception tells readers that the writer was lost. With
-    `best_effort`, steps are skipped and counted while there is no daemon or no room, and no call
-    waits for a reader or fails for such a reason.
+    Use it in a `with` block, and write each step in a `with writer.step()` block. If the writer's
+    block raises, readers get the ended steps and then `WriterLost`. Opening waits for a daemon.
+
+    Args:
+        stream: The name by which readers find the stream.
+        comm: An mpi4py communicator whose ranks write the stream together. Opening is then
+            collective, and no other call is.
+        rank: Without `comm`, this process's number among those that write the stream.
+        size: Without `comm`, the number of those processes.
+        run: A number for this run that is the same on all ranks. By default one is chosen.
+        timeout: The seconds that one call may wait before it raises `Timeout`; None for no limit.
+        directory: The directory in which daemons leave their addresses. By default it is
+            `GSTAGE_DIR`, or else the user's own.
+        best_effort: Skip and count steps while there is no daemon or no room. No call then waits
+            for a reader, or fails for such a reason.
     """
 
     @guarded
@@ -77,16 +89,24 @@ class Writer(Puts):
         self._finalizer = weakref.finalize(self, _close_forgotten, self._handle)
 
     def step(self) -> "WriterStep":
-        """Begins a step, which its `with` block ends."""
+        """Begins a step, and returns it for a `with` block that ends it."""
         self.begin_step()
         return WriterStep(self)
 
     def begin_step(self) -> None:
+        """Begins a step. `step` does this too, and is the usual way.
+
+        After `DaemonLost`, this waits for a new daemon and carries on with the same run.
+        """
         _native.begin_step(self._handle)
         self._step += 1
         self._release_copied()
 
     def end_step(self) -> None:
+        """Hands the open step to the daemon. It does not wait for other ranks.
+
+        After a `Timeout` the step is still open, and this can be called again.
+        """
         _native.end_step(self._handle)
         self._release_copied()
 
@@ -95,16 +115,27 @@ class Writer(Puts):
         _native.cancel_step(self._handle)
 
     def put_attribute(self, name: str, value: Any, *, variable: str | None = None) -> None:
-        """Sets a value or an array of values, from the open (or else the next) step on."""
+        """Sets an attribute, from the open step on, or from the next if none is open.
+
+        Args:
+            name: The attribute's name.
+            value: A number or a string, or a list or an array of them, of up to 16 MiB.
+            variable: The name of the variable that it describes, as in
+                `put_attribute("units", "K", variable="t")`. By default it describes the stream.
+        """
         self._conversions.put_attribute(self._handle, variable, name, value)
 
     def flush(self) -> None:
-        """Waits until the ended steps are the daemon's, and so outlive this process."""
+        """Waits until the ended steps are in the daemon's store, where they outlive the process."""
         _native.flush(self._handle)
         self._release_copied()
 
     @property
     def progress(self) -> Progress:
+        """How many steps have come how far, as the named tuple `(ended, stored, delivered)`.
+
+        A step is stored once the daemon has it, and delivered once it is owed to no reader.
+        """
         return Progress(*_native.progress(self._handle)[:3])
 
     @property
@@ -114,18 +145,24 @@ class Writer(Puts):
 
     @property
     def lost_static(self) -> list[str]:
-        """The static variables that the daemon lacks, and that have to be put again."""
+        """The names of the static variables that have to be put again.
+
+        The daemon lacks them because it was restarted, or because their step was given up.
+        """
         return _native.lost_static(self._handle)
 
     def close(self, *, abort: bool = False) -> None:
-        """Flushes and ends the stream. With `abort`, readers learn that the run failed.
+        """Waits until the ended steps are stored, and ends the stream.
 
         After a `Timeout` the writer is still there, and closing it again waits again.
+
+        Args:
+            abort: Say that the run has failed, so that readers get `WriterLost` after its steps.
         """
-        is_ours = True
+        is_finished = True
         try:
             if self._handle and not abort:
-                is_ours = _native.writer_finish(self._handle)
+                is_finished = _native.writer_finish(self._handle)
         except Timeout:
             raise
         except Error:
@@ -134,10 +171,10 @@ class Writer(Puts):
             raise
         if abort:
             self._free()
-        elif is_ours:
+        elif is_finished:
             with contextlib.suppress(Error):  # The steps are stored, whatever became of the daemon.
                 self._free()
-        else:
+        else:  # A call that is still under way on this writer is going to free it.
             self._forget()
 
     def _forget(self) -> int:
@@ -166,7 +203,16 @@ class Writer(Puts):
 
 
 class WriterStep:
-    """An open step. If its `with` block raises, no reader gets the half-written step."""
+    """An open step, which `Writer.step` returns. Leaving its `with` block ends the step.
+
+    If the block raises, the step is cancelled, so that no reader gets half of it.
+
+    Attributes:
+        put (Callable): The writer's `put`, which copies an array into the step.
+        put_many (Callable): The writer's `put_many`, which copies several.
+        reserve (Callable): The writer's `reserve`, which returns an array to fill in place.
+        put_attribute (Callable): The writer's `put_attribute`.
+    """
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer

@@ -1,12 +1,9 @@
-/* The calls that are under way. A signal handler, or another thread, may close a writer or reader
- * in the middle of one: that ends its wait, and the last call to return does the closing. All of
- * this is guarded by the GIL. */
-#include "native.h"
+#include "calls.h"
 
 static call *under_way;
 static _Thread_local call *innermost;
 
-static bool is_wanted(void *unused) {
+static bool should_interrupt(void *unused) {
     (void)unused;
     if (!Py_IsInitialized()) /* a daemon thread can outlive the interpreter */
         return true;
@@ -16,7 +13,7 @@ static bool is_wanted(void *unused) {
     return raised;
 }
 
-const gstage_interrupt check_signals = {is_wanted, NULL};
+const gstage_interrupt check_signals = {should_interrupt, NULL};
 
 void call_begin(call *own, void *object) {
     *own = (call){.object = object, .next = under_way, .outer = innermost};

@@ -1,11 +1,14 @@
-#include "native.h"
+#include "calls.h"
+#include "methods.h"
 
-/* `context` is a function from this member's bytes to everyone's. */
+/* `context` is a Python function that takes this rank's bytes, and returns those of all ranks. */
 static gstage_status gather(void *context, const void *mine, size_t size, void **all, size_t *total,
                             gstage_error *error) {
     PyGILState_STATE held = PyGILState_Ensure();
     PyObject *pending[3];
-    PyErr_Fetch(&pending[0], &pending[1], &pending[2]); /* the others are to hear of a Ctrl-C too */
+    /* A pending Ctrl-C is set aside, so that the exchange that tells the other ranks takes place.
+     */
+    PyErr_Fetch(&pending[0], &pending[1], &pending[2]);
     PyObject *joined = PyObject_CallFunction(context, "y#", mine ? mine : "", (Py_ssize_t)size);
     char *bytes;
     Py_ssize_t length;
@@ -107,7 +110,8 @@ static PyObject *finish_step(PyObject *self, PyObject *handle) {
     return none_or_raise(status, &error);
 }
 
-/* Returns (status, text, step) for a step and for the two ends. A negative number is the next. */
+/* Opens a step by number, or the next one if that is negative. It returns (status, text, step),
+ * also for the end of the stream and for a lost writer. */
 static PyObject *open_step(PyObject *self, PyObject *arguments) {
     (void)self;
     gstage_reader *reader;
@@ -175,7 +179,7 @@ static PyObject *find_variable(PyObject *self, PyObject *arguments) {
                          v.dtype);
 }
 
-/* The variable's blocks; or, given bounds, the tiles that meet them. */
+/* Lists the variable's blocks or, if bounds are given, the tiles whose range meets them. */
 static PyObject *regions(PyObject *self, PyObject *arguments) {
     (void)self;
     gstage_reader *reader;

@@ -1,4 +1,5 @@
-#include "native.h"
+#include "calls.h"
+#include "methods.h"
 
 static PyObject *writer_open(PyObject *self, PyObject *arguments) {
     (void)self;
@@ -97,7 +98,7 @@ static bool parse_put(PyObject *item, gstage_put_request *request, parsed_put *k
     return true;
 }
 
-/* Or reserves, and returns the address and what holds the memory. */
+/* Puts an array. If asked to reserve it instead, returns its address and the hold on its memory. */
 static PyObject *put(PyObject *self, PyObject *arguments) {
     (void)self;
     gstage_writer *writer;
