@@ -39,7 +39,7 @@ uint64_t job_current(void) {
 }
 
 /* The number of processes that a launcher has started together with this one, or 0. */
-static unsigned long launched(void) {
+static unsigned long launch_size(void) {
     static const char *const sizes[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "FLUX_JOB_SIZE",
                                         "SLURM_STEP_NUM_TASKS"};
     for (size_t i = 0; i < LENGTH(sizes); i++)
@@ -48,16 +48,21 @@ static unsigned long launched(void) {
     return 0;
 }
 
-uint64_t job_of_other_ranks(void) {
-    const char *name = variable(JOB_VARIABLE);
-    bool is_command = !strncmp(name, JOB_PREFIX, strlen(JOB_PREFIX)) &&
-                      strtol(name + strlen(JOB_PREFIX), NULL, 10) == getppid();
-    return is_command || launched() > 1 ? 0 : job_current();
+/* Whether `gstage run` has made up the job's name, which then differs from node to node. */
+static bool is_named_by_run(void) {
+    return !strncmp(variable(JOB_VARIABLE), JOB_PREFIX, strlen(JOB_PREFIX));
 }
 
-uint64_t job_launch(uint32_t size) {
+uint64_t job_of_other_ranks(void) {
+    bool is_command = is_named_by_run() &&
+                      strtol(variable(JOB_VARIABLE) + strlen(JOB_PREFIX), NULL, 10) == getppid();
+    return is_command || launch_size() > 1 ? 0 : job_current();
+}
+
+/* A number for the launch, if a launcher has started exactly `size` processes; or 0. */
+static uint64_t launch_of(uint32_t size) {
     char name[1024];
-    if (launched() != size)
+    if (launch_size() != size)
         return 0;
     /* An MPI launcher's own variables come first: it may run inside a batch system's step. */
     if (*variable("PMIX_NAMESPACE") || *variable("FLUX_JOB_ID"))
@@ -67,6 +72,11 @@ uint64_t job_launch(uint32_t size) {
     else
         return 0;
     return chunk_checksum(name, strlen(name)) | 1;
+}
+
+uint64_t job_launch(uint32_t size) {
+    uint64_t launch = launch_of(size);
+    return launch || is_named_by_run() ? launch : job_current();
 }
 
 /* Joins masks such as 0x0F,0xF0. */

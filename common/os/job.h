@@ -12,11 +12,13 @@
 /* A number for the job that this process belongs to, or 0. */
 uint64_t job_current(void);
 
-/* The same, if the job may have further ranks of a writer. A job has none if this process is its
- * whole command, or if a launcher has started one job for each rank. */
+/* The same number, or 0 if the job cannot have other ranks of this process's writer. That is so if
+ * this process is the job's whole command, or if a launcher has started one job for each rank. */
 uint64_t job_of_other_ranks(void);
 
-/* If a launcher has started this process among just that many, a number for the launch; or 0. */
+/* A number that all `size` ranks of a writer share, on any node, or 0 if there is none. It stands
+ * for their launch, if a launcher has started exactly that many; or else for the job, if the user
+ * has named that. */
 uint64_t job_launch(uint32_t size);
 
 /* Ignores the signals with which a batch system tells a program that its time is running out. They
