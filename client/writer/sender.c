@@ -38,7 +38,7 @@ static void finished(void *context, const parcel *label, bool whole) {
 
 static bool is_ready(const queued_slab *next) {
     return !next->flag ||
-           __atomic_load_n(next->flag, __ATOMIC_ACQUIRE) == (uint32_t)next->label.ticket;
+           __atomic_load_n(next->flag, __ATOMIC_ACQUIRE) == (uint32_t)next->label.sequence;
 }
 
 static void send_until_stopped(task *work) {

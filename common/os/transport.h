@@ -11,7 +11,7 @@ typedef struct transport transport;
 
 /* The header that is sent with each slab. */
 typedef struct parcel {
-    uint64_t ticket;
+    uint64_t sequence; /* number of the slab's message */
     uint64_t segment, offset;
 } parcel;
 

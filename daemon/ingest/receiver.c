@@ -49,7 +49,7 @@ static void end_arrival(void *context, const parcel *label, bool whole) {
     pthread_mutex_unlock(&r->lock);
     r->expected--;
     if (whole)
-        r->flags[label->ticket % CONTROL_FLAGS] = (uint32_t)label->ticket;
+        r->flags[label->sequence % CONTROL_FLAGS] = (uint32_t)label->sequence;
 }
 
 static gstage_status enter_gpu(const engine *on, gstage_error *error) {
