@@ -18,8 +18,7 @@ add_executable(gstaged
   cgroup.c control.c daemon.c doctor.c fabric.c holders.c lock.c loop.c machine.c mailbox.c main.c
   permits.c report.c report_writer.c
   egress/egress.c egress/fetch.c egress/port.c egress/requests.c egress/sessions.c egress/tuning.c
-  encode/encoder.c encode/jobs.c
-  encode/rescue.c encode/trial.c)
+  encode/backend.c encode/encoder.c encode/engine.c encode/host_fallback.c encode/trial.c)
 target_link_libraries(gstaged
   PRIVATE gstage_ingest PkgConfig::SODIUM PkgConfig::UV PkgConfig::ZMQ)
 add_dependencies(gstaged gstage_backend_host)

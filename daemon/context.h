@@ -19,7 +19,7 @@ typedef struct daemon_context {
     store *store;
     ledger *ledger;
     holders *holders;
-    encoder encoder;
+    encoder *encoder;
     ingest *ingest;
     egress *egress;
 } daemon_context;

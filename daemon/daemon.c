@@ -110,10 +110,14 @@ static gstage_status start(daemon_state *state, gstage_error *error) {
                  strchr(ucx_devices, ',') ? "" : " by TCP, as it has no RDMA port");
     TRY(open_ledger(state, error));
     TRY(pool_create(threads, "gstage-worker", &state->workers, error));
-    TRY(encoder_open(&d->encoder, settings, store_heap(d->store), state->workers, threads,
-                     state->mail, error));
-    d->encoder.engines[0].arena_budget = d->host_budget / 5;
-    d->ingest = ingest_create(settings, d->store, d->ledger, &d->encoder, ucx_devices);
+    encoder_setup encoding = {.settings = settings,
+                              .store = store_heap(d->store),
+                              .workers = state->workers,
+                              .worker_count = threads,
+                              .mail = state->mail,
+                              .host_arena_limit = d->host_budget / 5};
+    TRY(encoder_create(&encoding, &d->encoder, error));
+    d->ingest = ingest_create(settings, d->store, d->ledger, d->encoder, ucx_devices);
     memcpy(d->contact.node, d->directory.node, sizeof d->contact.node);
     memcpy(d->contact.host, d->directory.host, sizeof d->contact.host);
     random_hex(d->contact.id, sizeof d->contact.id);
@@ -144,13 +148,13 @@ static void stop(daemon_state *state) {
     }
     permits_close(state->permits);
     egress_stop(d->egress);
-    encoder_stop(&d->encoder);
+    encoder_stop(d->encoder);
     pool_destroy(state->workers);
     mailbox_drain(state->mail);
     control_close(state->control);
     ingest_destroy(d->ingest);
     egress_close(d->egress);
-    encoder_close(&d->encoder);
+    encoder_destroy(d->encoder);
     ledger_destroy(d->ledger);
     holders_destroy(d->holders);
     store_close(d->store);

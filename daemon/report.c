@@ -26,21 +26,23 @@ static void report_time(report_writer *out, bool for_people, const char *key, do
     report_text(out, key, text);
 }
 
-static void describe_gpu(report_writer *out, bool for_people, const engine *gpu) {
+static void describe_gpu(report_writer *out, bool for_people, engine *gpu) {
+    const engine_facts *facts = engine_describe(gpu);
+    const arena_budget *budget = engine_budget(gpu);
     char uuid[48] = "GPU-";
     for (int i = 0; i < 16; i++)
         snprintf(uuid + strlen(uuid), 4, "%s%02x", i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "",
-                 gpu->about.uuid[i]);
+                 facts->about.uuid[i]);
     report_item(out, "gpu", "uuid", uuid);
-    report_text(out, "name", gpu->about.name);
-    report_time(out, for_people, "busy_seconds", gpu->busy_seconds);
-    if (gpu->about.unusable[0])
-        report_text(out, "unusable", gpu->about.unusable);
+    report_text(out, "name", facts->about.name);
+    report_time(out, for_people, "busy_seconds", facts->busy_seconds);
+    if (facts->about.unusable[0])
+        report_text(out, "unusable", facts->about.unusable);
     line_begin(out, for_people, "memory");
-    report_number(out, "budget_bytes", gpu->arena_budget + gpu->scratch_limit);
-    report_number(out, "arena_bytes", gpu->arena_used);
-    report_number(out, "peak_arena_bytes", gpu->arena_peak);
-    report_number(out, "scratch_bytes", gpu->api->scratch_size(gpu->state, gpu->device));
+    report_number(out, "budget_bytes", budget->limit + facts->scratch_limit);
+    report_number(out, "arena_bytes", budget->used);
+    report_number(out, "peak_arena_bytes", budget->peak);
+    report_number(out, "scratch_bytes", engine_scratch_size(gpu));
     line_end(out, for_people);
     report_end(out);
 }
@@ -131,12 +133,13 @@ static void describe_stream(void *context, stream_listing *s) {
 
 char *report_make(const daemon_context *d, gstage_format format) {
     bool for_people = format == GSTAGE_FORMAT_TEXT;
+    const encoder_facts *encoding = encoder_describe(d->encoder);
     store_usage usage = store_measure(d->store);
     report_writer *out = report_writer_create(format);
     report_text(out, "version", GSTAGE_VERSION);
     report_text(out, "node", d->directory.node);
     report_number(out, "pid", (uint64_t)getpid());
-    report_text(out, "backend", d->encoder.backend);
+    report_text(out, "backend", encoding->backend_name);
     report_time(out, for_people, "uptime_seconds", clock_now() - d->started_at);
     report_number(out, "lost_steps", ledger_lost_steps(d->ledger));
     line_begin(out, for_people, "network");
@@ -146,15 +149,15 @@ char *report_make(const daemon_context *d, gstage_format format) {
     report_section(out, "memory");
     report_number(out, "budget_bytes", d->host_budget);
     report_number(out, "index_bytes", usage.index);
-    report_number(out, "arena_bytes", d->encoder.engines[0].arena_used);
+    report_number(out, "arena_bytes", engine_budget(encoding->host)->used);
     line_begin(out, for_people, "store");
     report_number(out, for_people ? "used_bytes" : "store_bytes", usage.data);
     report_number(out, for_people ? "capacity_bytes" : "store_capacity_bytes", usage.data_limit);
     line_end(out, for_people);
     report_end(out);
     report_list(out, "gpus");
-    for (int i = 1; i < d->encoder.engine_count; i++)
-        describe_gpu(out, for_people, &d->encoder.engines[i]);
+    for (int i = 0; i < encoding->gpu_count; i++)
+        describe_gpu(out, for_people, encoding->gpus[i]);
     report_end(out);
     report_list(out, "streams");
     ledger_survey(d->ledger, describe_stream, &(report){out, for_people, d->ingest});

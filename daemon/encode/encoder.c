@@ -1,119 +1,126 @@
-/* Opens the backends, and gives each GPU its budget and its thread. */
 #include "daemon/encode/encoder.h"
 
-#include "common/os/plugin.h"
+#include "daemon/encode/trial.h"
 
-enum { LEAST_DEVICE_BUDGET = 16 << 20, GPU_JOBS = 64 };
+enum { LEAST_DEVICE_BUDGET = 16 << 20 };
 
-/* The clients of NVIDIA's Multi-Process Service share one context, and one that is killed with
- * work in flight can hang the others. A process that finds no service runs on its own. */
-void keep_out_of_mps(void) {
-    must(!setenv("CUDA_MPS_PIPE_DIRECTORY", "/dev/null", 1));
+struct encoder {
+    encoder_facts facts;
+    backend host, gpus;
+};
+
+static gstage_status open_backend(const char *name, const encoder_setup *setup, backend *result,
+                                  gstage_error *error) {
+    gstage_backend_setup store = {setup->store->base, setup->store->capacity};
+    return backend_open(name, &store, result, error);
 }
 
-gstage_status backend_open(const char *name, const heap *memory, engine *result,
-                           gstage_device *devices, int *count, gstage_error *error) {
-    char plugin[64];
-    snprintf(plugin, sizeof plugin, "backend_%s", name);
-    const gstage_backend_api *api;
-    TRY(plugin_load(plugin, "gstage_backend", GSTAGE_BACKEND_VERSION, (const void **)&api, error));
-    gstage_backend_setup setup = {memory->base, memory->capacity};
-    TRY(api->open(&setup, &result->state, devices, count, error));
-    result->api = api;
-    return GSTAGE_OK;
-}
-
-const char *backend_for_gpus(const config *settings) {
-    return backend_names[settings->backend == BACKEND_AUTO ? BACKEND_CUDA : settings->backend];
-}
-
-static gstage_status open_gpus(encoder *e, const char *name, const config *settings,
-                               const heap *memory, gstage_error *error) {
-    gstage_device devices[GSTAGE_MAX_DEVICES];
-    int count = 0;
-    engine shared = {.most_jobs = GPU_JOBS};
-    TRY(backend_open(name, memory, &shared, devices, &count, error));
-    if (!count && !shared.api->create_arena) { /* it takes the place of the host backend */
-        engine *host = &e->engines[0];
-        host->api->close(host->state);
-        host->api = shared.api;
-        host->state = shared.state;
-        e->backend = name;
+/* It fails if there is no usable GPU, and then leaves the backend closed. */
+static gstage_status open_named_backend(encoder *e, const char *name, const encoder_setup *setup,
+                                        gstage_error *error) {
+    backend *gpus = &e->gpus;
+    TRY(open_backend(name, setup, gpus, error));
+    if (!gpus->api->create_arena) { /* It works on host memory. */
+        backend_close(&e->host);
+        e->host = *gpus;
+        *gpus = (backend){0};
         return GSTAGE_OK;
     }
-    gpus_try(shared, devices, count);
-    bool any_usable = false;
-    for (int i = 0; i < count; i++)
-        any_usable |= !devices[i].unusable[0];
-    if (!any_usable) {
-        shared.api->close(shared.state);
-        return count ? FAIL(error, GSTAGE_GPU_ERROR, "%s: %s", devices[0].name, devices[0].unusable)
-                     : FAIL(error, GSTAGE_GPU_ERROR, "there is no GPU");
-    }
-    for (int i = 0; i < count; i++) {
-        engine *gpu = &e->engines[e->engine_count++];
-        uint64_t budget =
-            max_u64(amount_of(settings->device_memory, devices[i].memory), LEAST_DEVICE_BUDGET);
-        *gpu = shared;
-        pthread_mutex_init(&gpu->lock, NULL);
-        gpu->device = i;
-        gpu->about = devices[i];
-        gpu->scratch_limit = budget / 3;
-        gpu->arena_budget = budget - gpu->scratch_limit;
-        if (devices[i].unusable[0])
+    trial_check_gpus(gpus);
+    for (int i = 0; i < gpus->device_count; i++)
+        if (!gpus->devices[i].unusable[0])
+            return GSTAGE_OK;
+    backend_close(gpus);
+    if (!gpus->device_count)
+        return FAIL(error, GSTAGE_GPU_ERROR, "there is no GPU");
+    return FAIL(error, GSTAGE_GPU_ERROR, "%s: %s", gpus->devices[0].name,
+                gpus->devices[0].unusable);
+}
+
+static gstage_status create_gpu_engines(encoder *e, const config *settings, gstage_error *error) {
+    for (int i = 0; i < e->gpus.device_count; i++) {
+        const gstage_device *about = &e->gpus.devices[i];
+        uint64_t memory =
+            max_u64(amount_of(settings->device_memory, about->memory), LEAST_DEVICE_BUDGET);
+        if (about->unusable[0])
             log_line(LOG_WARNING, "GPU %d's arrays will be staged through the host: %s", i,
-                     devices[i].unusable);
-        else
-            TRY(pool_create(1, "gstage-gpu", &gpu->threads, error));
+                     about->unusable);
+        TRY(engine_create_gpu(&e->gpus, i, e->facts.host, memory, &e->facts.gpus[i], error));
+        e->facts.gpu_count++;
     }
-    e->backend = name;
     return GSTAGE_OK;
 }
 
-gstage_status encoder_open(encoder *e, const config *settings, const heap *memory, pool *workers,
-                           int worker_count, mailbox *mail, gstage_error *error) {
-    keep_out_of_mps();
-    *e = (encoder){.backend = "host",
-                   .mail = mail,
-                   .workers = workers,
-                   .worker_count = worker_count,
-                   .engine_count = 1};
-    engine *host = &e->engines[0];
-    *host = (engine){.device = -1, .threads = workers, .most_jobs = 2 * (size_t)worker_count};
-    int none;
+static gstage_status start(encoder *e, const encoder_setup *setup, gstage_error *error) {
+    const config *settings = setup->settings;
     gstage_error cause;
-    if (backend_open("host", memory, host, NULL, &none, &cause))
+    if (open_backend("host", setup, &e->host, &cause))
         return FAIL(error, cause.status, "the host backend cannot start: %.900s", cause.text);
     if (settings->backend == BACKEND_HOST) {
         log_line(LOG_INFO, "backend: host");
         return GSTAGE_OK;
     }
-    bool automatic = settings->backend == BACKEND_AUTO;
-    const char *name = backend_for_gpus(settings);
-    if (!open_gpus(e, name, settings, memory, &cause))
-        log_line(LOG_INFO, "backend: %s, on %s", name,
-                 e->engine_count > 1 ? e->engines[1].about.name : "host memory");
-    else if (automatic && e->engine_count == 1)
+    const char *name = backend_name_for_gpus(settings);
+    gstage_status status = open_named_backend(e, name, setup, &cause);
+    if (status && settings->backend == BACKEND_AUTO) {
         log_line(LOG_INFO, "backend: host, since CUDA is not usable (%s)", cause.text);
-    else
+        return GSTAGE_OK;
+    }
+    if (status || create_gpu_engines(e, settings, &cause))
         return FAIL(error, cause.status, "backend %s cannot start: %.900s", name, cause.text);
+    e->facts.backend_name = name;
+    log_line(LOG_INFO, "backend: %s, on %s", name,
+             e->facts.gpu_count ? e->gpus.devices[0].name : "host memory");
     return GSTAGE_OK;
 }
 
+gstage_status encoder_create(const encoder_setup *setup, encoder **result, gstage_error *error) {
+    backend_avoid_mps();
+    encoder *e = must_allocate(sizeof *e);
+    e->facts.backend_name = "host";
+    e->facts.worker_count = setup->worker_count;
+    e->facts.host = engine_create_host(&e->host, setup->workers, setup->worker_count, setup->mail,
+                                       setup->host_arena_limit);
+    gstage_status status = start(e, setup, error);
+    if (status) {
+        encoder_stop(e);
+        encoder_destroy(e);
+    } else {
+        *result = e;
+    }
+    return status;
+}
+
 void encoder_stop(encoder *e) {
-    for (int i = 1; i < e->engine_count; i++)
-        pool_destroy(e->engines[i].threads);
+    for (int i = 0; e && i < e->facts.gpu_count; i++)
+        engine_stop(e->facts.gpus[i]);
 }
 
-void encoder_close(encoder *e) {
-    for (int i = 0; i < e->engine_count && i < 2; i++) /* the GPUs share one state */
-        if (e->engines[i].api)
-            e->engines[i].api->close(e->engines[i].state);
+void encoder_destroy(encoder *e) {
+    if (!e)
+        return;
+    for (int i = 0; i < e->facts.gpu_count; i++)
+        engine_destroy(e->facts.gpus[i]);
+    engine_destroy(e->facts.host);
+    backend_close(&e->host);
+    backend_close(&e->gpus);
+    free(e);
 }
 
-engine *encoder_find_gpu(encoder *e, const uint8_t uuid[16]) {
-    for (int i = 1; i < e->engine_count; i++)
-        if (!memcmp(e->engines[i].about.uuid, uuid, sizeof e->engines[i].about.uuid))
-            return &e->engines[i];
+const encoder_facts *encoder_describe(const encoder *e) {
+    return &e->facts;
+}
+
+engine *encoder_find_gpu(const encoder *e, const uint8_t uuid[16]) {
+    for (int i = 0; i < e->facts.gpu_count; i++)
+        if (!memcmp(e->gpus.devices[i].uuid, uuid, sizeof e->gpus.devices[i].uuid))
+            return e->facts.gpus[i];
     return NULL;
+}
+
+bool encoder_is_idle(const encoder *e) {
+    size_t jobs = engine_describe(e->facts.host)->jobs;
+    for (int i = 0; i < e->facts.gpu_count; i++)
+        jobs += engine_describe(e->facts.gpus[i])->jobs;
+    return !jobs;
 }

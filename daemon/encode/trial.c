@@ -1,7 +1,7 @@
-/* A real encode on a GPU. A driver lists GPUs on which it then cannot load our kernels. */
-#include "daemon/encode/encoder.h"
+#include "daemon/encode/trial.h"
 
 #include "common/codec/chunk.h"
+#include "daemon/base.h"
 
 enum { ELEMENTS = 1 << 16, BYTES = ELEMENTS * sizeof(float), PERIOD = 1000 };
 
@@ -11,11 +11,12 @@ typedef struct sample {
     uint8_t chunk[];
 } sample;
 
-static gstage_status encode_sample(const engine *on, void *arena, sample *s, gstage_error *error) {
+static gstage_status encode_sample(const backend *b, int device, void *arena, sample *s,
+                                   gstage_error *error) {
     for (int i = 0; i < ELEMENTS; i++)
         s->given[i] = (float)(i % PERIOD);
     gstage_transfer upload = {.to = arena, .from = s->given, .size = BYTES};
-    TRY(on->api->transfer(on->state, on->device, &upload, error));
+    TRY(b->api->transfer(b->state, device, &upload, error));
     gstage_extent extent = {s->chunk, gstage_chunk_bound(BYTES), 0};
     gstage_sink sink = {&extent, 0};
     gstage_tile tile = {.data = arena,
@@ -25,8 +26,8 @@ static gstage_status encode_sample(const engine *on, void *arena, sample *s, gst
                         .count = {ELEMENTS},
                         .pitch = {1},
                         .sink = &sink};
-    gstage_job job = {.device = on->device, .tiles = &tile, .tile_count = 1};
-    TRY(on->api->encode(on->state, &job, error));
+    gstage_job job = {.device = device, .tiles = &tile, .tile_count = 1};
+    TRY(b->api->encode(b->state, &job, error));
     chunk_claim claim = {.data = tile.chunk,
                          .size = tile.chunk_size,
                          .checksum = chunk_checksum(tile.chunk, tile.chunk_size),
@@ -39,37 +40,28 @@ static gstage_status encode_sample(const engine *on, void *arena, sample *s, gst
     return is_right ? GSTAGE_OK : FAIL(error, GSTAGE_GPU_ERROR, "a trial encode gave wrong values");
 }
 
-gstage_status gpu_try(const engine *on, gstage_error *error) {
+gstage_status trial_run(const backend *b, int device, gstage_error *error) {
     gstage_arena arena = {.size = GSTAGE_ARENA_GRAIN};
-    TRY(on->api->create_arena(on->state, on->device, &arena, error));
+    TRY(b->api->create_arena(b->state, device, &arena, error));
     sample *s = must_allocate(sizeof *s + gstage_chunk_bound(BYTES));
-    gstage_status status = encode_sample(on, arena.data, s, error);
+    gstage_status status = encode_sample(b, device, arena.data, s, error);
     free(s);
-    on->api->destroy_arena(on->state, on->device, &arena);
+    b->api->destroy_arena(b->state, device, &arena);
     return status;
 }
 
-void gpu_leave(const engine *on) {
-    if (on->api->leave)
-        on->api->leave(on->state, on->device);
-}
-
-void gpu_mark_unusable(gstage_device *about, const gstage_error *cause) {
-    snprintf(about->unusable, sizeof about->unusable, "%.*s", (int)sizeof about->unusable - 1,
-             cause->text);
-}
-
-void gpus_try(engine backend, gstage_device *devices, int count) {
+void trial_check_gpus(backend *b) {
     const char *proven = NULL; /* the name of a model that has passed */
-    for (backend.device = 0; backend.device < count; backend.device++) {
-        gstage_device *about = &devices[backend.device];
+    for (int device = 0; device < b->device_count; device++) {
+        gstage_device *about = &b->devices[device];
         if (about->unusable[0] || (proven && !strcmp(proven, about->name)))
             continue;
         gstage_error cause;
-        gstage_status status = gpu_try(&backend, &cause);
-        gpu_leave(&backend);
+        gstage_status status = trial_run(b, device, &cause);
+        if (b->api->leave)
+            b->api->leave(b->state, device);
         if (status == GSTAGE_GPU_ERROR)
-            gpu_mark_unusable(about, &cause);
+            backend_mark_unusable(about, &cause);
         else if (!status)
             proven = about->name;
     }

@@ -42,7 +42,7 @@ static bool evict_step(const admission *a) {
         .step = queued->dispatch_step,
         .bytes = max_u64(next ? slab_block_bytes(next) : 0,
                          queued->own_part ? part_describe(queued->own_part)->data_bytes : 0),
-        .may_drop = !a->writer->shared->encoder->jobs,
+        .may_drop = encoder_is_idle(a->writer->shared->encoder),
         .waited = a->facts.blocked_since > 0 ? clock_now() - a->facts.blocked_since : 0};
     return ledger_make_room(a->writer->entry, &request);
 }
@@ -192,7 +192,7 @@ static void refuse_as_too_large(admission *a, part *p) {
 
 full_outcome admission_apply_full_policy(admission *a, part *p) {
     /* Work that is under way may yet free memory, or store a step that can give way. */
-    if (a->writer->shared->encoder->jobs || queue_has_dispatched(a->queue))
+    if (!encoder_is_idle(a->writer->shared->encoder) || queue_has_dispatched(a->queue))
         return FULL_WAIT;
     bool leaves_share = share_to_leave(a) > 0;
     char cause[sizeof a->facts.blocked_by];

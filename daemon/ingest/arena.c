@@ -24,8 +24,8 @@ struct arena {
     LIST_ENTRY(arena) link;
     const writer_context *writer;
     segment segments[MAX_SEGMENTS];
-    size_t held[ENGINES]; /* bytes of its segments on each engine */
-    bool uses[ENGINES];   /* it counts among those who share that engine's budget */
+    size_t held[ENGINES];          /* bytes of its segments on each engine */
+    arena_budget *shares[ENGINES]; /* the budgets that count it among their writers */
     receiver *receivers[ENGINES];
     bool warned_staged;
     uint64_t path_bytes[PATHS];
@@ -59,27 +59,27 @@ gstage_status shared_memory_create(gstage_arena *memory, gstage_error *error) {
     return status;
 }
 
-static size_t index_of(const arena *a, const engine *on) {
-    return (size_t)(on - a->writer->shared->encoder->engines);
+/* The host comes first. */
+static size_t index_of(const engine *on) {
+    return (size_t)engine_describe(on)->device + 1;
 }
 
 static void segment_free(arena *a, segment *s) {
     engine *on = s->engine;
-    assert(!s->slabs && on->arena_used >= s->memory.size);
-    if (on->device < 0)
-        munmap(s->memory.data, s->memory.size);
+    assert(!s->slabs && engine_budget(on)->used >= s->memory.size);
+    if (engine_is_gpu(on))
+        engine_destroy_arena(on, &s->memory);
     else
-        on->api->destroy_arena(on->state, on->device, &s->memory);
-    on->arena_used -= s->memory.size;
-    a->held[index_of(a, on)] -= s->memory.size;
+        munmap(s->memory.data, s->memory.size);
+    engine_budget(on)->used -= s->memory.size;
+    a->held[index_of(on)] -= s->memory.size;
     *s = (segment){0};
 }
 
 gstage_status arena_return(arena *a, uint32_t number, gstage_error *error) {
     segment *s = &a->segments[number];
     if (!s->engine || s->slabs ||
-        (!s->memory.exported &&
-         !receiver_place(a->receivers[index_of(a, s->engine)], number, NULL)))
+        (!s->memory.exported && !receiver_place(a->receivers[index_of(s->engine)], number, NULL)))
         return FAIL(error, GSTAGE_CORRUPT, "it returned a segment that is not idle");
     segment_free(a, s);
     return GSTAGE_OK;
@@ -88,7 +88,8 @@ gstage_status arena_return(arena *a, uint32_t number, gstage_error *error) {
 void arena_destroy(arena *a) {
     for (size_t i = 0; i < LENGTH(a->receivers); i++) {
         receiver_close(a->receivers[i]);
-        a->writer->shared->encoder->engines[i].writers -= a->uses[i];
+        if (a->shares[i])
+            a->shares[i]->writers--;
     }
     for (segment *s = a->segments; s < a->segments + MAX_SEGMENTS; s++)
         if (s->engine)
@@ -98,16 +99,16 @@ void arena_destroy(arena *a) {
 }
 
 /* An eighth of the budget is kept for the first segments of writers yet to come. */
-static uint64_t shareable(const engine *on) {
-    return on->arena_budget - on->arena_budget / 8;
+static uint64_t shareable(engine *on) {
+    return engine_budget(on)->limit - engine_budget(on)->limit / 8;
 }
 
 static uint64_t grain_of(const engine *on) {
-    return on->device < 0 ? HOST_ARENA_GRAIN : GSTAGE_ARENA_GRAIN;
+    return engine_is_gpu(on) ? GSTAGE_ARENA_GRAIN : HOST_ARENA_GRAIN;
 }
 
-static uint64_t fair_share(const engine *on) {
-    return max_u64(shareable(on) / on->writers / grain_of(on), 1) * grain_of(on);
+static uint64_t fair_share(engine *on) {
+    return max_u64(shareable(on) / engine_budget(on)->writers / grain_of(on), 1) * grain_of(on);
 }
 
 /* Asks each writer for the segments on an engine that it has beyond `allowed` bytes. */
@@ -137,11 +138,11 @@ static void recall_all(engine *on, void *shared) {
 }
 
 static uint64_t size_to_grant(arena *a, engine *on, const control_ask *request) {
-    uint64_t held = a->held[index_of(a, on)];
-    uint64_t available = shareable(on) - min_u64(on->arena_used, shareable(on));
+    uint64_t held = a->held[index_of(on)];
+    uint64_t available = shareable(on) - min_u64(engine_budget(on)->used, shareable(on));
     available = min_u64(available, fair_share(on) - min_u64(held, fair_share(on)));
     if (!held) {
-        uint64_t spare = on->arena_budget - on->arena_used;
+        uint64_t spare = engine_budget(on)->limit - engine_budget(on)->used;
         available = max_u64(available, min_u64(spare, max_u64(spare / 16, grain_of(on))));
     }
     /* With two segments or more, the writer fills one while the daemon empties another. */
@@ -167,7 +168,7 @@ static gstage_status choose_route(arena *a, const control_ask *request, engine *
     engine *gpu = request->on_gpu && !a->writer->remote ? encoder_find_gpu(e, request->uuid) : NULL;
     bool needs_ucx = a->writer->remote || way == INGEST_UCX;
     bool may_ucx = request->can_ucx && way != INGEST_IPC && !a->writer->foreign;
-    *target = gpu ? gpu : &e->engines[0];
+    *target = gpu ? gpu : encoder_describe(e)->host;
     *route = needs_ucx || !request->can_map ? ROUTE_UCX : ROUTE_MAPPED;
     if (!request->on_gpu) {
         if (*route == ROUTE_UCX && !may_ucx)
@@ -176,10 +177,10 @@ static gstage_status choose_route(arena *a, const control_ask *request, engine *
                 a->writer->foreign ? "cannot reach another PID namespace; use `ingest: auto`"
                 : request->can_ucx ? "`ingest: ipc` forbids"
                                    : "it cannot use");
-    } else if (gpu && gpu->about.unusable[0]) {
-        *route = fall_back_to_staging(a, gpu->about.unusable);
+    } else if (gpu && engine_describe(gpu)->about.unusable[0]) {
+        *route = fall_back_to_staging(a, engine_describe(gpu)->about.unusable);
     } else if (!gpu) {
-        *route = fall_back_to_staging(a, e->engine_count == 1
+        *route = fall_back_to_staging(a, !encoder_describe(e)->gpu_count
                                              ? "the backend is host"
                                              : "the daemon does not see the writer's GPU");
     } else if (*route == ROUTE_UCX && !may_ucx) {
@@ -191,12 +192,12 @@ static gstage_status choose_route(arena *a, const control_ask *request, engine *
 
 static gstage_status segment_create(arena *a, engine *on, control_grant *grant,
                                     gstage_error *error) {
-    size_t index = index_of(a, on);
+    size_t index = index_of(on);
     gstage_arena memory = {.size = grant->size, .exported = grant->route == ROUTE_MAPPED};
     if (!memory.exported && !a->receivers[index])
         TRY(receiver_open(a->writer, on, &a->receivers[index], error));
-    TRY(on->device < 0 ? shared_memory_create(&memory, error)
-                       : on->api->create_arena(on->state, on->device, &memory, error));
+    TRY(engine_is_gpu(on) ? engine_create_arena(on, &memory, error)
+                          : shared_memory_create(&memory, error));
     if (memory.exported) {
         channel_attach(a->writer->link, memory.fd);
     } else {
@@ -206,10 +207,11 @@ static gstage_status segment_create(arena *a, engine *on, control_grant *grant,
     }
     a->segments[grant->segment] = (segment){.engine = on, .memory = memory};
     a->held[index] += memory.size;
-    on->given_up = recall_all;
-    on->user = a->writer->shared;
-    on->arena_used += memory.size;
-    on->arena_peak = max_u64(on->arena_peak, on->arena_used);
+    if (engine_is_gpu(on))
+        engine_on_failure(on, recall_all, a->writer->shared);
+    arena_budget *budget = engine_budget(on);
+    budget->used += memory.size;
+    budget->peak = max_u64(budget->peak, budget->used);
     return GSTAGE_OK;
 }
 
@@ -217,12 +219,12 @@ gstage_status arena_grant(arena *a, const control_ask *request, gstage_error *er
     control_grant grant = {0};
     engine *on;
     TRY(choose_route(a, request, &on, &grant.route, error));
-    size_t index = index_of(a, on);
+    size_t index = index_of(on);
     while (grant.segment < MAX_SEGMENTS - 1 && a->segments[grant.segment].engine)
         grant.segment++;
     if (grant.route != ROUTE_STAGED && !a->segments[grant.segment].engine) {
-        on->writers += !a->uses[index];
-        a->uses[index] = true;
+        engine_budget(on)->writers += !a->shares[index];
+        a->shares[index] = engine_budget(on);
         grant.limit = fair_share(on);
         grant.size = size_to_grant(a, on, request);
     }
@@ -246,8 +248,8 @@ gstage_status arena_grant(arena *a, const control_ask *request, gstage_error *er
 
 static int path_of(const segment *s, bool from_gpu) {
     if (!s->memory.exported)
-        return s->engine->device < 0 ? PATH_UCX_HOST : PATH_UCX_GPU;
-    if (s->engine->device >= 0)
+        return engine_is_gpu(s->engine) ? PATH_UCX_GPU : PATH_UCX_HOST;
+    if (engine_is_gpu(s->engine))
         return PATH_CUDA_IPC;
     return from_gpu ? PATH_STAGED : PATH_SHARED;
 }
@@ -270,7 +272,7 @@ bool arena_add_slab(arena *a, const control_slab *announced, uint64_t ticket, sl
         s->flag_value = (uint32_t)ticket;
     }
     if (!home->memory.exported)
-        receiver_expect(a->receivers[index_of(a, home->engine)]);
+        receiver_expect(a->receivers[index_of(home->engine)]);
     a->path_bytes[path_of(home, announced->from_gpu)] += bytes;
     return true;
 }

@@ -54,7 +54,7 @@ static outcome start_job(dispatcher *d, item *it) {
         host_encode_download(shared, it))
         return WAITS;
     if (s->state == SLAB_NEEDS_RANGE) {
-        range_scan_start(shared->encoder, it, &d->latest_block);
+        range_scan_start(it, &d->latest_block);
         return s->state == SLAB_READY ? PROGRESSED : WAITS; /* A tiny scan has finished already. */
     }
     assert(s->state == SLAB_READY || s->state == SLAB_PARTLY_SUBMITTED);

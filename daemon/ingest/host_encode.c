@@ -23,7 +23,7 @@ void host_encode_choose(const ingest_context *shared, const queue *q) {
     uint64_t bytes = 0;
     for (item *each = facts->undispatched; each; each = item_next(each))
         bytes += gpu_slab(each) ? slab_bytes(&each->slab) : 0;
-    uint64_t workers = (uint64_t)shared->encoder->worker_count;
+    uint64_t workers = (uint64_t)encoder_describe(shared->encoder)->worker_count;
     if (!bytes || bytes > min_u64(workers * BYTES_PER_WORKER, MOST_BYTES))
         return;
     for (item *each = facts->undispatched; each; each = item_next(each)) {
@@ -49,7 +49,7 @@ static void move_to_host(slab_job *job) {
             continue;
         each->data = job->last->host_copy + (each->data - start);
         each->copied_from = each->engine;
-        each->engine = &job->base.owner->engines[0];
+        each->engine = engine_host(each->engine);
     }
 }
 
@@ -83,7 +83,7 @@ bool host_encode_download(ingest_context *shared, item *first) {
         slab_job_add(job, &each->slab, SLAB_DOWNLOADING);
     job->base.transfer =
         (gstage_transfer){.to = last->host_copy, .from = first->slab.data, .size = size};
-    slab_job_start(job, shared->encoder, move_to_host);
+    slab_job_start(job, move_to_host);
     return true;
 }
 

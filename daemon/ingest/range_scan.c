@@ -64,7 +64,7 @@ static void take_ranges(slab_job *job) {
     free(scan->ends.items);
 }
 
-void range_scan_start(encoder *e, item *first, block_range *latest) {
+void range_scan_start(item *first, block_range *latest) {
     assert(first->slab.state == SLAB_NEEDS_RANGE);
     scan_job *scan = must_allocate(sizeof *scan);
     scan->latest = latest;
@@ -79,5 +79,5 @@ void range_scan_start(encoder *e, item *first, block_range *latest) {
     }
     scan->job.base.work =
         (gstage_job){.tiles = scan->samples.items, .tile_count = scan->samples.count};
-    slab_job_start(&scan->job, e, take_ranges);
+    slab_job_start(&scan->job, take_ranges);
 }

@@ -12,6 +12,6 @@ typedef struct block_range {
 
 /* Scans `first`, which needs a range, together with the step's later slabs that need one and have
  * arrived on the same engine. `latest` must outlive the job. */
-void range_scan_start(encoder *e, item *first, block_range *latest);
+void range_scan_start(item *first, block_range *latest);
 
 #endif

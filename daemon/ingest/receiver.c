@@ -37,7 +37,7 @@ static void *begin_arrival(void *context, const parcel *label, size_t size, bool
         r->all_arriving++;
     }
     pthread_mutex_unlock(&r->lock);
-    *on_gpu = r->target->device >= 0;
+    *on_gpu = engine_is_gpu(r->target);
     return found;
 }
 
@@ -52,13 +52,9 @@ static void end_arrival(void *context, const parcel *label, bool whole) {
         r->flags[label->sequence % CONTROL_FLAGS] = (uint32_t)label->sequence;
 }
 
-static gstage_status enter_gpu(const engine *on, gstage_error *error) {
-    return on->device < 0 ? GSTAGE_OK : on->api->enter(on->state, on->device, error);
-}
-
 static void receive(task *work) {
     receiver *r = (receiver *)work;
-    enter_gpu(r->target, NULL);
+    engine_enter(r->target, NULL);
     struct pollfd waits[] = {{r->api->fd(r->worker), POLLIN, 0}, {r->bell, POLLIN, 0}};
     for (eventfd_t rings; !r->stopping; eventfd_read(r->bell, &rings))
         if (r->api->progress(r->worker))
@@ -69,14 +65,14 @@ gstage_status receiver_open(const writer_context *writer, const engine *target, 
                             gstage_error *error) {
     const transport_api *api;
     TRY(transport_load(&api, error));
-    TRY(enter_gpu(target, error));
+    TRY(engine_enter(target, error));
     receiver *r = must_allocate(sizeof *r);
     *r = (receiver){.task.run = receive, .api = api, .target = target, .flags = writer->flags};
     pthread_mutex_init(&r->lock, NULL);
     r->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     transport_setup setup = {.network = writer->remote,
                              .devices = writer->remote ? writer->shared->ucx_devices : NULL,
-                             .gpu = target->device >= 0,
+                             .gpu = engine_is_gpu(target),
                              .context = r,
                              .place = begin_arrival,
                              .finished = end_arrival};
@@ -100,7 +96,7 @@ void receiver_close(receiver *r) {
     r->stopping = true;
     eventfd_write(r->bell, 1);
     pool_destroy(r->thread);
-    enter_gpu(r->target, NULL);
+    engine_enter(r->target, NULL);
     r->api->close(r->worker);
     close(r->bell);
     pthread_mutex_destroy(&r->lock);

@@ -3,7 +3,7 @@
 #define DAEMON_INGEST_SLAB_H
 
 #include "common/wire/index.h"
-#include "daemon/encode/encoder.h"
+#include "daemon/encode/engine.h"
 
 /* From SLAB_PARTLY_SUBMITTED on, a slab only moves down this list. */
 typedef enum slab_state {
@@ -69,7 +69,7 @@ static inline bool slab_is_waiting(const slab *s) {
 }
 
 static inline bool slab_is_on_gpu(const slab *s) {
-    return s->engine && s->engine->device >= 0;
+    return s->engine && engine_is_gpu(s->engine);
 }
 
 static inline bool slab_has_arrived(const slab *s) {

@@ -29,14 +29,14 @@ static void finish(encode_job *base) {
     free(job);
 }
 
-void slab_job_start(slab_job *job, encoder *e, void (*take_results)(slab_job *job)) {
+void slab_job_start(slab_job *job, void (*take_results)(slab_job *job)) {
     assert(job->first);
     job->is_reading = true;
     job->take_results = take_results;
     job->base.consumed = end_reading;
     job->base.finished = finish;
     if (job->base.transfer.size)
-        encoder_download(e, &job->base);
+        engine_download(&job->base);
     else
-        encoder_submit(e, &job->base);
+        engine_submit(&job->base);
 }

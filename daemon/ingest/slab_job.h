@@ -19,7 +19,7 @@ void slab_job_add(slab_job *job, slab *s, slab_state during);
 
 /* Starts `base.transfer` if that is set, and otherwise `base.work`. The job is freed when it has
  * finished, which for a tiny one is before this returns. */
-void slab_job_start(slab_job *job, encoder *e, void (*take_results)(slab_job *job));
+void slab_job_start(slab_job *job, void (*take_results)(slab_job *job));
 
 /* A slab can end one job and begin the next, so the chain is followed only as far as `last`. */
 #define SLAB_JOB_EACH(each, job)                                                                   \

@@ -126,6 +126,6 @@ bool tile_job_start(const writer_context *writer, queue *q, admission *a) {
     job->job.base.copied_from = job->job.first->copied_from;
     job->job.base.checksums = must_allocate(job->tiles.count * sizeof(uint64_t));
     job->job.base.work = (gstage_job){.tiles = job->tiles.items, .tile_count = job->tiles.count};
-    slab_job_start(&job->job, writer->shared->encoder, take_chunks);
+    slab_job_start(&job->job, take_chunks);
     return true;
 }
