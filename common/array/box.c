@@ -2,7 +2,7 @@
 
 #include "common/util.h"
 
-/* Rows this much longer than a brick's other edges keep copies in and out of it fast. */
+/* A brick's rows are this many times longer than its other edges, which keeps copies fast. */
 enum { ROW_BIAS = 8, ROW_GRAIN = 32 };
 
 enum { FEWEST_TILES = 6, SMALLEST_LIMIT = 64 << 10 };
@@ -84,7 +84,8 @@ void tiling_choose(int ndim, const uint64_t *count, size_t element_size, uint64_
         else
             tile[longest] = divide_up(tile[longest], 2);
     }
-    /* Halving may leave a tile half full. Its first axis takes up the slack, in even pieces. */
+    /* Halving may leave a tile at half of its limit. It then grows along the first axis, by as much
+     * as still divides that axis evenly. */
     uint64_t fitting = most / box_volume(last, tile + 1);
     if (count[0] > tile[0])
         tile[0] = divide_up(count[0], divide_up(count[0], fitting));

@@ -20,7 +20,7 @@ typedef struct strided_copy {
  * axis remains. */
 void copy_simplify(strided_copy *copy);
 
-/* Of a simplified copy: both sides are one stretch of memory. */
+/* Whether both sides of a simplified copy are one stretch of memory. */
 static inline bool copy_is_dense(const strided_copy *copy) {
     return copy->ndim == 1 && copy->to_strides[0] == (int64_t)copy->element_size &&
            copy->from_strides[0] == copy->to_strides[0];
@@ -29,7 +29,8 @@ static inline bool copy_is_dense(const strided_copy *copy) {
 /* Both arrays are in host memory, and have at least one element. */
 void copy_run(strided_copy *copy);
 
-/* The halves of that, for many short copies: other threads may not see them before the fence. */
+/* copy_run in two steps, so that many short copies can share one fence. Other threads may not see
+ * their results before it. */
 void copy_run_unfenced(strided_copy *copy);
 void copy_fence(void);
 

@@ -4,7 +4,7 @@
 
 #include <gstage/types.h>
 
-/* The attributes of a variable that declare them, as in the CF conventions. */
+/* The attributes that declare a variable's missing values, as in the CF conventions. */
 #define FILL_VALUE_ATTRIBUTE "_FillValue"
 #define MISSING_VALUE_ATTRIBUTE "missing_value"
 
@@ -38,8 +38,8 @@ bool missing_add(missing_set *set, gstage_value value);
 
 bool missing_contains(const missing_set *set, gstage_value value);
 
-/* Backends keep one value exact and out of the ranges, and none of a complex type. This is the
- * number of the set's values, from the first on, that they treat so. */
+/* Backends keep one value exact and out of the ranges, and none of a complex type. This returns how
+ * many values at the front of the set they treat in that way. */
 static inline size_t missing_count_encoded(const missing_set *set, gstage_type type) {
     return set->count && type < GSTAGE_COMPLEX64;
 }
@@ -49,7 +49,7 @@ static inline gstage_type element_real_type(gstage_type type) {
     return type < GSTAGE_COMPLEX64 ? type : type - GSTAGE_COMPLEX64 + GSTAGE_FLOAT32;
 }
 
-/* Between an element of a real type, and its value. */
+/* These convert between an element of a real type and its value. */
 gstage_value element_value(gstage_type type, const void *element);
 uint64_t element_bits(gstage_type type, gstage_value value);
 

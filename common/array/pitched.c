@@ -17,7 +17,8 @@ static bool is_pitch(int64_t stride, size_t row_size) {
     return stride >= (int64_t)row_size && stride <= LONGEST_PITCH;
 }
 
-/* A transfer takes in the last axis if that is contiguous, and the longest of the others. */
+/* One two-dimensional transfer covers the last axis, if that is contiguous, and the longest of the
+ * other axes. */
 static gstage_status start_transfers(strided_copy copy, const pitched_copier *copier,
                                      gstage_error *error) {
     copy_simplify(&copy);

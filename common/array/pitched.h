@@ -7,7 +7,7 @@
 typedef struct pitched_copier {
     /* Each transfer follows the one before it, and may finish after the call has returned. */
     gstage_status (*start)(void *context, const gstage_transfer *transfer, gstage_error *error);
-    gstage_status (*finish)(void *context, gstage_error *error); /* NULL if none does */
+    gstage_status (*finish)(void *context, gstage_error *error); /* waits for them; may be NULL */
     void *context;
 } pitched_copier;
 

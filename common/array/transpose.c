@@ -39,7 +39,7 @@ static inline void turn_square(char *to, int64_t to_pitch, const char *from, int
 #endif
 }
 
-/* Rows lie too far apart for the processor to foresee them. */
+/* Rows lie too far apart for the processor to prefetch them by itself. */
 static inline void prefetch(const char *first, int64_t pitch, int64_t rows, int64_t bytes) {
     for (int64_t row = 0; row < rows; row++)
         for (int64_t at = 0; at < bytes + LINE - 1; at += LINE)

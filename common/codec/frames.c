@@ -1,7 +1,7 @@
 /* A frame has one Zstandard block for each plane, and repeats the Huffman trees of the frame
  * before. Reading those would take up to a third of the time. So the compressed planes of several
- * frames are joined into one frame, sorted by their byte, in which a tree stands once. Raw planes
- * are used where they lie. RFC 8878 has the fields. */
+ * frames are joined into one frame, in the order of their byte position, so that each tree is
+ * written only once. Raw planes are used where they lie. RFC 8878 has the fields. */
 #include "common/codec/frames.h"
 
 #include "common/util.h"
@@ -47,7 +47,7 @@ void frames_free(frames_decoder *decoder) {
     free(decoder);
 }
 
-/* The first `size` bytes, which leave `from`; or NULL. */
+/* Takes `size` bytes off the front of `from`. Returns NULL if it has fewer. */
 static const uint8_t *take(stretch *from, size_t size) {
     if (size > from->size)
         return NULL;

@@ -10,13 +10,14 @@ enum { FRAME_BYTES = 65536, MOST_FRAMES = GSTAGE_TILE_BYTES / FRAME_BYTES, MOST_
 
 typedef struct frames_decoder frames_decoder;
 
-/* Of one Blosc2 block. They lie in the chunk, or in the decoder until its next call. */
+/* The byte planes of one Blosc2 block. They lie in the chunk, or in the decoder until its next
+ * call. */
 typedef struct frame_planes {
-    size_t size; /* of each */
+    size_t size; /* of each plane */
     const uint8_t *at[MOST_PLANES];
 } frame_planes;
 
-frames_decoder *frames_create(void); /* or NULL */
+frames_decoder *frames_create(void); /* NULL if memory ran out */
 void frames_free(frames_decoder *decoder);
 
 /* Decodes some of the blocks from `first` up to `end`, and returns how many: 0 if they are

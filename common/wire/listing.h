@@ -39,7 +39,7 @@ typedef struct run_listing {
     claim_listings claims;
 } run_listing;
 
-/* As readers get it in gstage_step, once the listing covers every rank. */
+/* The run's id as readers get it in gstage_step, once the listing covers every rank. */
 static inline uint64_t run_listing_id(const run_listing *listed) {
     return run_marks_id(&listed->marks);
 }
@@ -50,7 +50,7 @@ void wire_run_listing(wire *w, run_listing *value);
 /* What `gstage discard --reader` takes: the reader's name, or else HOST:PID. */
 phrase holder_label(const holder_name *holder);
 
-/* The same for a sentence, with its host, pid and program. */
+/* Describes the holder for use in a sentence, with its host, pid and program. */
 void holder_describe(const holder_name *holder, holder_state state, char *text, size_t size);
 
 #endif

@@ -21,9 +21,9 @@
 enum protocol_kind {
     PROTOCOL_SEEK = 1,
     PROTOCOL_FINISH,  /* session, position: every step before it is finished */
-    PROTOCOL_LEAVE,   /* the same, and the reader closes */
+    PROTOCOL_LEAVE,   /* as PROTOCOL_FINISH, and the reader closes */
     PROTOCOL_FETCH,   /* any number of fetch_request */
-    PROTOCOL_LOCATE,  /* the same, from a reader that can copy out of the daemon's memory */
+    PROTOCOL_LOCATE,  /* as PROTOCOL_FETCH, from a reader that can copy out of the daemon */
     PROTOCOL_RELEASE, /* session, position: that one step is finished */
     PROTOCOL_CONFIRM, /* a number, which comes back once all that was sent before it is done */
     PROTOCOL_ABORT,   /* as PROTOCOL_LEAVE, from a reader that has failed */
@@ -82,7 +82,7 @@ typedef struct seek_request {
     uint32_t aim;
     uint32_t ahead; /* further steps that the daemon may offer without being asked */
     uint32_t carry; /* a step of at most this many bytes is to bring its tiles along */
-    bool locate;    /* and a larger one the addresses of its tiles */
+    bool locate;    /* a larger step is to bring the addresses of its tiles */
     /* The short version ends here. */
     uint64_t job;
     bool viewer, include_ended;
@@ -109,7 +109,7 @@ enum offer_reason {
     OFFER_OWN_JOB = 8, /* is added to the others */
 };
 
-/* Of two runs that are offered for the same reason, a reader otherwise takes the older. */
+/* Whether a reader takes the newer of two runs that are offered for the same reason. */
 static inline bool offer_prefers_newest(uint32_t reason, bool latest) {
     return latest || reason % OFFER_OWN_JOB == OFFER_ENDED;
 }
@@ -149,8 +149,8 @@ typedef struct seek_answer {
     position at;
     position from;        /* where the daemon has this reader's first unfinished step */
     uint32_t size, ranks; /* of the writer in all, and on this daemon */
-    uint64_t steps;       /* that those have ended */
-    bool deserted;        /* they have all left */
+    uint64_t steps;       /* that this daemon's ranks have ended */
+    bool deserted;        /* those ranks have all left */
     bool superseded;      /* it has a later run than the one asked about */
     uint32_t lost_rank;
     uint32_t missed_because; /* of the steps before `at` that it no longer has */

@@ -39,7 +39,7 @@ void fuzz_units(span input) {
     parse_duration(text, &(double){0});
     parse_count(text, &(uint64_t){0});
     parse_flag(text, &(bool){0});
-    expect(parse_cpus(text, &cpus) || CPU_COUNT(cpus));
+    expect(parse_cpus(text, &cpus) || CPU_COUNT(&cpus));
     expand_variables(text, &expanded, NULL);
     free(expanded);
     free(text);

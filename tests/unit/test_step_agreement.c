@@ -149,8 +149,8 @@ TEST(a_run_has_its_given_id_only_if_all_daemons_say_so) {
 
 /* A daemon of a run that has ended. It has dropped the steps whose bits are not in `kept`. */
 typedef struct model {
-    uint32_t ranks;
     uint64_t steps, kept;
+    uint32_t ranks;
     bool lost;
 } model;
 
@@ -185,7 +185,7 @@ static step_agreement ask_models(const model *models, size_t count, uint32_t siz
 TEST(a_reader_gets_exactly_the_steps_that_every_daemon_keeps) {
     uint64_t seed = 0;
     for (int round = 0; round < 5000; round++) {
-        model models[MOST_DAEMONS];
+        model models[MOST_DAEMONS] = {0};
         size_t count = 1 + random_below(&seed, MOST_DAEMONS);
         uint32_t size = 0;
         uint64_t whole = UINT64_MAX;

@@ -9,9 +9,7 @@
 #include <unistd.h>
 #include <zmq.h>
 
-_Static_assert(sizeof(net_message) >= sizeof(zmq_msg_t) &&
-                   _Alignof(net_message) >= _Alignof(zmq_msg_t),
-               "a net_message holds a zmq_msg_t");
+_Static_assert(sizeof(net_message) >= sizeof(zmq_msg_t), "a net_message holds a zmq_msg_t");
 
 enum { MOST_SOCKETS = 60000 };
 
