@@ -13,6 +13,7 @@
  *   late     the job fails after it has taken room for its chunks
  *   wrong    the job succeeds, with wrong values
  *   sticky   the kernels read from an address that does not exist, which ruins the context
+ *   copy     a transfer fails
  *   stall    an encode waits until the fault is gone */
 #include "tests/support/mock_gpu.h"
 
@@ -220,6 +221,8 @@ static void mock_destroy_arena(gstage_backend_state *state, int device, const gs
 static gstage_status mock_transfer(gstage_backend_state *state, int device,
                                    const gstage_transfer *transfer, gstage_error *error) {
     log_call("transfer", device, transfer->size * (transfer->rows ? transfer->rows : 1));
+    if (fault_is(device, "copy"))
+        return FAIL(error, GSTAGE_GPU_ERROR, "a copy to the host failed");
     return inner->transfer(state, device, transfer, error);
 }
 

@@ -106,7 +106,8 @@ class MockGpus:
         lines = map(str.split, self._log.read_text().splitlines())
         return [int(amount) for *call, amount in lines if call == [kind, str(gpu)]]
 
-    def pause(self, pauses=True):
+    @staticmethod
+    def pause(pauses=True):
         """Holds up this process's work on the GPUs, until somebody waits for it."""
         _driver().gstage_mock_pause(pauses)
 

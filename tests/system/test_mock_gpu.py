@@ -74,6 +74,29 @@ def test_the_daemon_waits_for_copies_that_are_still_queued(gpus, reader):
 
 
 @with_mock_driver
+def test_a_writer_that_dies_before_its_copy_leaves_only_whole_steps(gpus, reader, actor):
+    daemon = gpus.start()
+    simulation = actor(f"""
+        from mock_gpus import GpuArray, MockGpus
+        writer = gstage.Writer("s")
+        write_steps(writer, [0], {LARGE}, move=GpuArray)
+        writer.flush()
+        MockGpus.pause()
+        write_steps(writer, [1], {LARGE}, move=GpuArray)
+        say("queued")
+        input()
+    """)
+    assert simulation.hear() == "queued"
+    simulation.kill()
+    steps = reader()
+    assert check_step(steps.next_step(), LARGE) == 0
+    with pytest.raises(gstage.WriterLost):
+        steps.next_step()
+    wait_until(lambda: daemon.status()["gpus"][0]["arena_bytes"] == 0)
+    assert len(gpus.calls("encode")) == 1
+
+
+@with_mock_driver
 def test_a_step_that_is_larger_than_the_arena_goes_through_in_pieces(gpus, reader):
     daemon = gpus.start(device="16M")
     with daemon.writer() as writer:
@@ -262,6 +285,19 @@ def test_the_host_takes_over_what_the_gpu_fails_to_encode(gpus, reader, kind):
         check_near(step["near"], u + number)
     assert gpus.calls("transfer")
     assert daemon.log.read_text().count("from now on") == (kind != "memory")
+
+
+@with_mock_driver
+def test_the_gpu_encodes_a_small_step_that_could_not_be_copied_out(gpus, reader):
+    daemon = gpus.start()
+    gpus.set_fault("copy")
+    with daemon.writer() as writer:
+        for number in range(3):
+            write_steps(writer, [number], MIB, move=GpuArray)
+            writer.flush()
+        assert path_of(daemon) == "host-staged"
+    assert (gpus.calls("transfer"), len(gpus.calls("encode"))) == ([MIB], 1)
+    assert [check_step(step, MIB) for step in reader()] == [0, 1, 2]
 
 
 @with_mock_driver
