@@ -39,6 +39,10 @@ gstage_test_program(test_ledger unit/test_ledger.c unit/rules.c)
 target_link_libraries(test_ledger PRIVATE gstage_daemon_core)
 gstage_test(ledger test_ledger 3000)
 
+gstage_test_program(test_ingest unit/test_ingest.c)
+target_link_libraries(test_ingest PRIVATE gstage_ingest)
+gstage_test(ingest test_ingest)
+
 gstage_test_program(test_backend unit/test_backend.c)
 gstage_test(backend_host test_backend host 150)
 if(GSTAGE_HAS_KOKKOS)

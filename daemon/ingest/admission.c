@@ -12,8 +12,8 @@ struct admission {
     LIST_ENTRY(admission) link;
     const writer_context *writer;
     const queue *queue;
-    double reported_at;       /* when its job last heard that it waits; or 0 */
-    uint64_t unreported_step; /* no refusal has been reported of this step or a later one */
+    double reported_at;             /* when its job last heard that it waits; or 0 */
+    VECTOR(uint64_t) refused_steps; /* the recent ones that have been reported */
 };
 
 admission *admission_create(const writer_context *writer, const queue *q) {
@@ -26,6 +26,7 @@ admission *admission_create(const writer_context *writer, const queue *q) {
 
 void admission_destroy(admission *a) {
     LIST_REMOVE(a, link);
+    free(a->refused_steps.items);
     free(a);
 }
 
@@ -137,10 +138,22 @@ void admission_unblock(admission *a) {
     send_cause(a, "");
 }
 
+/* Returns false if the step was noted before. Jobs fail in any order, but none outlasts its step.
+ */
+static bool note_refusal(admission *a, uint64_t step) {
+    for (size_t i = a->refused_steps.count; i-- > 0;) {
+        if (a->refused_steps.items[i] == step)
+            return false;
+        if (a->refused_steps.items[i] + 1 < queue_describe(a->queue)->stored_steps)
+            VECTOR_REMOVE(&a->refused_steps, i, 1);
+    }
+    must(VECTOR_PUSH(&a->refused_steps, step));
+    return true;
+}
+
 void admission_report_refusal(admission *a, uint64_t step, const gstage_error *cause) {
-    if (step < a->unreported_step)
+    if (!note_refusal(a, step))
         return;
-    a->unreported_step = step + 1;
     gstage_error told;
     error_format(&told, cause->status, 0, "step %" PRIu64 " of stream %s is not kept: %.600s", step,
                  text_quote(a->writer->stream).text, cause->text);
