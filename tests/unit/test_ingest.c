@@ -39,13 +39,19 @@ typedef struct pending_job {
     bool has_run;
 } pending_job;
 
+struct engine {
+    engine_facts facts;
+    arena_budget budget;
+};
+
 /* The encoder's functions take no context, so there is one rig. */
 static struct rig {
     uint64_t sequence, seed;
     config settings;
     store *store;
     ledger *ledger;
-    encoder encoder;
+    engine engines[ENGINES];
+    encoder_facts encoder;
     ingest *ingest;
     ingest_activity activity;
     VECTOR(pending_job) jobs;
@@ -123,52 +129,80 @@ static void advance_job(size_t index) {
         return;
     }
     VECTOR_REMOVE(&g.jobs, index, 1);
-    g.encoder.jobs--;
-    chosen.job->engine->jobs--;
+    chosen.job->engine->facts.jobs--;
     chosen.job->finished(chosen.job);
 }
 
-static void add_job(encoder *e, encode_job *job) {
-    job->owner = e;
-    e->jobs++;
-    job->engine->jobs++;
+static void add_job(encode_job *job) {
+    job->engine->facts.jobs++;
     must(VECTOR_PUSH(&g.jobs, (pending_job){job, false}));
 }
 
-void encoder_submit(encoder *e, encode_job *job) {
-    bool on_gpu = job->engine->device >= 0;
+void engine_submit(encode_job *job) {
+    bool on_gpu = engine_is_gpu(job->engine);
     g.tile_jobs[on_gpu] += job->checksums != NULL;
-    add_job(e, job);
+    add_job(job);
     if (g.is_random && !on_gpu && !pick(4)) {
         advance_job(g.jobs.count - 1);
         advance_job(g.jobs.count - 1);
     }
 }
 
-void encoder_download(encoder *e, encode_job *job) {
-    EXPECT(job->engine->device >= 0);
+void engine_download(encode_job *job) {
+    EXPECT(engine_is_gpu(job->engine));
     g.downloads++;
-    add_job(e, job);
+    add_job(job);
 }
 
 bool engine_is_busy(const engine *on) {
-    return on->jobs >= 3;
+    return on->facts.jobs >= 3;
 }
 
-engine *encoder_find_gpu(encoder *e, const uint8_t uuid[16]) {
-    (void)uuid;
-    return &e->engines[GPU];
+const engine_facts *engine_describe(const engine *on) {
+    return &on->facts;
 }
 
-static gstage_status create_arena(gstage_backend_state *state, int device, gstage_arena *memory,
-                                  gstage_error *error) {
-    (void)state, (void)device;
+arena_budget *engine_budget(engine *on) {
+    return &on->budget;
+}
+
+engine *engine_host(const engine *on) {
+    (void)on;
+    return &g.engines[HOST];
+}
+
+gstage_status engine_create_arena(const engine *gpu, gstage_arena *memory, gstage_error *error) {
+    (void)gpu;
     return shared_memory_create(memory, error);
 }
 
-static void destroy_arena(gstage_backend_state *state, int device, const gstage_arena *memory) {
-    (void)state, (void)device;
+void engine_destroy_arena(const engine *gpu, const gstage_arena *memory) {
+    (void)gpu;
     munmap(memory->data, memory->size);
+}
+
+void engine_on_failure(engine *gpu, void (*notify)(engine *gpu, void *context), void *context) {
+    (void)gpu, (void)notify, (void)context;
+}
+
+gstage_status engine_enter(const engine *on, gstage_error *error) {
+    (void)on, (void)error;
+    return GSTAGE_OK;
+}
+
+const encoder_facts *encoder_describe(const encoder *e) {
+    (void)e;
+    return &g.encoder;
+}
+
+engine *encoder_find_gpu(const encoder *e, const uint8_t uuid[16]) {
+    (void)e, (void)uuid;
+    return &g.engines[GPU];
+}
+
+bool encoder_is_idle(const encoder *e) {
+    (void)e;
+    return !g.jobs.count;
 }
 
 /* The writer */
@@ -371,16 +405,14 @@ static void ignore_notice(void *unused, const ledger_notice *notice) {
 static void rig_open(uint64_t sequence, size_t store_bytes) {
     static const char yaml[] =
         "streams: {flow: {variables: {r: {compression: {relative_bound: 0.01}}}}}";
-    static const gstage_backend_api gpu = {.create_arena = create_arena,
-                                           .destroy_arena = destroy_arena};
     g = (struct rig){.sequence = sequence, .seed = sequence, .question.stream = "flow"};
     assert_ok(config_parse("test", yaml, strlen(yaml), &g.settings, &error));
     assert_ok(store_open(store_bytes, 4 * MIB, &g.store, &error));
     g.ledger = ledger_create(&(ledger_setup){g.store, &g.settings, tell_time, ignore_notice, NULL});
-    g.encoder = (encoder){.worker_count = 2, .engine_count = ENGINES};
-    g.encoder.engines[HOST] = (engine){.device = -1, .arena_budget = 64 * MIB};
-    g.encoder.engines[GPU] = (engine){.api = &gpu, .arena_budget = 64 * MIB};
-    g.ingest = ingest_create(&g.settings, g.store, g.ledger, &g.encoder, "");
+    g.encoder = (encoder_facts){.worker_count = 2, .host = &g.engines[HOST], .gpu_count = 1};
+    g.engines[HOST] = (engine){.facts.device = -1, .budget.limit = 64 * MIB};
+    g.engines[GPU] = (engine){.budget.limit = 64 * MIB};
+    g.ingest = ingest_create(&g.settings, g.store, g.ledger, NULL, "");
     g.question.every = 1;
     g.question.aim = SEEK_FIRST;
     assert_ok(ledger_attach(g.ledger, &g.question, &g.reader, &error));
@@ -423,7 +455,7 @@ static void rig_close(void) {
         disconnect();
     ingest_destroy(g.ingest);
     for (int on = HOST; on < ENGINES; on++) {
-        EXPECT(!g.encoder.engines[on].arena_used && !g.encoder.engines[on].writers);
+        EXPECT(!g.engines[on].budget.used && !g.engines[on].budget.writers);
         munmap(g.slots[on][0].data, SLOTS * SLOT_BYTES);
     }
     ledger_detach(g.reader, false);
