@@ -85,8 +85,8 @@ static void set_tick(event_loop *l) {
         uv_timer_start(&l->tick, on_tick, period, 0);
 }
 
-/* A GPU raises its flag without waking anyone. The longer it takes, the less often it is checked.
- */
+/* A GPU raises a flag without waking the loop, so a timer polls it. The longer the wait has been,
+ * the less often it does. */
 static void watch_flags(event_loop *l) {
     if (!l->ingest.awaits_flags) {
         l->flags_awaited_since = 0;

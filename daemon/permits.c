@@ -17,18 +17,18 @@
 
 enum { MAX_ANCESTORS = 128, MAX_HOLDERS = 4096 };
 
-typedef struct holder {
+typedef struct client {
     uv_poll_t watch;
     permits *owner;
     int fd, pid;
     bool admitted; /* it has sent the secret */
-} holder;
+} client;
 
 struct permits {
     uv_poll_t watch;
     int fd;
     const contact *own;
-    VECTOR(holder *) holders; /* oldest first */
+    VECTOR(client *) clients; /* oldest first */
 };
 
 /* A process, then its parent, and so on for as far as /proc shows them. */
@@ -66,7 +66,7 @@ static void lineage_share(lineage *shared, int pid) {
 
 static void name_tracer(const permits *p) {
     lineage shared = {.count = 0};
-    VECTOR_EACH (each, &p->holders)
+    VECTOR_EACH (each, &p->clients)
         if ((*each)->admitted)
             lineage_share(&shared, (*each)->pid);
     /* The nearest may have just died. Its connection then ends, and this is done again. */
@@ -78,14 +78,14 @@ static void free_owner(uv_handle_t *handle) {
     free(handle->data);
 }
 
-static void holder_close(holder *h) {
+static void client_close(client *h) {
     uv_close((uv_handle_t *)&h->watch, free_owner);
     close(h->fd);
 }
 
-static void on_holder(uv_poll_t *watch, int status, int events) {
+static void on_client(uv_poll_t *watch, int status, int events) {
     (void)status, (void)events;
-    holder *h = watch->data;
+    client *h = watch->data;
     permits *p = h->owner;
     char secret[sizeof p->own->secret] = "";
     if (recv(h->fd, secret, sizeof secret - 1, 0) > 0 && !h->admitted &&
@@ -95,12 +95,12 @@ static void on_holder(uv_poll_t *watch, int status, int events) {
         send(h->fd, "", 1, MSG_NOSIGNAL);
         return;
     }
-    for (size_t i = 0; i < p->holders.count; i++)
-        if (p->holders.items[i] == h)
-            VECTOR_REMOVE(&p->holders, i, 1);
+    for (size_t i = 0; i < p->clients.count; i++)
+        if (p->clients.items[i] == h)
+            VECTOR_REMOVE(&p->clients, i, 1);
     if (h->admitted)
         name_tracer(p);
-    holder_close(h);
+    client_close(h);
 }
 
 static void on_listener(uv_poll_t *watch, int status, int events) {
@@ -116,15 +116,15 @@ static void on_listener(uv_poll_t *watch, int status, int events) {
     if (fd < 0)
         return;
     int pid = 0; /* as for a process that this PID namespace does not show */
-    if (channel_check_peer(fd, &pid, NULL) || !pid || p->holders.count == MAX_HOLDERS) {
+    if (channel_check_peer(fd, &pid, NULL) || !pid || p->clients.count == MAX_HOLDERS) {
         close(fd);
         return;
     }
-    holder *h = must_allocate(sizeof *h);
-    *h = (holder){.owner = p, .fd = fd, .pid = pid};
-    must(!uv_poll_init(watch->loop, &h->watch, fd) && VECTOR_PUSH(&p->holders, h));
+    client *h = must_allocate(sizeof *h);
+    *h = (client){.owner = p, .fd = fd, .pid = pid};
+    must(!uv_poll_init(watch->loop, &h->watch, fd) && VECTOR_PUSH(&p->clients, h));
     h->watch.data = h;
-    uv_poll_start(&h->watch, UV_READABLE, on_holder);
+    uv_poll_start(&h->watch, UV_READABLE, on_client);
 }
 
 permits *permits_open(const contact *own, uv_loop_t *loop) {
@@ -151,9 +151,9 @@ void permits_close(permits *p) {
     if (!p)
         return;
     prctl(PR_SET_PTRACER, 0, 0, 0, 0);
-    VECTOR_EACH (each, &p->holders)
-        holder_close(*each);
-    free((void *)p->holders.items);
+    VECTOR_EACH (each, &p->clients)
+        client_close(*each);
+    free((void *)p->clients.items);
     uv_close((uv_handle_t *)&p->watch, free_owner);
     close(p->fd);
 }

@@ -8,8 +8,9 @@
 
 #define CONTROL_VERSION 2
 
-/* Each slab, attribute and cancel takes the next ticket, from 1. A writer has at most this many
- * out. Ticket t is ready once flag t % CONTROL_FLAGS holds the low 32 bits of t. */
+/* Each slab, attribute, cancel and withdrawal takes the next sequence number, from 1. A writer may
+ * have at most this many that the daemon has not released. The bytes of the slab with number n are
+ * in the arena once flag n % CONTROL_FLAGS holds the low 32 bits of n. */
 #define CONTROL_FLAGS 16384u
 #define CONTROL_FLAG_BYTES (CONTROL_FLAGS * sizeof(uint32_t))
 #define MAX_OPEN_STEPS 1024 /* ended by a writer, and not yet stored */
@@ -106,12 +107,12 @@ typedef struct control_slab {
     slab_info info;
     uint32_t segment;
     uint64_t offset;
-    bool flagged; /* its bytes are there only once its ticket is ready */
+    bool flagged; /* its bytes are there only once its flag is up */
     bool from_gpu;
 } control_slab;
 
 typedef struct control_progress {
-    uint64_t released; /* tickets */
+    uint64_t released; /* the last sequence number that the daemon is done with */
     uint64_t stored, delivered, dropped;
 } control_progress;
 

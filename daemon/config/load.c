@@ -123,7 +123,8 @@ static gstage_status collect(loader *l, yaml_node_t *node, bool loosely, int dep
     return GSTAGE_OK;
 }
 
-/* A reader that never comes would block the writer, so nothing doubtful is taken for one name. */
+/* A text that looks like several names is refused: taken as one, it would name a reader that never
+ * comes, and block the writer. */
 static gstage_status set_names(const key *which, void *object, char *text, gstage_error *error) {
     for (char *name; (name = strsep(&text, ",\n"));) {
         name += strspn(name, " \t");
@@ -277,7 +278,7 @@ typedef struct census {
     int depth, anchors, documents;
 } census;
 
-static gstage_status vet_event(loader *l, const yaml_event_t *event, census *seen) {
+static gstage_status check_event(loader *l, const yaml_event_t *event, census *seen) {
     bool is_scalar = event->type == YAML_SCALAR_EVENT;
     bool opens =
         event->type == YAML_MAPPING_START_EVENT || event->type == YAML_SEQUENCE_START_EVENT;
@@ -302,15 +303,15 @@ static gstage_status vet_event(loader *l, const yaml_event_t *event, census *see
     return GSTAGE_OK;
 }
 
-/* Runs before libyaml builds a tree, which it would do at any cost. */
-static gstage_status vet(loader *l, yaml_parser_t *parser, const char *text) {
+/* Checks the limits on the text first, since libyaml would build a tree of any size. */
+static gstage_status check_limits(loader *l, yaml_parser_t *parser, const char *text) {
     census seen = {0};
     gstage_status status = GSTAGE_OK;
     for (bool more = true; more && !status;) {
         yaml_event_t event;
         if (!yaml_parser_parse(parser, &event))
             return fail_syntax(l, parser, text);
-        status = vet_event(l, &event, &seen);
+        status = check_event(l, &event, &seen);
         more = event.type != YAML_STREAM_END_EVENT;
         yaml_event_delete(&event);
     }
@@ -346,7 +347,7 @@ gstage_status config_parse(const char *path, const char *text, size_t size, conf
         yaml_parser_t parser;
         must(yaml_parser_initialize(&parser));
         yaml_parser_set_input_string(&parser, (const unsigned char *)text, size);
-        status = pass ? load_document(&l, &parser, text, result) : vet(&l, &parser, text);
+        status = pass ? load_document(&l, &parser, text, result) : check_limits(&l, &parser, text);
         yaml_parser_delete(&parser);
     }
     return status;

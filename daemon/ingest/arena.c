@@ -254,7 +254,7 @@ static int path_of(const segment *s, bool from_gpu) {
     return from_gpu ? PATH_STAGED : PATH_SHARED;
 }
 
-bool arena_add_slab(arena *a, const control_slab *announced, uint64_t ticket, slab *s) {
+bool arena_add_slab(arena *a, const control_slab *announced, uint64_t sequence, slab *s) {
     uint64_t bytes = slab_bytes(s);
     if (!bytes)
         return true;
@@ -268,8 +268,8 @@ bool arena_add_slab(arena *a, const control_slab *announced, uint64_t ticket, sl
     s->segment = announced->segment;
     s->data = (const char *)home->memory.data + announced->offset;
     if (announced->flagged || !home->memory.exported) {
-        s->flag = &a->writer->flags[ticket % CONTROL_FLAGS];
-        s->flag_value = (uint32_t)ticket;
+        s->flag = &a->writer->flags[sequence % CONTROL_FLAGS];
+        s->flag_value = (uint32_t)sequence;
     }
     if (!home->memory.exported)
         receiver_expect(a->receivers[index_of(home->engine)]);

@@ -25,7 +25,7 @@ gstage_status arena_return(arena *a, uint32_t number, gstage_error *error);
 
 /* Sets where the bytes of a new slab are, and keeps their segment until arena_remove_slab. Returns
  * false if the announced place is not inside a segment. */
-bool arena_add_slab(arena *a, const control_slab *announced, uint64_t ticket, slab *s);
+bool arena_add_slab(arena *a, const control_slab *announced, uint64_t sequence, slab *s);
 void arena_remove_slab(arena *a, const slab *s);
 
 /* Makes memory that a writer can map, and cannot shrink. */

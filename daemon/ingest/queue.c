@@ -84,7 +84,7 @@ void queue_push(queue *q, item *it) {
     if (steps_ended_by(it)) {
         q->facts.open_steps++;
     } else {
-        it->ticket = ++q->facts.tickets;
+        it->sequence = ++q->facts.last_sequence;
         q->facts.step_items++;
     }
     if (it->kind == ITEM_END_STEP)
@@ -151,8 +151,8 @@ item *queue_release(queue *q) {
     if (it == q->facts.undispatched || (it->kind == ITEM_SLAB && it->slab.state < SLAB_CONSUMED))
         return NULL;
     q->unreleased = item_next(it);
-    assert(!it->ticket || it->ticket == q->facts.released_tickets + 1);
-    q->facts.released_tickets += it->ticket != 0;
+    assert(!it->sequence || it->sequence == q->facts.last_released + 1);
+    q->facts.last_released += it->sequence != 0;
     if (it->kind == ITEM_ATTRIBUTE)
         q->facts.attribute_bytes -= it->attribute.values_size;
     return it;

@@ -1,6 +1,6 @@
 /* A writer's messages, in their order. Each item passes three points, and never overtakes another:
  * it is dispatched (it has its part, and a slab has all its jobs), released (the writer may reuse
- * its ticket and its bytes of the arena), and retired (it is recorded, and leaves the queue). */
+ * its flag and its bytes of the arena), and retired (it is recorded, and leaves the queue). */
 #ifndef DAEMON_INGEST_QUEUE_H
 #define DAEMON_INGEST_QUEUE_H
 
@@ -45,10 +45,10 @@ typedef struct item {
     };
     /* The queue sets the rest. */
     STAILQ_ENTRY(item) link;
-    uint64_t ticket; /* 0 for an item that ends steps */
-    uint64_t key;    /* of its persistent part; 0 if it belongs to the step's own part */
-    part *part;      /* NULL until it has one, and if it is discarded */
-    bool discarded;  /* its writer has gone, and it only waits for its jobs */
+    uint64_t sequence; /* 0 for an item that ends steps */
+    uint64_t key;      /* of its persistent part; 0 if it belongs to the step's own part */
+    part *part;        /* NULL until it has one, and if it is discarded */
+    bool discarded;    /* its writer has gone, and it only waits for its jobs */
 } item;
 
 /* Returns an item that is all zero but for its kind. */
@@ -67,7 +67,7 @@ static inline slab *item_slab(item *it) {
 typedef struct queue queue;
 
 typedef struct queue_facts {
-    uint64_t tickets, released_tickets;
+    uint64_t last_sequence, last_released;
     uint64_t dispatch_step; /* that the next undispatched item is of */
     uint64_t stored_steps;  /* the number of the step that the next item to retire is of */
     size_t open_steps;      /* that the writer has ended, and that are not retired */

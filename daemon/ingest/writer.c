@@ -83,8 +83,8 @@ static void receive_slab(writer *w, wire *message) {
     item *it = item_create(ITEM_SLAB);
     slab *s = &it->slab;
     s->record.info = announced.info;
-    uint64_t ticket = queue_describe(w->queue)->tickets + 1;
-    wire_require(message, arena_add_slab(w->arena, &announced, ticket, s));
+    uint64_t sequence = queue_describe(w->queue)->last_sequence + 1;
+    wire_require(message, arena_add_slab(w->arena, &announced, sequence, s));
     push_if_valid(w, it, message);
     if (message->failed)
         return;
@@ -153,7 +153,7 @@ static void receive_end_step(writer *w, bool cancelled) {
 }
 
 static bool is_within_limits(const queue_facts *queued) {
-    return queued->tickets - queued->released_tickets <= CONTROL_FLAGS &&
+    return queued->last_sequence - queued->last_released <= CONTROL_FLAGS &&
            queued->open_steps <= MAX_OPEN_STEPS &&
            queued->attribute_bytes <= MAX_OPEN_ATTRIBUTE_BYTES &&
            queued->step_items <= 2 * MAX_STEP_SLABS;
@@ -268,7 +268,7 @@ void writer_send_progress(writer *w) {
         return;
     const queue_facts *queued = queue_describe(w->queue);
     writer_standing standing = ledger_writer_standing(w->context.entry);
-    control_progress now = {queued->released_tickets, queued->stored_steps, standing.delivered,
+    control_progress now = {queued->last_released, queued->stored_steps, standing.delivered,
                             standing.dropped};
     if (!memcmp(&now, &w->sent_progress, sizeof now) || channel_backlog(link) > 4 * KIB)
         return;

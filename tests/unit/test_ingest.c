@@ -11,14 +11,14 @@
 
 enum { HOST, GPU, ENGINES };
 enum { SLOTS = 8, SLOT_VALUES = 1 << 17, SLOT_BYTES = SLOT_VALUES * sizeof(float) };
-enum { SEQUENCES = 200, EVENTS = 120, PERIOD = 1000 };
+enum { TRIALS = 200, EVENTS = 120, PERIOD = 1000 };
 
 #define RELATIVE_BOUND 0.01
 
 /* A place for one slab in the arena. */
 typedef struct slot {
     float *data;
-    uint64_t ticket; /* 0 if the slot is free */
+    uint64_t sequence; /* 0 if the slot is free */
     uint64_t block;
     bool is_late; /* its bytes are not there yet */
 } slot;
@@ -46,7 +46,7 @@ struct engine {
 
 /* The encoder's functions take no context, so there is one rig. */
 static struct rig {
-    uint64_t sequence, seed;
+    uint64_t trial, seed;
     config settings;
     store *store;
     ledger *ledger;
@@ -66,7 +66,7 @@ static struct rig {
     slot slots[ENGINES][SLOTS];
     control_progress progress;
     bool is_blocked;
-    uint64_t tickets, block_count, ended;
+    uint64_t last_sequence, block_count, ended;
     block blocks[EVENTS];
     step steps[EVENTS + 1];
 
@@ -77,7 +77,7 @@ static struct rig {
 #define EXPECT(condition)                                                                          \
     do {                                                                                           \
         if (!(condition))                                                                          \
-            fail_msg("seed %" PRIu64 ": %s", g.sequence, #condition);                              \
+            fail_msg("seed %" PRIu64 ": %s", g.trial, #condition);                                 \
     } while (0)
 
 static uint64_t pick(uint64_t count) {
@@ -234,15 +234,15 @@ static void fill_slot(slot *s, bool with_values) {
 static void take_progress(wire *message) {
     control_progress before = g.progress;
     wire_control_progress(message, &g.progress);
-    EXPECT(g.progress.released >= before.released && g.progress.released <= g.tickets);
+    EXPECT(g.progress.released >= before.released && g.progress.released <= g.last_sequence);
     EXPECT(g.progress.stored >= before.stored && g.progress.stored <= g.ended);
     for (int i = 0; i < ENGINES * SLOTS; i++) {
         slot *s = &g.slots[i / SLOTS][i % SLOTS];
-        if (!s->ticket || s->ticket > g.progress.released)
+        if (!s->sequence || s->sequence > g.progress.released)
             continue;
         EXPECT(!s->is_late);
         fill_slot(s, false);
-        s->ticket = 0;
+        s->sequence = 0;
     }
 }
 
@@ -311,11 +311,11 @@ static gstage_status announce(int on, uint64_t offset, bool flagged, uint64_t bl
 static void put(int on, uint64_t count, bool is_bounded, bool is_late) {
     for (size_t i = 0; i < SLOTS; i++) {
         slot *s = &g.slots[on][i];
-        if (s->ticket)
+        if (s->sequence)
             continue;
         g.blocks[g.block_count] = (block){g.ended, count, is_bounded, false};
         g.steps[g.ended].blocks++;
-        *s = (slot){s->data, ++g.tickets, g.block_count++, is_late && count};
+        *s = (slot){s->data, ++g.last_sequence, g.block_count++, is_late && count};
         fill_slot(s, !is_late);
         EXPECT(!announce(on, i * SLOT_BYTES, is_late, s->block));
         return;
@@ -329,7 +329,7 @@ static void raise_flags(bool all) {
             continue;
         fill_slot(s, true);
         s->is_late = false;
-        g.flags[s->ticket % CONTROL_FLAGS] = (uint32_t)s->ticket;
+        g.flags[s->sequence % CONTROL_FLAGS] = (uint32_t)s->sequence;
     }
 }
 
@@ -402,10 +402,10 @@ static void ignore_notice(void *unused, const ledger_notice *notice) {
     (void)unused, (void)notice;
 }
 
-static void rig_open(uint64_t sequence, size_t store_bytes) {
+static void rig_open(uint64_t trial, size_t store_bytes) {
     static const char yaml[] =
         "streams: {flow: {variables: {r: {compression: {relative_bound: 0.01}}}}}";
-    g = (struct rig){.sequence = sequence, .seed = sequence, .question.stream = "flow"};
+    g = (struct rig){.trial = trial, .seed = trial, .question.stream = "flow"};
     assert_ok(config_parse("test", yaml, strlen(yaml), &g.settings, &error));
     assert_ok(store_open(store_bytes, 4 * MIB, &g.store, &error));
     g.ledger = ledger_create(&(ledger_setup){g.store, &g.settings, tell_time, ignore_notice, NULL});
@@ -590,8 +590,8 @@ static void random_event(void) {
 
 /* The writer may go away, and the daemon may stop, at any point. */
 TEST(each_step_is_stored_intact_unless_it_is_cancelled_or_a_job_fails) {
-    for (uint64_t sequence = 0; sequence < SEQUENCES; sequence++) {
-        rig_open(sequence, sequence % 2 ? 32 * MIB : 12 * MIB);
+    for (uint64_t trial = 0; trial < TRIALS; trial++) {
+        rig_open(trial, trial % 2 ? 32 * MIB : 12 * MIB);
         g.is_random = true;
         uint64_t leaves_at = pick(2 * EVENTS);
         for (uint64_t event = 0; event < EVENTS; event++) {
@@ -608,7 +608,7 @@ TEST(each_step_is_stored_intact_unless_it_is_cancelled_or_a_job_fails) {
                 EXPECT(!g.writer || s->cancelled || s->refused == s->job_failed);
             }
             EXPECT(!g.steps[g.ended].read);
-            EXPECT(g.writer ? g.progress.released == g.tickets && g.progress.stored == g.ended
+            EXPECT(g.writer ? g.progress.released == g.last_sequence && g.progress.stored == g.ended
                             : !ingest_writer_at(g.ingest, 0));
         }
         rig_close();
