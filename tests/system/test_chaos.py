@@ -1,4 +1,5 @@
-"""Random kills and freezes of daemons, writers and readers, with every value checked.
+"""Random kills and freezes of daemons, writers and readers, with every value, run and exit status
+checked.
 
 GSTAGE_CHAOS_FAULTS sets their number, and GSTAGE_CHAOS_SEED their order.
 """
@@ -10,7 +11,8 @@ import signal
 import time
 
 import pytest
-from harness import wait_until
+from harness import STEPS_LOST, wait_until
+from jobs import python
 
 FAULTS = int(os.environ.get("GSTAGE_CHAOS_FAULTS", "40"))
 SIZES = "[4096, 300_000, 3 * MIB]"
@@ -28,6 +30,14 @@ WRITER = """
             time.sleep(0.01)
 """
 
+CALM_WRITER = """
+    with gstage.Writer("s", rank={rank}, size=2, run={run}) as writer:
+        for number in range(9):
+            with writer.step() as step:
+                array = values({run} * 100_003 + number, {sizes}[number % 3], {rank})
+                step.put("u", array, joined=True)
+"""
+
 # It logs each step that it has checked, and each that it was told it cannot have.
 READER = """
     log = open("{log}", "a", buffering=1)
@@ -38,10 +48,13 @@ READER = """
             step = steps.next_step()
         except (gstage.WriterLost, gstage.DaemonLost):
             continue
+        if step is None:
+            continue
         if last and last[0] == step.run:
             assert step.number == last[1] + 1 + step.missed, (last, step.number, step.missed)
         assert not last or (step.run, step.number) > last
         assert bool(step.missed) == bool(step.missed_because)
+        assert not last or last[0] == step.run or step.number == step.missed or {name!r}
         last = step.run, step.number
         size = {sizes}[step.number % 3]
         seed = step.run * 100_003 + step.number
@@ -56,9 +69,11 @@ READER = """
 class Cluster:
     def __init__(self, start, actor, space, tmp_path):
         self.actor, self.space, self.tmp_path = actor, space, tmp_path
-        self.daemons = [start("64M", node=node, device="64M", **space.config) for node in "ab"]
+        self.daemons = [
+            start("64M", node=node, device="64M", drain_timeout=5, **space.config) for node in "ab"
+        ]
         self.runs = itertools.count(1)
-        self.writers, self.readers = [], {}
+        self.writers, self.readers, self.log_starts = [], {}, {}
         self.start_writers()
         for name in ("named", "nameless", "viewer"):
             self.start_reader(name)
@@ -105,6 +120,7 @@ class Cluster:
             daemon = rng.choice(self.daemons)
             assert daemon.process.poll() is None, daemon.log.read_text()
             daemon.kill()
+            self.log_starts[daemon.node] = len(daemon.log.read_text())
             daemon.start()
         else:
             process = rng.choice([*self.daemons, *self.writers, *self.readers.values()]).process
@@ -129,9 +145,30 @@ class Cluster:
             print(*(daemon.stream() for daemon in self.daemons), sep="\n")
             raise
 
+    def run_calm_jobs(self, job):
+        """After any history, a job without faults delivers all of its steps, and succeeds."""
+        for writer in self.writers:
+            self.retire(writer)
+        run = next(self.runs)
+        jobs = [
+            job(python(CALM_WRITER.format(rank=rank, run=run, sizes=SIZES)), **daemon.variables)
+            for rank, daemon in enumerate(self.daemons)
+        ]
+        assert [each.finish(200) for each in jobs] == [0, 0], [each.errors for each in jobs]
+        for name in ("named", "nameless"):
+            assert self.log(name)[-9:] == [(run, number, 0) for number in range(9)]
+
+    def stop_daemons(self):
+        """One fails if, and only if, it has said that steps were lost."""
+        for daemon in self.daemons:
+            daemon.stop()
+            said = daemon.log.read_text()[self.log_starts.get(daemon.node, 0) :]
+            has_lost = any(words in said for words in ("not delivered", "are lost", "discarded"))
+            assert daemon.process.returncode == (STEPS_LOST if has_lost else 0), said
+
 
 @pytest.mark.timeout(120 + 6 * FAULTS)
-def test_chaos(start, actor, space, tmp_path):
+def test_chaos(start, actor, job, space, tmp_path):
     rng = random.Random(int(os.environ.get("GSTAGE_CHAOS_SEED", "0")))
     cluster = Cluster(start, actor, space, tmp_path)
     for fault in range(FAULTS):
@@ -140,6 +177,8 @@ def test_chaos(start, actor, space, tmp_path):
         time.sleep(rng.random() * 0.1)
         cluster.strike(rng)
     cluster.await_headway()
+    cluster.run_calm_jobs(job)
+    cluster.stop_daemons()
     # Across its own deaths too, the named reader skipped no step without being told.
     log = cluster.log("named")
     reached = {}

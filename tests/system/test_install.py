@@ -194,7 +194,7 @@ def test_libraries_export_only_their_own_names_and_need_little():
         assert all(name.startswith(own) for name in names), library
         if library.stem in ("libgstage_writer", "libgstage_reader"):
             dynamic = must("readelf", "-d", library)
-            assert f"[{library.name}.0]" in dynamic
+            assert f"[{library.name}.1]" in dynamic
             assert not re.search(r"\[lib(cuda|ucp|mpi|stdc|kokkos)", dynamic)
 
 

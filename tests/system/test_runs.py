@@ -6,6 +6,7 @@ import time
 import gstage
 import numpy as np
 import pytest
+from commands import fails, succeeds
 from harness import STEPS_LOST, check_step, run, wait_until, write_steps
 from jobs import analysis, python, simulation, together
 
@@ -304,8 +305,16 @@ def test_the_commands_take_an_ended_run_on_request(start, reader):
 def test_export_says_how_to_get_a_run_that_was_read(start, reader, tmp_path):
     write_run(start(), 1)
     assert len(tags(reader())) == 2
-    export = f"gstage.__main__.main(['export', 's', '{tmp_path}/out', '--timeout', '1'"
-    script = "import gstage.__main__\nsys.exit(" + export
-    refused = run("bash", "-c", python(script + "]))"))
-    assert (refused.returncode, "--include-ended" in refused.stderr) == (1, True)
-    assert run("bash", "-c", python(script + ", '--include-ended']))")).returncode == 0
+    export = ["export", "s", tmp_path / "out", "--timeout", "1"]
+    assert "--include-ended" in fails(*export)
+    succeeds(*export, "--include-ended")
+
+
+def test_ranks_of_named_jobs_are_never_matched_across_daemons(start, reader, monkeypatch):
+    daemons = [start(node=node) for node in "ab"]
+    for tag, rank in ((1, 0), (2, 1), (2, 0), (1, 1)):
+        with monkeypatch.context() as patch:
+            patch.setenv("GSTAGE_JOB", f"job {tag}")
+            write_run(daemons[rank], tag, rank=rank, size=2)
+    steps = reader()
+    assert sorted([tags(steps), tags(steps)]) == [[[1, 1]] * 2, [[2, 2]] * 2]

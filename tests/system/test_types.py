@@ -129,7 +129,7 @@ def test_types_and_masks_survive_export_and_replay(start, reader, kind):
             with writer.step() as step:
                 step.put_many(arrays)
     round_trip(kind)
-    steps = reader("again")
+    steps = reader("again", include_ended=True)
     check_arrays(steps.next_step())
     assert [step["a"].read(masked=True).tolist() for step in steps] == [a.tolist() for a in masks]
 
