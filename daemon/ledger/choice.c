@@ -45,12 +45,8 @@ static offer judge_for_analysis(const ledger_reader *reader, entry *e, bool is_o
         return withhold(WITHHELD_LEFT_BEHIND);
     /* A named reader that failed after the last step has yet to hear of the end. */
     if (waiting && claim_is_spent(waiting) &&
-        (waiting->phase == CLAIM_DONE || waiting->state != HOLDER_FAILED || waiting->lapsed ||
-         !is_named)) {
-        if (is_named)
-            return withhold(WITHHELD_READ);
-        waiting = NULL;
-    }
+        (waiting->phase == CLAIM_DONE || waiting->state != HOLDER_FAILED || waiting->lapsed))
+        return withhold(WITHHELD_READ);
     if (waiting)
         return (offer){e, waiting->phase == CLAIM_READING ? OFFER_RESUMED : OFFER_UNREAD, 0,
                        is_named ? waiting->finished : 0};

@@ -180,9 +180,11 @@ claim *entry_first_reader(const entry *e) {
 }
 
 claim *entry_last_failed(const entry *e) {
-    for (size_t i = e->claims.count; i-- > 0;)
-        if (e->claims.items[i]->state == HOLDER_FAILED && !e->claims.items[i]->holder.name[0])
-            return e->claims.items[i];
+    for (size_t i = e->claims.count; i-- > 0;) {
+        claim *c = e->claims.items[i];
+        if (c->state == HOLDER_FAILED && !c->holder.name[0] && !claim_is_spent(c))
+            return c;
+    }
     return NULL;
 }
 

@@ -34,7 +34,7 @@ typedef struct claim {
     bool given_up;       /* nor is anything lost by that: it has been counted */
     bool had_ended;      /* the run, when the claim was booked */
     bool has_had_step;
-    bool stands_in;      /* it was booked in the place of a failed reader without a name */
+    bool stands_in;            /* it was booked in the place of a failed reader without a name */
     double left_at, lapses_at; /* or 0 */
     uint64_t every;
     uint64_t finished;           /* every step before this; a reader of that name resumes here */
@@ -174,7 +174,7 @@ uint64_t claim_count_owed(const claim *c);
 
 claim *entry_first_reader(const entry *e);
 
-/* The claim of the reader without a name that was the last to fail, or NULL. */
+/* The claim of the last reader without a name that failed before the run's end, or NULL. */
 claim *entry_last_failed(const entry *e);
 bool entry_has_job(const entry *e, uint64_t job);
 

@@ -114,7 +114,7 @@ typedef struct gstage_traffic {
     uint64_t index_bytes, data_bytes;
 } gstage_traffic;
 
-/* Waits for a daemon, not for the writer. `options` may be NULL. */
+/* Opens a stream for reading. It waits for a daemon, not for the writer. `options` may be NULL. */
 GSTAGE_API gstage_status gstage_reader_open(const char *stream,
                                             const gstage_reader_options *options,
                                             gstage_reader **reader, gstage_error *error);
@@ -125,8 +125,8 @@ GSTAGE_API gstage_status gstage_reader_open(const char *stream,
 GSTAGE_API gstage_status gstage_next_step(gstage_reader *reader, gstage_step *step,
                                           gstage_error *error);
 
-/* The same, with a timeout of its own in seconds. With 0 it polls: it waits for the daemons to
- * answer, but not for the writer. */
+/* Does what gstage_next_step does, with a timeout of its own in seconds. With 0 it polls: it waits
+ * for the daemons to answer, but not for the writer. */
 GSTAGE_API gstage_status gstage_next_step_within(gstage_reader *reader, double timeout,
                                                  gstage_step *step, gstage_error *error);
 
@@ -139,17 +139,18 @@ GSTAGE_API gstage_status gstage_seek_step(gstage_reader *reader, uint64_t number
  * this and gstage_next_step return only once the daemons have taken note. */
 GSTAGE_API gstage_status gstage_finish_step(gstage_reader *reader, gstage_error *error);
 
-/* The following five use the step's index alone. They fetch tiles only to take a missing value out
- * of their ranges, where the daemon could not: see docs/compression.md. */
-
+/* Describes a variable of the open step. Like the other lookups, it uses the step's index alone. It
+ * fetches tiles only to take a missing value out of their ranges, where the daemon could not. */
 GSTAGE_API gstage_status gstage_find_variable(gstage_reader *reader, const char *name,
                                               gstage_variable *variable, gstage_error *error);
 
-/* Variables are sorted by name. With GSTAGE_CONFLICT the name is set all the same. */
+/* Describes a variable by its index; they are sorted by name. With GSTAGE_CONFLICT the name is set
+ * all the same. */
 GSTAGE_API gstage_status gstage_variable_at(gstage_reader *reader, size_t index,
                                             gstage_variable *variable, gstage_error *error);
 
-/* Blocks are sorted by rank, then in the order of their puts. */
+/* Describes one of a variable's blocks. They are sorted by rank, then in the order of their puts.
+ */
 GSTAGE_API gstage_status gstage_block_at(gstage_reader *reader, const char *name, size_t index,
                                          gstage_region *block, gstage_error *error);
 
@@ -159,16 +160,18 @@ GSTAGE_API gstage_status gstage_find_tiles(gstage_reader *reader, const char *na
                                            double high, gstage_region *tiles, size_t capacity,
                                            size_t *count, gstage_error *error);
 
-/* `variable` is NULL for an attribute of the stream. Where ranks differ, the lowest one's wins.
- * A variable with a missing value has a `_FillValue` here, however that was declared. */
+/* Looks up an attribute of `variable`, or of the stream if that is NULL. Where ranks differ, the
+ * lowest one's wins. A variable with a missing value has a `_FillValue` here, however that was
+ * declared. */
 GSTAGE_API gstage_status gstage_find_attribute(gstage_reader *reader, const char *variable,
                                                const char *name, gstage_attribute *attribute,
                                                gstage_error *error);
 
+/* Gives an attribute by its index. They are sorted by variable, then by name. */
 GSTAGE_API gstage_status gstage_attribute_at(gstage_reader *reader, size_t index,
                                              gstage_attribute *attribute, gstage_error *error);
 
-/* Attributes are sorted by variable, then by name. This gives the indices of one variable's. */
+/* Gives the indices that one variable's attributes have in gstage_attribute_at. */
 GSTAGE_API gstage_status gstage_attributes_of(gstage_reader *reader, const char *variable,
                                               size_t *first, size_t *count, gstage_error *error);
 
@@ -179,14 +182,15 @@ GSTAGE_API gstage_status gstage_read(gstage_reader *reader, const char *name,
                                      const gstage_selection *selection,
                                      const gstage_array *destination, gstage_error *error);
 
-/* Several reads in one round trip: the fast way to many small variables or tiles. */
+/* Makes several reads in one round trip, which is the fast way to many small variables or tiles. */
 GSTAGE_API gstage_status gstage_read_many(gstage_reader *reader, const gstage_request *requests,
                                           size_t count, gstage_error *error);
 
+/* Returns how many bytes the reader has received. */
 GSTAGE_API gstage_traffic gstage_reader_traffic(const gstage_reader *reader);
 
-/* Leaves an open step unfinished, so that a named reader gets it again. Right after a read or a
- * wait that has failed, it does what gstage_reader_abort does. Safe on NULL. */
+/* Frees the reader. An open step stays unfinished, so that a named reader gets it again. Right
+ * after a read or a wait that has failed, it does what gstage_reader_abort does. Safe on NULL. */
 GSTAGE_API void gstage_reader_close(gstage_reader *reader);
 
 /* Closes a reader whose program has failed. Its steps are kept for the one that takes its place. */

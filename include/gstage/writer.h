@@ -45,13 +45,14 @@ typedef struct gstage_progress {
     uint64_t skipped;   /* a plain count of those that a best-effort writer has given up */
 } gstage_progress;
 
-/* Waits for this node's daemon. `options` may be NULL. */
+/* Opens a stream for writing, and waits for this node's daemon. `options` may be NULL. */
 GSTAGE_API gstage_status gstage_writer_open(const char *stream,
                                             const gstage_writer_options *options,
                                             gstage_writer **writer, gstage_error *error);
 
-/* After GSTAGE_DAEMON_LOST, this waits for a new daemon and carries on with the same run.
- * Attributes carry over; gstage_lost_static names the static variables to put again. */
+/* Opens the next step. After GSTAGE_DAEMON_LOST, this waits for a new daemon and carries on with
+ * the same run. Attributes carry over; gstage_lost_static names the static variables to put again.
+ */
 GSTAGE_API gstage_status gstage_begin_step(gstage_writer *writer, gstage_error *error);
 
 /* Copies the array, and waits only if the daemon has no room.
@@ -69,11 +70,11 @@ GSTAGE_API gstage_status gstage_put(gstage_writer *writer, const char *name,
 GSTAGE_API gstage_status gstage_put_many(gstage_writer *writer, const gstage_put_request *requests,
                                          size_t count, size_t *done, gstage_error *error);
 
-/* A put without the copy: sets `*data` to dense memory for the caller to fill before the step
- * ends, on the GPU of `array->stream` if `array->memory` is GSTAGE_MEMORY_GPU and on the host
- * otherwise. `array->data` and `array->strides` must be NULL. GPU work that fills it must be
- * queued on that stream, which must exist until gstage_end_step. The memory never moves, and
- * stops being the caller's at gstage_end_step. */
+/* Puts without the copy: sets `*data` to dense memory for the caller to fill before the step ends.
+ * It is on the GPU of `array->stream` if `array->memory` is GSTAGE_MEMORY_GPU, and on the host
+ * otherwise. `array->data` and `array->strides` must be NULL. The step's end waits for all work on
+ * that GPU; or, if the stream is neither NULL nor the per-thread one, follows just that stream's.
+ * The memory never moves, and stops being the caller's at gstage_end_step. */
 GSTAGE_API gstage_status gstage_reserve(gstage_writer *writer, const char *name,
                                         const gstage_array *array,
                                         const gstage_placement *placement, void **data,
@@ -87,7 +88,7 @@ GSTAGE_API gstage_status gstage_put_attribute(gstage_writer *writer, const char 
                                               const void *values, size_t count,
                                               gstage_error *error);
 
-/* The same for values that have a shape, with the last axis fastest. `form` may be NULL. */
+/* Sets an attribute whose values have a shape, with the last axis fastest. `form` may be NULL. */
 GSTAGE_API gstage_status gstage_put_shaped_attribute(gstage_writer *writer, const char *variable,
                                                      const char *name, gstage_type type,
                                                      const void *values, size_t count,
@@ -107,12 +108,12 @@ GSTAGE_API gstage_status gstage_flush(gstage_writer *writer, gstage_error *error
  * freed on any stream. With `wait` false, returns GSTAGE_TIMEOUT at once if it has not. */
 GSTAGE_API gstage_status gstage_await_copies(gstage_writer *writer, bool wait, gstage_error *error);
 
-/* What the daemon has confirmed. After GSTAGE_DAEMON_LOST, the steps from `delivered` up to
+/* Returns what the daemon has confirmed. After GSTAGE_DAEMON_LOST, the steps from `delivered` up to
  * `ended` may have been lost with it. */
 GSTAGE_API gstage_progress gstage_writer_progress(gstage_writer *writer);
 
-/* The static variables that the daemon lacks, since it was restarted or their step was given up.
- * Readers that look one up get an error until it is put again. Returns NULL past the last. The
+/* Names the static variables that the daemon lacks, since it was restarted or their step was given
+ * up. Readers that look one up get an error until it is put again. Returns NULL past the last. The
  * names stay valid until the writer is closed. */
 GSTAGE_API const char *gstage_lost_static(gstage_writer *writer, size_t index);
 
@@ -120,8 +121,8 @@ GSTAGE_API const char *gstage_lost_static(gstage_writer *writer, size_t index);
  * still open is discarded, which is reported as GSTAGE_BAD_STATE. Safe on NULL. */
 GSTAGE_API gstage_status gstage_writer_close(gstage_writer *writer, gstage_error *error);
 
-/* The same for a simulation that has failed: after the ended steps, readers get GSTAGE_WRITER_LOST
- * rather than the end of the stream. It never waits for room in the store. */
+/* Closes the writer of a simulation that has failed. After the ended steps, readers get
+ * GSTAGE_WRITER_LOST rather than the end of the stream. It never waits for room in the store. */
 GSTAGE_API gstage_status gstage_writer_abort(gstage_writer *writer, gstage_error *error);
 
 #endif

@@ -162,26 +162,25 @@ static bool job_writes(const model *m, const model_reader *reader) {
     return false;
 }
 
-/* The debt of an absent reader in whose place this one comes. */
-static const debt *inheritance(const model_run *r, int who) {
-    if (who == NAMED)
-        return r->debts[NAMED].phase ? &r->debts[NAMED] : NULL;
+static debt *last_orphan(const model_run *r) {
     for (int last = ORPHANS; last-- > 0;)
-        if (r->orphans[last].phase && !r->orphans[last].lapsed)
-            return &r->orphans[last];
+        if (r->orphans[last].phase && !is_spent(r, &r->orphans[last]))
+            return (debt *)&r->orphans[last];
     return NULL;
+}
+
+/* The debt of an absent reader in whose place this one comes. */
+static debt *inheritance(const model_run *r, int who) {
+    debt *left = who == NAMED ? (debt *)&r->debts[NAMED] : last_orphan(r);
+    return left && left->phase && (who == NAMED || !left->lapsed) ? left : NULL;
 }
 
 static preference for_analysis(const model_run *r, int who, bool is_own) {
     const debt *left = inheritance(r, who);
     if (left && who != NAMED && r->lost_at > 0 && fabs(left->left_at - r->lost_at) < 5)
         return WITHHELD; /* The job was interrupted as a whole. */
-    if (left && is_spent(r, left)) {
-        if (who == NAMED)
-            return left->phase != DONE && left->where == FAILED && !left->lapsed ? RESUMED
-                                                                                 : WITHHELD;
-        left = NULL;
-    }
+    if (left && is_spent(r, left))
+        return left->phase != DONE && left->where == FAILED && !left->lapsed ? RESUMED : WITHHELD;
     if (left)
         return left->phase == READING ? RESUMED : UNREAD;
     if (!(is_own ? r->read_at_home : r->read))
@@ -263,12 +262,13 @@ static void unbook(model *m, int who, model_run *r) {
 
 void rules_attach(model *m, int who, model_reader reader) {
     m->readers[who] = reader;
+    m->readers[who].arrival = m->arrivals++;
     book_all(m, who);
 }
 
 /* A replacement that fails before it has had a step only renews the debt that it came for. */
 static void fail_nameless(const model *m, model_run *r, debt *d) {
-    debt *earlier = d->stands_in && !d->had_step ? (debt *)inheritance(r, PLAIN) : NULL;
+    debt *earlier = d->stands_in && !d->had_step ? inheritance(r, PLAIN) : NULL;
     if (earlier) {
         earlier->lapses_at = m->now + READER_TIMEOUT;
         *d = (debt){0};
@@ -330,11 +330,8 @@ void rules_give(model *m, int who) {
     r->read = true;
     r->read_at_home |= reader->job && is_of(r, reader->job);
     r->first = (debt){0};
-    debt *replaced = r->orphans + ORPHANS - 1;
-    while (replaced > r->orphans && !replaced->phase)
-        replaced--;
-    if (who != NAMED)
-        *replaced = (debt){0};
+    if (who != NAMED && last_orphan(r))
+        *last_orphan(r) = (debt){0};
 }
 
 void rules_finish(model *m, int who, int next) {
@@ -388,10 +385,11 @@ static void book_if_free(model *m, int who, model_run *r) {
 
 /* A reader that has had steps of another job is dismissed when its own opens the stream. */
 static void job_joins(model *m, model_run *joined) {
-    for (int who = 0; who < READERS; who++) {
+    for (int turn = 0; turn < m->arrivals * READERS; turn++) { /* in the order of their coming */
+        int who = turn % READERS;
         model_reader *reader = &m->readers[who];
-        if (!reader->attached || reader->stream != joined->stream || !reader->job ||
-            !is_of(joined, reader->job))
+        if (reader->arrival != turn / READERS || !reader->attached ||
+            reader->stream != joined->stream || !reader->job || !is_of(joined, reader->job))
             continue;
         EACH_RUN (r, m) {
             const debt *d = &r->debts[who];

@@ -52,12 +52,13 @@ typedef struct model_reader {
     bool attached, latest, include_ended, has_entered, has_finished_run, dismissed;
     int stream, job, every;
     int run; /* that it is in, or -1 */
+    int arrival;
 } model_reader;
 
 typedef struct model {
     double now;
     model_run runs[RUNS];
-    int run_count;
+    int run_count, arrivals;
     model_reader readers[READERS];
     bool job_open[JOBS], job_failed[JOBS];
 } model;
