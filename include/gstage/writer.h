@@ -94,7 +94,8 @@ GSTAGE_API gstage_status gstage_put_shaped_attribute(gstage_writer *writer, cons
                                                      const void *values, size_t count,
                                                      const gstage_form *form, gstage_error *error);
 
-/* Hands the step to the daemon. Waits neither for the GPU nor for other ranks. */
+/* Hands the step to the daemon. It never waits for other ranks, and for the GPU only if a reserved
+ * span names no stream. */
 GSTAGE_API gstage_status gstage_end_step(gstage_writer *writer, gstage_error *error);
 
 /* Ends the open step without delivering it: readers are told that they missed it. Its attributes
