@@ -38,7 +38,11 @@ rows = []
 
 
 class Skip(Exception):
-    pass
+    """The machine lacks what a measurement needs."""
+
+
+class Failure(Exception):
+    """A program crashed, hung or read wrong values."""
 
 
 def report(name, unit, ours, peer=None, peer_name="", **details):
@@ -76,10 +80,12 @@ def run_pair(program, environment, ranks=1, readers=1, reading=(), **settings):
         deadline = time.monotonic() + 300
         while None in (codes := [p.poll() for p in processes]) and not any(codes):
             if time.monotonic() > deadline:
-                raise Skip(f"{program} hangs")
+                raise Failure(f"{program} hangs")
             time.sleep(0.02)
+        if SKIPPED in codes:
+            raise Skip(f"{program} cannot run here")
         if any(codes):
-            raise Skip(f"{program} ended with {codes}")
+            raise Failure(f"{program} ended with {codes}")
         lines = [processes[i].stdout.read().splitlines()[-1] for i in (0, readers)]
         return json.loads(lines[0]) | json.loads(lines[1])
     finally:
@@ -98,7 +104,7 @@ class Daemon:
         )
         while not Path(directory, f"{node}.contact").exists():
             if self.process.poll() is not None:
-                raise Skip("the daemon did not start")
+                raise Failure("the daemon did not start")
             time.sleep(0.02)
         self.runs = 0
 
@@ -146,6 +152,8 @@ def daemon(options, prefix=(), **config):
         finally:
             running.process.terminate()
             running.process.wait()
+        if running.process.returncode < 0:
+            raise Failure(f"the daemon ended with {running.process.returncode}")
 
 
 def adios2(options, key, best, **settings):
@@ -155,9 +163,12 @@ def adios2(options, key, best, **settings):
     for name, variables in SST_SETUPS.items():
         if options.no_peers or not shutil.which("bench_stream_adios2") or name not in options.sst:
             continue
-        with tempfile.TemporaryDirectory() as directory, contextlib.suppress(Skip):
+        with tempfile.TemporaryDirectory() as directory:
             extra = {"GSTAGE_DIR": directory, "GLIBC_TUNABLES": TUNED_MALLOC} | variables
-            results[name] = run_pair("ADIOS2", os.environ | extra, **settings)[key]
+            try:
+                results[name] = run_pair("ADIOS2", os.environ | extra, **settings)[key]
+            except (Skip, Failure) as reason:
+                print(f"no figure for SST over {name}: {reason}", flush=True)
     if not results:
         return None, ""
     winner = best(results, key=results.get)
