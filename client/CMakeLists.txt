@@ -25,7 +25,8 @@ if(GSTAGE_HAS_MPI)
     PUBLIC gstage_writer gstage_reader $<BUILD_INTERFACE:MPI::MPI_C>)
 endif()
 
-add_executable(gstage cli/main.c cli/run.c cli/start.c cli/streams.c cli/table.c cli/watch.c
+add_executable(gstage cli/cli.c cli/main.c cli/run.c cli/start.c cli/streams.c cli/table.c
+  cli/watch.c
   writer/connect.c writer/daemon_hold.c)
 target_link_libraries(gstage PRIVATE gstage_writer gstage_reader gstage_common)
 add_dependencies(gstage gstaged)

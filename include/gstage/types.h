@@ -29,7 +29,7 @@ typedef enum gstage_status {
     GSTAGE_HOLE,          /* part of a selection was written by no rank */
     GSTAGE_CONFLICT,      /* blocks overlap, or ranks disagree on a type or shape */
     GSTAGE_TOO_LARGE,     /* past a budget or a documented limit */
-    GSTAGE_REFUSED,       /* the daemon turned the client down */
+    GSTAGE_REFUSED,       /* by the daemon; or the data needs a newer library */
     GSTAGE_STEP_GONE,     /* the daemon no longer keeps this step */
     GSTAGE_CORRUPT,       /* a message or a tile is damaged */
     GSTAGE_GPU_ERROR,
