@@ -63,6 +63,9 @@ nav:
       - fortran.md
       - kokkos.md
   - Inside:
+      - glossary.md
       - architecture.md
+      - states.md
       - protocol.md
       - encoding.md
+      - CONTRIBUTING.md

@@ -256,6 +256,24 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), (page, target)
 
 
+def test_the_files_that_are_named_exist():
+    pattern = (
+        r"`((?:\.ci|client|common|daemon|deploy|docs|examples|include|plugins|tests)/[\w./]*)`"
+    )
+    named = {path for page in PAGES for path in re.findall(pattern, page.read_text())}
+    assert named
+    assert [path for path in named if not (ROOT / path).exists()] == []
+
+
+def test_the_table_of_slab_states_is_the_daemons():
+    rows = re.findall(r"^\| `(\w+)` \|.*\| (`.*)", (ROOT / "docs/states.md").read_text(), re.M)
+    coded = re.findall(r"\[SLAB_(\w+)\] = (TO[^,]*)", (ROOT / "daemon/ingest/slab.c").read_text())
+    assert coded
+    assert {state: re.findall(r"`(\w+)`", after) for state, after in rows} == {
+        state: re.findall(r"TO\((\w+)\)", after) for state, after in coded
+    }
+
+
 def test_the_messages_that_are_explained_exist():
     paths = [
         path
