@@ -3,9 +3,6 @@ gstage_add_library(writer
   writer/daemon.c writer/daemon_hold.c writer/mapping.c writer/order.c writer/put.c
   writer/reconnect.c writer/sender.c writer/slab.c writer/span.c writer/span_hold.c
   writer/step_state.c writer/steps.c writer/variables.c writer/window.c writer/writer.c)
-if(GSTAGE_SANITIZE) # A library must not abort its host, so only test builds check its assertions.
-  target_compile_options(gstage_writer PRIVATE -UNDEBUG)
-endif()
 
 gstage_add_library(reader
   reader/lookup.c reader/read.c reader/reader.c reader/steps.c reader/streams.c
@@ -23,6 +20,11 @@ if(GSTAGE_HAS_MPI)
   gstage_add_library(mpi mpi/mpi.c)
   target_link_libraries(gstage_mpi
     PUBLIC gstage_writer gstage_reader $<BUILD_INTERFACE:MPI::MPI_C>)
+endif()
+
+if(GSTAGE_SANITIZE) # A library must not abort its host, so only test builds check its assertions.
+  target_compile_options(gstage_writer PRIVATE -UNDEBUG)
+  target_compile_options(gstage_reader PRIVATE -UNDEBUG)
 endif()
 
 add_executable(gstage cli/cli.c cli/main.c cli/run.c cli/start.c cli/streams.c cli/table.c

@@ -20,7 +20,7 @@ import zmq
 
 SEEK, LEAVE, FETCH, ANSWER, TILE, REJECT = 1, 3, 4, 16, 17, 19
 ABSENT, WAIT, STEP, CLOSED, LOST = range(5)
-SLAB, ATTRIBUTE, CANCEL, BOUND = 1, 2, 3, 4
+SLAB, ATTRIBUTE, CANCEL = 1, 2, 3
 TYPES = [None, "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", None, "f4", "f8", "c8", "c16"]
 
 
@@ -53,7 +53,7 @@ def receive(socket: Any, wanted: int) -> tuple[Iterator[Any], bytes]:
 def slabs_of(records: bytes) -> list[tuple[Any, ...]]:
     fields, slabs = unpack(records), []
     for kind in fields:
-        if not isinstance(kind, int):  # an optional field of the record before
+        if not isinstance(kind, int):  # an optional field, or one of an unknown record
             continue
         if kind == SLAB:
             name, type_code, ndim, _, _, block = take(fields, 6)
@@ -61,9 +61,7 @@ def slabs_of(records: bytes) -> list[tuple[Any, ...]]:
             slabs.append((block, name, TYPES[type_code], *tuples[4:], take(fields, 2)[0]))
         elif kind == ATTRIBUTE:
             take(fields, 4)
-        elif kind == BOUND:
-            take(fields, 1)
-        else:
+        elif kind == CANCEL:
             cancelled = next(fields)
             slabs = [slab for slab in slabs if slab[0] != cancelled]
     return slabs
