@@ -107,8 +107,12 @@ gstage_status put_slabs(connection *c, step_state *step, checked_put *put, uint6
         request.bytes = min_u64((total - *done) * size,
                                 request.arena == HOST_ARENA ? HOST_SLAB_BYTES : GPU_SLAB_BYTES);
         TRY(slab_find_room(c, s, &request, &d, error));
-        s->info.slab = box_next_slab(array->ndim, array->count, *done, request.usable / size);
-        arena_allocate(&s->room, slab_bytes(s));
+        size_t bytes = total * size;
+        if (request.usable < bytes) { /* Otherwise the slab is the whole block, as it was given. */
+            s->info.slab = box_next_slab(array->ndim, array->count, *done, request.usable / size);
+            bytes = slab_bytes(s);
+        }
+        arena_allocate(&s->room, bytes);
         window_reserve(window, 1);
         pthread_mutex_unlock(&step->lock);
         gstage_status status = fill_slab(put, error);
@@ -118,7 +122,7 @@ gstage_status put_slabs(connection *c, step_state *step, checked_put *put, uint6
             arena_release(connection_arenas(c), s->room.segment);
         TRY(status);
         TRY(slabs_commit(c, step, s, 1, error));
-        *done += slab_bytes(s) / size;
+        *done += bytes / size;
     }
     return GSTAGE_OK;
 }

@@ -9,9 +9,10 @@ enum { PROMPT_BYTES = 256 << 10 };
 enum { SMALL_ARRAY_BYTES = 256 << 10, SMALL_STEP_BYTES = 1 << 20 };
 
 int slab_choose_arena(step_state *step, const slab *whole) {
+    if (!whole->access.api)
+        return HOST_ARENA;
     size_t bytes = slab_bytes(whole);
-    if (!whole->access.api || bytes > SMALL_ARRAY_BYTES ||
-        step->small_gpu_bytes + bytes > SMALL_STEP_BYTES)
+    if (bytes > SMALL_ARRAY_BYTES || step->small_gpu_bytes + bytes > SMALL_STEP_BYTES)
         return arena_of(&whole->access);
     step->small_gpu_bytes += max_u64(bytes, 16 * KIB);
     return HOST_ARENA;
