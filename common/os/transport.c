@@ -24,7 +24,7 @@ static bool is_load_setting(const char *entry) {
  * variables come first, and so take precedence. No copy is ever freed, and setenv is not used,
  * because another thread may be reading the old array. */
 static bool replace_environment(bool with_settings) {
-    static char **copies[2];
+    static char **volatile copies[2]; /* This keeps them reachable for a leak checker. */
     size_t count = 0;
     while (environ && environ[count])
         count++;
