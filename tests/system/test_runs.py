@@ -305,7 +305,7 @@ def test_the_commands_take_an_ended_run_on_request(start, reader):
 def test_export_says_how_to_get_a_run_that_was_read(start, reader, tmp_path):
     write_run(start(), 1)
     assert len(tags(reader())) == 2
-    export = ["export", "s", tmp_path / "out", "--timeout", "1"]
+    export = ["export", "s", tmp_path / "out.npy", "--timeout", "1"]
     assert "--include-ended" in fails(*export)
     succeeds(*export, "--include-ended")
 
