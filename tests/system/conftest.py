@@ -81,7 +81,7 @@ def mock_gpu(tmp_path):
         (tmp_path / name).mkdir()
     shutil.copy(daemon, tmp_path / "bin")
     for plugin in daemon.parents[1].glob("lib*/libgstage_*.so"):
-        if plugin.name != "libgstage_backend_cuda.so":
+        if not plugin.name.endswith("_cuda.so"):
             (tmp_path / "lib" / plugin.name.replace("mock", "cuda")).symlink_to(plugin)
     return {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
 
