@@ -2,7 +2,7 @@
 add_library(gstage_daemon_core STATIC
   base.c config/keys.c config/load.c config/rules.c config/spelling.c config/units.c
   ledger/choice.c ledger/claims.c ledger/discard.c ledger/jobs.c ledger/ledger.c ledger/readers.c
-  ledger/room.c ledger/survey.c ledger/writers.c
+  ledger/eviction.c ledger/listing.c ledger/writers.c
   store/heap.c store/part.c store/run.c store/versions.c)
 target_compile_options(gstage_daemon_core PUBLIC -UNDEBUG) # its assertions hold in every build
 target_link_libraries(gstage_daemon_core PUBLIC gstage_common PkgConfig::YAML)

@@ -7,18 +7,17 @@
 struct mailbox {
     uv_async_t bell;
     pthread_mutex_t lock; /* for the tasks */
-    task *oldest, *newest;
+    task_queue tasks;
 };
 
 static void deliver(mailbox *box) {
+    task_queue taken = STAILQ_HEAD_INITIALIZER(taken);
     pthread_mutex_lock(&box->lock);
-    task *work = box->oldest;
-    box->oldest = NULL;
+    STAILQ_CONCAT(&taken, &box->tasks);
     pthread_mutex_unlock(&box->lock);
-    while (work) {
-        task *next = work->next;
+    for (task *work; (work = STAILQ_FIRST(&taken));) {
+        STAILQ_REMOVE_HEAD(&taken, link);
         work->run(work);
-        work = next;
     }
 }
 
@@ -28,6 +27,7 @@ static void on_bell(uv_async_t *bell) {
 
 mailbox *mailbox_create(uv_loop_t *loop) {
     mailbox *box = must_allocate(sizeof *box);
+    STAILQ_INIT(&box->tasks);
     pthread_mutex_init(&box->lock, NULL);
     must(!uv_async_init(loop, &box->bell, on_bell));
     box->bell.data = box;
@@ -35,22 +35,20 @@ mailbox *mailbox_create(uv_loop_t *loop) {
 }
 
 void mailbox_destroy(mailbox *box) {
-    assert(!box->oldest);
+    assert(STAILQ_EMPTY(&box->tasks));
     pthread_mutex_destroy(&box->lock);
     free(box);
 }
 
 void mailbox_drain(mailbox *box) {
-    while (box->oldest)
+    while (!STAILQ_EMPTY(&box->tasks))
         deliver(box);
 }
 
 void mailbox_post(mailbox *box, task *work, void (*run)(task *)) {
     work->run = run;
-    work->next = NULL;
     pthread_mutex_lock(&box->lock);
-    *(box->oldest ? &box->newest->next : &box->oldest) = work;
-    box->newest = work;
+    STAILQ_INSERT_TAIL(&box->tasks, work, link);
     pthread_mutex_unlock(&box->lock);
     uv_async_send(&box->bell);
 }

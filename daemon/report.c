@@ -160,7 +160,7 @@ char *report_make(const daemon_context *d, gstage_format format) {
         describe_gpu(out, for_people, encoding->gpus[i]);
     report_end(out);
     report_list(out, "streams");
-    ledger_survey(d->ledger, describe_stream, &(report){out, for_people, d->ingest});
+    ledger_list(d->ledger, describe_stream, &(report){out, for_people, d->ingest});
     report_end(out);
     return report_writer_finish(out);
 }

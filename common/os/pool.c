@@ -11,7 +11,7 @@
 struct pool {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    task *first, *last;
+    task_queue tasks;
     bool stopping;
     int count;
     pthread_t threads[];
@@ -19,11 +19,11 @@ struct pool {
 
 static bool run_next(pool *p, bool waits) {
     pthread_mutex_lock(&p->lock);
-    while (waits && !p->first && !p->stopping)
+    while (waits && STAILQ_EMPTY(&p->tasks) && !p->stopping)
         pthread_cond_wait(&p->changed, &p->lock);
-    task *next = p->first;
+    task *next = STAILQ_FIRST(&p->tasks);
     if (next)
-        p->first = next->next;
+        STAILQ_REMOVE_HEAD(&p->tasks, link);
     pthread_mutex_unlock(&p->lock);
     if (!next)
         return false;
@@ -45,6 +45,7 @@ gstage_status pool_create(int threads, const char *name, pool **result, gstage_e
     pool *p = calloc(1, sizeof *p + (size_t)threads * sizeof *p->threads);
     if (!p)
         return FAIL_MEMORY(error);
+    STAILQ_INIT(&p->tasks);
     pthread_mutex_init(&p->lock, NULL);
     pthread_cond_init(&p->changed, NULL);
     sigset_t all;
@@ -65,13 +66,8 @@ gstage_status pool_create(int threads, const char *name, pool **result, gstage_e
 }
 
 void pool_submit(pool *p, task *work) {
-    work->next = NULL;
     pthread_mutex_lock(&p->lock);
-    if (p->first)
-        p->last->next = work;
-    else
-        p->first = work;
-    p->last = work;
+    STAILQ_INSERT_TAIL(&p->tasks, work, link);
     pthread_mutex_unlock(&p->lock);
     pthread_cond_signal(&p->changed);
 }

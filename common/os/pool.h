@@ -3,13 +3,16 @@
 #define COMMON_OS_POOL_H
 
 #include <gstage/types.h>
+#include <sys/queue.h>
 
 /* Embed this as the first member of the struct that `run` works on. The pool does not touch it once
  * `run` has started, so `run` may free it. */
 typedef struct task {
     void (*run)(struct task *self);
-    struct task *next;
+    STAILQ_ENTRY(task) link;
 } task;
+
+typedef STAILQ_HEAD(task_queue, task) task_queue;
 
 typedef struct pool pool;
 

@@ -25,7 +25,7 @@ gstage_status request_receive(const egress_context *context, const peer *from, u
     wire_kind(&reply, kind == PROTOCOL_LIST ? PROTOCOL_LISTING : PROTOCOL_DISCARDED);
     wire_u64(&reply, &(uint64_t){contact_id(context->contact)});
     if (kind == PROTOCOL_LIST) {
-        ledger_survey(context->ledger, add_runs, &reply);
+        ledger_list(context->ledger, add_runs, &reply);
     } else {
         uint64_t steps;
         wire_bool(&reply, &(bool){ledger_discard(context->ledger, stream, reader, &steps)});

@@ -122,7 +122,7 @@ void ledger_give(ledger_reader *reader, uint64_t number);
 void ledger_finish(ledger_reader *reader, position finished, position passed);
 void ledger_release(ledger_reader *reader, position step);
 
-/* room.c. What a writer needs room for. */
+/* eviction.c. What a writer needs room for. */
 typedef struct room_request {
     uint64_t step;
     size_t bytes;  /* that its step is known to need in all */
@@ -172,7 +172,7 @@ uint64_t ledger_drain_steps(const ledger *l, const drain *d); /* that are waited
 /* What is still owed of the runs of a job, or with NULL of all, is lost. */
 void ledger_give_up(ledger *l, const ledger_job *job);
 
-/* survey.c */
+/* listing.c */
 typedef struct stream_listing {
     const char *name;
     bool drops;
@@ -182,8 +182,8 @@ typedef struct stream_listing {
     claim_listings readers; /* each reader once, with its sums over the runs */
 } stream_listing;
 
-void ledger_survey(const ledger *l, void (*visit)(void *context, stream_listing *stream),
-                   void *context);
+void ledger_list(const ledger *l, void (*visit)(void *context, stream_listing *stream),
+                 void *context);
 
 /* discard.c. Gives up a stream's steps, or the claims of the readers with that label. Returns
  * whether there was such a stream or reader, and sets the number of steps that were owed. */

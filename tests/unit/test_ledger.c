@@ -104,7 +104,7 @@ static void compare_stream(void *context, stream_listing *listed) {
 /* The ledger may forget a run that has ended and has no steps. */
 static void compare(rig *g) {
     memset(g->listed, 0, sizeof g->listed);
-    ledger_survey(g->ledger, compare_stream, g);
+    ledger_list(g->ledger, compare_stream, g);
     for (int index = 0; index < g->model.run_count; index++) {
         model_run *r = &g->model.runs[index];
         if (g->listed[index] || r->forgotten)

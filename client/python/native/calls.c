@@ -1,6 +1,6 @@
 #include "calls.h"
 
-static call *under_way;
+static LIST_HEAD(, call) under_way;
 static _Thread_local call *innermost;
 
 static bool should_interrupt(void *unused) {
@@ -16,14 +16,16 @@ static bool should_interrupt(void *unused) {
 const gstage_interrupt check_signals = {should_interrupt, NULL};
 
 void call_begin(call *own, void *object) {
-    *own = (call){.object = object, .next = under_way, .outer = innermost};
-    under_way = innermost = own;
+    *own = (call){.object = object, .outer = innermost};
+    LIST_INSERT_HEAD(&under_way, own, link);
+    innermost = own;
 }
 
 bool call_defer_close(void *object, closer *close) {
     bool any = false;
-    for (call *each = under_way; each && object; each = each->next) {
-        if (each->object != object)
+    call *each;
+    LIST_FOREACH (each, &under_way, link) {
+        if (!object || each->object != object)
             continue;
         each->close = close;
         any = true;
@@ -32,10 +34,7 @@ bool call_defer_close(void *object, closer *close) {
 }
 
 gstage_status call_end(call *own, gstage_status status, gstage_error *error) {
-    call **link = &under_way;
-    while (*link != own)
-        link = &(*link)->next;
-    *link = own->next;
+    LIST_REMOVE(own, link);
     innermost = own->outer;
     if (!own->close)
         return status;

@@ -6,13 +6,16 @@
 
 #include "convert.h"
 
+#include <sys/queue.h>
+
 typedef void closer(void *object);
 
 /* A call on a writer or a reader, while it runs without the GIL. */
 typedef struct call {
     void *object;
-    closer *close; /* set if the object is to be closed after the call */
-    struct call *next, *outer;
+    closer *close;      /* set if the object is to be closed after the call */
+    struct call *outer; /* the one on this thread whose signal handler has made this call */
+    LIST_ENTRY(call) link;
 } call;
 
 void call_begin(call *own, void *object);

@@ -48,8 +48,8 @@ static void add_absent_reader(claim_listings *readers, const claim_listing *clai
     must(VECTOR_PUSH(readers, *claim_of_run));
 }
 
-void ledger_survey(const ledger *l, void (*visit)(void *context, stream_listing *stream),
-                   void *context) {
+void ledger_list(const ledger *l, void (*visit)(void *context, stream_listing *stream),
+                 void *context) {
     const stream *s;
     TAILQ_FOREACH (s, &l->streams, link) {
         stream_listing made = {.name = s->name, .totals = s->totals, .counts = s->counts};
