@@ -34,10 +34,12 @@ static void describe_gpu(report_writer *out, bool for_people, engine *gpu) {
         snprintf(uuid + strlen(uuid), 4, "%s%02x", i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "",
                  facts->about.uuid[i]);
     report_item(out, "gpu", "uuid", uuid);
+    line_begin(out, for_people, "device");
     report_text(out, "name", facts->about.name);
     report_time(out, for_people, "busy_seconds", facts->busy_seconds);
     if (facts->about.unusable[0])
         report_text(out, "unusable", facts->about.unusable);
+    line_end(out, for_people);
     line_begin(out, for_people, "memory");
     report_number(out, "budget_bytes", budget->limit + facts->scratch_limit);
     report_number(out, "arena_bytes", budget->used);

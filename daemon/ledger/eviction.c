@@ -195,6 +195,7 @@ bool ledger_make_room(ledger_writer *w, const room_request *request) {
 }
 
 bool ledger_explain(const ledger_writer *w, char *text, size_t size) {
+    assert(w->entry);
     const entry *e = find_backlog(w->entry);
     e = e ? e : largest_other(w->entry, NULL);
     if (!e)
