@@ -5,6 +5,7 @@
 #define READER_HANDLE_H
 
 #include "client/reader/agreement/step_index.h"
+#include "common/os/process.h"
 
 #include <unistd.h>
 
@@ -27,7 +28,7 @@ struct gstage_reader {
 static inline gstage_status reader_check(const gstage_reader *r, gstage_error *error) {
     if (!r)
         return FAIL(error, GSTAGE_BAD_STATE, "the reader is closed, or was never opened");
-    if (r->pid != getpid())
+    if (r->pid != process_id())
         return FAIL(error, GSTAGE_BAD_STATE, "a reader cannot be used in a forked process");
     return GSTAGE_OK;
 }

@@ -4,6 +4,7 @@
 #include "client/reader/handle.h"
 #include "common/os/job.h"
 #include "common/os/pool.h"
+#include "common/os/process.h"
 
 #include <fcntl.h>
 #include <gstage/binding.h>
@@ -97,7 +98,7 @@ static gstage_reader *reader_create(const gstage_group *group) {
     gstage_reader *r = calloc(1, sizeof *r);
     if (!r)
         return NULL;
-    r->pid = getpid();
+    r->pid = process_id();
     r->state.group = group ? *group : (gstage_group){.size = 1};
     if ((r->session = session_create(&r->state)) && (r->catalog = catalog_create()) &&
         (r->index = step_index_create(r->session, r->catalog)))

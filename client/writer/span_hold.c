@@ -1,6 +1,7 @@
 #include "client/writer/span_hold.h"
 
 #include "client/writer/put.h"
+#include "common/os/process.h"
 
 #include <assert.h>
 #include <stdatomic.h>
@@ -34,7 +35,7 @@ struct hold_list {
 
 void gstage_span_release(gstage_span_hold *hold) {
     /* A forked process must leave its parent's GPUs alone. */
-    if (!hold || hold->pid != getpid() || --hold->references)
+    if (!hold || hold->pid != process_id() || --hold->references)
         return;
     mapping_release(hold->memory);
     free(hold);
@@ -80,7 +81,7 @@ static gstage_status add(hold_list *list, mapping *memory, const slab *whole, ch
     if (!hold)
         return FAIL_MEMORY(error);
     *hold = (gstage_span_hold){.references = 2,
-                               .pid = getpid(),
+                               .pid = process_id(),
                                .memory = mapping_retain(memory),
                                .whole = *whole,
                                .needs_copy = !whole->room.segment};

@@ -4,6 +4,7 @@
 #include "client/writer/span.h"
 #include "client/writer/steps.h"
 #include "common/os/job.h"
+#include "common/os/process.h"
 #include "common/wire/protocol.h"
 
 #include <sys/random.h>
@@ -15,7 +16,7 @@
 static gstage_status check_usable(const gstage_writer *w, gstage_error *error) {
     if (!w)
         return FAIL(error, GSTAGE_BAD_STATE, "the writer is closed, or was never opened");
-    if (w->identity.pid != (uint64_t)getpid())
+    if (w->identity.pid != (uint64_t)process_id())
         return FAIL(error, GSTAGE_BAD_STATE, "a writer cannot be used in a forked process");
     return GSTAGE_OK;
 }
@@ -43,7 +44,7 @@ static gstage_status identify(control_open *identity, uint64_t run, gstage_error
     if (getrandom(&identity->nonce, sizeof identity->nonce, 0) < 0)
         return FAIL_ERRNO(error, "cannot get random bytes");
     uint64_t launch = job_launch(identity->size);
-    identity->pid = (uint64_t)getpid();
+    identity->pid = (uint64_t)process_id();
     identity->job = job_current();
     identity->label_is_id = run || identity->size == 1;
     if (identity->label_is_id)

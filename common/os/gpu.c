@@ -2,6 +2,7 @@
 
 #include "common/error.h"
 #include "common/os/plugin.h"
+#include "common/os/process.h"
 #include "common/text.h"
 
 #include <link.h>
@@ -47,7 +48,7 @@ static bool cpu_can_read(const void *data) {
     char byte;
     struct iovec into = {&byte, 1};
     struct iovec from = {(void *)data, 1};
-    return process_vm_readv(getpid(), &into, 1, &from, 1, 0) == 1 || errno != EFAULT;
+    return process_vm_readv(process_id(), &into, 1, &from, 1, 0) == 1 || errno != EFAULT;
 }
 
 gstage_status gpu_for_stream(const void *data, void *stream, gpu_access *access,
