@@ -46,9 +46,7 @@ READER = """
     while True:
         try:
             step = steps.next_step()
-        except (gstage.WriterLost, gstage.DaemonLost):
-            continue
-        if step is None:
+        except (gstage.EndOfStream, gstage.WriterLost, gstage.DaemonLost):
             continue
         if last and last[0] == step.run:
             assert step.number == last[1] + 1 + step.missed, (last, step.number, step.missed)
@@ -155,8 +153,8 @@ class Cluster:
             for rank, daemon in enumerate(self.daemons)
         ]
         assert [each.finish(200) for each in jobs] == [0, 0], [each.errors for each in jobs]
-        for name in ("named", "nameless"):
-            assert self.log(name)[-9:] == [(run, number, 0) for number in range(9)]
+        whole = [(run, number, 0) for number in range(9)]
+        wait_until(lambda: self.log("named")[-9:] == self.log("nameless")[-9:] == whole, 60)
 
     def stop_daemons(self):
         """One fails if, and only if, it has said that steps were lost."""

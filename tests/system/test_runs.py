@@ -6,7 +6,7 @@ import time
 import gstage
 import numpy as np
 import pytest
-from commands import fails, succeeds
+from commands import fails, needs, succeeds
 from harness import STEPS_LOST, check_step, run, wait_until, write_steps
 from jobs import analysis, python, simulation, together
 
@@ -302,6 +302,7 @@ def test_the_commands_take_an_ended_run_on_request(start, reader):
     assert '"ended": true' in run("gstage", "watch", "s", "--json", "--include-ended").stdout
 
 
+@needs("tqdm")
 def test_export_says_how_to_get_a_run_that_was_read(start, reader, tmp_path):
     write_run(start(), 1)
     assert len(tags(reader())) == 2
