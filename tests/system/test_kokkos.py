@@ -12,7 +12,7 @@ def test_a_kokkos_simulation(start, reader, backend):
     done = run(program)
     assert (done.returncode, done.stdout) == (0, "0 cells differ\n"), done.stderr
     plate = np.zeros((602, 402))
-    for step in reader("heat"):
+    for step in reader("heat", include_ended=True):  # The program has read its own run.
         for _ in range(10):
             plate[1:-1, 1:-1] = (
                 plate[:-2, 1:-1] + plate[2:, 1:-1] + plate[1:-1, :-2] + plate[1:-1, 2:]
