@@ -1,9 +1,5 @@
-add_library(gstage_common STATIC
-  map.c text.c
-  array/box.c array/copy.c array/missing.c array/pitched.c array/transpose.c
-  codec/checksum.c codec/chunk.c codec/codec.c codec/cut.c codec/frames.c codec/planes.c
-  os/contact.c os/gpu.c os/job.c os/permit.c os/plugin.c os/pool.c os/process.c os/transport.c
-  wire/channel.c wire/control.c wire/index.c wire/listing.c wire/protocol.c wire/wire.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+add_library(gstage_common STATIC ${sources})
 target_include_directories(gstage_common PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(gstage_common SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
 target_compile_definitions(gstage_common

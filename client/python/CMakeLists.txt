@@ -12,8 +12,8 @@ foreach(source ${sources})
   install(FILES ${source} DESTINATION ${GSTAGE_PYTHON_DIRECTORY}/${directory})
 endforeach()
 
-Python_add_library(gstage_python MODULE
-  native/calls.c native/convert.c native/module.c native/reader.c native/writer.c)
+file(GLOB sources CONFIGURE_DEPENDS native/*.c)
+Python_add_library(gstage_python MODULE ${sources})
 set_target_properties(gstage_python PROPERTIES
   OUTPUT_NAME _native SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${package})
 target_compile_definitions(gstage_python PRIVATE GSTAGE_VERSION="${PROJECT_VERSION}")
