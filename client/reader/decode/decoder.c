@@ -50,6 +50,10 @@ void decoder_destroy(decoder *d) {
     free(d);
 }
 
+void decoder_forget_mapping(decoder *d, const tile_mapping *mapping) {
+    (void)d, (void)mapping; /* only the CPU reads mappings so far */
+}
+
 void decoder_begin(decoder *d, size_t tiles) {
     assert(!d->filling && !d->running);
     d->awaited = tiles;
@@ -66,15 +70,14 @@ void decoder_fail(decoder *d, const gstage_error *cause) {
 static size_t place_next(decoder *d, arrival *tiles, size_t most) {
     if (!tiles->load) {
         gstage_error cause;
-        if (place_tile(tiles->fetch, tiles->chunk, tiles->checksum, &cause))
+        if (place_tile(tiles, &cause))
             decoder_fail(d, &cause);
         return 1;
     }
     size_t count = tiles->load(tiles, most);
     assert(count >= 1 && count <= most);
     for (const arrival *tile = tiles; tile < tiles + count; tile++)
-        tile->fetch->must_refetch =
-            !tile->chunk.data || place_tile(tile->fetch, tile->chunk, tile->checksum, NULL);
+        tile->fetch->must_refetch = !tile->chunk.data || place_tile(tile, NULL);
     return count;
 }
 

@@ -3,26 +3,17 @@
 #ifndef READER_DECODE_DECODER_H
 #define READER_DECODE_DECODER_H
 
-#include "client/reader/shared/tile_fetch.h"
+#include "client/reader/decode/arrival.h"
 #include "common/os/deadline.h"
 
 typedef struct decoder decoder;
 
-/* A tile that a transport hands over. It stays at one address until it has been released. */
-typedef struct arrival {
-    tile_fetch *fetch;
-    uint64_t checksum;
-    span chunk;
-    /* If this is not NULL, the decoding thread calls it to get `chunk`. It loads this tile and any
-     * of the `most - 1` after it, and returns how many. A tile whose chunk it leaves without data,
-     * or that does not decode, is marked `must_refetch` and is no failure. */
-    size_t (*load)(struct arrival *tiles, size_t most);
-    void (*release)(struct arrival *tile); /* or NULL */
-    void *transport_state[8];
-} arrival;
-
 gstage_status decoder_create(int threads, decoder **result, gstage_error *error);
 void decoder_destroy(decoder *d); /* safe on NULL */
+
+/* Undoes what the decoder has done to let GPUs reach a mapping. A transport calls this between
+ * reads, before it unmaps. */
+void decoder_forget_mapping(decoder *d, const tile_mapping *mapping);
 
 /* Starts a read of this many tiles. */
 void decoder_begin(decoder *d, size_t tiles);

@@ -94,13 +94,31 @@ static gstage_status decode_scattered(const chunk_codec *codec, const chunk_clai
     return status;
 }
 
-gstage_status place_tile(const tile_fetch *fetch, span chunk, uint64_t checksum,
-                         gstage_error *error) {
+static gstage_status place_from_gpu(const arrival *tile, const fetch_request *request,
+                                    strided_copy *copy, gstage_error *error) {
+    assert(tile->fetch->target->access.api);
+    if (tile->chunk.size != box_volume(copy->ndim, request->shape) * copy->element_size)
+        return FAIL(error, GSTAGE_CORRUPT, "%s: a tile on the GPU has the wrong size",
+                    text_quote(tile->fetch->slab->name).text);
+    box_dense_strides(copy->ndim, request->shape, copy->element_size, copy->from_strides);
+    copy->from = (const char *)tile->chunk.data +
+                 box_offset(copy->ndim, request->cut.start, copy->from_strides);
+    for (int axis = 0; axis < copy->ndim; axis++)
+        copy->from_strides[axis] *= (int64_t)request->stride[axis];
+    return deliver(tile->fetch->target, copy, error);
+}
+
+gstage_status place_tile(const arrival *tile, gstage_error *error) {
+    const tile_fetch *fetch = tile->fetch;
     const read_target *t = fetch->target;
     int ndim = t->ndim;
     box wanted = {{0}, {0}};
     fetch_request request = tile_fetch_request(fetch, &wanted);
     strided_copy copy = copy_into(t, &wanted);
+    if (arrival_is_shared(tile))
+        request.ndim = 0;
+    if (tile->on_gpu)
+        return place_from_gpu(tile, &request, &copy, error);
     /* A cut from the daemon is a tile of its own, which has only the wanted elements. */
     const chunk_codec *codec = codec_find(request.ndim ? CODEC_ID_BLOSC2 : fetch->slab->codec);
     assert(codec); /* the plan has refused unknown ones */
@@ -111,8 +129,11 @@ gstage_status place_tile(const tile_fetch *fetch, span chunk, uint64_t checksum,
             request.stride[axis] = 1;
         }
     }
-    chunk_claim claim = {chunk.data,        chunk.size, checksum, box_volume(ndim, request.shape),
-                         copy.element_size, 0,          0};
+    chunk_claim claim = {.data = tile->chunk.data,
+                         .size = tile->chunk.size,
+                         .checksum = tile->checksum,
+                         .elements = box_volume(ndim, request.shape),
+                         .element_size = copy.element_size};
     bool scatters = !t->access.api && claim.elements == box_volume(ndim, wanted.count);
     char *room = chunk_thread_buffer(0);
     if (t->access.api)
@@ -122,9 +143,9 @@ gstage_status place_tile(const tile_fetch *fetch, span chunk, uint64_t checksum,
         return FAIL_MEMORY(error);
     if (scatters ? decode_scattered(codec, &claim, room, &copy, &cause)
                  : cut_decode(codec, &request, claim, room, &copy, &cause)) {
-        gstage_region tile = slab_tile(fetch->slab, fetch->tile);
+        gstage_region place = slab_tile(fetch->slab, fetch->tile);
         return FAIL(error, cause.status, "%s: the tile at %.200s cannot be used: %.200s",
-                    text_quote(fetch->slab->name).text, text_tuple(ndim, tile.start).text,
+                    text_quote(fetch->slab->name).text, text_tuple(ndim, place.start).text,
                     cause.text);
     }
     return scatters ? GSTAGE_OK : deliver(t, &copy, error);

@@ -2,11 +2,10 @@
 #ifndef READER_DECODE_PLACE_H
 #define READER_DECODE_PLACE_H
 
-#include "client/reader/shared/tile_fetch.h"
+#include "client/reader/decode/arrival.h"
 
 /* Checks and decodes a tile, and puts its wanted elements into the target. Runs on any thread. */
-gstage_status place_tile(const tile_fetch *fetch, span chunk, uint64_t checksum,
-                         gstage_error *error);
+gstage_status place_tile(const arrival *tile, gstage_error *error);
 
 /* Sets every element of the target to one value. */
 gstage_status place_fill_value(const read_target *t, const void *value, gstage_error *error);
