@@ -7,16 +7,20 @@
 #include <blosc2.h>
 #include <gstage/backend.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 enum { BLOCK_SIZE = 256 << 10 };
+
+/* The first two of a thread's buffers are for callers. */
+enum { PRIVATE_COPY = 2, BUFFERS };
 
 typedef struct thread_state {
     blosc2_context *decoder, *encoder;
     size_t block_size, element_size; /* of the encoder */
     chunk_effort effort;
     frames_decoder *frames;
-    char *buffers[2];
+    char *buffers[BUFFERS];
 } thread_state;
 
 static pthread_key_t state_key;
@@ -29,8 +33,8 @@ static void state_free(void *memory) {
     if (state->encoder)
         blosc2_free_ctx(state->encoder);
     frames_free(state->frames);
-    free(state->buffers[0]);
-    free(state->buffers[1]);
+    for (int i = 0; i < BUFFERS; i++)
+        free(state->buffers[i]);
     free(state);
 }
 
@@ -116,34 +120,66 @@ static bool is_ours(const chunk_header *header) {
             format == CHUNK_FORMAT_ZSTD);
 }
 
+/* Reads the header once, and returns whether it is that of the tile that the claim describes. */
+static bool read_header(const chunk_claim *claim, chunk_header *header) {
+    if (claim->size < sizeof *header || claim->size > gstage_chunk_bound(GSTAGE_TILE_BYTES))
+        return false;
+    memcpy(header, claim->data, sizeof *header);
+    atomic_signal_fence(memory_order_seq_cst); /* keeps the compiler from reading it again */
+    return header->size == claim->elements * claim->element_size &&
+           header->element_size == claim->element_size && header->chunk_size == claim->size &&
+           is_ours(header);
+}
+
+static const void *stored_values(const chunk_claim *claim, const chunk_header *header) {
+    bool is_stored = header->flags & CHUNK_STORED && claim->size == header->size + sizeof *header;
+    return is_stored ? (const char *)claim->data + sizeof *header : NULL;
+}
+
+const void *chunk_mapped_values(const chunk_claim *claim) {
+    chunk_header header;
+    return claim->is_mapped && read_header(claim, &header) ? stored_values(claim, &header) : NULL;
+}
+
+/* Libraries may read a length twice, so they get a copy of a mapped chunk, under the header that
+ * has been checked. Returns NULL if memory ran out. */
+static const void *stable_bytes(const chunk_claim *claim, const chunk_header *header) {
+    if (!claim->is_mapped)
+        return claim->data;
+    char *copy = chunk_thread_buffer(PRIVATE_COPY);
+    if (copy)
+        memcpy(memcpy(copy, claim->data, claim->size), header, sizeof *header);
+    return copy;
+}
+
 gstage_status chunk_decode(const chunk_claim *claim, void *room, const chunk_sink *sink,
                            gstage_error *error) {
     chunk_header header;
-    size_t size = claim->elements * claim->element_size;
-    if (claim->size < sizeof header || chunk_checksum(claim->data, claim->size) != claim->checksum)
+    if (!claim->is_mapped && chunk_checksum(claim->data, claim->size) != claim->checksum)
         return FAIL(error, GSTAGE_CORRUPT, "its checksum does not match");
-    memcpy(&header, claim->data, sizeof header);
-    if (header.size != size || header.element_size != claim->element_size ||
-        header.chunk_size != claim->size || !is_ours(&header))
+    if (!read_header(claim, &header))
         return FAIL(error, GSTAGE_CORRUPT, "its header is not that of the tile asked for");
     thread_state *state = state_get();
     if (!state || !room)
         return FAIL_MEMORY(error);
-    if (planes_apply(&header))
-        return planes_decode(&state->frames, &header, claim, room, sink, error);
-    const void *values = (const char *)claim->data + sizeof header;
-    if (!(header.flags & CHUNK_STORED) || claim->size != size + sizeof header) {
+    const void *values = stored_values(claim, &header);
+    if (!values) {
+        chunk_claim stable = *claim;
+        if (!(stable.data = stable_bytes(claim, &header)))
+            return FAIL_MEMORY(error);
+        if (planes_apply(&header))
+            return planes_decode(&state->frames, &header, &stable, room, sink, error);
         if (!state->decoder && !(state->decoder = blosc2_create_dctx(BLOSC2_DPARAMS_DEFAULTS)))
             return FAIL_MEMORY(error);
-        int got = blosc2_decompress_ctx(state->decoder, claim->data, (int32_t)claim->size, room,
-                                        (int32_t)size);
-        if (got != (int)size)
+        int got = blosc2_decompress_ctx(state->decoder, stable.data, (int32_t)claim->size, room,
+                                        (int32_t)header.size);
+        if (got != (int)header.size)
             return FAIL(error, GSTAGE_CORRUPT, "Blosc2 cannot decode it (code %d)", got);
         values = room;
     }
     if (sink)
         sink->take(sink->context, values, 0, claim->elements);
     else if (values != room)
-        memcpy(room, values, size);
+        memcpy(room, values, header.size);
     return GSTAGE_OK;
 }

@@ -3,6 +3,9 @@
 #define COMMON_CODEC_CHUNK_H
 
 #include <gstage/types.h>
+#include <stdbool.h>
+
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 
 uint64_t chunk_checksum(const void *data, size_t size);
 
@@ -20,7 +23,13 @@ typedef struct chunk_claim {
     uint64_t checksum;
     size_t elements, element_size;
     size_t skip_first, skip_last; /* elements at each end that need not be decoded */
+    /* The chunk lies in a daemon's store. It has no checksum, and its bytes may change while it is
+     * decoded. That gives wrong elements or an error, and does no other harm. */
+    bool is_mapped;
 } chunk_claim;
+
+/* Returns the elements of an uncompressed, mapped chunk where they lie, and otherwise NULL. */
+const void *chunk_mapped_values(const chunk_claim *claim);
 
 /* Takes a chunk's elements in order, a stretch at a time. */
 typedef struct chunk_sink {
