@@ -9,7 +9,10 @@ gstage_status cut_decode(const chunk_codec *codec, const fetch_request *request,
         copy->from_strides[axis] *= (int64_t)request->stride[axis];
         last += (request->cut.count[axis] - 1) * (size_t)copy->from_strides[axis];
     }
-    copy->from = room + first;
+    const char *values = codec->decode == chunk_decode ? chunk_mapped_values(&claim) : NULL;
+    copy->from = (values ? values : room) + first;
+    if (values)
+        return GSTAGE_OK;
     claim.skip_first = first / copy->element_size;
     claim.skip_last = claim.elements - 1 - last / copy->element_size;
     return codec->decode(&claim, room, NULL, error);

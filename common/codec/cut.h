@@ -7,7 +7,8 @@
 #include "common/wire/protocol.h"
 
 /* Decodes into `room` as much of a whole tile as the cut needs, and makes the cut the source of
- * `copy`, whose `ndim` and `element_size` are set. */
+ * `copy`, whose `ndim` and `element_size` are set. The cut of an uncompressed, mapped tile stays
+ * where it lies, and `room` is not used. */
 gstage_status cut_decode(const chunk_codec *codec, const fetch_request *request, chunk_claim claim,
                          char *room, strided_copy *copy, gstage_error *error);
 
