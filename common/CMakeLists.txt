@@ -1,7 +1,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(gstage_common STATIC ${sources})
 target_include_directories(gstage_common PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
-target_include_directories(gstage_common SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
+target_include_directories(gstage_common SYSTEM PUBLIC ${XXHASH_INCLUDE_DIRS})
 target_compile_definitions(gstage_common
   PUBLIC GSTAGE_VERSION="${PROJECT_VERSION}" PRIVATE GSTAGE_BIN_TO_LIB="${GSTAGE_BIN_TO_LIB}")
 target_link_libraries(gstage_common
