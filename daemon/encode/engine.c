@@ -180,7 +180,8 @@ static void job_take_checksums(encode_job *job) {
         return;
     for (size_t i; (i = job->next_checksum++) < job->work.tile_count;) {
         gstage_tile *tile = &job->work.tiles[i];
-        job->checksums[i] = chunk_checksum(tile->chunk, tile->chunk_size);
+        job->checksums[i] =
+            tile->has_checksum ? tile->checksum : chunk_checksum(tile->chunk, tile->chunk_size);
         if (tile->operation == GSTAGE_OP_COPY)
             find_range_of_copy(job->engine->host, tile);
     }

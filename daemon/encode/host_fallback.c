@@ -32,6 +32,7 @@ static gstage_status encode_tile(source *gpu, const backend *host, gstage_tile *
     TRY(copy_by_pitches(copy, &(pitched_copier){transfer, NULL, gpu}, error));
     TRY(backend_encode_tile(host, &dense, error));
     tile->range = dense.range;
+    tile->has_checksum = false;
     tile->chunk = dense.chunk;
     tile->chunk_size = dense.chunk_size;
     return GSTAGE_OK;

@@ -55,14 +55,22 @@ typedef struct gstage_tile {
     int ndim;
     uint32_t count[GSTAGE_MAX_DIMS];
     uint64_t pitch[GSTAGE_MAX_DIMS]; /* elements per index; 1 on the last axis */
-    double error_bound;
-    bool has_fill;     /* never for a complex type */
+    double error_bound;              /* `encode` lowers it to what `relative_bound` comes to */
+    /* If it is above 0, the bound is at most this share of the range of the block's finite values.
+     * The backend takes that range from `block_range`, and from samples of the job's consecutive
+     * tiles that have this `block`. Only a backend that has `finds_bounds` gets such tiles. */
+    double relative_bound;
+    uint64_t block;
+    gstage_range block_range; /* of finite values that the block is known to have */
+    bool has_fill;            /* never for a complex type */
     uint64_t fill;     /* the bits of an element that is neither rounded nor part of the range */
     gstage_sink *sink; /* for an operation that makes a chunk */
     /* Set by `encode`: */
     gstage_range range; /* of the values before rounding */
     uint8_t *chunk;     /* one Blosc2 chunk, in the sink */
     uint32_t chunk_size;
+    bool has_checksum; /* a backend may leave the checksum to the daemon */
+    uint64_t checksum; /* XXH3-64 of the chunk */
 } gstage_tile;
 
 static inline size_t gstage_tile_elements(const gstage_tile *tile) {
@@ -171,6 +179,9 @@ typedef struct gstage_backend_api {
     /* Gives back all that the backend holds on a device that has no arenas, even its context. It
      * is NULL in a backend that cannot. */
     void (*leave)(gstage_backend_state *state, int device);
+    /* Whether `encode` takes tiles with a `relative_bound`. Otherwise the daemon first asks for the
+     * range in a job of its own. */
+    bool finds_bounds;
 } gstage_backend_api;
 
 #endif

@@ -27,9 +27,10 @@ gpu_backend_table(decltype(gstage_backend_api::open) open,
                   decltype(gstage_backend_api::close) close,
                   decltype(gstage_backend_api::encode) encode,
                   decltype(gstage_backend_api::scratch_size) scratch_size,
-                  decltype(gstage_backend_api::leave) leave) {
-    return {GSTAGE_BACKEND_VERSION, open,     close, encode,       create_arena,
-            destroy_arena,          transfer, enter, scratch_size, leave};
+                  decltype(gstage_backend_api::leave) leave, bool finds_bounds = false) {
+    return {GSTAGE_BACKEND_VERSION, open,          close,       encode,
+            create_arena,           destroy_arena, transfer,    enter,
+            scratch_size,           leave,         finds_bounds};
 }
 
 // Pins the store region by region, just before chunks are copied there. All GPUs share one.

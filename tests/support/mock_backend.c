@@ -164,8 +164,9 @@ static void gpu_leave(gstage_backend_state *state, int device) {
 }
 
 static const gstage_backend_api mock_gpus = {
-    GSTAGE_BACKEND_VERSION, gpu_open,     gpu_close, gpu_encode,       gpu_create_arena,
-    gpu_destroy_arena,      gpu_transfer, gpu_enter, gpu_scratch_size, gpu_leave};
+    GSTAGE_BACKEND_VERSION, gpu_open,          gpu_close,    gpu_encode,
+    gpu_create_arena,       gpu_destroy_arena, gpu_transfer, gpu_enter,
+    gpu_scratch_size,       gpu_leave,         false};
 
 /* The faults and the log, around the mock GPUs or a real backend. */
 
@@ -240,5 +241,6 @@ static void mock_leave(gstage_backend_state *state, int device) {
 }
 
 GSTAGE_API const gstage_backend_api gstage_backend = {
-    GSTAGE_BACKEND_VERSION, mock_open,     mock_close, mock_encode,       mock_create_arena,
-    mock_destroy_arena,     mock_transfer, mock_enter, mock_scratch_size, mock_leave};
+    GSTAGE_BACKEND_VERSION, mock_open,          mock_close,    mock_encode,
+    mock_create_arena,      mock_destroy_arena, mock_transfer, mock_enter,
+    mock_scratch_size,      mock_leave,         false};

@@ -61,6 +61,8 @@ void rig_add_array(rig *r, size_t offset, const gstage_array *array, const gstag
         next.operation = like->operation;
         next.codec = like->codec;
         next.error_bound = like->error_bound;
+        next.relative_bound = like->relative_bound;
+        next.block = offset;
         next.has_fill = like->has_fill;
         next.fill = like->fill;
         if (!VECTOR_PUSH(&r->tiles, next))
