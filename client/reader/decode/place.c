@@ -71,6 +71,17 @@ static gstage_status deliver(const read_target *t, strided_copy *copy, gstage_er
     return access->api->wait(access->gpu, GPU_THREAD_STREAM, error);
 }
 
+/* Moves the source of a copy to `room`, densely. */
+static void pack_source(strided_copy *copy, char *room) {
+    strided_copy packing = *copy;
+    packing.to = room;
+    packing.past_cache = false;
+    box_dense_strides(copy->ndim, copy->count, copy->element_size, packing.to_strides);
+    memcpy(copy->from_strides, packing.to_strides, sizeof copy->from_strides);
+    copy->from = room;
+    copy_run(&packing);
+}
+
 /* Copies a stretch of decoded elements into the target while they are still in the cache. */
 static void scatter(void *context, const void *values, size_t first, size_t count) {
     const strided_copy *whole = context;
@@ -132,6 +143,7 @@ gstage_status place_tile(const arrival *tile, gstage_error *error) {
     chunk_claim claim = {.data = tile->chunk.data,
                          .size = tile->chunk.size,
                          .checksum = tile->checksum,
+                         .is_mapped = tile->is_mapped,
                          .elements = box_volume(ndim, request.shape),
                          .element_size = copy.element_size};
     bool scatters = !t->access.api && claim.elements == box_volume(ndim, wanted.count);
@@ -148,6 +160,8 @@ gstage_status place_tile(const arrival *tile, gstage_error *error) {
                     text_quote(fetch->slab->name).text, text_tuple(ndim, place.start).text,
                     cause.text);
     }
+    if (t->access.api && (uintptr_t)copy.from - (uintptr_t)room >= GSTAGE_TILE_BYTES)
+        pack_source(&copy, room); /* the values are still in the mapping */
     return scatters ? GSTAGE_OK : deliver(t, &copy, error);
 }
 
