@@ -87,10 +87,10 @@ static gstage_status set_up(gstage_reader *r, const char *stream,
 }
 
 static void reader_destroy(gstage_reader *r) {
-    decoder_destroy(r->decoder);
     step_index_destroy(r->index);
     catalog_destroy(r->catalog);
     session_destroy(r->session);
+    decoder_destroy(r->decoder); /* which the session's transports use until they are detached */
     free(r);
 }
 

@@ -75,7 +75,7 @@ void daemon_link_ask(daemon_link *d, const session_state *state) {
     if (tuning_needs_probe(state->question.carry))
         connect_probe(d);
     seek_request own = state->question;
-    own.locate = own.carry && transports_want_addresses(&d->peer);
+    own.locate = transports_want_addresses(&d->peer);
     own.finished = finished_for(state, d);
     own.stranger = own.target.run && state->run.has_had_step && !d->slot;
     own.base = d->base;
