@@ -8,6 +8,8 @@
 
 #include "common/wire/index.h"
 
+#include <limits.h>
+
 #define RECORDING_VERSION 1
 #define RECORDING_MAX_ENTRY MIB
 #define RECORDING_MAX_BLOB GIB
@@ -35,8 +37,7 @@ static inline uint64_t blob_offset(blob_ref blob) {
 /* A row of a list. A list is a blob of such rows, sorted by rank and then by key. */
 typedef struct listed_part {
     uint64_t rank;
-    uint64_t key; /* 0 for a step's own part; else it tells the rank's attributes and statics apart
-                   */
+    uint64_t key; /* 0 for a step's own part; else it names an attribute or static variable */
     blob_ref part;
 } listed_part;
 
@@ -132,6 +133,12 @@ phrase recording_file_name(uint64_t log, uint64_t file);
 
 /* The reverse. False for a name that is not of a recording's file. */
 bool recording_file_parse(const char *name, uint64_t *log, uint64_t *file);
+
+typedef struct file_path {
+    char text[PATH_MAX + 64];
+} file_path;
+
+file_path recording_file_path(const char *directory, uint64_t log, uint64_t file);
 
 uint64_t recording_time_ms(void);
 

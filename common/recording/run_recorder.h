@@ -21,7 +21,7 @@ recorded_step run_recorder_add_step(run_recorder *r, uint64_t number, uint32_t r
                                     const listed_part *parts, size_t count);
 
 /* The next step is given with all of its versions, as it has to be if it is no later than the last.
- * It also gets a base of its own. */
+ * It then needs no list of an earlier step. */
 void run_recorder_forget_versions(run_recorder *r);
 
 #endif
