@@ -55,6 +55,9 @@ if(NOT GSTAGE_SANITIZE AND NOT HIP IN_LIST Kokkos_DEVICES)
   target_compile_options(gstage_backend_emulated
     PRIVATE -O1 -fno-strict-aliasing -Wno-unknown-pragmas)
   gstage_test(backend_cuda_emulated test_backend emulated 25)
+  gstage_test_program(test_checksum_emulated unit/test_checksum_emulated.cpp)
+  target_compile_options(test_checksum_emulated PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas)
+  gstage_test(checksum_emulated test_checksum_emulated)
 endif()
 
 foreach(side backend client)
