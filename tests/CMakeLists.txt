@@ -17,6 +17,9 @@ gstage_test(common test_common)
 gstage_test_program(test_pitched unit/test_pitched.c)
 gstage_test(pitched test_pitched)
 
+gstage_test_program(test_recording unit/test_recording.c)
+gstage_test(recording test_recording)
+
 # The parts of the reader that do no I/O, with their assertions on.
 set(reader ${PROJECT_SOURCE_DIR}/client/reader)
 add_library(reader_logic STATIC
