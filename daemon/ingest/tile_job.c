@@ -94,9 +94,11 @@ static void take_chunks(slab_job *done) {
             if (tile->chunk < extent->data || tile->chunk >= extent->data + extent->used)
                 break;
             part_set_tile(job->part, job->first_tile + i,
-                          (stored_tile){tile->chunk, home, done->base.checksums[i],
-                                        tile_row_make(&tile->range, tile->chunk_size),
-                                        (uint32_t)gstage_type_size(tile->type)});
+                          (stored_tile){.chunk = tile->chunk,
+                                        .home = home,
+                                        .checksum = done->base.checksums[i],
+                                        .row = tile_row_make(&tile->range, tile->chunk_size),
+                                        .element_size = (uint32_t)gstage_type_size(tile->type)});
             totals.raw_bytes += gstage_tile_bytes(tile);
             totals.stored_bytes += tile->chunk_size;
         }
