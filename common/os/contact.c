@@ -28,7 +28,7 @@ static const struct field {
     FIELD(server_key),
     FIELD(client_public_key),
     FIELD(client_secret_key),
-    FIELD(pid),
+    FIELD(store),
 };
 
 static const char *environment(const char *name) {

@@ -20,7 +20,7 @@ typedef struct contact {
     char node[100], host[100];
     /* tcp://ADDRESS:PORT,PORT,... Each port serves all purposes, and has a thread of its own. */
     char local[128];   /* for readers on its host */
-    char pid[16];      /* such readers may copy tiles out of its memory */
+    char store[17];    /* names the socket through which such readers map its store */
     char network[128]; /* for readers elsewhere */
     char writers[128]; /* ADDRESS:PORT, for writers elsewhere */
     char secret[65];

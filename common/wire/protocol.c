@@ -86,6 +86,11 @@ void wire_carried_tile(wire *w, carried_tile *message) {
     wire_u64(w, &message->checksum);
     wire_u64(w, &message->address);
     wire_bytes(w, &message->chunk);
+    if (!message->address)
+        return;
+    wire_u64(w, &message->ticket);
+    wire_u64(w, &message->arena);
+    wire_u64(w, &message->arena_offset);
 }
 
 void wire_fetch_request(wire *w, fetch_request *message) {

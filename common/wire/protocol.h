@@ -12,7 +12,6 @@
 /* A connection may have asked for this many bytes that it has not yet received. */
 #define PROTOCOL_CREDIT (8 * MIB)
 
-#define PROTOCOL_LEAST_LOCATED (64 * KIB)
 #define PROTOCOL_MAX_PORTS 8
 #define PROTOCOL_MAX_AHEAD 64
 #define PROTOCOL_USUAL_CARRY (256 * KIB)
@@ -20,21 +19,19 @@
 
 enum protocol_kind {
     PROTOCOL_SEEK = 1,
-    PROTOCOL_FINISH,  /* session, position: every step before it is finished */
-    PROTOCOL_LEAVE,   /* as PROTOCOL_FINISH, and the reader closes */
-    PROTOCOL_FETCH,   /* any number of fetch_request */
-    PROTOCOL_LOCATE,  /* as PROTOCOL_FETCH, from a reader that can copy out of the daemon */
-    PROTOCOL_RELEASE, /* session, position: that one step is finished */
-    PROTOCOL_CONFIRM, /* a number, which comes back once all that was sent before it is done */
-    PROTOCOL_ABORT,   /* as PROTOCOL_LEAVE, from a reader that has failed */
+    PROTOCOL_FINISH,      /* session, position: every step before it is finished */
+    PROTOCOL_LEAVE,       /* as PROTOCOL_FINISH, and the reader closes */
+    PROTOCOL_FETCH,       /* any number of fetch_request */
+    PROTOCOL_RELEASE = 6, /* session, position: that one step is finished */
+    PROTOCOL_CONFIRM,     /* a number, which comes back once all that was sent before it is done */
+    PROTOCOL_ABORT,       /* as PROTOCOL_LEAVE, from a reader that has failed */
     PROTOCOL_LIST,
     PROTOCOL_DISCARD, /* stream, reader (or empty) */
     PROTOCOL_ANSWER = 16,
     PROTOCOL_TILE, /* tile_reply; its chunk is a second frame */
     PROTOCOL_PING,
     PROTOCOL_REJECT, /* error */
-    PROTOCOL_PLACE,  /* tile_reply, and the chunk's address */
-    PROTOCOL_CONFIRMED,
+    PROTOCOL_CONFIRMED = 21,
     PROTOCOL_LISTING,   /* the daemon's id, and any number of run_listing */
     PROTOCOL_DISCARDED, /* the daemon's id, whether it had that stream or reader, steps */
 };
@@ -82,7 +79,7 @@ typedef struct seek_request {
     uint32_t aim;
     uint32_t ahead; /* further steps that the daemon may offer without being asked */
     uint32_t carry; /* a step of at most this many bytes is to bring its tiles along */
-    bool locate;    /* a larger step is to bring the addresses of its tiles */
+    bool locate;    /* a larger step is to bring the places of its tiles */
     /* The short version ends here. */
     uint64_t job;
     bool viewer, include_ended;
@@ -177,10 +174,13 @@ typedef struct part_entry {
     span tiles; /* empty, or a carried_tile for each of the part's tiles */
 } part_entry;
 
+/* A tile's chunk, or its place in the memory that common/wire/sharing.h describes. */
 typedef struct carried_tile {
     uint64_t checksum;
-    uint64_t address; /* in the daemon, if the chunk is empty */
+    uint64_t address; /* 0 with a chunk; otherwise its offset in the store, and the rest follows */
     span chunk;
+    uint64_t ticket;              /* of its piece; 0 if the tile has to be fetched */
+    uint64_t arena, arena_offset; /* a ticket or 0; its values are there until the piece lands */
 } carried_tile;
 
 typedef struct fetch_request {
@@ -197,11 +197,6 @@ typedef struct tile_reply {
     uint32_t status; /* a gstage_status */
     uint64_t checksum;
 } tile_reply;
-
-/* Whether PROTOCOL_LOCATE gets an address for this request, rather than a chunk. */
-static inline bool fetch_can_locate(const fetch_request *request, size_t chunk_size) {
-    return !request->ndim && chunk_size >= PROTOCOL_LEAST_LOCATED;
-}
 
 /* What a request for a chunk takes of the credit. */
 static inline size_t fetch_cost(const fetch_request *request, size_t chunk_size,

@@ -3,9 +3,9 @@
 #include "daemon/egress/fetch.h"
 #include "daemon/egress/requests.h"
 #include "daemon/egress/sessions.h"
+#include "daemon/egress/sharing.h"
 
 #include <sodium.h>
-#include <unistd.h>
 
 enum { REQUESTS_AT_ONCE = 64, MOST_QUEUED = 16384 };
 
@@ -17,6 +17,7 @@ struct egress {
     port *network; /* or NULL */
     sessions *sessions;
     fetcher *fetcher;
+    sharing *sharing; /* or NULL */
 };
 
 static bool frame_equals(span frame, const void *expected, size_t size) {
@@ -58,10 +59,9 @@ static void serve(egress *e, port *on, multipart *request) {
     uint32_t kind = 0;
     wire_u32(&message, &kind, UINT32_MAX);
     gstage_error cause;
-    bool locates = kind == PROTOCOL_LOCATE && from.is_local;
     gstage_status status;
-    if (kind == PROTOCOL_FETCH || locates)
-        status = fetcher_receive(e->fetcher, &from, locates, &message, &cause);
+    if (kind == PROTOCOL_FETCH)
+        status = fetcher_receive(e->fetcher, &from, &message, &cause);
     else if (kind == PROTOCOL_LIST || kind == PROTOCOL_DISCARD)
         status = request_receive(&e->context, &from, kind, &message, &cause);
     else
@@ -155,7 +155,7 @@ gstage_status egress_open(const egress_context *context, uv_loop_t *loop, int io
     e->sessions = sessions_create(&e->context);
     e->fetcher = fetcher_create(&e->context);
     contact *published = context->contact;
-    snprintf(published->pid, sizeof published->pid, "%d", getpid());
+    e->sharing = sharing_open(&e->context, loop);
     if (!(e->zmq = zmq_ctx_new()))
         return FAIL(error, GSTAGE_SYSTEM_ERROR, "cannot start ZeroMQ: %s", zmq_strerror(errno));
     zmq_ctx_set(e->zmq, ZMQ_IO_THREADS, io_threads);
@@ -180,6 +180,8 @@ gstage_status egress_open(const egress_context *context, uv_loop_t *loop, int io
 void egress_stop(egress *e) {
     if (!e)
         return;
+    sharing_close(e->sharing);
+    fetcher_stop(e->fetcher);
     port_close(e->local);
     port_close(e->network);
     port_close(e->authority);

@@ -2,6 +2,7 @@
  *
  *   egress                       the sockets, who is let in, and which module takes a request
  *   sessions, fetch, requests    the readers' standing questions, their tiles, and the commands
+ *   sharing                      the mapped store, for readers on this host
  *   tuning                       what is sent unasked, for small steps and slow links
  *   port                         one ZeroMQ socket, and its peers
  */

@@ -17,6 +17,7 @@ struct fetcher {
     const egress_context *context;
     LIST_HEAD(, account) accounts;
     uint64_t sent_bytes;
+    bool has_stopped;
 };
 
 typedef struct tile_send {
@@ -37,6 +38,10 @@ fetcher *fetcher_create(const egress_context *context) {
     fetcher *f = must_allocate(sizeof *f);
     f->context = context;
     return f;
+}
+
+void fetcher_stop(fetcher *f) {
+    f->has_stopped = true;
 }
 
 void fetcher_destroy(fetcher *f) {
@@ -111,13 +116,12 @@ static gstage_status make_cut(tile_send *s) {
     const fetch_request *request = &s->request;
     int ndim = (int)request->ndim;
     size_t size = s->tile.element_size;
-    chunk_claim whole = {s->tile.chunk,
-                         s->tile.row.chunk_size,
-                         s->tile.checksum,
-                         box_volume(ndim, request->shape),
-                         size,
-                         0,
-                         0};
+    chunk_claim whole = {.data = s->tile.chunk,
+                         .size = s->tile.row.chunk_size,
+                         .checksum = s->tile.checksum,
+                         .elements = box_volume(ndim, request->shape),
+                         .element_size = size,
+                         .is_mapped = s->tile.lacks_checksum};
     char *scratch = chunk_thread_buffer(0);
     strided_copy copy = {.to = chunk_thread_buffer(1), .element_size = size, .ndim = ndim};
     must(scratch && copy.to);
@@ -132,65 +136,64 @@ static gstage_status make_cut(tile_send *s) {
     return GSTAGE_OK;
 }
 
-static void cut_tile(task *work) {
+/* On a worker. */
+static void prepare_tile(task *work) {
     tile_send *s = (tile_send *)work;
-    s->reply.status = make_cut(s);
+    if (s->request.ndim)
+        s->reply.status = make_cut(s);
+    else
+        s->reply.checksum = stored_tile_checksum(&s->tile);
     mailbox_post(s->owner->context->mail, &s->task, send_tile);
 }
 
-/* Sends a tile's address. The tile is not held: if it is freed before the reader has copied it, the
- * reader finds that the checksum does not match. */
-static void send_place(fetcher *f, const peer *to, uint64_t tag, const stored_tile *tile) {
-    buffer out = {0};
-    wire message = wire_writer(&out);
-    wire_kind(&message, PROTOCOL_PLACE);
-    wire_tile_reply(&message, &(tile_reply){tag, GSTAGE_OK, tile->checksum});
-    wire_u64(&message, &(uint64_t){(uintptr_t)tile->chunk});
-    f->sent_bytes += tile->row.chunk_size;
-    peer_send(to, &out, NULL);
+static void start_send(task *work) {
+    tile_send *s = (tile_send *)work;
+    piece *home = s->tile.home;
+    if (home && piece_describe(home) == PIECE_LANDING) {
+        piece_await_landing(home, work);
+        return;
+    }
+    if (!home || piece_describe(home) == PIECE_DAMAGED)
+        s->reply.status = home ? GSTAGE_CORRUPT : GSTAGE_STEP_GONE;
+    work->run = prepare_tile;
+    if (s->reply.status || s->owner->has_stopped || !(s->request.ndim || s->tile.lacks_checksum))
+        send_tile(work);
+    else
+        pool_submit(s->owner->context->workers, work);
 }
 
-static gstage_status fetch_one(fetcher *f, account *payer, bool locates,
-                               const fetch_request *request, gstage_error *error) {
+static gstage_status fetch_one(fetcher *f, account *payer, const fetch_request *request,
+                               gstage_error *error) {
     stored_tile tile = store_find_tile(f->context->store, request->part, request->tile);
-    if (locates && fetch_can_locate(request, tile.row.chunk_size)) {
-        send_place(f, &payer->peer, request->tag, &tile);
-        return GSTAGE_OK;
-    }
     size_t cost = fetch_cost(request, tile.row.chunk_size, tile.element_size);
     /* ZeroMQ may let go of a tile a little after the reader has it, hence the slack. */
     if (payer->unwritten + cost > 2 * PROTOCOL_CREDIT)
         return FAIL(error, GSTAGE_TOO_LARGE, "the reader asked for more than its credit of %s",
                     text_size(PROTOCOL_CREDIT).text);
     tile_send *s = must_allocate(sizeof *s);
-    *s = (tile_send){
-        .task.run = cut_tile,
-        .owner = f,
-        .account = payer,
-        .cost = cost,
-        .tile = tile,
-        .reply = {request->tag, tile.home ? GSTAGE_OK : GSTAGE_STEP_GONE, tile.checksum},
-        .request = *request};
+    *s = (tile_send){.task.run = start_send,
+                     .owner = f,
+                     .account = payer,
+                     .cost = cost,
+                     .tile = tile,
+                     .reply = {request->tag, GSTAGE_OK, tile.checksum},
+                     .request = *request};
     payer->unwritten += cost;
     payer->references++;
     if (tile.home)
         piece_acquire(tile.home);
-    if (tile.home && request->ndim)
-        pool_submit(f->context->workers, &s->task);
-    else
-        send_tile(&s->task);
+    start_send(&s->task);
     return GSTAGE_OK;
 }
 
-gstage_status fetcher_receive(fetcher *f, const peer *from, bool locates, wire *message,
-                              gstage_error *error) {
+gstage_status fetcher_receive(fetcher *f, const peer *from, wire *message, gstage_error *error) {
     account *payer = account_acquire(f, from);
     gstage_status status = GSTAGE_OK;
     while (!status && wire_has_more(message)) {
         fetch_request request = {0};
         wire_fetch_request(message, &request);
         status = message->failed ? FAIL(error, GSTAGE_CORRUPT, "the reader's request is malformed")
-                                 : fetch_one(f, payer, locates, &request, error);
+                                 : fetch_one(f, payer, &request, error);
     }
     account_release(payer);
     return status;

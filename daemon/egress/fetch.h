@@ -10,12 +10,13 @@ typedef struct fetcher fetcher;
 
 fetcher *fetcher_create(const egress_context *context);
 
+/* Gives the workers nothing more. */
+void fetcher_stop(fetcher *f);
+
 /* Every send has come back through the mailbox. */
 void fetcher_destroy(fetcher *f);
 
-/* With `locates`, large tiles are answered with their addresses, for the reader to copy. */
-gstage_status fetcher_receive(fetcher *f, const peer *from, bool locates, wire *message,
-                              gstage_error *error);
+gstage_status fetcher_receive(fetcher *f, const peer *from, wire *message, gstage_error *error);
 uint64_t fetcher_sent_bytes(const fetcher *f);
 
 #endif

@@ -64,19 +64,20 @@ static gstage_status session_start(sessions *all, const seek_request *question, 
     return GSTAGE_OK;
 }
 
-static void add_part(wire *message, const part *whole, inline_tiles along) {
+static void add_part(store *s, wire *message, const part *whole, inline_tiles along) {
     const part_facts *p = part_describe(whole);
     if (!p->records.size)
         return;
     buffer tiles = {0};
     wire carried = wire_writer(&tiles);
     for (size_t i = 0; along != INLINE_NOTHING && i < p->tile_count; i++) {
-        stored_tile tile = p->tiles[i];
-        bool comes = along == INLINE_CHUNKS;
-        wire_carried_tile(
-            &carried, &(carried_tile){tile.checksum,
-                                      comes ? 0 : (uintptr_t)tile.chunk,
-                                      {(const char *)tile.chunk, comes ? tile.row.chunk_size : 0}});
+        const stored_tile *tile = &p->tiles[i];
+        carried_tile told =
+            along == INLINE_PLACES
+                ? store_locate(s, tile)
+                : (carried_tile){.checksum = stored_tile_checksum(tile),
+                                 .chunk = {(const char *)tile->chunk, tile->row.chunk_size}};
+        wire_carried_tile(&carried, &told);
     }
     must(!carried.failed);
     wire_part_entry(
@@ -86,7 +87,7 @@ static void add_part(wire *message, const part *whole, inline_tiles along) {
 }
 
 static void add_version(void *message, const part *p) {
-    add_part(message, p, INLINE_NOTHING);
+    add_part(NULL, message, p, INLINE_NOTHING);
 }
 
 static void send_answer(sessions *all, session *s, const seek_result *found) {
@@ -97,7 +98,7 @@ static void send_answer(sessions *all, session *s, const seek_result *found) {
     if (found->step) {
         inline_tiles along = tuning_choose_inline(&s->question, s->peer.is_local, found->step);
         VECTOR_EACH (each, &found->step->parts)
-            add_part(&message, *each, along);
+            add_part(all->context->store, &message, *each, along);
         run_visit_versions(found->run, s->answer.at.step, s->answer.base, add_version, &message);
     }
     must(!message.failed);

@@ -1,13 +1,16 @@
 #include "daemon/egress/tuning.h"
 
-/* A local reader copies a larger step faster than ZeroMQ would bring it. */
+/* A reader that maps the store takes a larger step from there faster than ZeroMQ would bring it. */
+enum { LEAST_LOCATED = 16 << 10 };
+
 inline_tiles tuning_choose_inline(const seek_request *question, bool is_local,
                                   const kept_step *step) {
-    bool locates = question->locate && is_local;
-    size_t most = locates ? min_u64(question->carry, PROTOCOL_LEAST_LOCATED) : question->carry;
-    if (step->data_bytes <= most)
-        return INLINE_CHUNKS;
-    return locates ? INLINE_ADDRESSES : INLINE_NOTHING;
+    bool locates = question->locate && is_local && question->version != PROTOCOL_SHORT_VERSION;
+    size_t most = locates ? min_u64(question->carry, LEAST_LOCATED) : question->carry;
+    bool can_come = step->data_bytes <= most;
+    for (size_t i = 0; i < step->parts.count && can_come; i++)
+        can_come = part_has_landed(step->parts.items[i]);
+    return can_come ? INLINE_CHUNKS : locates ? INLINE_PLACES : INLINE_NOTHING;
 }
 
 /* The next question is only known if this daemon has every rank, and the reader takes each step. */

@@ -8,9 +8,9 @@
 
 /* What an answer says about a step's tiles, beside their index. */
 typedef enum inline_tiles {
-    INLINE_NOTHING,   /* the reader fetches what it wants */
-    INLINE_CHUNKS,    /* the tiles themselves */
-    INLINE_ADDRESSES, /* where a reader on this node can copy them from */
+    INLINE_NOTHING, /* the reader fetches what it wants */
+    INLINE_CHUNKS,  /* the tiles themselves */
+    INLINE_PLACES,  /* where a reader that maps the store finds them */
 } inline_tiles;
 
 inline_tiles tuning_choose_inline(const seek_request *question, bool is_local,

@@ -1,8 +1,13 @@
 #include "daemon/store/heap.h"
 
 #include "common/codec/chunk.h"
+#include "common/os/shared_memory.h"
 
+#include <fcntl.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 /* Small arrays leave holes by the hundred thousand, so they are kept in a treap: a tree in the
  * order of addresses, which random ranks keep shallow. Holes are never adjacent. */
@@ -90,23 +95,53 @@ static void holes_free(hole *tree) {
     free(tree);
 }
 
-gstage_status heap_open(heap *h, size_t capacity, gstage_error *error) {
-    capacity -= capacity % (2 * MIB);
-    void *base = mmap(NULL, capacity, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (base == MAP_FAILED)
+/* Even a file in memory counts against `ulimit -f`. */
+static bool may_make_file(size_t size) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) || size <= limit.rlim_cur)
+        return true;
+    log_line(LOG_WARNING,
+             "readers on this node will be slower: `ulimit -f` is below the store's %s",
+             text_size(size).text);
+    return false;
+}
+
+gstage_status heap_open(heap *h, size_t header, size_t capacity, gstage_error *error) {
+    header = round_up(header, HUGE_PAGE_BYTES);
+    capacity -= capacity % HUGE_PAGE_BYTES;
+    *h = (heap){.fd = -1, .file_size = header + capacity};
+    if (may_make_file(h->file_size) &&
+        ((h->fd = memfd_create("gstage-store", MFD_CLOEXEC | MFD_ALLOW_SEALING)) < 0 ||
+         ftruncate(h->fd, (off_t)h->file_size) ||
+         fcntl(h->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)))
+        return FAIL_ERRNO(error, "memory.host: cannot make a file in memory");
+    if (!(h->file = shared_memory_map(h->fd, h->file_size, PROT_READ | PROT_WRITE)))
         return FAIL_ERRNO(error, "memory.host: cannot reserve %s", text_size(capacity).text);
-    madvise(base, capacity, MADV_HUGEPAGE);
-    madvise(base, capacity, MADV_DONTDUMP);
-    *h = (heap){.base = base, .capacity = capacity, .used = capacity};
-    heap_give(h, base, capacity);
+    h->base = h->file + header;
+    h->capacity = h->used = capacity;
+    h->is_populated = must_allocate(capacity / HUGE_PAGE_BYTES + 1);
+    heap_give(h, h->base, capacity);
     return GSTAGE_OK;
 }
 
 void heap_close(heap *h) {
-    if (h->base)
-        munmap(h->base, h->capacity);
+    if (h->file)
+        munmap(h->file, h->file_size);
+    if (h->fd >= 0) {
+        /* A reader that still has the file mapped must not keep its memory. */
+        fallocate(h->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, (off_t)h->file_size);
+        close(h->fd);
+    }
+    free((void *)h->is_populated);
     holes_free(h->holes);
+}
+
+void heap_populate(const heap *h, const uint8_t *data, size_t size) {
+    size_t start = (size_t)(data - h->base);
+    assert(start + size <= h->capacity);
+    for (size_t page = start / HUGE_PAGE_BYTES; page * HUGE_PAGE_BYTES < start + size; page++)
+        if (!h->is_populated[page] && !atomic_exchange(&h->is_populated[page], true))
+            shared_memory_populate(h->base + page * HUGE_PAGE_BYTES, HUGE_PAGE_BYTES);
 }
 
 gstage_extent heap_take(heap *h, size_t least, size_t wish) {

@@ -3,7 +3,7 @@
 #include "common/codec/chunk.h"
 
 /* What malloc and the tables that refer to them add to a part and a piece. */
-enum { PART_OVERHEAD = 192, PIECE_OVERHEAD = 64 };
+enum { PART_OVERHEAD = 192, PIECE_OVERHEAD = 96 };
 
 typedef struct part_slot {
     part *holder;
@@ -12,6 +12,7 @@ typedef struct part_slot {
 
 struct store {
     heap heap;
+    share_table *shares;
     size_t index, index_limit, persistent_index, stranded;
     VECTOR(part_slot) slots;
     VECTOR(uint32_t) free_slots;
@@ -21,6 +22,9 @@ struct piece {
     uint8_t *data;
     size_t size;
     size_t users;
+    piece_state state;
+    uint64_t ticket; /* 0 until a reader is told where it is */
+    task_queue waiting;
 };
 
 struct part {
@@ -37,7 +41,10 @@ gstage_status store_open(size_t data_limit, size_t index_limit, store **result,
                          gstage_error *error) {
     store *s = *result = must_allocate(sizeof *s);
     s->index_limit = index_limit;
-    return heap_open(&s->heap, data_limit, error);
+    size_t table = (index_limit / PIECE_OVERHEAD + 1) * sizeof(uint64_t);
+    TRY(heap_open(&s->heap, table, data_limit, error));
+    s->shares = shares_create(s->heap.file, (size_t)(s->heap.base - s->heap.file));
+    return GSTAGE_OK;
 }
 
 void store_close(store *s) {
@@ -46,6 +53,7 @@ void store_close(store *s) {
     assert(s->free_slots.count == s->slots.count && !s->index && !s->persistent_index);
     free(s->slots.items);
     free(s->free_slots.items);
+    shares_destroy(s->shares);
     heap_close(&s->heap);
     free(s);
 }
@@ -57,6 +65,10 @@ store_usage store_measure(const store *s) {
 
 const heap *store_heap(const store *s) {
     return &s->heap;
+}
+
+share_table *store_shares(const store *s) {
+    return s->shares;
 }
 
 gstage_extent store_take(store *s, size_t least, size_t wish) {
@@ -83,6 +95,28 @@ stored_tile store_find_tile(const store *s, uint64_t part_id, uint64_t number) {
     return found ? p->tiles.items[number] : (stored_tile){0};
 }
 
+uint64_t stored_tile_checksum(const stored_tile *tile) {
+    return tile->lacks_checksum ? chunk_checksum(tile->chunk, tile->row.chunk_size)
+                                : tile->checksum;
+}
+
+carried_tile store_locate(store *s, const stored_tile *tile) {
+    piece *home = tile->home;
+    if (!home || home->state == PIECE_DAMAGED)
+        return (carried_tile){.address = 1}; /* a place, but one with no ticket */
+    bool is_landing = home->state == PIECE_LANDING;
+    if (!home->ticket)
+        home->ticket = ticket_issue(s->shares, is_landing);
+    carried_tile place = {.address = (uint64_t)(tile->chunk - s->heap.file),
+                          .ticket = home->ticket};
+    const shared_arena *arena = is_landing ? shares_arena_at(s->shares, tile->in_arena) : NULL;
+    if (arena) {
+        place.arena = arena->ticket;
+        place.arena_offset = (uintptr_t)tile->in_arena - (uintptr_t)arena->memory.data;
+    }
+    return place;
+}
+
 void piece_acquire(piece *p) {
     p->users++;
 }
@@ -90,9 +124,40 @@ void piece_acquire(piece *p) {
 void piece_release(store *s, piece *p) {
     if (--p->users)
         return;
+    assert(p->state != PIECE_LANDING);
+    ticket_revoke(s->shares, p->ticket);
     s->stranded -= p->size;
     heap_give(&s->heap, p->data, p->size);
     free(p);
+}
+
+void piece_begin_landing(piece *p) {
+    assert(p->state == PIECE_LANDED && !p->ticket);
+    p->state = PIECE_LANDING;
+    STAILQ_INIT(&p->waiting);
+    piece_acquire(p);
+}
+
+void piece_end_landing(store *s, piece *p, bool has_arrived) {
+    assert(p->state == PIECE_LANDING);
+    p->state = has_arrived ? PIECE_LANDED : PIECE_DAMAGED;
+    if (!has_arrived)
+        ticket_revoke(s->shares, p->ticket);
+    p->ticket = has_arrived ? ticket_land(s->shares, p->ticket) : 0;
+    for (task *next; (next = STAILQ_FIRST(&p->waiting));) {
+        STAILQ_REMOVE_HEAD(&p->waiting, link);
+        next->run(next);
+    }
+    piece_release(s, p);
+}
+
+piece_state piece_describe(const piece *p) {
+    return p->state;
+}
+
+void piece_await_landing(piece *p, task *work) {
+    assert(p->state == PIECE_LANDING);
+    STAILQ_INSERT_TAIL(&p->waiting, work, link);
 }
 
 static size_t join_names(persistent_name name, char joined[2 * sizeof(name_buffer)]) {
@@ -160,6 +225,13 @@ const part_facts *part_describe(const part *p) {
     return &p->facts;
 }
 
+bool part_has_landed(const part *p) {
+    VECTOR_EACH (each, &p->pieces)
+        if ((*each)->state != PIECE_LANDED)
+            return false;
+    return true;
+}
+
 size_t part_add_tiles(part *p, size_t count) {
     must(VECTOR_RESERVE(&p->tiles, count));
     p->tiles.count += count;
@@ -177,7 +249,7 @@ piece *part_adopt(part *p, const gstage_extent *extent) {
     if (!extent->used)
         return NULL;
     piece *kept = must_allocate(sizeof *kept);
-    *kept = (piece){extent->data, extent->used, 1};
+    *kept = (piece){.data = extent->data, .size = extent->used, .users = 1};
     must(VECTOR_PUSH(&p->pieces, kept));
     p->facts.data_bytes += kept->size;
     part_changed(p);

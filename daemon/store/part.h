@@ -3,8 +3,10 @@
 #ifndef DAEMON_PART_H
 #define DAEMON_PART_H
 
-#include "common/wire/index.h"
+#include "common/os/pool.h"
+#include "common/wire/protocol.h"
 #include "daemon/store/heap.h"
+#include "daemon/store/shares.h"
 
 typedef struct store store;
 typedef struct part part;
@@ -25,6 +27,7 @@ gstage_status store_open(size_t data_limit, size_t index_limit, store **result,
 void store_close(store *s);
 store_usage store_measure(const store *s);
 const heap *store_heap(const store *s);
+share_table *store_shares(const store *s);
 
 /* Room for chunks, as heap_take and heap_give have it. */
 gstage_extent store_take(store *s, size_t least, size_t wish);
@@ -34,19 +37,40 @@ void store_give(store *s, const uint8_t *data, size_t size);
 void store_charge_index(store *s, int64_t bytes);
 void store_count_persistent(store *s, int64_t bytes);
 
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 typedef struct stored_tile {
     const uint8_t *chunk;
     piece *home;
     uint64_t checksum;
     tile_row row;
     uint32_t element_size;
+    bool lacks_checksum;  /* whoever needs it takes it, with stored_tile_checksum */
+    const void *in_arena; /* where the GPU has its values while its piece is landing; or NULL */
 } stored_tile;
+
+/* Any thread may call this, once the tile has landed and while its piece is held. */
+uint64_t stored_tile_checksum(const stored_tile *tile);
 
 /* All zero if there is no such tile, or it is gone. */
 stored_tile store_find_tile(const store *s, uint64_t part_id, uint64_t number);
 
+/* Where a reader that maps the store finds a tile. */
+carried_tile store_locate(store *s, const stored_tile *tile);
+
 void piece_acquire(piece *p);
 void piece_release(store *s, piece *p);
+
+/* A piece is landing while a GPU is still copying its bytes to it, and is held for that time. Its
+ * arena may be reused only after the end. A piece that has not arrived is damaged. */
+void piece_begin_landing(piece *p);
+void piece_end_landing(store *s, piece *p, bool has_arrived);
+
+typedef enum piece_state { PIECE_LANDED, PIECE_LANDING, PIECE_DAMAGED } piece_state;
+
+piece_state piece_describe(const piece *p);
+
+/* Runs a task on the loop thread, at the end of the landing. */
+void piece_await_landing(piece *p, task *work);
 
 /* The names of a static variable (with an empty `attribute`), or of an attribute. */
 typedef struct persistent_name {
@@ -75,6 +99,9 @@ part *part_create(store *s, uint32_t rank, const persistent_name *name);
 void part_destroy(part *p);
 void parts_destroy(part_list *parts);
 const part_facts *part_describe(const part *p);
+
+/* Whether every piece has landed undamaged. */
+bool part_has_landed(const part *p);
 
 /* Adds tiles that part_set_tile is to fill in, and returns the number of the first. */
 size_t part_add_tiles(part *p, size_t count);

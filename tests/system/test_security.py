@@ -6,7 +6,6 @@ import random
 import socket
 import struct
 import threading
-from pathlib import Path
 
 import gstage
 import numpy as np
@@ -180,30 +179,12 @@ def test_a_damaged_tile_is_never_returned(start, reader, cleanup, tmp_path, comp
         write_steps(writer, [0], 3 * MIB)
     relay = Relay(ports_of(daemon.contact["local"])[0], flip_a_bit)
     cleanup.callback(relay.close)
-    copied = copy_contact(daemon, tmp_path / "d", local=relay.endpoint, pid=None)
+    copied = copy_contact(daemon, tmp_path / "d", local=relay.endpoint, store=None)
     step = reader(directory=copied).next_step()
     damage.append(True)
     with pytest.raises(gstage.Corrupt, match="checksum"):
         step["u"][...]
     assert check_step(step, 3 * MIB) == 0
-
-
-@pytest.mark.parametrize("pid", ["the daemon's", "another's", "nobody's"])
-def test_tiles_leave_the_socket_only_if_the_daemon_can_be_read(
-    start, reader, cleanup, tmp_path, pid
-):
-    if pid == "the daemon's" and os.getuid() and Path("/proc/sys/kernel/yama").exists():
-        pytest.skip("Yama may forbid reading another process")
-    relayed = []
-    daemon = start()
-    with daemon.writer() as writer:
-        write_steps(writer, range(5), 3 * MIB + 4096)
-    relay = Relay(ports_of(daemon.contact["local"])[0], lambda b: relayed.append(len(b)) or b)
-    cleanup.callback(relay.close)
-    changes = {"another's": {"pid": os.getpid()}, "nobody's": {"pid": 2**30}}.get(pid, {})
-    steps = reader(directory=copy_contact(daemon, tmp_path / "d", local=relay.endpoint, **changes))
-    assert [check_step(step, 3 * MIB + 4096) for step in steps] == [*range(5)]
-    assert sum(relayed) // MIB == (15 if changes else 0)
 
 
 def test_nothing_from_a_daemon_crashes_a_reader(start, cleanup, tmp_path):

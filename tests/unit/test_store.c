@@ -5,7 +5,7 @@
 
 TEST(the_heap_never_hands_out_a_byte_twice) {
     heap memory;
-    assert_ok(heap_open(&memory, 2 * MIB, &error));
+    assert_ok(heap_open(&memory, 0, 2 * MIB, &error));
     gstage_extent taken[200] = {0};
     uint64_t seed = 0;
     for (int round = 0; round < 50000 + (int)LENGTH(taken); round++) {

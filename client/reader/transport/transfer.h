@@ -4,6 +4,7 @@
 
 #include "client/reader/decode/decoder.h"
 #include "client/reader/shared/tuning.h"
+#include "client/reader/transport/store_link.h"
 #include "client/reader/transport/zeromq_socket.h"
 
 /* One of several connections on which a daemon sends tiles. */
@@ -16,16 +17,18 @@ typedef struct lane {
 typedef struct peer {
     contact contact;
     network *network;
-    struct {
-        int pid;    /* 0 for a daemon on another host */
-        int permit; /* the descriptor that allows the copies under Yama, or -1 */
-        bool has_failed;
-    } direct;
+    store_link *store; /* NULL for a daemon on another host */
     struct {
         lane lanes[PROTOCOL_MAX_PORTS];
         uint64_t next_tag;
     } zeromq;
 } peer;
+
+/* A tile that was read from shared memory, and the ticket that it had before. */
+typedef struct ticket_use {
+    tile_fetch *fetch;
+    uint64_t ticket;
+} ticket_use;
 
 /* The tiles of one read, on their way from the daemons to the decoder. */
 typedef struct transfer {
@@ -43,6 +46,7 @@ typedef struct transfer {
     bool (*is_lost)(void *context, peer *daemon, double quiet_seconds);
     void *context;
     uint64_t bytes; /* that have come so far */
+    VECTOR(ticket_use) tickets;
 } transfer;
 
 /* A row of the table in transports.c. */
@@ -53,9 +57,12 @@ typedef struct tile_transport {
     /* Gives the decoder each tile that has yet to arrive and that this transport can reach. The
      * tiles are sorted by daemon. */
     gstage_status (*fetch)(transfer *t, gstage_error *error);
+    /* Once no thread works on the tiles, marks as `must_refetch` those that may have changed while
+     * they were read. It may be NULL. */
+    void (*verify)(transfer *t);
 } tile_transport;
 
-/* The chunk or the address of a tile, if one came with the index; or NULL. */
+/* The chunk or the place of a tile, if one came with the index; or NULL. */
 static inline const carried_tile *transfer_carried(const transfer *t, const tile_fetch *fetch) {
     return fetch->slab->carried ? &t->carried[fetch->slab->carried - 1 + fetch->tile] : NULL;
 }

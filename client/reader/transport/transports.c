@@ -1,7 +1,7 @@
 #include "client/reader/transport/transports.h"
 
-#include "client/reader/transport/direct.h"
 #include "client/reader/transport/inline.h"
+#include "client/reader/transport/mapped.h"
 #include "client/reader/transport/zeromq.h"
 
 #include <assert.h>
@@ -9,7 +9,7 @@
 /* The cheapest comes first, and the last one reaches every tile. */
 static const tile_transport *const transports[] = {
     &inline_transport,
-    &direct_transport,
+    &mapped_transport,
     &zeromq_transport,
 };
 
@@ -28,7 +28,11 @@ void transports_detach(peer *daemon) {
 }
 
 bool transports_want_addresses(const peer *daemon) {
-    return direct_can_reach(daemon);
+    return store_link_has_hope(daemon->store);
+}
+
+void transports_tidy(peer *daemon) {
+    store_link_tidy(daemon->store);
 }
 
 static gstage_status fetch_once(transfer *t, gstage_error *error) {
@@ -40,7 +44,11 @@ static gstage_status fetch_once(transfer *t, gstage_error *error) {
             break;
         }
     }
-    return decoder_finish(t->decoder, t->deadline, error);
+    gstage_status status = decoder_finish(t->decoder, t->deadline, error);
+    for (size_t i = 0; i < LENGTH(transports); i++)
+        if (transports[i]->verify)
+            transports[i]->verify(t);
+    return status;
 }
 
 static int compare_fetches(const void *left, const void *right) {
@@ -52,25 +60,26 @@ static int compare_fetches(const void *left, const void *right) {
     return order ? order : compare_u64(a->tile, b->tile);
 }
 
-/* A direct copy fails if the system forbids it, or if the daemon has just dropped the step. To tell
- * which, those tiles are fetched again without the direct transport. It stays off for that daemon
- * unless the step turns out to be gone. */
+/* A tile moves from an arena to the store, and from there to a disk or nowhere. One that moved
+ * while it was read is fetched again, which can thus happen twice. Its bytes may also have made the
+ * decoder fail, and then all tiles are fetched again. */
 gstage_status transports_fetch(transfer *t, gstage_error *error) {
     assert(t->count);
     qsort(t->fetches, t->count, sizeof *t->fetches, compare_fetches);
-    TRY(fetch_once(t, error));
-    size_t left = 0;
-    for (const tile_fetch *each = t->fetches; each < t->fetches + t->count; each++) {
-        if (!each->must_refetch)
-            continue;
-        t->peers[each->slab->daemon]->direct.has_failed = true;
-        t->fetches[left++] =
-            (tile_fetch){.target = each->target, .slab = each->slab, .tile = each->tile};
+    for (int round = 0; round < 3; round++) {
+        gstage_status status = fetch_once(t, error);
+        bool has_moved = false;
+        for (size_t i = 0; i < t->count; i++)
+            has_moved |= t->fetches[i].must_refetch;
+        if (!has_moved || (status && status != GSTAGE_CORRUPT))
+            return status;
+        size_t left = 0;
+        for (const tile_fetch *each = t->fetches; each < t->fetches + t->count; each++)
+            if (status || each->must_refetch)
+                t->fetches[left++] =
+                    (tile_fetch){.target = each->target, .slab = each->slab, .tile = each->tile};
+        t->count = left;
     }
-    t->count = left;
-    gstage_status status = left ? fetch_once(t, error) : GSTAGE_OK;
-    for (size_t i = 0; i < t->peer_count && status == GSTAGE_STEP_GONE; i++)
-        if (t->peers[i])
-            t->peers[i]->direct.has_failed = false;
-    return status;
+    return FAIL(error, GSTAGE_CORRUPT, "%s, step %llu: a tile keeps changing while it is read",
+                text_quote(t->fetches->slab->name).text, (unsigned long long)t->step);
 }

@@ -8,8 +8,11 @@
 void transports_attach(peer *daemon, network *n, const contact *address);
 void transports_detach(peer *daemon);
 
-/* Whether the reader has a use for the addresses of tiles in the daemon's memory. */
+/* Whether the reader has a use for the places of tiles in the daemon's memory. */
 bool transports_want_addresses(const peer *daemon);
+
+/* Lets go of memory that the daemon has freed. It is called between reads, and costs little. */
+void transports_tidy(peer *daemon);
 
 /* Returns once every tile is in its target, or the read has failed and no thread works on it. It
  * reorders and overwrites the list of tiles. */

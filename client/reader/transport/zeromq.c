@@ -1,7 +1,5 @@
 #include "client/reader/transport/zeromq.h"
 
-#include "client/reader/transport/direct.h"
-
 #include <assert.h>
 #include <gstage/backend.h>
 #include <sys/eventfd.h>
@@ -70,15 +68,11 @@ static gstage_status take_reply(transfer *t, route *way, lane *on, zmq_msg_t *he
         wire_error(&message, &rejection);
     else
         wire_tile_reply(&message, &reply);
-    uint64_t address = 0;
-    bool is_place = kind == PROTOCOL_PLACE && direct_can_reach(way->daemon);
-    if (is_place)
-        wire_u64(&message, &address);
     if (rejection.status)
         return FAIL(error, rejection.status, "%s", rejection.text);
     uint64_t index = reply.tag - way->first_tag;
     tile_fetch *fetch = index < (uint64_t)(way->end - way->first) ? way->first + index : NULL;
-    if (message.failed || (kind != PROTOCOL_TILE && !is_place) || !fetch || fetch->has_arrived ||
+    if (message.failed || kind != PROTOCOL_TILE || !fetch || fetch->has_arrived ||
         fetch->asked_on != on)
         return FAIL(error, GSTAGE_CORRUPT, "the daemon of %s sent what was not asked for",
                     way->daemon->contact.node);
@@ -92,8 +86,7 @@ static gstage_status take_reply(transfer *t, route *way, lane *on, zmq_msg_t *he
     on->owed -= fetch->cost;
     way->outstanding--;
     way->heard_at = clock_now();
-    return is_place ? direct_submit(t, fetch, reply.checksum, address, error)
-                    : submit_chunk(t->decoder, fetch, reply.checksum, chunk, error);
+    return submit_chunk(t->decoder, fetch, reply.checksum, chunk, error);
 }
 
 static gstage_status receive(transfer *t, route *way, lane *on, gstage_error *error) {
@@ -125,7 +118,6 @@ static gstage_status request_some(transfer *t, route *way, bool *asked, gstage_e
     if (!on->connection)
         TRY(network_connect(way->daemon->network, &way->daemon->contact, CONNECTION_DATA,
                             &on->connection, error));
-    bool locates = direct_can_reach(way->daemon);
     buffer out = {0};
     wire message = wire_writer(&out);
     size_t added = 0;
@@ -136,11 +128,10 @@ static gstage_status request_some(transfer *t, route *way, bool *asked, gstage_e
         fetch_request request = tile_fetch_request(fetch, &(box){0});
         size_t size = min_u64(tile_fetch_chunk_size(fetch), (size_t)2 * GSTAGE_TILE_BYTES);
         size_t cost = fetch_cost(&request, size, gstage_type_size(fetch->slab->type));
-        cost = locates && fetch_can_locate(&request, size) ? PROTOCOL_LEAST_LOCATED : cost;
         if (on->owed + cost > PROTOCOL_CREDIT || cost > decoder_budget_left(t->decoder))
             break;
         if (!added)
-            wire_kind(&message, locates ? PROTOCOL_LOCATE : PROTOCOL_FETCH);
+            wire_kind(&message, PROTOCOL_FETCH);
         request.tag = way->first_tag + (uint64_t)(fetch - way->first);
         wire_fetch_request(&message, &request);
         /* A tile that has a cost is being requested again, which is no sign of life. */
@@ -302,4 +293,4 @@ static void zeromq_detach(peer *daemon) {
     network_count_daemons(daemon->network, -1);
 }
 
-const tile_transport zeromq_transport = {zeromq_attach, zeromq_detach, zeromq_fetch};
+const tile_transport zeromq_transport = {zeromq_attach, zeromq_detach, zeromq_fetch, NULL};
