@@ -9,8 +9,8 @@
 #include <signal.h>
 #include <unistd.h>
 
-static const char *const causes[] = {"skipped",     "expired",   "dropped",  "refused",
-                                     "daemon lost", "cancelled", "discarded"};
+static const char *const causes[] = {"skipped",     "expired",   "dropped",   "refused",
+                                     "daemon lost", "cancelled", "discarded", "damaged"};
 
 static phrase value_text(const gstage_variable *v, gstage_value value, bool json) {
     phrase out;

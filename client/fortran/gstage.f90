@@ -25,7 +25,7 @@ module gstage
     enumerator :: GSTAGE_MODE_ALL = 0, GSTAGE_MODE_LATEST
     enumerator :: GSTAGE_MISSED_SKIPPED = 1, GSTAGE_MISSED_EXPIRED = 2, GSTAGE_MISSED_DROPPED = 4, &
       GSTAGE_MISSED_REFUSED = 8, GSTAGE_MISSED_DAEMON_LOST = 16, GSTAGE_MISSED_CANCELLED = 32, &
-      GSTAGE_MISSED_DISCARDED = 64
+      GSTAGE_MISSED_DISCARDED = 64, GSTAGE_MISSED_DAMAGED = 128
   end enum
 
   ! Holds the first failure. Until `status` is set back to GSTAGE_OK, calls that are given it do

@@ -53,6 +53,7 @@ enum {
     GSTAGE_MISSED_DAEMON_LOST = 16, /* died with an earlier daemon */
     GSTAGE_MISSED_CANCELLED = 32,   /* by the writer */
     GSTAGE_MISSED_DISCARDED = 64,   /* with `gstage discard` */
+    GSTAGE_MISSED_DAMAGED = 128,    /* on the disk */
 };
 
 typedef struct gstage_step {

@@ -21,6 +21,8 @@ typedef struct slab {
     double error_bound;
     span rows;
     slab_meaning meaning;
+    span
+        chunks; /* in a recording, a blob_ref for each tile; `part` is then the log that has them */
     size_t carried; /* 1 + the place of its first tile among those that came with the index; or 0 */
     bool located;   /* the index has brought the addresses of those tiles, and not their chunks */
 } slab;
