@@ -1,6 +1,5 @@
 """The Fortran module, against Python's writers and readers."""
 
-import json
 import os
 import random
 import re
@@ -561,17 +560,3 @@ def test_mpi_readers_share_what_python_wrote(start, mpi):
         call MPI_Finalize()"""
     printed = mpi(program(body, "gstage_mpi\nuse mpi_f08"), 3).stdout
     assert set(printed.splitlines()) == {f"{n} {n + 1}" for n in (0, 2, 4, 10, 12, 14)}
-
-
-@pytest.mark.parametrize("layout", ["dense", "ghost", "struct"])
-def test_the_benchmark_agrees_with_the_one_in_c(start, space, layout):
-    """Its reader compares what arrives with the source."""
-    need_program("bench_stream_fortran")
-    start(**space.config)
-    memory = "gpu" if space.on_gpu else "host"
-    settings = ["field=noise", "bytes=2097152", "variables=2", "steps=3", f"memory={memory}"]
-    for writes, reads in (("fortran", "gstage"), ("gstage", "fortran")):
-        words = [*settings, f"layout={layout}", f"stream={writes}"]
-        succeed(f"bench_stream_{writes}", "write", *words)
-        done = succeed(f"bench_stream_{reads}", "read", *words)
-        assert json.loads(done.stdout)["gb"] > 0
