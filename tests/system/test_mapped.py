@@ -63,7 +63,7 @@ def test_the_store_takes_the_secret(start):
 def test_a_reader_that_freezes_in_a_read_delays_nobody_and_gets_no_wrong_value(
     start, actor, compression
 ):
-    size = 8 * MIB
+    size = 28 * MIB  # The store holds one such step.
     daemon = start(host="64M", streams={"s": {"compression": compression}})
     viewer = actor(f"""
         out = np.empty({size // 4}, np.uint32)
@@ -82,11 +82,11 @@ def test_a_reader_that_freezes_in_a_read_delays_nobody_and_gets_no_wrong_value(
     rng = random.Random(0)
     with daemon.writer(timeout=10) as writer:
         write_steps(writer, [0], size)
-        for first in range(1, 49, 8):
+        for number in range(1, 7):
             assert viewer.hear() == "reading"
             time.sleep(0.03 + 0.01 * rng.random())
             viewer.freeze()
-            write_steps(writer, range(first, first + 8), size)
+            write_steps(writer, [number], size)
             writer.flush()
             viewer.thaw()
             assert viewer.hear() == "gone"

@@ -124,13 +124,9 @@ bool store_link_has_hope(const store_link *l) {
 
 const tile_mapping *store_link_map(store_link *l, decoder *d) {
     static _Atomic uint64_t mappings;
-    if (!daemon_stays(l, 0)) {
-        let_go(l);
-        return NULL;
-    }
     store_link_tidy(l);
-    if (l->mapping.base)
-        return &l->mapping;
+    if (l->mapping.base || l->link.closed)
+        return l->mapping.base ? &l->mapping : NULL;
     wire answer = await_answer(l);
     uint64_t size = 0;
     wire_u64(&answer, &size);
@@ -225,6 +221,8 @@ const char *store_link_reach_arena(store_link *l, const gpu_access *access,
 }
 
 void store_link_tidy(store_link *l) {
+    if (l && !daemon_stays(l, 0))
+        let_go(l);
     for (size_t i = l ? l->arenas.count : 0; i-- > 0;) {
         const imported_arena *arena = &l->arenas.items[i];
         if (store_link_ticket(l, arena->ticket) == arena->ticket)

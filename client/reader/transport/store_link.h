@@ -36,7 +36,7 @@ void store_link_note_gpu(store_link *link, const gpu_access *access);
 const char *store_link_reach_arena(store_link *link, const gpu_access *access,
                                    const carried_tile *place, size_t size);
 
-/* Unmaps the arenas that the daemon has freed, so that their memory goes back to the GPU. */
+/* Unmaps the arenas that the daemon has freed, and everything if it has gone. */
 void store_link_tidy(store_link *link);
 
 #endif

@@ -11,7 +11,7 @@ void transports_detach(peer *daemon);
 /* Whether the reader has a use for the places of tiles in the daemon's memory. */
 bool transports_want_addresses(const peer *daemon);
 
-/* Lets go of memory that the daemon has freed. It is called between reads, and costs little. */
+/* Lets go of memory that the daemon has freed. It is called between reads, about once a second. */
 void transports_tidy(peer *daemon);
 
 /* Returns once every tile is in its target, or the read has failed and no thread works on it. It
