@@ -5,6 +5,16 @@
 #include <stdint.h>
 #include <string.h>
 
+/* Marks a function that C, C++ and kernels share. */
+#ifdef __HIPCC__
+#include <hip/hip_runtime.h>
+#endif
+#if defined(__CUDACC__) || defined(__HIPCC__)
+#define CODEC_FUNCTION __host__ __device__ __forceinline__
+#else
+#define CODEC_FUNCTION __attribute__((always_inline)) static inline
+#endif
+
 enum {
     CHUNK_EXTENDED = 0x05, /* flags */
     CHUNK_STORED = 0x02,
@@ -25,7 +35,7 @@ typedef struct chunk_header {
 } chunk_header;
 
 /* For elements that follow the header as they are. */
-static inline chunk_header chunk_header_stored(uint32_t size, uint32_t element_size) {
+CODEC_FUNCTION chunk_header chunk_header_stored(uint32_t size, uint32_t element_size) {
     chunk_header header;
     memset(&header, 0, sizeof header);
     header.version = 5;
@@ -38,8 +48,8 @@ static inline chunk_header chunk_header_stored(uint32_t size, uint32_t element_s
 }
 
 /* For blocks that are shuffled, byte-differenced, and then one Zstandard frame each. */
-static inline chunk_header chunk_header_planes(uint32_t size, uint32_t element_size,
-                                               uint32_t block_size, uint32_t chunk_size) {
+CODEC_FUNCTION chunk_header chunk_header_planes(uint32_t size, uint32_t element_size,
+                                                uint32_t block_size, uint32_t chunk_size) {
     chunk_header header = chunk_header_stored(size, element_size);
     header.flags = CHUNK_EXTENDED | CHUNK_UNSPLIT | CHUNK_FORMAT_ZSTD << CHUNK_CODEC_SHIFT;
     header.block_size = block_size < size ? block_size : size;
