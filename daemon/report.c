@@ -73,6 +73,29 @@ static void describe_reader(report_writer *out, const claim_listing *reader, siz
     report_end(out);
 }
 
+/* The stream's setting, and for `auto` what that comes to at present, and why. */
+static void describe_compression(report_writer *out, bool for_people, const stream_listing *s) {
+    static const char *const codecs[] = {[GSTAGE_CODEC_LOSSLESS] = "lossless",
+                                         [GSTAGE_CODEC_NONE] = "none",
+                                         [GSTAGE_CODEC_BOUNDED] = "bounded"};
+    static const char *const reasons[] = {[DESTINATION_THIS_NODE] = "all readers are on this node",
+                                          [DESTINATION_NO_READER] = "there is no reader yet",
+                                          [DESTINATION_ABSENT_READER] = "a reader is awaited",
+                                          [DESTINATION_OTHER_NODE] = "a reader is on another node",
+                                          [DESTINATION_DISK] = "steps go to a disk"};
+    const coding *wanted = &s->coding;
+    bool is_left_out = wanted->is_auto && s->destination == DESTINATION_THIS_NODE;
+    line_begin(out, for_people, "compression");
+    report_text(out, for_people ? "setting" : "compression",
+                wanted->is_auto ? "auto" : codecs[wanted->codec]);
+    if (wanted->is_auto) {
+        report_text(out, for_people ? "now" : "compression_now",
+                    codecs[is_left_out ? GSTAGE_CODEC_NONE : wanted->codec]);
+        report_text(out, for_people ? "because" : "compression_because", reasons[s->destination]);
+    }
+    line_end(out, for_people);
+}
+
 typedef struct report {
     report_writer *out;
     bool for_people;
@@ -121,6 +144,7 @@ static void describe_stream(void *context, stream_listing *s) {
                 totals.stored_bytes ? (double)totals.raw_bytes / (double)totals.stored_bytes : 1);
     report_time(out, for_people, "blocked_seconds", totals.blocked_seconds);
     line_end(out, for_people);
+    describe_compression(out, for_people, s);
     report_list(out, "writers");
     VECTOR_EACH (each, &writers)
         describe_writer(out, each);

@@ -9,6 +9,7 @@
 enum { BACKEND_AUTO, BACKEND_CUDA, BACKEND_KOKKOS, BACKEND_HOST };
 enum { SMALL_STEPS_CPU, SMALL_STEPS_GPU };
 enum { INGEST_AUTO, INGEST_IPC, INGEST_UCX };
+enum { COMPRESSION_LOSSLESS, COMPRESSION_NONE, COMPRESSION_AUTO };
 enum { ON_FULL_BLOCK, ON_FULL_DROP };
 
 extern const char *const backend_names[];
@@ -59,10 +60,12 @@ bool config_drops(const config *settings, const char *stream);
 
 typedef struct coding {
     gstage_codec codec;
+    bool is_auto;                       /* `codec` applies only where it pays */
     double error_bound, relative_bound; /* or 0 */
     long double fill;                   /* or NaN */
 } coding;
 
+/* With a `variable` of NULL, it is the coding of those that have no rule of their own. */
 coding config_coding(const config *settings, const char *stream, const char *variable);
 
 /* Whether any variable of the stream may have a relative bound. */

@@ -11,7 +11,7 @@ static const char *const ingest_names[] = {"auto", "ipc", "ucx", NULL};
 static const char *const small_steps_names[] = {"cpu", "gpu", NULL};
 static const char *const log_names[] = {"error", "warning", "info", "debug", NULL};
 static const char *const on_full_names[] = {"block", "drop", NULL};
-static const char *const codec_names[] = {"lossless", "none", NULL};
+static const char *const codec_names[] = {"lossless", "none", "auto", NULL};
 
 static const char *const none[] = {"none", NULL};
 static const char *const no_interface[] = {"none", "off", "false", "no", NULL};

@@ -44,7 +44,7 @@ static const rule *rule_for(const config *settings, const char *stream, const ch
                             key_test sets) {
     choice best = {0};
     VECTOR_EACH (each, &settings->streams) {
-        size_t rank = each->variables.count ? specificity(each, stream) : 0;
+        size_t rank = variable && each->variables.count ? specificity(each, stream) : 0;
         if (rank)
             consider(&best, best_of(&each->variables, variable, sets), rank);
     }
@@ -76,10 +76,13 @@ coding config_coding(const config *settings, const char *stream, const char *var
     const rule *filling = rule_for(settings, stream, variable, sets_fill);
     const rule *found = rule_for(settings, stream, variable, sets_compression);
     long double fill = filling && isfinite(filling->fill_value) ? filling->fill_value : NAN;
-    if (!found)
-        return (coding){.codec = GSTAGE_CODEC_LOSSLESS, .fill = fill};
-    return (coding){sets_bound(found) ? GSTAGE_CODEC_BOUNDED : (gstage_codec)found->compression,
-                    found->error_bound, found->relative_bound, fill};
+    if (found && sets_bound(found))
+        return (coding){GSTAGE_CODEC_BOUNDED, false, found->error_bound, found->relative_bound,
+                        fill};
+    int wanted = found ? found->compression : COMPRESSION_AUTO;
+    return (coding){.codec = wanted == COMPRESSION_NONE ? GSTAGE_CODEC_NONE : GSTAGE_CODEC_LOSSLESS,
+                    .is_auto = wanted == COMPRESSION_AUTO,
+                    .fill = fill};
 }
 
 bool config_has_relative_bound(const config *settings, const char *stream) {

@@ -172,6 +172,23 @@ uint64_t claim_count_owed(const claim *c) {
     return count;
 }
 
+destination stream_destination(const stream *s, const entry *e) {
+    destination found = DESTINATION_NO_READER;
+    VECTOR_EACH (each, &s->readers) {
+        if ((*each)->dismissal)
+            continue;
+        if (!(*each)->is_on_this_node)
+            return DESTINATION_OTHER_NODE;
+        found = DESTINATION_THIS_NODE;
+    }
+    for (size_t i = 0; e && i < e->claims.count; i++) {
+        const claim *c = e->claims.items[i];
+        if (!c->reader && c->state != HOLDER_FIRST && claim_holds(c))
+            return DESTINATION_ABSENT_READER;
+    }
+    return found;
+}
+
 claim *entry_first_reader(const entry *e) {
     VECTOR_EACH (each, &e->claims)
         if ((*each)->state == HOLDER_FIRST)

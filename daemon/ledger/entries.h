@@ -54,6 +54,7 @@ struct run_entry {
     VECTOR(uint64_t) jobs;  /* of its ranks, each once */
     VECTOR(claim *) claims; /* those of absent holders are in the order of their leaving */
     bool drops;             /* its steps may be given up, which is no failure */
+    coding coding;          /* of the variables that have no rule of their own */
     double reader_timeout;
     bool read;            /* by a reader that is no viewer */
     bool read_by_own_job; /* and by one of its own job */
@@ -92,6 +93,7 @@ struct ledger_reader {
     holder_name holder;
     uint64_t job, every;
     bool latest, viewer, skip_ended, include_ended;
+    bool is_on_this_node;
     VECTOR(claim *) claims;
     claim *current; /* on the run that it is in, or NULL */
     bool elsewhere; /* it is in a run that this daemon lacks */
@@ -171,6 +173,9 @@ const claim *entry_creditor(const entry *e, uint64_t number, claim_test *test);
 const kept_step *entry_first_owed(const entry *e, claim_test *test);
 uint64_t entry_count_owed(const entry *e, claim_test *test);
 uint64_t claim_count_owed(const claim *c);
+
+/* `e` is a run of the stream, or NULL. */
+destination stream_destination(const stream *s, const entry *e);
 
 claim *entry_first_reader(const entry *e);
 

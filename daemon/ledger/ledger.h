@@ -62,6 +62,17 @@ typedef struct writer_standing {
 
 writer_standing ledger_writer_standing(const ledger_writer *w);
 
+/* Where a run's next step is bound for, which tells whether it pays to compress it. */
+typedef enum destination {
+    DESTINATION_THIS_NODE,     /* the stream has readers, and all of them are attached here */
+    DESTINATION_NO_READER,     /* the stream has none yet */
+    DESTINATION_ABSENT_READER, /* steps are kept for one that is away, or has yet to come */
+    DESTINATION_OTHER_NODE,
+    DESTINATION_DISK,
+} destination;
+
+destination ledger_writer_destination(const ledger_writer *w);
+
 /* No step from here on can be whole. */
 uint64_t ledger_writer_end(const ledger_writer *w);
 
@@ -95,6 +106,9 @@ void ledger_tell(const ledger_writer *w, const char *text);
 /* readers.c. A reader that had the same name is dismissed. */
 gstage_status ledger_attach(ledger *l, const seek_request *request, ledger_reader **result,
                             gstage_error *error);
+
+/* A reader counts as one on another node until this says otherwise. */
+void ledger_place_reader(ledger_reader *reader, bool is_on_this_node);
 
 /* Frees the reader. */
 void ledger_detach(ledger_reader *reader, bool failed);
@@ -176,6 +190,8 @@ void ledger_give_up(ledger *l, const ledger_job *job);
 typedef struct stream_listing {
     const char *name;
     bool drops;
+    coding coding;           /* of the variables that have no rule of their own */
+    destination destination; /* of the latest run */
     stream_totals totals;
     step_counts counts;
     VECTOR(run_listing) runs;

@@ -53,8 +53,10 @@ void ledger_list(const ledger *l, void (*visit)(void *context, stream_listing *s
     const stream *s;
     TAILQ_FOREACH (s, &l->streams, link) {
         stream_listing made = {.name = s->name, .totals = s->totals, .counts = s->counts};
-        made.drops = s->entries.count ? s->entries.items[s->entries.count - 1]->drops
-                                      : config_drops(l->setup.settings, s->name);
+        const entry *latest = s->entries.count ? s->entries.items[s->entries.count - 1] : NULL;
+        made.drops = latest ? latest->drops : config_drops(l->setup.settings, s->name);
+        made.coding = latest ? latest->coding : config_coding(l->setup.settings, s->name, NULL);
+        made.destination = stream_destination(s, latest);
         VECTOR_EACH (each, &s->readers)
             if (!(*each)->dismissal)
                 must(VECTOR_PUSH(&made.readers, list_reader(*each)));

@@ -103,6 +103,10 @@ gstage_status ledger_attach(ledger *l, const seek_request *request, ledger_reade
     return GSTAGE_OK;
 }
 
+void ledger_place_reader(ledger_reader *reader, bool is_on_this_node) {
+    reader->is_on_this_node = is_on_this_node;
+}
+
 void ledger_detach(ledger_reader *reader, bool failed) {
     VECTOR_REMOVE_VALUE(&reader->stream->readers, reader);
     leave_claims(reader, failed);

@@ -126,6 +126,7 @@ static gstage_status open_run(stream *s, const control_open *request, const conf
     entry *e = *result;
     name_run(e, request);
     e->drops = request->best_effort || config_drops(settings, s->name);
+    e->coding = config_coding(settings, s->name, NULL);
     e->reader_timeout = settings->reader_timeout;
     claim_create(e, HOLDER_FIRST, &(holder_name){0});
     expect_configured_readers(e, settings);
@@ -170,6 +171,10 @@ writer_standing ledger_writer_standing(const ledger_writer *w) {
             delivered = min_u64(delivered, (*each)->owed_from);
     return (writer_standing){e->key, settings_of(e->stream->ledger, w->job), delivered,
                              facts->counts.dropped};
+}
+
+destination ledger_writer_destination(const ledger_writer *w) {
+    return stream_destination(w->entry->stream, w->entry);
 }
 
 uint64_t ledger_writer_end(const ledger_writer *w) {
