@@ -4,7 +4,6 @@
 #include "daemon/lock.h"
 #include "daemon/loop.h"
 #include "daemon/machine.h"
-#include "daemon/permits.h"
 
 #include <sodium.h>
 #include <unistd.h>
@@ -12,7 +11,6 @@
 typedef struct daemon_state {
     daemon_context context;
     node_lock *lock; /* NULL in a rehearsal */
-    permits *permits;
     mailbox *mail;
     pool *workers;
     config defaults; /* for the streams of a transient daemon that are of no job with settings */
@@ -128,7 +126,6 @@ static gstage_status start(daemon_state *state, gstage_error *error) {
     if (!state->lock) /* A rehearsal leaves the contact directory alone. */
         return GSTAGE_OK;
     node_lock_keep_fresh(state->lock, &d->loop);
-    state->permits = permits_open(&d->contact, &d->loop);
     TRY(control_listen(d, address, &state->control, error));
     TRY(event_loop_create(d, state->control, &state->loop, error));
     return announce(d, error);
@@ -146,7 +143,6 @@ static void stop(daemon_state *state) {
         unlinkat(d->directory_fd, contact_file_name(&d->directory, "contact").text, 0);
         unlinkat(d->directory_fd, contact_file_name(&d->directory, "socket").text, 0);
     }
-    permits_close(state->permits);
     egress_stop(d->egress);
     encoder_stop(d->encoder);
     pool_destroy(state->workers);
