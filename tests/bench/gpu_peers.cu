@@ -1,6 +1,7 @@
 // bench_gpu_peers MIB: for each public field repeated to size, one line of JSON with Thrust's
-// minmax_element and, if it was found, nvCOMP's ANS. ANS gets the field already shuffled and
-// differenced, in streams of 64 KiB, and the time for that is not counted.
+// minmax_element and, if it was found, nvCOMP's ANS with sampled histograms, in both directions.
+// ANS gets the field already shuffled and differenced, in streams of 64 KiB, and the time for that
+// is not counted. What it decodes is compared with what it was given.
 extern "C" {
 #include "tests/support/samples.h"
 }
@@ -9,6 +10,7 @@ extern "C" {
 #include <cstdio>
 #include <numeric>
 #include <thrust/device_vector.h>
+#include <thrust/equal.h>
 #include <thrust/extrema.h>
 #include <thrust/host_vector.h>
 #include <vector>
@@ -71,12 +73,23 @@ __global__ void filter(const uint8_t *values, uint8_t *planes, size_t count, siz
             values[i * size + byte] - (i > first ? values[(i - 1) * size + byte] : 0);
 }
 
-// Returns the speed.
-double run_ans(const Bytes &data, size_t bytes, size_t size, double &ratio) {
+struct Figures {
+    double encode_speed, decode_speed, ratio;
+};
+
+void must(nvcompStatus_t status) {
+    if (status == nvcompSuccess)
+        return;
+    fprintf(stderr, "bench_gpu_peers: nvCOMP failed with status %d\n", status);
+    exit(EXIT_FAILURE);
+}
+
+Figures run_ans(const Bytes &data, size_t bytes, size_t size) {
     Bytes planes(bytes + size * STREAM);
     const size_t count = bytes / size;
     filter<<<count / 256 + 1, 256>>>(data.data().get(), planes.data().get(), count, size);
-    const auto options = nvcompBatchedANSCompressDefaultOpts;
+    auto options = nvcompBatchedANSCompressDefaultOpts;
+    options.histogram_reduction_log2 = 3;
     size_t most = 0;
     nvcompBatchedANSCompressGetMaxOutputChunkSize(STREAM, options, &most);
     most = (most + 255) / 256 * 256;
@@ -90,25 +103,42 @@ double run_ans(const Bytes &data, size_t bytes, size_t size, double &ratio) {
         to[i] = out.data().get() + i * most;
         sizes[i] = std::min(STREAM, count - i / size * STREAM);
     }
-    size_t scratch_size = 0;
-    nvcompBatchedANSCompressGetTempSizeAsync(streams, STREAM, options, &scratch_size, bytes);
-    Bytes scratch(scratch_size);
+    const auto decode_options = nvcompBatchedANSDecompressDefaultOpts;
+    size_t encode_room = 0;
+    size_t decode_room = 0;
+    must(nvcompBatchedANSCompressGetTempSize(streams, STREAM, options, &encode_room, bytes,
+                                             nullptr));
+    must(nvcompBatchedANSDecompressGetTempSize(streams, STREAM, decode_options, &decode_room, bytes,
+                                               nullptr));
+    Bytes scratch(std::max(encode_room, decode_room));
     thrust::device_vector<void *> device_from = from;
     thrust::device_vector<void *> device_to = to;
     thrust::device_vector<size_t> device_sizes = sizes;
     thrust::device_vector<size_t> results(streams);
-    const double speed = speed_of(bytes, [&] {
-        if (nvcompBatchedANSCompressAsync(device_from.data().get(), device_sizes.data().get(),
-                                          STREAM, streams, scratch.data().get(), scratch_size,
-                                          device_to.data().get(), results.data().get(), options,
-                                          nullptr, nullptr) != nvcompSuccess)
-            abort();
+    thrust::device_vector<size_t> decoded_sizes(streams);
+    thrust::device_vector<nvcompStatus_t> statuses(streams);
+    Figures figures{};
+    figures.encode_speed = speed_of(bytes, [&] {
+        must(nvcompBatchedANSCompressAsync(device_from.data().get(), device_sizes.data().get(),
+                                           STREAM, streams, scratch.data().get(), scratch.size(),
+                                           device_to.data().get(), results.data().get(), options,
+                                           nullptr, nullptr));
     });
+    const Bytes given = planes;
+    thrust::fill(planes.begin(), planes.end(), 0);
+    figures.decode_speed = speed_of(bytes, [&] {
+        must(nvcompBatchedANSDecompressAsync(
+            device_to.data().get(), results.data().get(), device_sizes.data().get(),
+            decoded_sizes.data().get(), streams, scratch.data().get(), scratch.size(),
+            device_from.data().get(), decode_options, statuses.data().get(), nullptr));
+    });
+    must(thrust::equal(given.begin(), given.end(), planes.begin()) ? nvcompSuccess
+                                                                   : nvcompErrorCannotDecompress);
     const thrust::host_vector<size_t> coded = results;
     for (size_t i = 0; i < streams; i++)
         sizes[i] = std::min(sizes[i], coded[i]); // a stream that grows would be stored raw
-    ratio = static_cast<double>(bytes) / std::accumulate(sizes.begin(), sizes.end(), 0.0);
-    return speed;
+    figures.ratio = static_cast<double>(bytes) / std::accumulate(sizes.begin(), sizes.end(), 0.0);
+    return figures;
 }
 #endif
 
@@ -121,19 +151,20 @@ int main(int argc, char **argv) {
     const size_t count = fields_load(fields);
     Bytes data(strtoull(argv[1], nullptr, 10) << 20);
     for (const field *f = fields; f < fields + count; f++) {
-        for (size_t at = 0; at < data.size(); at += f->bytes)
-            cudaMemcpy(data.data().get() + at, f->array.data, std::min(f->bytes, data.size() - at),
-                       cudaMemcpyHostToDevice);
+        uint8_t *start = data.data().get();
+        cudaMemcpy(start, f->array.data, std::min(f->bytes, data.size()), cudaMemcpyDefault);
+        for (size_t at = f->bytes; at < data.size(); at *= 2)
+            cudaMemcpy(start + at, start, std::min(at, data.size() - at), cudaMemcpyDefault);
         const gstage_type type = f->array.type;
         printf("{\"field\": \"%s\", \"thrust_speed\": %.2f", f->name,
                type == GSTAGE_FLOAT32   ? thrust_speed<float>(data)
                : type == GSTAGE_FLOAT64 ? thrust_speed<double>(data)
                                         : thrust_speed<int32_t>(data));
 #ifdef WITH_NVCOMP
-        double ratio;
-        const double speed = run_ans(data, data.size(), gstage_type_size(type), ratio);
-        run_ans(data, f->bytes, gstage_type_size(type), ratio);
-        printf(", \"ans_speed\": %.2f, \"ans_ratio\": %.4f", speed, ratio);
+        const Figures large = run_ans(data, data.size(), gstage_type_size(type));
+        printf(", \"ans_speed\": %.2f, \"ans_decode_speed\": %.2f, \"ans_ratio\": %.4f",
+               large.encode_speed, large.decode_speed,
+               run_ans(data, f->bytes, gstage_type_size(type)).ratio);
 #endif
         puts("}");
     }

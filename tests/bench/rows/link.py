@@ -9,32 +9,36 @@ import struct
 import subprocess
 import threading
 import time
+from collections.abc import Iterator
 
-from running import ELSEWHERE, MIB, Skip, daemon, report, size_text
+from figures import Figure, Row
+from machine import ELSEWHERE, Machine
+from processes import Skip
+from streams import MIB, size_text
 
 TUNSETIFF, IFF_TUN, IFF_NO_PI = 0x400454CA, 0x0001, 0x1000
 # Mbit/s, the delay in each direction, and the sizes of steps
 LINKS = [(1000, 0, (64 * MIB, MIB)), (100, 0.02, (16 * MIB, 10 * MIB, 4 * MIB, MIB))]
 
 
-def command(words):
+def command(words: str) -> None:
     try:
         subprocess.run(words.split(), check=True)
     except (OSError, subprocess.CalledProcessError) as failure:
         raise Skip(f"`{words}` failed") from failure
 
 
-def delay_packets(stack, source, sink, seconds):
+def delay_packets(stack: contextlib.ExitStack, source: int, sink: int, seconds: float) -> None:
     """Stands in for netem, which many kernels lack."""
     waiting, stopping = queue.SimpleQueue(), threading.Event()
 
-    def take():
+    def take() -> None:
         while not stopping.is_set():
             if select.select([source], [], [], 0.1)[0]:
                 waiting.put((time.monotonic() + seconds, os.read(source, 65536)))
         waiting.put(None)
 
-    def give():
+    def give() -> None:
         for due, packet in iter(waiting.get, None):
             time.sleep(max(due - time.monotonic(), 0))
             os.write(sink, packet)
@@ -46,7 +50,7 @@ def delay_packets(stack, source, sink, seconds):
 
 
 @contextlib.contextmanager
-def link(megabits, delay):
+def link(megabits: int, delay: float) -> Iterator[list[list[str]]]:
     """Yields the prefixes that run a command at either end, where the interface is `wire`."""
     ends = [f"gstage{os.getpid()}{side}" for side in "ab"]
     with contextlib.ExitStack() as stack:
@@ -72,20 +76,20 @@ def link(megabits, delay):
         yield [["ip", "netns", "exec", end] for end in ends]
 
 
-def bench_link(options):
+def link_row(megabits: int, delay: float, size: int) -> Row:
     """The share counts chunks alone: headers of TCP, IP and Ethernet take 4.4% of the wire."""
-    for megabits, delay, sizes in LINKS:
+
+    def measure(machine: Machine) -> Iterator[Figure]:
         with (
             link(megabits, delay) as (near, far),
-            daemon(options, near, listen={"interface": "wire"}) as running,
+            machine.new_daemon(near, listen={"interface": "wire"}) as daemon,
         ):
-            for size in sizes:
-                steps = int(8 * megabits / 8e-6 / size) + 3
-                result = running.run(bytes=size, steps=steps, warm=2, reading=[*far, *ELSEWHERE])
-                ratio = running.status()["streams"][-1]["ratio"]
-                name = (
-                    f"{megabits} Mbit/s, {delay * 1e3:.0f} ms each way, steps of {size_text(size)}"
-                )
-                report(
-                    name, "% full", result["rate"] * 8e5 / ratio / megabits, ratio=ratio, **result
-                )
+            steps = int(3 * megabits / 8e-6 / size) + 2
+            settings = {"from": "host", "size": size, "steps": steps, "rounds": 1}
+            result = machine.stream(daemon=daemon, reading=[*far, *ELSEWHERE], **settings)
+        yield Figure("full", result["rate"] * 8e5 / result["ratio"] / megabits, "%", result)
+
+    return Row(f"link/{megabits}Mbit/{delay * 1e3:.0f}ms/{size_text(size)}", measure)
+
+
+ROWS = [link_row(megabits, delay, size) for megabits, delay, sizes in LINKS for size in sizes]

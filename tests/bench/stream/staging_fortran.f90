@@ -1,6 +1,6 @@
-! The staging of stream.h through the Fortran module. The values, which may be in a GPU's memory,
+! The staging of staging.h through the Fortran module. The values, which may be in a GPU's memory,
 ! are seen as a Fortran array and put as a section of it.
-module stream_fortran
+module staging_fortran
   use, intrinsic :: iso_c_binding
   use gstage
   implicit none
@@ -15,13 +15,14 @@ module stream_fortran
     type(c_ptr) :: stream
   end type
 
+  ! The start of the struct in workload.h.
   type, bind(c) :: workload
-    type(c_ptr) :: stream
+    type(c_ptr) :: stream, recording
     integer(c_int) :: rank, ranks
     integer(c_size_t) :: variables
-    type(c_array) :: array
-    integer(c_size_t) :: bytes, pitch, offset
-    logical(c_bool) :: reserves
+    type(c_array) :: block
+    integer(c_size_t) :: pitch
+    integer(c_int64_t) :: start(3), count(3)
   end type
 
   type(gstage_writer) :: writer
@@ -60,53 +61,61 @@ contains
 
   subroutine staging_open_writer(w) bind(c)
     type(workload), intent(in) :: w
-    if (w%reserves) error stop "bench: the layout reserve is measured in C only"
     call gstage_open(writer, stream_of(w), error, rank=w%rank, size=w%ranks)
     call check()
   end subroutine
 
-  subroutine put(w, variable)
+  subroutine put(w, values, variable)
     type(workload), intent(in) :: w
+    type(c_ptr), intent(in) :: values
     integer(c_size_t), intent(in) :: variable
     integer(c_int32_t), pointer :: narrow(:, :, :)
     integer(c_int64_t), pointer :: wide(:, :, :), strides(:)
     integer(c_int64_t) :: n(3), outer(3), gap, bytes
-    n = w%array%count(3:1:-1)
-    bytes = w%bytes/product(n)
+    n = w%block%count(3:1:-1)
+    bytes = merge(8, 4, w%block%type == GSTAGE_FLOAT64)
     outer = n
     gap = 1
-    if (c_associated(w%array%strides)) then
-      call c_f_pointer(w%array%strides, strides, [3])
+    if (c_associated(w%block%strides)) then
+      call c_f_pointer(w%block%strides, strides, [3])
       if (strides(1) < strides(3)) error stop "bench: in Fortran, the dense layout is by column"
       outer(1:2) = [strides(2)/bytes, strides(1)/strides(2)]
       gap = strides(3)/bytes
     end if
     select case (bytes)
     case (4)
-      call c_f_pointer(moved(w%array%data, variable*w%pitch), narrow, outer)
+      call c_f_pointer(moved(values, variable*w%pitch), narrow, outer)
       call gstage_put(writer, name_of(variable), narrow(:n(1)*gap:gap, :n(2), :), error, &
-                      joined=.true., type=w%array%type, memory=w%array%memory, stream=w%array%stream)
+                      joined=.true., type=w%block%type, memory=w%block%memory, stream=w%block%stream)
     case (8)
-      call c_f_pointer(moved(w%array%data, variable*w%pitch), wide, outer)
+      call c_f_pointer(moved(values, variable*w%pitch), wide, outer)
       call gstage_put(writer, name_of(variable), wide(:n(1)*gap:gap, :n(2), :), error, &
-                      joined=.true., type=w%array%type, memory=w%array%memory, stream=w%array%stream)
-    case default
-      error stop "bench: in Fortran, a field's elements have 4 or 8 bytes"
+                      joined=.true., type=w%block%type, memory=w%block%memory, stream=w%block%stream)
     end select
   end subroutine
 
-  subroutine staging_write(w) bind(c)
+  subroutine staging_write(w, values) bind(c)
     type(workload), intent(in) :: w
+    type(c_ptr), value :: values
     integer(c_size_t) :: i
     call gstage_begin_step(writer, error)
     do i = 0, w%variables - 1
-      call put(w, i)
+      call put(w, values, i)
     end do
     call gstage_end_step(writer, error)
     call check()
   end subroutine
 
-  subroutine staging_close_writer() bind(c)
+  subroutine staging_flush(w) bind(c)
+    type(workload), intent(in) :: w
+    if (c_associated(w%recording)) error stop "bench: recordings are measured in C only"
+    call gstage_flush(writer, error)
+    call check()
+  end subroutine
+
+  subroutine staging_close_writer(w) bind(c)
+    type(workload), intent(in) :: w
+    call staging_flush(w)
     call gstage_close(writer, error)
     call check()
   end subroutine
@@ -117,27 +126,26 @@ contains
     call check()
   end subroutine
 
-  logical(c_bool) function staging_read(w, values) bind(c)
+  type(c_ptr) function staging_read(w, values) bind(c)
     type(workload), intent(in) :: w
     type(c_ptr), value :: values
     integer(c_int32_t), pointer :: narrow(:, :, :)
     integer(c_int64_t), pointer :: wide(:, :, :)
-    integer(c_int64_t) :: n(3)
     integer(c_size_t) :: i
     call gstage_next_step(reader, error)
-    staging_read = error%status /= GSTAGE_END_OF_STREAM
-    if (.not. staging_read) return
-    n = w%array%count(3:1:-1)*[1, 1, w%ranks]
+    staging_read = c_null_ptr
+    if (error%status == GSTAGE_END_OF_STREAM) return
     do i = 0, w%variables - 1
-      if (w%bytes*w%ranks == 4*product(n)) then
-        call c_f_pointer(moved(values, i*w%bytes*w%ranks), narrow, n)
-        call gstage_get(reader, name_of(i), narrow, error, type=w%array%type)
+      if (w%block%type == GSTAGE_FLOAT64) then
+        call c_f_pointer(moved(values, i*w%pitch), wide, w%count(3:1:-1))
+        call gstage_get(reader, name_of(i), wide, error, type=w%block%type, memory=w%block%memory)
       else
-        call c_f_pointer(moved(values, i*w%bytes*w%ranks), wide, n)
-        call gstage_get(reader, name_of(i), wide, error, type=w%array%type)
+        call c_f_pointer(moved(values, i*w%pitch), narrow, w%count(3:1:-1))
+        call gstage_get(reader, name_of(i), narrow, error, type=w%block%type, memory=w%block%memory)
       end if
     end do
     call check()
+    staging_read = values
   end function
 
   subroutine staging_close_reader() bind(c)
