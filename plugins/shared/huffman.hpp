@@ -1,7 +1,7 @@
 // Turns the histogram of a byte plane into a Huffman code and its Zstandard description.
 //
-// The histogram comes from a sample, so byte values that it lacks get codes too. Only those that
-// have a low bit which the sample never showed, as after rounding, get none.
+// If the histogram comes from a sample, byte values that it lacks get codes too. Only those that
+// have a low bit which the sample never showed get none.
 //
 // A Team is the SIZE threads that work on one plane. It has rank(), sum(), max() and sync().
 #pragma once
@@ -57,7 +57,7 @@ PORTABLE int code_space(int length) {
 // symbol about the same worth. The bits of a float serve as its logarithm. False if all codes come
 // out equally long, which Zstandard cannot describe.
 template <class Team>
-PORTABLE bool choose_lengths(Team team, const uint32_t *counts, int uncoded_bits,
+PORTABLE bool choose_lengths(Team team, const uint32_t *counts, bool is_exact, int uncoded_bits,
                              uint8_t *lengths) {
     constexpr int EACH = 256 / Team::SIZE;
     constexpr int OCTAVE = 23;
@@ -66,7 +66,7 @@ PORTABLE bool choose_lengths(Team team, const uint32_t *counts, int uncoded_bits
     for (int i = 0; i < EACH; i++) {
         const int symbol = i * Team::SIZE + team.rank();
         worth[i] = (bits_as<int>(static_cast<float>(counts[symbol]) + 0.0625F) & ~255) | symbol;
-        if (symbol & uncoded_bits && symbol < 255) // the description ends with a coded symbol
+        if (is_exact ? !counts[symbol] : symbol & uncoded_bits && symbol < 255)
             worth[i] = 0;
     }
     const auto room_at = [&](int level) {
@@ -99,22 +99,40 @@ PORTABLE bool choose_lengths(Team team, const uint32_t *counts, int uncoded_bits
         lengths[i * Team::SIZE + team.rank()] = static_cast<uint8_t>(length[i]);
         longest = greater(longest, length[i]);
     }
-    return team.max(longest) > 8 || uncoded_bits;
+    return team.max(longest) > 8 || uncoded_bits || is_exact;
 }
 
-// The weights of the first 255 symbols, coded by two FSE states that take turns.
-PORTABLE int describe_tree(HuffmanWorkspace &w) {
+// The weights of the symbols before the `last`, at four bits each. The format has room for 128.
+PORTABLE int list_weights(HuffmanWorkspace &w, int last, int longest) {
+    if (last > 128)
+        return MAX_TREE_BYTES + 1;
+    const auto weight_of = [&](int symbol) {
+        return symbol < last && w.lengths[symbol] ? longest + 1 - w.lengths[symbol] : 0;
+    };
+    w.tree[0] = static_cast<uint8_t>(127 + last);
+    for (int symbol = 0; symbol < last; symbol += 2)
+        w.tree[1 + symbol / 2] =
+            static_cast<uint8_t>(weight_of(symbol) << 4 | weight_of(symbol + 1));
+    return 1 + (last + 1) / 2;
+}
+
+// The weights of the symbols before the last coded one, coded by two FSE states that take turns. If
+// they are few or all equal, they are listed instead.
+PORTABLE int describe_tree(HuffmanWorkspace &w, int last) {
     constexpr int STATES = 1 << HuffmanWorkspace::LOG;
     int longest = MAX_CODE_BITS;
     while (!w.of_length[longest])
         longest--;
-    w.of_length[w.lengths[255]]--;
+    w.of_length[w.lengths[last]]--;
+    w.of_length[0] -= 255 - last;
+    if (last <= 32 || w.of_length[w.lengths[0]] == last)
+        return list_weights(w, last, longest);
     int commonest = 0;
     int given = 0;
     const auto weight_of = [&](int length) { return length ? longest + 1 - length : 0; };
     for (int weight = 0; weight <= longest; weight++) {
         const int count = w.of_length[weight_of(weight)]; // the mapping is its own inverse
-        w.shares[weight] = static_cast<int8_t>(count ? greater(count * STATES / 255, 1) : 0);
+        w.shares[weight] = static_cast<int8_t>(count ? greater(count * STATES / last, 1) : 0);
         given += w.shares[weight];
         if (w.shares[weight] > w.shares[commonest])
             commonest = weight;
@@ -128,9 +146,9 @@ PORTABLE int describe_tree(HuffmanWorkspace &w) {
     for (int state = 0; state < STATES; state++)
         w.states[w.filled[w.symbol_at[state]]++] = static_cast<uint8_t>(state);
 
-    int turn = w.states[w.first_state[weight_of(w.lengths[254])]];
-    int other = w.states[w.first_state[weight_of(w.lengths[253])]];
-    for (int symbol = 252; symbol >= 0; symbol--) {
+    int turn = w.states[w.first_state[weight_of(w.lengths[last - 1])]];
+    int other = w.states[w.first_state[weight_of(w.lengths[last - 2])]];
+    for (int symbol = last - 3; symbol >= 0; symbol--) {
         const int weight = weight_of(w.lengths[symbol]);
         const int share = static_cast<uint8_t>(w.shares[weight]);
         const int next = turn + STATES;
@@ -148,14 +166,19 @@ PORTABLE int describe_tree(HuffmanWorkspace &w) {
     return writer.size + 1;
 }
 
+// `is_exact` says that the histogram counts all the bytes that the code will be used for.
 template <class Team>
-PORTABLE void build_code(Team team, PlaneCode &code, HuffmanWorkspace &w) {
+PORTABLE void build_code(Team team, PlaneCode &code, HuffmanWorkspace &w, bool is_exact = false) {
     int samples = 0;
-    int top_bits = 0; // how many of a byte's high bits the sample ever sets
-    float saved = 0;  // the sum of count * log2(count), from which the entropy follows
+    int kinds = 0;
+    int last = is_exact ? 0 : 255; // the last symbol that gets a code
+    int top_bits = 0;              // how many of a byte's high bits the sample ever sets
+    float saved = 0;               // the sum of count * log2(count), from which the entropy follows
     for (int symbol = team.rank(); symbol < 256; symbol += Team::SIZE) {
         const auto count = static_cast<float>(code.entries[symbol]);
         samples += static_cast<int>(code.entries[symbol]);
+        kinds += code.entries[symbol] > 0;
+        last = code.entries[symbol] ? greater(last, symbol) : last;
         if (symbol && code.entries[symbol])
             top_bits = greater(top_bits, 8 - floor_log2(symbol & -symbol));
         saved += count * log2f(greater(count, 1.0F));
@@ -164,10 +187,11 @@ PORTABLE void build_code(Team team, PlaneCode &code, HuffmanWorkspace &w) {
     const float entropy =
         log2f(total) - static_cast<float>(team.sum(static_cast<int>(saved))) / total;
     top_bits = team.max(top_bits);
-    const int uncoded_bits = 255 >> (top_bits + 1); // with one to spare
+    last = team.max(last);
+    const int uncoded_bits = is_exact ? 0 : 255 >> (top_bits + 1); // with one to spare
     // A plane that shrinks by under 5% stays raw, which is much faster at both ends.
-    const bool pays =
-        top_bits && entropy < 7.6F && choose_lengths(team, code.entries, uncoded_bits, w.lengths);
+    const bool pays = (is_exact ? team.sum(kinds) > 1 : top_bits > 0) && entropy < 7.6F &&
+                      choose_lengths(team, code.entries, is_exact, uncoded_bits, w.lengths);
     team.sync();
     if (!pays) {
         if (team.rank() == 0)
@@ -193,7 +217,7 @@ PORTABLE void build_code(Team team, PlaneCode &code, HuffmanWorkspace &w) {
         }
     }
     team.sync();
-    const int size = team.max(team.rank() == 0 ? describe_tree(w) : 0);
+    const int size = team.max(team.rank() == 0 ? describe_tree(w, last) : 0);
     team.sync();
     for (int i = team.rank(); i < MAX_TREE_BYTES; i += Team::SIZE)
         code.tree[i] = i < size ? w.tree[i] : 0;
