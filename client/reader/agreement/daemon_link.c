@@ -104,6 +104,8 @@ static bool take_message(session_state *state, daemon_link *d, net_message *rece
     wire_u32(&message, &kind, UINT32_MAX);
     if (kind == PROTOCOL_REJECT)
         wire_error(&message, &state->rejection);
+    if (kind == PROTOCOL_PING)
+        transports_tidy(&d->peer);
     if (kind == PROTOCOL_CONFIRMED) {
         wire_u64(&message, &d->confirmed);
         return true;
@@ -156,6 +158,7 @@ bool daemon_link_receive(daemon_link *d, session_state *state) {
      * connection. */
     if (clock_now() > d->quiet_since + (!d->listed ? 0.3 : d->unanswered ? 0.8 : 1.3)) {
         d->unanswered++;
+        transports_tidy(&d->peer);
         daemon_link_ask(d, state);
         if (d->heard && d->listed && !d->lost)
             send_probe(d);
