@@ -109,13 +109,32 @@ static gstage_status gather(void *context, const void *mine, size_t size, void *
                  error);
 }
 
+/* Copies the options, and makes them those of a group. */
+static gstage_status join_group(MPI_Comm comm, const gstage_reader_options *given,
+                                gstage_reader_options *options, gstage_group *group,
+                                gstage_error *error) {
+    party *p;
+    TRY(party_create(comm, &p, error));
+    *group = (gstage_group){p->rank, p->size, p, gather, party_free};
+    *options = given ? *given : (gstage_reader_options){0};
+    options->group = group;
+    return GSTAGE_OK;
+}
+
 gstage_status gstage_mpi_reader_open(const char *stream, MPI_Comm comm,
                                      const gstage_reader_options *options, gstage_reader **reader,
                                      gstage_error *error) {
-    party *p;
-    TRY(party_create(comm, &p, error));
-    gstage_reader_options own = options ? *options : (gstage_reader_options){0};
-    gstage_group group = {p->rank, p->size, p, gather, party_free};
-    own.group = &group;
+    gstage_reader_options own;
+    gstage_group group;
+    TRY(join_group(comm, options, &own, &group, error));
     return gstage_reader_open(stream, &own, reader, error);
+}
+
+gstage_status gstage_mpi_recording_open(const char *recording, const char *stream, uint64_t run,
+                                        MPI_Comm comm, const gstage_reader_options *options,
+                                        gstage_reader **reader, gstage_error *error) {
+    gstage_reader_options own;
+    gstage_group group;
+    TRY(join_group(comm, options, &own, &group, error));
+    return gstage_recording_open(recording, stream, run, &own, reader, error);
 }

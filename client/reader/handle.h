@@ -1,10 +1,12 @@
 /* What a gstage_reader holds. Only the files of this directory, which implement gstage/reader.h,
  * include it. They call the four layers, each of which calls only those after it: agreement/,
- * index/, transport/ and decode/. shared/ has the plain data and the tuning that all may use. */
+ * index/, transport/ and decode/. For a recording, recording/ takes the place of the first. shared/
+ * has the plain data and the tuning that all may use. */
 #ifndef READER_HANDLE_H
 #define READER_HANDLE_H
 
 #include "client/reader/agreement/step_index.h"
+#include "client/reader/recording/playback.h"
 #include "common/os/process.h"
 
 #include <unistd.h>
@@ -14,9 +16,10 @@ struct gstage_reader {
     deadline deadline;   /* for tiles */
     double step_timeout; /* for steps */
     session_state state;
-    session *session;
-    catalog *catalog;
+    session *session; /* this and `index` are NULL for a recording */
     step_index *index;
+    playback *playback; /* NULL for daemons */
+    catalog *catalog;
     decoder *decoder;
     tuning tuning;
     bool in_step, by_number; /* a step is open, and gstage_seek_step has opened it */

@@ -58,18 +58,26 @@ static process_name name_process(const gstage_reader *r) {
     return own;
 }
 
+/* What readers of daemons and of recordings have in common. */
 static gstage_status set_up(gstage_reader *r, const char *stream,
-                            const gstage_reader_options *options, gstage_error *error) {
+                            const gstage_reader_options *options, int *threads,
+                            gstage_error *error) {
     TRY(check_options(stream, options, error));
     TRY(deadline_init(&r->deadline, options->timeout, options->interrupt, error));
     r->step_timeout = r->deadline.seconds;
     if (r->step_timeout < POLL_SECONDS) /* A reader that polls for steps still waits for tiles. */
         r->deadline.seconds = GSTAGE_DEFAULT_TIMEOUT;
-    int threads = options->threads ? options->threads
-                                   : (int)min_u64((uint64_t)pool_cpu_count(), DEFAULT_THREADS);
-    TRY(session_start(r->session, options->directory, tuning_most_lanes(threads), error));
-    TRY(decoder_create(threads, &r->decoder, error));
+    *threads = options->threads ? options->threads
+                                : (int)min_u64((uint64_t)pool_cpu_count(), DEFAULT_THREADS);
     tuning_prepare_malloc();
+    return decoder_create(*threads, &r->decoder, error);
+}
+
+static gstage_status start_session(gstage_reader *r, const char *stream,
+                                   const gstage_reader_options *options, gstage_error *error) {
+    int threads;
+    TRY(set_up(r, stream, options, &threads, error));
+    TRY(session_start(r->session, options->directory, tuning_most_lanes(threads), error));
     seek_request *question = &r->state.question;
     *question = (seek_request){.version = PROTOCOL_VERSION,
                                .session = question->session,
@@ -87,6 +95,7 @@ static gstage_status set_up(gstage_reader *r, const char *stream,
 }
 
 static void reader_destroy(gstage_reader *r) {
+    playback_destroy(r->playback);
     step_index_destroy(r->index);
     catalog_destroy(r->catalog);
     session_destroy(r->session);
@@ -94,44 +103,78 @@ static void reader_destroy(gstage_reader *r) {
     free(r);
 }
 
-static gstage_reader *reader_create(const gstage_group *group) {
-    gstage_reader *r = calloc(1, sizeof *r);
+static gstage_status reader_create(const gstage_group *group, gstage_reader *const *place,
+                                   gstage_reader **result, gstage_error *error) {
+    gstage_reader *r = *result = calloc(1, sizeof *r);
     if (!r)
-        return NULL;
+        return FAIL_MEMORY(error);
     r->pid = process_id();
     r->state.group = group ? *group : (gstage_group){.size = 1};
-    if ((r->session = session_create(&r->state)) && (r->catalog = catalog_create()) &&
-        (r->index = step_index_create(r->session, r->catalog)))
-        return r;
-    reader_destroy(r);
-    return NULL;
+    if (!(r->catalog = catalog_create()))
+        return FAIL_MEMORY(error);
+    TRY(check_group(&r->state.group, error));
+    return place ? GSTAGE_OK : FAIL(error, GSTAGE_INVALID, "the place for the reader is NULL");
+}
+
+static gstage_status hand_over(gstage_reader *r, gstage_status status, gstage_reader **place) {
+    if (status)
+        gstage_reader_close(r);
+    else
+        *place = r;
+    return status;
+}
+
+static gstage_status reach_daemons(gstage_reader *r, const char *stream,
+                                   const gstage_reader_options *options, gstage_error *error) {
+    if (!(r->session = session_create(&r->state)) ||
+        !(r->index = step_index_create(r->session, r->catalog)))
+        return FAIL_MEMORY(error);
+    gstage_error set_up_error = {0};
+    start_session(r, stream, options, &set_up_error);
+    return wait_for_daemons(r->session, &r->state, reader_deadline(r, r->step_timeout),
+                            &set_up_error, error);
 }
 
 gstage_status gstage_reader_open(const char *stream, const gstage_reader_options *options,
                                  gstage_reader **reader, gstage_error *error) {
     const gstage_reader_options *given = options ? options : &(gstage_reader_options){0};
-    gstage_reader *r = reader_create(given->group);
-    if (!r)
-        return FAIL_MEMORY(error);
-    gstage_status status = check_group(&r->state.group, error);
-    if (!status && !reader)
-        status = FAIL(error, GSTAGE_INVALID, "the place for the reader is NULL");
-    if (!status) {
-        gstage_error set_up_error = {0};
-        set_up(r, stream, given, &set_up_error);
-        status = wait_for_daemons(r->session, &r->state, reader_deadline(r, r->step_timeout),
-                                  &set_up_error, error);
-    }
+    gstage_reader *r;
+    gstage_status status = reader_create(given->group, reader, &r, error);
+    return hand_over(r, status ? status : reach_daemons(r, stream, given, error), reader);
+}
+
+static gstage_status start_playback(gstage_reader *r, playback_setup setup,
+                                    const gstage_reader_options *options, gstage_error *error) {
+    TRY(set_up(r, setup.stream, options, &(int){0}, error));
+    if (options->name)
+        return FAIL(error, GSTAGE_INVALID,
+                    "a reader of a recording cannot have a name, since it changes no file and so "
+                    "cannot keep its place; seek the step at which to resume");
+    setup.latest = options->mode == GSTAGE_MODE_LATEST;
+    setup.every = max_u64(options->every, 1);
+    setup.group = r->state.group;
+    return playback_open(&setup, r->catalog, &r->playback, error);
+}
+
+gstage_status gstage_recording_open(const char *recording, const char *stream, uint64_t run,
+                                    const gstage_reader_options *options, gstage_reader **reader,
+                                    gstage_error *error) {
+    const gstage_reader_options *given = options ? options : &(gstage_reader_options){0};
+    gstage_reader *r;
+    gstage_status status = reader_create(given->group, reader, &r, error);
     if (status)
-        gstage_reader_close(r);
-    else
-        *reader = r;
-    return status;
+        return hand_over(r, status, reader);
+    gstage_error own = {0};
+    start_playback(r, (playback_setup){.directory = recording, .stream = stream, .run = run}, given,
+                   &own);
+    return hand_over(r, group_share_failure(&r->state.group, &own, error), reader);
 }
 
 gstage_traffic gstage_reader_traffic(const gstage_reader *r) {
-    return r ? (gstage_traffic){.index_bytes = r->state.index_bytes, .data_bytes = r->data_bytes}
-             : (gstage_traffic){0};
+    if (!r)
+        return (gstage_traffic){0};
+    return (gstage_traffic){r->playback ? playback_index_bytes(r->playback) : r->state.index_bytes,
+                            r->data_bytes};
 }
 
 void gstage_reader_leave(gstage_reader *r, bool failed) {
@@ -140,7 +183,9 @@ void gstage_reader_leave(gstage_reader *r, bool failed) {
     gstage_group group = r->state.group;
     if (r->in_step)
         group_barrier(&group, NULL); /* other members may still be reading */
-    session_tell(r->session, failed ? PROTOCOL_ABORT : PROTOCOL_LEAVE, r->state.question.finished);
+    if (r->session)
+        session_tell(r->session, failed ? PROTOCOL_ABORT : PROTOCOL_LEAVE,
+                     r->state.question.finished);
     reader_destroy(r);
     if (group.release)
         group.release(group.context);

@@ -106,8 +106,23 @@ static void report_finished(gstage_reader *r) {
         session_confirm(r->session);
 }
 
+/* A recording owes nothing, so a step of it is only opened and left. */
+static gstage_status play_step(gstage_reader *r, uint64_t number, double timeout, gstage_step *step,
+                               gstage_error *error) {
+    gstage_status status =
+        playback_open_step(r->playback, number, reader_deadline(r, timeout), &r->step, error);
+    r->in_step = !status;
+    if (step)
+        *step = r->step;
+    return status;
+}
+
 gstage_status gstage_finish_step(gstage_reader *r, gstage_error *error) {
     TRY(reader_check_step(r, error));
+    if (r->playback) {
+        r->in_step = false;
+        return GSTAGE_OK;
+    }
     TRY(leave_step(r, error));
     report_finished(r);
     if (resumes(r))
@@ -120,6 +135,8 @@ gstage_status gstage_next_step_within(gstage_reader *r, double timeout, gstage_s
     TRY(reader_check(r, error));
     if (!(timeout >= 0))
         return FAIL(error, GSTAGE_INVALID, "the timeout is %g; it must be 0 or more", timeout);
+    if (r->playback)
+        return play_step(r, PLAYBACK_NEXT, timeout, step, error);
     bool finishes = r->in_step && (!r->by_number || r->step.number + 1 == r->state.next.step);
     TRY(leave_step(r, error));
     if (finishes)
@@ -142,6 +159,8 @@ gstage_status gstage_seek_step(gstage_reader *r, uint64_t number, gstage_step *s
     TRY(reader_check(r, error));
     if (number > BOX_LIMIT)
         return FAIL(error, GSTAGE_INVALID, "step numbers end at 2^58");
+    if (r->playback)
+        return play_step(r, number, r->step_timeout, step, error);
     TRY(leave_step(r, error));
     return open_step(r, (position){r->state.run.key, number}, SEEK_NUMBER, r->step_timeout, step,
                      error);

@@ -58,14 +58,16 @@ static bool check(appender *a, bool has_succeeded, uint64_t file) {
     return has_succeeded;
 }
 
-/* Writing to a file that has been deleted succeeds, but keeps nothing. False with errno. */
-static bool sync_file(int fd) {
-    struct stat facts;
-    if (fdatasync(fd) || fstat(fd, &facts))
+/* Writing to a file that has been deleted or moved succeeds, but leaves nothing under its path.
+ * False with errno. */
+static bool sync_file(int fd, const char *path) {
+    struct stat written;
+    struct stat named;
+    if (fdatasync(fd) || fstat(fd, &written) || stat(path, &named))
         return false;
     posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
     errno = ENOENT;
-    return facts.st_nlink;
+    return written.st_ino == named.st_ino;
 }
 
 static void sync_directory(appender *a) {
@@ -103,7 +105,7 @@ static void sync_data(appender *a) {
     errno = staging_flush(a->staging);
     a->added.offset = staging_offset(a->staging);
     if (check(a, !errno, a->added.file))
-        check(a, sync_file(a->data_fd), a->added.file);
+        check(a, sync_file(a->data_fd, path_of(a, a->added.file).text), a->added.file);
 }
 
 static void leave_data_file(appender *a) {
@@ -177,8 +179,8 @@ static void replace_journal(appender *a) {
     int fd = open(draft.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (check(a,
               fd >= 0 && lock_journal(fd) &&
-                  file_write(fd, a->entries.items, a->entries.count, 0) && sync_file(fd) &&
-                  !rename(draft.text, path_of(a, 0).text),
+                  file_write(fd, a->entries.items, a->entries.count, 0) &&
+                  sync_file(fd, draft.text) && !rename(draft.text, path_of(a, 0).text),
               0)) {
         int old = a->journal_fd;
         a->journal_fd = fd;
@@ -197,7 +199,7 @@ static void replace_journal(appender *a) {
 static void extend_journal(appender *a) {
     if (check(a,
               file_write(a->journal_fd, a->entries.items, a->entries.count, a->journal_bytes) &&
-                  sync_file(a->journal_fd),
+                  sync_file(a->journal_fd, path_of(a, 0).text),
               0))
         a->journal_bytes += a->entries.count;
     else

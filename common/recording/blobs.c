@@ -181,8 +181,7 @@ gstage_status blob_read_step(blob_reader *b, uint64_t log, const recorded_step *
     gstage_status status = blob_read_list(b, log, step->base, &base, error);
     size_t own = rows->count;
     VECTOR_EACH (each, &base)
-        if (!(own && bsearch(each, rows->items, own, sizeof *each, listed_part_compare)) &&
-            !VECTOR_PUSH(rows, *each))
+        if (!part_rows_find(&(part_rows){rows->items, own, own}, each) && !VECTOR_PUSH(rows, *each))
             status = FAIL_MEMORY(error);
     free(base.items);
     VECTOR_SORT(rows, listed_part_compare);

@@ -26,6 +26,11 @@ int listed_part_compare(const void *left, const void *right) {
     return order ? order : compare_u64(a->key, b->key);
 }
 
+const listed_part *part_rows_find(const part_rows *rows, const listed_part *name) {
+    return rows->count ? bsearch(name, rows->items, rows->count, sizeof *name, listed_part_compare)
+                       : NULL;
+}
+
 void wire_recorded_part(wire *w, recorded_part *part) {
     wire_bytes(w, &part->records);
     wire_bytes(w, &part->tiles);

@@ -46,6 +46,9 @@ typedef VECTOR(listed_part) part_rows;
 /* The order of a list, for qsort and bsearch. */
 int listed_part_compare(const void *left, const void *right);
 
+/* The row with the rank and key of `name`, or NULL. */
+const listed_part *part_rows_find(const part_rows *rows, const listed_part *name);
+
 /* The blob of a part. */
 typedef struct recorded_part {
     span records; /* as common/wire/index.h has them */

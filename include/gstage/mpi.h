@@ -18,4 +18,10 @@ GSTAGE_API gstage_status gstage_mpi_reader_open(const char *stream, MPI_Comm com
                                                 const gstage_reader_options *options,
                                                 gstage_reader **reader, gstage_error *error);
 
+/* Opens a recording in the same way; see gstage_recording_open. Rank 0 alone reads its index. */
+GSTAGE_API gstage_status gstage_mpi_recording_open(const char *recording, const char *stream,
+                                                   uint64_t run, MPI_Comm comm,
+                                                   const gstage_reader_options *options,
+                                                   gstage_reader **reader, gstage_error *error);
+
 #endif

@@ -120,6 +120,15 @@ GSTAGE_API gstage_status gstage_reader_open(const char *stream,
                                             const gstage_reader_options *options,
                                             gstage_reader **reader, gstage_error *error);
 
+/* Opens a stream that daemons have recorded in a directory, or are recording. It needs no daemon,
+ * and changes no file. The reader begins with the run of that id; or if `run` is 0, with the oldest
+ * (in GSTAGE_MODE_LATEST, the newest). It cannot have a name. Once no daemon is recording there,
+ * asking for a stream or run that the directory lacks fails with GSTAGE_NOT_FOUND. A step that is
+ * damaged fails once with GSTAGE_CORRUPT, and gstage_next_step then counts it as missed. */
+GSTAGE_API gstage_status gstage_recording_open(const char *recording, const char *stream,
+                                               uint64_t run, const gstage_reader_options *options,
+                                               gstage_reader **reader, gstage_error *error);
+
 /* Finishes the open step, if there is one, and waits for the next. With GSTAGE_END_OF_STREAM and
  * GSTAGE_WRITER_LOST, `*step` holds the run, its number of steps and any missed at its end; a
  * further call then waits for the next run. `step` may be NULL. */
@@ -201,6 +210,16 @@ GSTAGE_API void gstage_reader_abort(gstage_reader *reader);
  * as text for people, or as JSON. The caller frees it. `directory` may be NULL. */
 GSTAGE_API gstage_status gstage_streams(const char *directory, bool json, char **listing,
                                         gstage_error *error);
+
+/* Does what gstage_streams does, for the streams and runs of a recording. */
+GSTAGE_API gstage_status gstage_recording_streams(const char *recording, bool json, char **listing,
+                                                  gstage_error *error);
+
+/* Checks every checksum of a recording, and sets `*report` to a text that says which steps are
+ * whole and which are not. The caller frees it. With GSTAGE_CORRUPT, which means that something is
+ * damaged or missing, the report is set too. */
+GSTAGE_API gstage_status gstage_recording_verify(const char *recording, char **report,
+                                                 gstage_error *error);
 
 /* Gives up the steps of a stream; or, unless `reader` is NULL, one reader's claim on them. That is
  * its name, or HOST:PID. Unless NULL, `*steps` becomes the number that were owed. */

@@ -29,6 +29,20 @@ gstage_status group_barrier(const gstage_group *group, gstage_error *error) {
     return status;
 }
 
+gstage_status group_share_failure(const gstage_group *group, const gstage_error *own,
+                                  gstage_error *error) {
+    buffer mine = {0};
+    buffer all = {0};
+    if (own->status)
+        buffer_append(&mine, own, sizeof *own);
+    gstage_status status = group_gather(group, &mine, &all, error);
+    gstage_error first = *own;
+    if (all.count >= sizeof first)
+        memcpy(&first, all.items, sizeof first);
+    free(all.items);
+    return status || !first.status ? status : FAIL(error, first.status, "%s", first.text);
+}
+
 gstage_status group_exchange_reports(const session *s, const session_state *state,
                                      gstage_status status, lateness *late, report_list *all,
                                      gstage_error *error) {

@@ -15,6 +15,10 @@ gstage_status group_gather(const gstage_group *group, buffer *mine, buffer *all,
                            gstage_error *error);
 gstage_status group_barrier(const gstage_group *group, gstage_error *error);
 
+/* All members get the first failure that any has in `own`, or else GSTAGE_OK. */
+gstage_status group_share_failure(const gstage_group *group, const gstage_error *own,
+                                  gstage_error *error);
+
 /* Gathers every member's reports of its daemons. If any member's `status` is a failure, whose text
  * is in `error`, all members get the first such. `*late` becomes that of the latest member. */
 gstage_status group_exchange_reports(const session *s, const session_state *state,

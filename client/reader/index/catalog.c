@@ -3,6 +3,7 @@
 #include "client/reader/index/missing.h"
 #include "common/codec/codec.h"
 #include "common/error.h"
+#include "common/recording/format.h"
 
 #include <assert.h>
 
@@ -85,8 +86,18 @@ static gstage_status fail_damaged(const part_entry *entry, gstage_error *error) 
     return FAIL(error, GSTAGE_CORRUPT, "the index of rank %u is damaged", entry->rank);
 }
 
+/* Gives a slab its stretch of the table that follows a recorded part's records. */
+static bool find_chunks(slab *s, span records, size_t table_size) {
+    size_t count = table_size / sizeof(blob_ref);
+    if (s->first_tile > count || slab_tile_count(s) > count - s->first_tile)
+        return false;
+    s->chunks = (span){records.data + records.size + s->first_tile * sizeof(blob_ref),
+                       slab_tile_count(s) * sizeof(blob_ref)};
+    return true;
+}
+
 static gstage_status add_slabs(slab_list *slabs, size_t daemon, const part_entry *entry,
-                               gstage_error *error) {
+                               size_t table_size, gstage_error *error) {
     wire records = wire_reader(entry->records);
     size_t first = slabs->count;
     for (enum record_kind kind; (kind = wire_next_record(&records)) != RECORD_END;) {
@@ -106,6 +117,8 @@ static gstage_status add_slabs(slab_list *slabs, size_t daemon, const part_entry
             cancel_block(slabs, first, block_id);
         }
     }
+    for (size_t i = first; i < slabs->count && table_size; i++)
+        wire_require(&records, find_chunks(&slabs->items[i], entry->records, table_size));
     return records.failed ? fail_damaged(entry, error) : GSTAGE_OK;
 }
 
@@ -120,11 +133,13 @@ static gstage_status add_static_slabs(slab_list *slabs, const persistent_item *i
                                       gstage_error *error) {
     VECTOR_EACH (each, &item->parts) {
         size_t first = slabs->count;
-        part_entry entry = {.id = each->id, .rank = (uint32_t)each->rank, .records = each->records};
+        part_entry entry = {.id = each->id,
+                            .rank = (uint32_t)each->rank,
+                            .records = {each->records.data, each->records.size - each->table_size}};
         slab_record lost = {.info.is_static = true};
         memcpy(lost.info.name, item->variable, strlen(item->variable));
         if (!each->is_lost)
-            TRY(add_slabs(slabs, each->daemon, &entry, error));
+            TRY(add_slabs(slabs, each->daemon, &entry, each->table_size, error));
         else if (add_slab(slabs, each->daemon, &entry, &lost))
             slabs->items[first].is_lost = true;
         else
@@ -177,14 +192,17 @@ static gstage_status add_tiles(catalog *c, size_t first, span tiles, gstage_erro
 
 /* A part's first known record tells whether it has the step's slabs, a static variable or an
  * attribute. */
-static gstage_status add_part(catalog *c, size_t daemon, const part_entry *entry,
+static gstage_status add_part(catalog *c, size_t daemon, const part_entry *entry, size_t table_size,
                               gstage_error *error) {
     wire first = wire_reader(entry->records);
-    wire_require(&first, chunk_checksum(first.in.data, first.in.size) == entry->checksum);
     wire_require(&first, first.in.size);
     enum record_kind kind = wire_next_record(&first);
-    persistent_part part = {entry->rank,         daemon, entry->id, entry->records,
-                            kind == RECORD_LOST, {0}};
+    persistent_part part = {.rank = entry->rank,
+                            .daemon = daemon,
+                            .id = entry->id,
+                            .records = {entry->records.data, entry->records.size + table_size},
+                            .is_lost = kind == RECORD_LOST,
+                            .table_size = table_size};
     lost_record names = {0};
     if (kind == RECORD_SLAB) {
         slab_info info = {0};
@@ -197,6 +215,7 @@ static gstage_status add_part(catalog *c, size_t daemon, const part_entry *entry
         memcpy(names.variable, record.variable, sizeof record.variable);
         memcpy(names.attribute, record.name, sizeof record.name);
         part.records = record.values;
+        part.table_size = 0;
         part.attribute = (gstage_attribute){.type = record.type, .form = record.form};
     } else if (kind == RECORD_LOST) {
         wire_lost(&first, &names);
@@ -208,7 +227,7 @@ static gstage_status add_part(catalog *c, size_t daemon, const part_entry *entry
     if (names.variable[0])
         return persistent_put(&c->statics, names.variable, "", part, error);
     size_t before = c->slabs.count;
-    TRY(add_slabs(&c->slabs, daemon, entry, error));
+    TRY(add_slabs(&c->slabs, daemon, entry, table_size, error));
     return add_tiles(c, before, entry->tiles, error);
 }
 
@@ -218,9 +237,16 @@ gstage_status catalog_add(catalog *c, size_t daemon, span parts, gstage_error *e
         wire_part_entry(&message, &entry);
         if (message.failed)
             return FAIL(error, GSTAGE_CORRUPT, "a daemon's index is malformed");
-        TRY(add_part(c, daemon, &entry, error));
+        if (chunk_checksum(entry.records.data, entry.records.size) != entry.checksum)
+            return fail_damaged(&entry, error);
+        TRY(add_part(c, daemon, &entry, 0, error));
     }
     return GSTAGE_OK;
+}
+
+gstage_status catalog_add_recorded(catalog *c, size_t daemon, const part_entry *entry,
+                                   size_t table_size, gstage_error *error) {
+    return add_part(c, daemon, entry, table_size, error);
 }
 
 /* A rank's own blocks of this step come before its static ones. */

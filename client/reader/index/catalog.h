@@ -23,6 +23,12 @@ catalog_facts catalog_describe(const catalog *c);
 /* Adds the parts that follow a daemon's answer. The caller keeps their bytes until it leaves the
  * step. After the last daemon's parts, catalog_seal makes them searchable. */
 gstage_status catalog_add(catalog *c, size_t daemon, span parts, gstage_error *error);
+
+/* Adds a part of a recording in that way. Its records are followed at once by the table of its
+ * chunks, which has `table_size` bytes. Its id is that of its log. */
+gstage_status catalog_add_recorded(catalog *c, size_t daemon, const part_entry *entry,
+                                   size_t table_size, gstage_error *error);
+
 gstage_status catalog_seal(catalog *c, gstage_error *error);
 void catalog_leave_step(catalog *c);
 

@@ -15,6 +15,7 @@ typedef struct persistent_part {
     uint64_t id;
     span records; /* for an attribute, its values; the set's copy ends with an added NUL byte */
     bool is_lost;
+    size_t table_size;          /* in a recording, `records` ends in so many bytes of blob_refs */
     gstage_attribute attribute; /* the caller sets its type and form, and the set the rest */
 } persistent_part;
 
