@@ -2,6 +2,7 @@
 
 #include "common/codec/planes.h"
 #include "common/error.h"
+#include "common/simd/xxh3.h"
 #include "common/util.h"
 
 #include <blosc2.h>
@@ -56,6 +57,10 @@ static thread_state *state_get(void) {
     return state;
 }
 
+uint64_t chunk_checksum(const void *data, size_t size) {
+    return SIMD_BEST(xxh3)(data, size);
+}
+
 char *chunk_thread_buffer(int which) {
     thread_state *state = state_get();
     if (state && !state->buffers[which])
@@ -89,18 +94,27 @@ static blosc2_context *encoder_get(thread_state *state, size_t size, size_t elem
     return state->encoder = blosc2_create_cctx(settings);
 }
 
-gstage_status chunk_encode(const void *data, size_t size, size_t element_size, chunk_effort effort,
-                           void *chunk, uint32_t *chunk_size, gstage_error *error) {
+gstage_status chunk_encode_below(size_t limit, const void *data, size_t size, size_t element_size,
+                                 chunk_effort effort, void *chunk, uint32_t *chunk_size,
+                                 gstage_error *error) {
+    *chunk_size = 0;
+    if (limit <= BLOSC2_MAX_OVERHEAD)
+        return GSTAGE_OK;
     thread_state *state = state_get();
     blosc2_context *encoder = state ? encoder_get(state, size, element_size, effort) : NULL;
     if (!encoder)
         return FAIL_MEMORY(error);
     int written = blosc2_compress_ctx(encoder, data, (int32_t)size, chunk,
-                                      (int32_t)(size + BLOSC2_MAX_OVERHEAD));
-    if (written <= 0)
+                                      (int32_t)min_u64(limit - 1, size + BLOSC2_MAX_OVERHEAD));
+    if (written < 0 || (!written && limit > size + BLOSC2_MAX_OVERHEAD))
         return FAIL(error, GSTAGE_SYSTEM_ERROR, "Blosc2 failed to compress (code %d)", written);
     *chunk_size = (uint32_t)written;
     return GSTAGE_OK;
+}
+
+gstage_status chunk_encode(const void *data, size_t size, size_t element_size, chunk_effort effort,
+                           void *chunk, uint32_t *chunk_size, gstage_error *error) {
+    return chunk_encode_below(SIZE_MAX, data, size, element_size, effort, chunk, chunk_size, error);
 }
 
 /* Other codecs and filters would make Blosc2 look for plug-ins. */
@@ -141,7 +155,7 @@ const void *chunk_mapped_values(const chunk_claim *claim) {
     return claim->is_mapped && read_header(claim, &header) ? stored_values(claim, &header) : NULL;
 }
 
-/* Libraries may read a length twice, so they get a copy of a mapped chunk, under the header that
+/* Blosc2 may read a length twice, so it gets a copy of a mapped chunk, under the header that
  * has been checked. Returns NULL if memory ran out. */
 static const void *stable_bytes(const chunk_claim *claim, const chunk_header *header) {
     if (!claim->is_mapped)
@@ -150,6 +164,20 @@ static const void *stable_bytes(const chunk_claim *claim, const chunk_header *he
     if (copy)
         memcpy(memcpy(copy, claim->data, claim->size), header, sizeof *header);
     return copy;
+}
+
+static gstage_status decode_with_blosc2(thread_state *state, const chunk_claim *claim,
+                                        const chunk_header *header, void *room,
+                                        gstage_error *error) {
+    const void *bytes = stable_bytes(claim, header);
+    if (!bytes ||
+        (!state->decoder && !(state->decoder = blosc2_create_dctx(BLOSC2_DPARAMS_DEFAULTS))))
+        return FAIL_MEMORY(error);
+    int got = blosc2_decompress_ctx(state->decoder, bytes, (int32_t)claim->size, room,
+                                    (int32_t)header->size);
+    if (got != (int)header->size)
+        return FAIL(error, GSTAGE_CORRUPT, "Blosc2 cannot decode it (code %d)", got);
+    return GSTAGE_OK;
 }
 
 gstage_status chunk_decode(const chunk_claim *claim, void *room, const chunk_sink *sink,
@@ -163,18 +191,16 @@ gstage_status chunk_decode(const chunk_claim *claim, void *room, const chunk_sin
     if (!state || !room)
         return FAIL_MEMORY(error);
     const void *values = stored_values(claim, &header);
+    if (planes_apply(&header) || planes_are_one(&header)) {
+        if (!state->frames && !(state->frames = frames_create()))
+            return FAIL_MEMORY(error);
+        if (planes_are_one(&header))
+            values = planes_decode_one(state->frames, claim, room) ? room : NULL;
+        else if (planes_decode(state->frames, claim, room, sink))
+            return GSTAGE_OK;
+    }
     if (!values) {
-        chunk_claim stable = *claim;
-        if (!(stable.data = stable_bytes(claim, &header)))
-            return FAIL_MEMORY(error);
-        if (planes_apply(&header))
-            return planes_decode(&state->frames, &header, &stable, room, sink, error);
-        if (!state->decoder && !(state->decoder = blosc2_create_dctx(BLOSC2_DPARAMS_DEFAULTS)))
-            return FAIL_MEMORY(error);
-        int got = blosc2_decompress_ctx(state->decoder, stable.data, (int32_t)claim->size, room,
-                                        (int32_t)header.size);
-        if (got != (int)header.size)
-            return FAIL(error, GSTAGE_CORRUPT, "Blosc2 cannot decode it (code %d)", got);
+        TRY(decode_with_blosc2(state, claim, &header, room, error));
         values = room;
     }
     if (sink)

@@ -16,6 +16,12 @@ typedef enum chunk_effort { CHUNK_FAST, CHUNK_SMALL } chunk_effort;
 gstage_status chunk_encode(const void *data, size_t size, size_t element_size, chunk_effort effort,
                            void *chunk, uint32_t *chunk_size, gstage_error *error);
 
+/* The same, but it gives up once the chunk would have `limit` bytes or more. The chunk's size is
+ * then 0. */
+gstage_status chunk_encode_below(size_t limit, const void *data, size_t size, size_t element_size,
+                                 chunk_effort effort, void *chunk, uint32_t *chunk_size,
+                                 gstage_error *error);
+
 /* A chunk, with the checksum and size that the index or the daemon claims for it. */
 typedef struct chunk_claim {
     const void *data;

@@ -1,161 +1,185 @@
-/* A frame has one Zstandard block for each plane, and repeats the Huffman trees of the frame
- * before. Reading those would take up to a third of the time. So the compressed planes of several
- * frames are joined into one frame, in the order of their byte position, so that each tree is
- * written only once. Raw planes are used where they lie. RFC 8878 has the fields. */
+/* Frames of planes are taken apart first. Then the literals of one plane of all frames are decoded
+ * together, and last the runs are put back. RFC 8878 has the fields. */
 #include "common/codec/frames.h"
 
-#include "common/util.h"
+#include "common/codec/literals.h"
+#include "common/codec/runs.h"
 
-#include <zstd.h>
+#include <assert.h>
 
-/* As much as stays in the cache beside the chunk. */
-enum { DECODED_BYTES = 512 << 10, JOINED_BYTES = DECODED_BYTES + DECODED_BYTES / 16 };
+enum { FRAME_HEADER_BYTES = 6, BLOCK_HEADER_BYTES = 3 };
 
-enum { FRAME_HEADER_BYTES = 6, BLOCK_HEADER_BYTES = 3, LONGEST_LITERALS_HEADER = 5 };
-enum { BLOCK_RAW, BLOCK_RLE, BLOCK_COMPRESSED };
-enum { LITERALS_WITH_TREE = 2, LITERALS_TREELESS = 3 };
+/* The magic number, no optional fields, and a window of 128 KiB. */
+static const uint64_t frame_header = 0x3800FD2FB528;
 
-/* The magic number, no optional fields, and a window of 32 KiB. */
-static const uint64_t joined_header = 0x2800FD2FB528;
+/* The margin after each plane also keeps the planes from sharing sets of the cache. */
+enum { ROOM_BYTES = FRAMES_BYTES + MOST_FRAMES * MOST_PLANES * 2 * RUNS_MARGIN };
 
-static const uint8_t zeros[FRAME_BYTES / 4];
+static const uint8_t zeros[LONGEST_PLANE];
 
-typedef struct stretch {
-    const uint8_t *data;
-    size_t size;
-} stretch;
+typedef struct block {
+    enum { BLOCK_RAW, BLOCK_RLE, BLOCK_COMPRESSED } kind;
+    bool is_last;
+    size_t size; /* that it stands for; in a compressed block, without the runs */
+    const uint8_t *content;
+    literals_section literals;
+    stretch runs; /* the sequences section, if there are any sequences */
+} block;
+
+/* A plane that is a compressed block. `to` is NULL for other planes. */
+typedef struct coded_plane {
+    uint8_t *to;
+    literals_section literals;
+    stretch runs;
+} coded_plane;
 
 struct frames_decoder {
-    ZSTD_DCtx *zstd;
-    stretch compressed[MOST_FRAMES][MOST_PLANES]; /* `data` is NULL for other planes */
-    size_t joined_size;
-    uint8_t joined[JOINED_BYTES];
-    _Alignas(64) uint8_t decoded[DECODED_BYTES];
+    literals_queue queue;
+    runs_tables tables;
+    coded_plane planes[MOST_FRAMES * MOST_PLANES];
+    literals_code codes[MOST_PLANES]; /* the code that each plane had last */
+    size_t room_used;
+    _Alignas(64) uint8_t literals[LONGEST_PLANE + RUNS_MARGIN];
+    uint8_t room[ROOM_BYTES];
 };
 
 frames_decoder *frames_create(void) {
-    frames_decoder *d = aligned_alloc(64, sizeof *d);
-    if (d && (d->zstd = ZSTD_createDCtx()))
-        return d;
-    free(d);
-    return NULL;
+    frames_decoder *d = aligned_alloc(_Alignof(frames_decoder), sizeof *d);
+    if (!d)
+        return NULL;
+    runs_prepare(&d->tables);
+    for (size_t i = 0; i < MOST_PLANES; i++)
+        d->codes[i].tree.size = 0;
+    return d;
 }
 
 void frames_free(frames_decoder *decoder) {
-    if (decoder)
-        ZSTD_freeDCtx(decoder->zstd);
     free(decoder);
 }
 
-/* Takes `size` bytes off the front of `from`. Returns NULL if it has fewer. */
-static const uint8_t *take(stretch *from, size_t size) {
-    if (size > from->size)
-        return NULL;
-    *from = (stretch){from->data + size, from->size - size};
-    return from->data - size;
+static bool take_frame_header(stretch *from) {
+    uint64_t header;
+    return stretch_number(from, FRAME_HEADER_BYTES, &header) && header == frame_header;
 }
 
-static bool take_number(stretch *from, size_t size, uint64_t *number) {
-    const uint8_t *bytes = take(from, size);
-    *number = 0;
-    return bytes && memcpy(number, bytes, size);
+static bool take_block(stretch *from, block *b) {
+    uint64_t header;
+    if (!stretch_number(from, BLOCK_HEADER_BYTES, &header) || (header >> 1 & 3) > BLOCK_COMPRESSED)
+        return false;
+    *b = (block){.kind = header >> 1 & 3, .is_last = header & 1, .size = header >> 3};
+    if (!(b->content = stretch_take(from, b->kind == BLOCK_RLE ? 1 : b->size)))
+        return false;
+    if (b->kind != BLOCK_COMPRESSED)
+        return true;
+    stretch rest = {b->content, b->size};
+    if (!literals_take(&rest, &b->literals))
+        return false;
+    b->size = b->literals.count;
+    if (rest.size > 1)
+        b->runs = rest;
+    return rest.size > 1 || (rest.size && !rest.data[0]);
 }
 
-/* The Zstandard blocks of one Blosc2 block, or nothing. */
-static stretch find_frame(stretch chunk, size_t number) {
-    stretch table = chunk;
-    uint64_t offset;
-    uint64_t size;
-    if (!take(&table, sizeof(chunk_header) + 4 * number) || !take_number(&table, 4, &offset) ||
-        !take(&chunk, offset) || !take_number(&chunk, 4, &size) || size > chunk.size)
-        return (stretch){0};
-    chunk.size = size;
-    return take(&chunk, FRAME_HEADER_BYTES) ? chunk : (stretch){0};
-}
-
-static bool split_frame(stretch frame, size_t count, frame_planes *planes, stretch *compressed) {
-    for (size_t i = 0; i < count;) {
-        uint64_t header;
-        if (!take_number(&frame, BLOCK_HEADER_BYTES, &header))
+static bool split_frame(frames_decoder *d, frame *f, size_t plane_count, coded_plane *planes) {
+    stretch rest = f->bytes;
+    size_t done = 0;
+    memset(planes, 0, plane_count * sizeof *planes);
+    if (!take_frame_header(&rest))
+        return false;
+    for (block b = {0}; !b.is_last;) {
+        if (!take_block(&rest, &b))
             return false;
-        size_t kind = header >> 1 & 3;
-        size_t size = header >> 3;
-        const uint8_t *content = take(&frame, kind == BLOCK_RLE ? 1 : size);
-        if (!content)
-            return false;
-        if (kind == BLOCK_COMPRESSED && size > LONGEST_LITERALS_HEADER) {
-            compressed[i++] = (stretch){content, size};
-        } else if (kind == BLOCK_RAW && size == planes->size) {
-            planes->at[i++] = content;
-        } else if (kind == BLOCK_RLE && !*content && size % planes->size == 0) {
-            for (; size && i < count; size -= planes->size)
-                planes->at[i++] = zeros;
-        } else {
-            return false;
+        if (b.kind == BLOCK_RAW && !b.size)
+            continue;
+        if (b.kind == BLOCK_RLE) {
+            if (*b.content || b.size % f->plane_size || b.size / f->plane_size > plane_count - done)
+                return false;
+            for (; b.size; b.size -= f->plane_size)
+                f->planes[done++] = zeros;
+            continue;
         }
+        if (done == plane_count ||
+            (b.runs.data ? b.size > f->plane_size : b.size != f->plane_size) ||
+            b.literals.kind == LITERALS_TREELESS)
+            return false;
+        if (b.kind == BLOCK_COMPRESSED) {
+            planes[done] = (coded_plane){d->room + d->room_used, b.literals, b.runs};
+            b.content = planes[done].to;
+            d->room_used += round_up(f->plane_size, RUNS_MARGIN) + RUNS_MARGIN;
+            assert(d->room_used <= ROOM_BYTES);
+        }
+        f->planes[done++] = b.content;
+    }
+    return done == plane_count && !rest.size;
+}
+
+static bool expand_runs(frames_decoder *d, const frame *f, size_t plane_count,
+                        const coded_plane *planes) {
+    d->tables.has_literals = false;
+    for (const coded_plane *plane = planes; plane < planes + plane_count; plane++) {
+        if (!plane->runs.data)
+            continue;
+        stretch literals = {memcpy(d->literals, plane->to, plane->literals.count),
+                            plane->literals.count};
+        if (!runs_expand(&d->tables, plane->runs, literals, plane->to, f->plane_size))
+            return false;
     }
     return true;
 }
 
-static void append(frames_decoder *d, const void *data, size_t size) {
-    if (d->joined_size + size <= JOINED_BYTES)
-        memcpy(d->joined + d->joined_size, data, size);
-    d->joined_size += size;
+static literals_queue *begin_queue(frames_decoder *d, const uint8_t *base, stretch *ahead,
+                                   stretch *ahead_end) {
+    d->queue.base = base;
+    d->queue.ahead = (read_ahead){ahead, ahead_end};
+    d->queue.code = d->codes;
+    d->queue.count = 0;
+    return &d->queue;
 }
 
-/* `tree` is the one that was appended last. */
-static void append_block(frames_decoder *d, stretch block, stretch *tree) {
-    uint64_t literals = 0;
-    size_t header_size = 0;
-    if ((block.data[0] & 3) == LITERALS_WITH_TREE) {
-        size_t format = max_u64(block.data[0] >> 2 & 3, 1);
-        take_number(&block, header_size = 2 + format, &literals);
-        stretch own = {block.data, min_u64(block.data[0] + 1, block.size)};
-        if (own.size == tree->size && !memcmp(own.data, tree->data, own.size)) {
-            literals = (literals | LITERALS_TREELESS) - (own.size << (10 + 4 * format));
-            take(&block, own.size);
-        }
-        *tree = own;
+bool frames_decode_planes(frames_decoder *d, const uint8_t *base, frame *frames, size_t count,
+                          size_t plane_count) {
+    assert(count <= MOST_FRAMES && plane_count <= MOST_PLANES);
+    stretch ahead[MOST_FRAMES];
+    d->room_used = 0;
+    for (size_t i = 0; i < count; i++) {
+        assert(frames[i].plane_size && frames[i].plane_size <= LONGEST_PLANE);
+        ahead[i] = frames[i].bytes;
+        if (!split_frame(d, &frames[i], plane_count, d->planes + i * plane_count))
+            return false;
     }
-    append(d, &(uint64_t){(header_size + block.size) << 3 | BLOCK_COMPRESSED << 1},
-           BLOCK_HEADER_BYTES);
-    append(d, &literals, header_size);
-    append(d, block.data, block.size);
+    /* The first frames are needed at once, so it is too late to prefetch them. */
+    literals_queue *queue = begin_queue(d, base, ahead + min_u64(2, count), ahead + count);
+    for (size_t number = 0; number < plane_count; number++) {
+        queue->code = &d->codes[number];
+        for (size_t i = number; i < count * plane_count; i += plane_count)
+            if (d->planes[i].to && !literals_add(queue, &d->planes[i].literals, d->planes[i].to))
+                return false;
+        if (!literals_flush(queue))
+            return false;
+    }
+    for (size_t i = 0; i < count; i++)
+        if (!expand_runs(d, &frames[i], plane_count, d->planes + i * plane_count))
+            return false;
+    return true;
 }
 
-static bool decode_joined(frames_decoder *d, size_t count, frame_planes *planes) {
-    size_t size = 0;
-    stretch tree = {zeros, 0};
-    d->joined_size = 0;
-    append(d, &joined_header, FRAME_HEADER_BYTES);
-    for (size_t plane = 0; plane < MOST_PLANES; plane++) {
-        for (size_t i = 0; i < count; i++) {
-            if (!d->compressed[i][plane].data)
-                continue;
-            append_block(d, d->compressed[i][plane], &tree);
-            planes[i].at[plane] = d->decoded + size;
-            size += planes[i].size;
-        }
+bool frames_decode_bytes(frames_decoder *d, stretch bytes, uint8_t *to, size_t size) {
+    stretch ahead = bytes;
+    literals_queue *queue = begin_queue(d, bytes.data, &ahead, &ahead + 1);
+    if (!take_frame_header(&bytes))
+        return false;
+    bool has_tree = false;
+    for (block b = {0}; !b.is_last; to += b.size, size -= b.size) {
+        if (!take_block(&bytes, &b) || b.runs.data || b.size > min_u64(size, LONGEST_PLANE))
+            return false;
+        has_tree |= b.literals.kind == LITERALS_WITH_TREE;
+        if (b.kind == BLOCK_RAW)
+            memcpy(to, b.content, b.size);
+        else if (b.kind == BLOCK_RLE)
+            memset(to, *b.content, b.size);
+        else if ((b.literals.kind == LITERALS_TREELESS && !has_tree) ||
+                 !literals_add(queue, &b.literals, to))
+            return false;
     }
-    append(d, &(uint64_t){1}, BLOCK_HEADER_BYTES); /* an empty last block */
-    return d->joined_size <= JOINED_BYTES &&
-           ZSTD_decompressDCtx(d->zstd, d->decoded, size, d->joined, d->joined_size) == size;
-}
-
-size_t frames_decode(frames_decoder *d, const chunk_header *header, const uint8_t *chunk,
-                     size_t first, size_t end, frame_planes planes[MOST_FRAMES]) {
-    size_t count = 0;
-    for (size_t decoded = 0; first + count < end && decoded + FRAME_BYTES <= DECODED_BYTES;
-         count++) {
-        size_t number = first + count;
-        stretch *compressed = memset(d->compressed[count], 0, sizeof d->compressed[count]);
-        planes[count].size =
-            min_u64(FRAME_BYTES, header->size - number * FRAME_BYTES) / header->element_size;
-        if (!split_frame(find_frame((stretch){chunk, header->chunk_size}, number),
-                         header->element_size, &planes[count], compressed))
-            return 0;
-        for (size_t i = 0; i < MOST_PLANES; i++)
-            decoded += compressed[i].data ? planes[count].size : 0;
-    }
-    return decode_joined(d, count, planes) ? count : 0;
+    return !size && !bytes.size && literals_flush(queue);
 }

@@ -1,128 +1,90 @@
 #include "common/codec/planes.h"
 
-#include "common/error.h"
-#include "common/util.h"
+#include "common/simd/unfilter.h"
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
+#include <gstage/backend.h>
+
+enum { LONGEST_BLOCK = 65536 };
+
+_Static_assert(GSTAGE_TILE_BYTES <= FRAMES_BYTES &&
+                   GSTAGE_TILE_BYTES / LONGEST_PLANE <= MOST_FRAMES,
+               "one call decodes all frames of a tile");
 
 /* A sink gets this much at a time, out of the first-level cache. */
-enum { PIECE_BYTES = 16384 };
-
-#ifdef __x86_64__
-bool planes_apply(const chunk_header *header) {
-    chunk_header usual =
-        chunk_header_planes(header->size, header->element_size, FRAME_BYTES, header->chunk_size);
-    return header->size <= GSTAGE_TILE_BYTES &&
-           (header->element_size == 4 || header->element_size == 8) &&
-           !memcmp(header, &usual, sizeof usual) && __builtin_cpu_supports("avx2");
-}
-
-#define WITH_AVX2 __attribute__((target("avx2")))
-
-/* Takes 32 elements at a time, 16 in each half of the vectors, and returns how many it did. */
-static inline WITH_AVX2 __attribute__((always_inline)) size_t unfilter_vectors(frame_planes planes,
-                                                                               size_t size,
-                                                                               uint64_t previous,
-                                                                               uint8_t *out) {
-    __m256i before =
-        size == 4 ? _mm256_set1_epi32((int)previous) : _mm256_set1_epi64x((long long)previous);
-    size_t at = 0;
-    for (; at + 32 <= planes.size; at += 32) {
-        __m256i rows[8];
-        __m256i mixed[8];
-#pragma GCC unroll 8
-        for (size_t i = 0; i < size; i++)
-            rows[i] = _mm256_loadu_si256((const __m256i *)(planes.at[i] + at));
-#pragma GCC unroll 8
-        for (size_t round = 1; round < size; round *= 2) { /* perfect shuffles transpose */
-#pragma GCC unroll 8
-            for (size_t i = 0; i < size / 2; i++) {
-                mixed[2 * i] = _mm256_unpacklo_epi8(rows[i], rows[i + size / 2]);
-                mixed[2 * i + 1] = _mm256_unpackhi_epi8(rows[i], rows[i + size / 2]);
-            }
-#pragma GCC unroll 8
-            for (size_t i = 0; i < size; i++)
-                rows[i] = mixed[i];
-        }
-        __m256i sum = _mm256_setzero_si256(); /* of each half, in all of its elements */
-#pragma GCC unroll 8
-        for (size_t i = 0; i < size; i++) {
-            __m256i row =
-                size == 4 ? _mm256_add_epi8(rows[i], _mm256_slli_epi64(rows[i], 32)) : rows[i];
-            __m256i lower = size == 4 ? _mm256_shuffle_epi32(row, 0x55) : row;
-            row = rows[i] = _mm256_add_epi8(_mm256_add_epi8(row, _mm256_slli_si256(lower, 8)), sum);
-            sum = size == 4 ? _mm256_shuffle_epi32(row, 0xff) : _mm256_shuffle_epi32(row, 0xee);
-        }
-        __m256i start = _mm256_add_epi8(before, _mm256_permute2x128_si256(sum, sum, 0x08));
-        before = _mm256_add_epi8(before,
-                                 _mm256_add_epi8(sum, _mm256_permute2x128_si256(sum, sum, 0x01)));
-        __m128i *to = (__m128i *)(out + at * size);
-#pragma GCC unroll 8
-        for (size_t i = 0; i < size; i++) {
-            __m256i row = _mm256_add_epi8(rows[i], start);
-            _mm_storeu_si128(to + i, _mm256_castsi256_si128(row));
-            _mm_storeu_si128(to + size + i, _mm256_extracti128_si256(row, 1));
-        }
-    }
-    return at;
-}
-#else
-bool planes_apply(const chunk_header *header) {
-    (void)header;
-    return false;
-}
-
-#define WITH_AVX2
-#define unfilter_vectors(planes, size, previous, out) 0
+#ifndef PB
+#define PB 16384
 #endif
+enum { PIECE_BYTES = PB };
 
-/* `previous` is the element before the first. Returns the last. */
-static WITH_AVX2 uint64_t unfilter(frame_planes planes, size_t size, uint64_t previous,
-                                   uint8_t *out) {
-    size_t at = size == 4 ? unfilter_vectors(planes, 4, previous, out)
-                          : unfilter_vectors(planes, 8, previous, out);
-    for (; at < planes.size; at++)
-        for (size_t i = 0; i < size; i++)
-            out[at * size + i] =
-                planes.at[i][at] + (at ? out[(at - 1) * size + i] : (uint8_t)(previous >> 8 * i));
-    memcpy(&previous, out + (at - 1) * size, size);
-    return previous;
+static size_t block_elements(size_t element_size) {
+    return min_u64(LONGEST_PLANE, LONGEST_BLOCK / element_size);
 }
 
-static void pour(frame_planes rest, size_t size, size_t first, const chunk_sink *sink) {
+bool planes_apply(const chunk_header *header) {
+    uint32_t size = header->element_size;
+    if (!size || size > MOST_PLANES || size & (size - 1) || header->size > GSTAGE_TILE_BYTES)
+        return false;
+    chunk_header usual = chunk_header_planes(
+        header->size, size, (uint32_t)block_elements(size) * size, header->chunk_size);
+    return !memcmp(header, &usual, sizeof usual);
+}
+
+/* The Zstandard frame of one Blosc2 block, or nothing. Blosc2 takes one that is as long as the
+ * block for the block's own bytes. */
+static stretch find_frame(stretch chunk, size_t number, size_t block_size) {
+    stretch table = chunk;
+    uint64_t offset;
+    uint64_t size;
+    if (!stretch_take(&table, sizeof(chunk_header) + 4 * number) ||
+        !stretch_number(&table, 4, &offset) || !stretch_take(&chunk, offset) ||
+        !stretch_number(&chunk, 4, &size) || size > chunk.size || size == block_size)
+        return (stretch){0};
+    return (stretch){chunk.data, size};
+}
+
+bool planes_are_one(const chunk_header *header) {
+    static const uint8_t none[sizeof header->filters];
+    return header->element_size == 1 && header->block_size == header->size &&
+           header->flags >> CHUNK_CODEC_SHIFT == CHUNK_FORMAT_ZSTD &&
+           !(header->flags & CHUNK_STORED) && !header->more_flags[1] &&
+           !memcmp(header->filters, none, sizeof none);
+}
+
+bool planes_decode_one(frames_decoder *decoder, const chunk_claim *claim, uint8_t *room) {
+    stretch bytes = find_frame((stretch){claim->data, claim->size}, 0, claim->elements);
+    return frames_decode_bytes(decoder, bytes, room, claim->elements);
+}
+
+static void unfilter_frame(const frame *f, size_t size, size_t first, uint8_t *room,
+                           const chunk_sink *sink) {
+    uint8_t last[MOST_PLANES] = {0};
+    if (!sink) {
+        SIMD_BEST(unfilter)(f->planes, size, 0, f->plane_size, last, room + first * size);
+        return;
+    }
     _Alignas(64) uint8_t values[PIECE_BYTES];
-    for (uint64_t previous = 0; rest.size;) {
-        frame_planes piece = rest;
-        piece.size = min_u64(rest.size, PIECE_BYTES / size);
-        previous = unfilter(piece, size, previous, values);
-        sink->take(sink->context, values, first, piece.size);
-        first += piece.size;
-        rest.size -= piece.size;
-        for (size_t i = 0; i < size; i++)
-            rest.at[i] += piece.size;
+    for (size_t at = 0, most = PIECE_BYTES / size; at < f->plane_size; at += most) {
+        size_t count = min_u64(most, f->plane_size - at);
+        SIMD_BEST(unfilter)(f->planes, size, at, count, last, values);
+        sink->take(sink->context, values, first + at, count);
     }
 }
 
-gstage_status planes_decode(frames_decoder **decoder, const chunk_header *header,
-                            const chunk_claim *claim, uint8_t *room, const chunk_sink *sink,
-                            gstage_error *error) {
-    if (!*decoder && !(*decoder = frames_create()))
-        return FAIL_MEMORY(error);
-    size_t size = header->element_size;
-    size_t end = divide_up(header->size - claim->skip_last * size, FRAME_BYTES);
-    for (size_t number = claim->skip_first * size / FRAME_BYTES; number < end;) {
-        frame_planes planes[MOST_FRAMES];
-        size_t count = frames_decode(*decoder, header, claim->data, number, end, planes);
-        if (!count)
-            return FAIL(error, GSTAGE_CORRUPT, "Zstandard cannot decode it");
-        for (size_t i = 0; i < count; i++, number++) {
-            if (sink)
-                pour(planes[i], size, number * FRAME_BYTES / size, sink);
-            else
-                unfilter(planes[i], size, 0, room + number * FRAME_BYTES);
-        }
+bool planes_decode(frames_decoder *decoder, const chunk_claim *claim, uint8_t *room,
+                   const chunk_sink *sink) {
+    size_t size = claim->element_size;
+    size_t each = block_elements(size);
+    size_t first = claim->skip_first / each;
+    size_t end = divide_up(claim->elements - claim->skip_last, each);
+    frame frames[MOST_FRAMES];
+    for (size_t number = first; number < end; number++) {
+        frame *f = &frames[number - first];
+        f->plane_size = min_u64(each, claim->elements - number * each);
+        f->bytes = find_frame((stretch){claim->data, claim->size}, number, f->plane_size * size);
     }
-    return GSTAGE_OK;
+    if (!frames_decode_planes(decoder, claim->data, frames, end - first, size))
+        return false;
+    for (size_t number = first; number < end; number++)
+        unfilter_frame(&frames[number - first], size, number * each, room, sink);
+    return true;
 }
