@@ -14,6 +14,9 @@ endfunction()
 gstage_test_program(test_common unit/test_common.c)
 gstage_test(common test_common)
 
+gstage_test_program(test_decode unit/test_decode.c)
+gstage_test(decode test_decode)
+
 gstage_test_program(test_pitched unit/test_pitched.c)
 gstage_test(pitched test_pitched)
 
