@@ -27,6 +27,7 @@ using CUmemGenericAllocationHandle = hipMemGenericAllocationHandle_t;
 #define CUDA_ERROR_INVALID_DEVICE hipErrorInvalidDevice
 #define CUDA_ERROR_OUT_OF_MEMORY hipErrorOutOfMemory
 #define CUDA_ERROR_STREAM_CAPTURE_IMPLICIT hipErrorStreamCaptureImplicit
+#define CU_EVENT_BLOCKING_SYNC hipEventBlockingSync
 #define CU_EVENT_DISABLE_TIMING hipEventDisableTiming
 #define CU_STREAM_CAPTURE_MODE_RELAXED hipStreamCaptureModeRelaxed
 #define CU_STREAM_LEGACY reinterpret_cast<hipStream_t>(1)
@@ -57,6 +58,7 @@ using CUmemGenericAllocationHandle = hipMemGenericAllocationHandle_t;
 #define cuEventCreate hipEventCreateWithFlags
 #define cuEventDestroy hipEventDestroy
 #define cuEventRecord hipEventRecord
+#define cuEventSynchronize hipEventSynchronize
 #define cuInit hipInit
 #define cuMemAddressFree hipMemAddressFree
 #define cuMemAddressReserve hipMemAddressReserve
