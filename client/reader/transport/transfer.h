@@ -6,6 +6,7 @@
 #include "client/reader/shared/tuning.h"
 #include "client/reader/transport/store_link.h"
 #include "client/reader/transport/zeromq_socket.h"
+#include "common/recording/blobs.h"
 
 /* One of several connections on which a daemon sends tiles. */
 typedef struct lane {
@@ -37,6 +38,8 @@ typedef struct transfer {
     peer *const *peers; /* by a slab's `daemon`; NULL for one that has no part in the step */
     size_t peer_count;
     const carried_tile *carried; /* see a slab's `carried` */
+    blob_reader *recording;      /* if the tiles are in one; then there are no peers */
+    bool has_read_recording;     /* so those that are left have failed once */
     decoder *decoder;
     tuning *tuning;
     deadline deadline; /* for the next tile, since a large read may take longer in all */
