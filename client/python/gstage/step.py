@@ -9,7 +9,7 @@ from ._failures import FOREIGN, guarded, reraise
 from ._open_step import AttributesByOwner, OpenStep
 from .variable import Variable
 
-_CAUSES = ("skipped", "expired", "dropped", "refused", "daemon lost", "cancelled", "discarded")
+_CAUSES = ("skipped", "expired", "dropped", "refused", "daemon lost", "cancelled", "discarded", "damaged")
 
 
 class Step(Mapping[str, Variable]):
@@ -35,8 +35,8 @@ class Step(Mapping[str, Variable]):
     def missed_because(self) -> tuple[str, ...]:
         """Why steps were missed before this one.
 
-        It has one or more of "skipped", "expired", "dropped", "refused", "daemon lost", "cancelled"
-        and "discarded", and is empty if no step was missed.
+        It has one or more of "skipped", "expired", "dropped", "refused", "daemon lost",
+        "cancelled", "discarded" and "damaged", and is empty if no step was missed.
         """
         return tuple(cause for bit, cause in enumerate(_CAUSES) if self._causes >> bit & 1)
 
