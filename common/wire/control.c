@@ -31,6 +31,7 @@ void wire_control_welcome(wire *w, control_welcome *message) {
     wire_u64(w, &message->key);
     wire_bool(w, &message->whole_blocks);
     wire_u64(w, &message->most_attribute_bytes);
+    wire_bool(w, &message->has_disk);
 }
 
 void wire_control_hold(wire *w, control_hold *message) {
@@ -72,4 +73,5 @@ void wire_control_progress(wire *w, control_progress *message) {
     wire_u64(w, &message->stored);
     wire_u64(w, &message->delivered);
     wire_u64(w, &message->dropped);
+    wire_u64(w, &message->on_disk);
 }

@@ -38,6 +38,7 @@ enum control_kind {
     CONTROL_CLOSE,
     CONTROL_SKIP,     /* the number of steps that the writer has given up between two others */
     CONTROL_WITHDRAW, /* a static variable's name, and whether no earlier version stands either */
+    CONTROL_SAVE,     /* a number of steps, which the writer wants on the disk */
     /* From the daemon. */
     CONTROL_WELCOME = 32, /* control_welcome; with the flags' descriptor, on the same node */
     CONTROL_GRANT,        /* with the descriptor of the segment, if it is to be mapped */
@@ -49,6 +50,7 @@ enum control_kind {
     CONTROL_REJECT,       /* error: the daemon hangs up */
     CONTROL_NOTICE,       /* bytes: a line for the job's user */
     CONTROL_AT_RISK,      /* whether the job's steps would be lost if the daemon died */
+    CONTROL_DISK,         /* error: why the disk takes no steps; GSTAGE_OK when it does again */
 };
 
 typedef struct control_open {
@@ -71,6 +73,7 @@ typedef struct control_welcome {
     uint64_t key;
     bool whole_blocks;             /* the daemon wants to see them at once, to take their ranges */
     uint64_t most_attribute_bytes; /* of one attribute */
+    bool has_disk;
 } control_welcome;
 
 typedef struct control_hold {
@@ -113,7 +116,7 @@ typedef struct control_slab {
 
 typedef struct control_progress {
     uint64_t released; /* the last sequence number that the daemon is done with */
-    uint64_t stored, delivered, dropped;
+    uint64_t stored, delivered, dropped, on_disk;
 } control_progress;
 
 /* Writes CONTROL_REPLY. `outcome` is NULL for success. */
