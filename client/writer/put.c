@@ -81,13 +81,23 @@ gstage_status put_check_step(connection *c, step_state *step, const slab_info *i
     return put_check_capacity(c, step, error);
 }
 
-static gstage_status fill_slab(const checked_put *put, gstage_error *error) {
-    const slab *s = &put->slab;
+/* A plain copy may take long, so other threads get the writer meanwhile. */
+static gstage_status fill_slab(connection *c, step_state *step, checked_put *put,
+                               gstage_error *error) {
+    slab *s = &put->slab;
     strided_copy copy = slab_copy(s, put->array, put->strides);
+    if (slab_copy_with_ranges(c, step, s, &copy))
+        return GSTAGE_OK;
+    gstage_status status = GSTAGE_OK;
+    window_reserve(connection_window(c), 1);
+    pthread_mutex_unlock(&step->lock);
     if (s->access.api)
-        return s->access.api->copy(s->access.gpu, s->stream, &copy, error);
-    copy_run(&copy);
-    return GSTAGE_OK;
+        status = s->access.api->copy(s->access.gpu, s->stream, &copy, error);
+    else
+        copy_run(&copy);
+    pthread_mutex_lock(&step->lock);
+    window_unreserve(connection_window(c), 1);
+    return status;
 }
 
 gstage_status put_slabs(connection *c, step_state *step, checked_put *put, uint64_t *done,
@@ -101,7 +111,6 @@ gstage_status put_slabs(connection *c, step_state *step, checked_put *put, uint6
         TRY(connection_await_window(c, &d, error));
         return slabs_commit(c, step, s, 1, error);
     }
-    send_window *window = connection_window(c);
     room_request request = {.arena = slab_choose_arena(step, s)};
     while (*done < total) {
         request.bytes = min_u64((total - *done) * size,
@@ -113,11 +122,7 @@ gstage_status put_slabs(connection *c, step_state *step, checked_put *put, uint6
             bytes = slab_bytes(s);
         }
         arena_allocate(&s->room, bytes);
-        window_reserve(window, 1);
-        pthread_mutex_unlock(&step->lock);
-        gstage_status status = fill_slab(put, error);
-        pthread_mutex_lock(&step->lock);
-        window_unreserve(window, 1);
+        gstage_status status = fill_slab(c, step, put, error);
         if (status)
             arena_release(connection_arenas(c), s->room.segment);
         TRY(status);

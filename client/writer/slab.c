@@ -51,6 +51,28 @@ strided_copy slab_copy(const slab *s, const gstage_array *array, const int64_t *
     return copy;
 }
 
+bool slab_copy_with_ranges(connection *c, const step_state *step, slab *s,
+                           const strided_copy *copy) {
+    const slab_info *info = &s->info;
+    s->ranges = (put_range_request){.type = info->type};
+    if (s->room.arena == HOST_ARENA || !s->room.is_mapped || s->access.must_wait || !s->access.api->copy_with_ranges)
+        return false;
+    /* The daemon uses the ranges if it chooses the same tiles. */
+    uint64_t tile[GSTAGE_MAX_DIMS];
+    uint64_t block_bytes =
+        box_volume((int)info->ndim, info->block.count) * gstage_type_size(info->type);
+    tiling_choose((int)info->ndim, info->slab.count, gstage_type_size(info->type),
+                  max_u64(step->bytes + slab_bytes(s), block_bytes), true, tile);
+    put_range_request request = {
+        .type = info->type,
+        .pieces = put_pieces_of(info->type, (int)info->ndim, info->slab.count, tile)};
+    if (!window_find_range_rows(connection_window(c), &request) ||
+        !s->access.api->copy_with_ranges(s->access.gpu, s->stream, copy, &request))
+        return false;
+    s->ranges = request;
+    return true;
+}
+
 gstage_status slab_order_after_fill(slab *s, uint64_t *idle_gpus, gstage_error *error) {
     gpu_access *access = &s->access;
     if (!access->api || !slab_bytes(s))
@@ -87,9 +109,10 @@ static void announce(connection *c, const slab *s, const uint32_t *flags) {
     channel *link = connection_channel(c);
     uint64_t sequence = window_next_sequence(window);
     const uint32_t *flag = flags ? flags + sequence % CONTROL_FLAGS : NULL;
-    window_push(window, (window_entry){room->segment, flag, 0});
-    control_slab fields = {s->info, room->segment_number, room->offset, flag != NULL,
-                           s->access.api != NULL};
+    window_push(window, (window_entry){room->segment, flag, 0, s->ranges.pieces.count});
+    control_slab fields = {s->info,        room->segment_number,  room->offset,
+                           flag != NULL,   s->access.api != NULL, s->ranges.pieces.tile_bytes,
+                           s->ranges.first};
     wire message = channel_message(link, CONTROL_SLAB);
     wire_control_slab(&message, &fields);
     connection_check(c, &message);
@@ -117,6 +140,7 @@ gstage_status slabs_commit(connection *c, step_state *step, const slab *slabs, s
             arena_release(connection_arenas(c), s->room.segment);
         else
             announce(c, s, run.ring);
+        step->bytes += status ? 0 : slab_bytes(s);
     }
     step->messages += status ? 0 : count;
     return status;

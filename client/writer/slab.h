@@ -12,7 +12,8 @@ typedef struct slab {
     allocation room;
     gpu_access access; /* its `api` is NULL unless a GPU fills the slab */
     void *stream;
-    gstage_span_hold *hold; /* on a reserved span, or NULL */
+    gstage_span_hold *hold;   /* on a reserved span, or NULL */
+    put_range_request ranges; /* that its copy finds; without `rows`, none */
 } slab;
 
 static inline size_t slab_bytes(const slab *s) {
@@ -35,6 +36,11 @@ gstage_status slab_find_room(connection *c, slab *s, room_request *request, dead
 
 /* The simplified copy that fills the slab from its array. */
 strided_copy slab_copy(const slab *s, const gstage_array *array, const int64_t *strides);
+
+/* Queues that copy on a GPU, with the ranges of the slab's tiles. The slab must be the next to be
+ * committed. Returns false if it needs a plain copy. */
+bool slab_copy_with_ranges(connection *c, const step_state *step, slab *s,
+                           const strided_copy *copy);
 
 /* Makes what is next queued for a reserved slab follow the caller's work that fills it. If that
  * work's stream is not known, this waits for the whole GPU, unless `*idle_gpus` has its bit. */

@@ -33,6 +33,7 @@ typedef struct step_state {
     bool is_cancelled;
     bool is_skipped;              /* by a best-effort writer */
     size_t messages;              /* that count towards MAX_STEP_SLABS */
+    uint64_t bytes;               /* of its slabs so far */
     size_t small_gpu_bytes;       /* that were copied straight to host memory */
     VECTOR(struct slab) reserved; /* the slabs of reserved spans, until they are committed */
 

@@ -9,6 +9,7 @@ enum { SPARE_ENTRIES = 1024 };
 struct send_window {
     uint64_t released, copied, pushed; /* the last sequence numbers that have come so far */
     size_t reserved, attribute_bytes;
+    uint32_t next_range_row, range_rows; /* the second counts those that are in use */
     mapping *shared_flags, *local_flags;
     window_entry entries[CONTROL_FLAGS];
 };
@@ -51,6 +52,8 @@ void window_push(send_window *window, window_entry entry) {
     assert(window->pushed - window->released < CONTROL_FLAGS);
     window->entries[++window->pushed % CONTROL_FLAGS] = entry;
     window->attribute_bytes += entry.attribute_bytes;
+    window->next_range_row += entry.range_rows;
+    window->range_rows += entry.range_rows;
 }
 
 bool window_release(send_window *window, uint64_t sequence, arena_set *arenas) {
@@ -59,6 +62,7 @@ bool window_release(send_window *window, uint64_t sequence, arena_set *arenas) {
     while (window->released < sequence) {
         const window_entry *entry = &window->entries[++window->released % CONTROL_FLAGS];
         window->attribute_bytes -= entry->attribute_bytes;
+        window->range_rows -= entry->range_rows;
         if (entry->segment)
             arena_release(arenas, entry->segment);
     }
@@ -84,10 +88,16 @@ gstage_status window_pin_flags(send_window *window, const allocation *room, cons
                                gstage_error *error) {
     mapping **flags = room->is_mapped ? &window->shared_flags : &window->local_flags;
     if (!*flags)
-        TRY(mapping_create(&(gpu_access){0}, -1, CONTROL_FLAG_BYTES, flags, error));
+        TRY(mapping_create(&(gpu_access){0}, -1, CONTROL_FLAGS * sizeof(uint32_t), flags, error));
     return mapping_pin(*flags, gpu, error);
 }
 
 uint32_t *window_flags(const send_window *window, const allocation *room) {
     return (uint32_t *)mapping_data(room->is_mapped ? window->shared_flags : window->local_flags);
+}
+
+bool window_find_range_rows(const send_window *window, put_range_request *request) {
+    request->rows = ((control_memory *)mapping_data(window->shared_flags))->ranges;
+    request->first = window->next_range_row;
+    return request->pieces.count <= PUT_RANGE_ROWS - window->range_rows;
 }

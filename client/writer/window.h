@@ -14,6 +14,7 @@ typedef struct window_entry {
     segment *segment;     /* in which the message has a slab, or NULL */
     const uint32_t *flag; /* that a GPU is to raise, or NULL */
     size_t attribute_bytes;
+    uint32_t range_rows; /* that the slab has taken */
 } window_entry;
 
 /* NULL if memory runs out. With `unmap` false the flags are leaked, for a GPU that is late. */
@@ -45,5 +46,8 @@ gstage_status window_map_flags(send_window *window, int fd, gstage_error *error)
 gstage_status window_pin_flags(send_window *window, const allocation *room, const gpu_access *gpu,
                                gstage_error *error);
 uint32_t *window_flags(const send_window *window, const allocation *room);
+
+/* Finds rows for the ranges of the next slab to be pushed. Returns false if too few are free. */
+bool window_find_range_rows(const send_window *window, put_range_request *request);
 
 #endif

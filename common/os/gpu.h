@@ -5,10 +5,11 @@
 #define COMMON_OS_GPU_H
 
 #include "common/array/copy.h"
+#include "common/wire/put_ranges.h"
 
 #include <gstage/binding.h>
 
-#define GPU_API_VERSION 2
+#define GPU_API_VERSION 3
 
 /* cudaStreamPerThread, which is another stream in each thread. */
 #define GPU_THREAD_STREAM ((void *)2)
@@ -64,6 +65,10 @@ typedef struct gpu_api {
     gstage_status (*wait)(int gpu, void *stream, gstage_error *error);
     /* Gives the calling thread, which is the library's own, a context on the GPU. */
     gstage_status (*enter)(int gpu, gstage_error *error);
+    /* Queues a copy to dense memory that also finds its ranges. It returns false, and queues
+     * nothing, if that would be slower than `copy`, or cannot be done. */
+    bool (*copy_with_ranges)(int gpu, void *stream, const strided_copy *copy,
+                             const put_range_request *request);
 } gpu_api;
 
 /* How to reach a caller's array. */

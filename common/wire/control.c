@@ -66,6 +66,20 @@ void wire_control_slab(wire *w, control_slab *message) {
     wire_u64(w, &message->offset);
     wire_bool(w, &message->flagged);
     wire_bool(w, &message->from_gpu);
+    wire_u32(w, &message->ranged_tile_bytes, GSTAGE_TILE_BYTES);
+    if (message->ranged_tile_bytes)
+        wire_u32(w, &message->first_range, UINT32_MAX);
+}
+
+put_range_request control_slab_ranges(const control_slab *announced, const uint64_t *tile,
+                                      control_memory *memory) {
+    const slab_info *info = &announced->info;
+    put_range_request given = {.type = info->type, .first = announced->first_range};
+    if (!announced->ranged_tile_bytes || !box_volume((int)info->ndim, info->slab.count))
+        return given;
+    given.pieces = put_pieces_of(info->type, (int)info->ndim, info->slab.count, tile);
+    given.rows = given.pieces.tile_bytes == announced->ranged_tile_bytes ? memory->ranges : NULL;
+    return given;
 }
 
 void wire_control_progress(wire *w, control_progress *message) {

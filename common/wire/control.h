@@ -5,14 +5,22 @@
 
 #include "common/wire/channel.h"
 #include "common/wire/index.h"
+#include "common/wire/put_ranges.h"
 
-#define CONTROL_VERSION 2
+#define CONTROL_VERSION 3
 
 /* Each slab, attribute, cancel and withdrawal takes the next sequence number, from 1. A writer may
  * have at most this many that the daemon has not released. The bytes of the slab with number n are
  * in the arena once flag n % CONTROL_FLAGS holds the low 32 bits of n. */
 #define CONTROL_FLAGS 16384u
-#define CONTROL_FLAG_BYTES (CONTROL_FLAGS * sizeof(uint32_t))
+
+/* The memory that a daemon shares with each writer on its node. The writer's GPUs write to it. */
+typedef struct control_memory {
+    uint32_t flags[CONTROL_FLAGS];
+    gstage_range ranges[PUT_RANGE_ROWS];
+} control_memory;
+
+#define CONTROL_FLAG_BYTES sizeof(control_memory)
 #define MAX_OPEN_STEPS 1024 /* ended by a writer, and not yet stored */
 #define MAX_OPEN_ATTRIBUTE_BYTES (2 * MAX_ATTRIBUTE_BYTES)
 #define HOST_ARENA_GRAIN (64 * KIB)
@@ -112,7 +120,14 @@ typedef struct control_slab {
     uint64_t offset;
     bool flagged; /* its bytes are there only once its flag is up */
     bool from_gpu;
+    uint32_t ranged_tile_bytes; /* the size of the tiles whose ranges come with its bytes, or 0 */
+    uint32_t first_range;
 } control_slab;
+
+/* The ranges that came with a slab, if it is cut into these contiguous tiles. Their `rows` are
+ * NULL if none came, or they are of other tiles. They hold until the slab is released. */
+put_range_request control_slab_ranges(const control_slab *announced, const uint64_t *tile,
+                                      control_memory *memory);
 
 typedef struct control_progress {
     uint64_t released; /* the last sequence number that the daemon is done with */

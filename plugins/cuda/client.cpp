@@ -177,4 +177,4 @@ gstage_status wait(int gpu, void *stream, gstage_error *error) {
 PLUGIN_TABLE gpu_api gstage_gpu = {
     GPU_API_VERSION, gstage::locate, gstage::choose, gstage::identify, gstage::map,
     gstage::unmap,   gstage::pin,    gstage::unpin,  gstage::copy,     gstage::copy_many,
-    gstage::signal,  gstage::order,  gstage::wait,   gstage::enter};
+    gstage::signal,  gstage::order,  gstage::wait,   gstage::enter, nullptr};

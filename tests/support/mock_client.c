@@ -7,6 +7,7 @@
 #include "tests/support/mock_gpu.h"
 
 #include "common/os/gpu.h"
+#include "common/wire/index.h"
 
 #include <pthread.h>
 #include <sys/queue.h>
@@ -23,6 +24,7 @@ typedef struct work {
     STAILQ_ENTRY(work) link;
     strided_copy copy; /* unless there are flags */
     flag_run flags;
+    put_range_request ranges; /* of the copy, if it has rows */
 } work;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -56,10 +58,27 @@ static void region_add(const void *data, size_t size, int gpu) {
     pthread_mutex_unlock(&lock);
 }
 
+static void find_ranges(const char *data, const put_range_request *request) {
+    const put_pieces *pieces = &request->pieces;
+    for (uint32_t piece = 0; piece < pieces->count; piece++) {
+        uint32_t tile = piece / pieces->pieces_in_tile;
+        const char *period = data + (size_t)(tile / pieces->tiles_in_period) * pieces->period_bytes;
+        uint32_t start = tile % pieces->tiles_in_period * pieces->tile_bytes;
+        uint64_t end = min_u64(start + pieces->tile_bytes, pieces->period_bytes);
+        start += piece % pieces->pieces_in_tile * PUT_PIECE_BYTES;
+        gstage_range range = {0};
+        for (uint64_t at = start; at < min_u64(end, start + PUT_PIECE_BYTES); at += 4)
+            range_include(GSTAGE_UINT32, &range, (gstage_value){.u = *(uint32_t *)(period + at)});
+        request->rows[(request->first + piece) % PUT_RANGE_ROWS] = range;
+    }
+}
+
 static void work_run(work *next) {
     const flag_run *flags = &next->flags;
     if (!flags->ring)
         copy_run(&next->copy);
+    if (next->ranges.rows)
+        find_ranges(next->copy.to, &next->ranges);
     for (uint32_t i = 0; flags->ring && i < flags->count; i++)
         __atomic_store_n(&flags->ring[(flags->first + i) % flags->ring_size], flags->first + i,
                          __ATOMIC_RELEASE);
@@ -174,6 +193,21 @@ static gstage_status copy(int gpu, void *stream, const strided_copy *what, gstag
     return GSTAGE_OK;
 }
 
+/* It takes one type, so that the tests cover both ways. */
+static bool copy_with_ranges(int gpu, void *stream, const strided_copy *what,
+                             const put_range_request *request) {
+    (void)stream;
+    if (request->type != GSTAGE_UINT32)
+        return false;
+    MOCK_REQUIRE(locate(request->rows, &gpu) == RESIDES_ON_BOTH);
+    gstage_mock_copy_launches++;
+    work both = {.copy = *what, .ranges = *request};
+    both.copy.to = reach(gpu, what->to);
+    both.copy.from = reach(gpu, what->from);
+    queue_add(both);
+    return true;
+}
+
 static gstage_status copy_many(int gpu, void *stream, const dense_copy *copies, size_t count,
                                gstage_error *error) {
     (void)stream, (void)error;
@@ -224,5 +258,6 @@ static gstage_status enter(int gpu, gstage_error *error) {
 }
 
 GSTAGE_API const gpu_api gstage_gpu = {
-    GPU_API_VERSION, locate, choose,    identify,     map,   unmap,           pin,
-    unpin,           copy,   copy_many, signal_flags, order, wait_for_stream, enter};
+    GPU_API_VERSION, locate, choose,          identify, map,
+    unmap,           pin,    unpin,           copy,     copy_many,
+    signal_flags,    order,  wait_for_stream, enter,    copy_with_ranges};
