@@ -36,10 +36,11 @@ PROGRAMS: dict[str, Words] = {
     "Python": [sys.executable, Path(__file__).parent / "stream" / "staging.py"],
     "ADIOS2": ["bench_stream_adios2"],
 }
-# The ranks are placed as the other programs are, and containers often have only root.
+# The ranks share a node and are placed as the other programs are, and containers often have only root.
 MPI_SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_btl": "^tcp",
     "OMPI_MCA_hwloc_base_binding_policy": "none",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_hwloc_default_binding_policy": "none",

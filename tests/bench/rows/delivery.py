@@ -18,7 +18,10 @@ def rate(name: str, main: bool = False, at_least: float | None = None, **given: 
             settings["daemon"] = machine.daemon(**config)
         result = machine.stream(**settings)
         goal = at_least if machine.gpu else None
-        yield Figure("rate", result["rate"], "GB/s", result, at_least=goal)
+        if settings.keys() & {"plane", "above"}:
+            yield Figure("one read", 1e3 / result["steps_per_second"], "ms", result)
+        else:
+            yield Figure("rate", result["rate"], "GB/s", result, at_least=goal)
 
     return Row(name, measure, main or at_least is not None)
 
