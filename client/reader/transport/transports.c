@@ -2,12 +2,14 @@
 
 #include "client/reader/transport/inline.h"
 #include "client/reader/transport/mapped.h"
+#include "client/reader/transport/recorded.h"
 #include "client/reader/transport/zeromq.h"
 
 #include <assert.h>
 
 /* The cheapest comes first, and the last one reaches every tile. */
 static const tile_transport *const transports[] = {
+    &recorded_transport,
     &inline_transport,
     &mapped_transport,
     &zeromq_transport,
