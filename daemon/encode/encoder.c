@@ -79,8 +79,8 @@ gstage_status encoder_create(const encoder_setup *setup, encoder **result, gstag
     encoder *e = must_allocate(sizeof *e);
     e->facts.backend_name = "host";
     e->facts.worker_count = setup->worker_count;
-    e->facts.host = engine_create_host(&e->host, setup->workers, setup->worker_count, setup->mail,
-                                       setup->host_arena_limit);
+    e->facts.host = engine_create_host(&e->host, setup->store, setup->workers, setup->worker_count,
+                                       setup->mail, setup->host_arena_limit);
     gstage_status status = start(e, setup, error);
     if (status) {
         encoder_stop(e);
@@ -89,6 +89,11 @@ gstage_status encoder_create(const encoder_setup *setup, encoder **result, gstag
         *result = e;
     }
     return status;
+}
+
+void encoder_flush(const encoder *e) {
+    for (int i = 0; i < e->facts.gpu_count; i++)
+        engine_flush(e->facts.gpus[i]);
 }
 
 void encoder_stop(encoder *e) {

@@ -38,6 +38,9 @@ const encoder_facts *encoder_describe(const encoder *e);
 /* NULL if the daemon does not see that GPU. */
 engine *encoder_find_gpu(const encoder *e, const uint8_t uuid[16]);
 
+/* Starts the jobs that the GPUs have been given. */
+void encoder_flush(const encoder *e);
+
 /* True if no engine has a job that has not finished. */
 bool encoder_is_idle(const encoder *e);
 

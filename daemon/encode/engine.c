@@ -1,85 +1,104 @@
 #include "daemon/encode/engine.h"
 
 #include "common/codec/chunk.h"
-#include "common/codec/chunk_header.h"
-#include "common/wire/wire.h"
-#include "daemon/base.h"
-#include "daemon/encode/host_fallback.h"
+#include "daemon/encode/burst.h"
+#include "daemon/encode/landing.h"
 
 /* Waking a worker takes longer than encoding this much. */
 enum { INLINE_BYTES = 16 << 10 };
 
-/* Several workers share the checksums of a GPU's job. */
-enum { MOST_CHECKSUM_TASKS = 8, BYTES_PER_CHECKSUM_TASK = 4 << 20 };
+/* While one thread wakes from its landing, the other's copies keep the bus busy. A landing is small
+ * enough that memory on the GPU comes free about once a millisecond. */
+enum { LANDING_THREADS = 2, LANDING_BYTES = 60 << 20 };
 
-/* Jobs that are waiting for a GPU are merged up to this size. A burst of kernels costs the
- * simulation two context switches and the daemon two sleeps, however small it is. */
-enum { BURST_BYTES = 1 << 30, MOST_GPU_JOBS = 64 };
-
-typedef STAILQ_HEAD(job_list, encode_job) job_list;
+/* Arenas always leave this much of a GPU's budget for scratch memory, which holds two jobs. */
+enum { LEAST_SCRATCH = 32 << 20, MOST_KEPT = 64 << 20 };
 
 struct engine {
     engine_facts facts;
     arena_budget budget;
     const backend *backend;
     engine *host; /* itself, for the host */
+    const heap *store;
     pool *threads;
     mailbox *mail;
     size_t most_jobs;
-    size_t job_bytes; /* of the jobs that have not finished */
-    pthread_mutex_t lock;
-    job_list waiting; /* for a GPU's next burst; under the lock */
-    void (*notify_failure)(engine *gpu, void *context);
-    void *failure_context;
+    /* The rest is for a GPU. */
+    pool *landing_threads;
+    scratch *scratch;
+    size_t period_bytes; /* submitted since the scratch memory's demand was last aged */
+    job_list waiting;    /* for a burst */
+    size_t waiting_scratch;
+    bool is_in_burst;
+    landing *next_landing; /* that jobs are being added to, or NULL */
+    void (*notify_recall)(engine *gpu, void *context);
+    void *recall_context;
 };
 
-static engine *engine_create(engine initial) {
-    engine *on = must_allocate(sizeof *on);
-    *on = initial;
-    pthread_mutex_init(&on->lock, NULL);
-    STAILQ_INIT(&on->waiting);
-    return on;
+engine *engine_create_host(const backend *b, const heap *store, pool *workers, int worker_count,
+                           mailbox *mail, size_t arena_limit) {
+    engine *host = must_allocate(sizeof *host);
+    *host = (engine){.facts.device = -1,
+                     .budget = {.total = arena_limit,
+                                .most = arena_limit,
+                                .limit = arena_limit,
+                                .kept = arena_limit / 8},
+                     .backend = b,
+                     .host = host,
+                     .store = store,
+                     .threads = workers,
+                     .mail = mail,
+                     .most_jobs = 2 * (size_t)worker_count};
+    return host;
 }
 
-engine *engine_create_host(const backend *b, pool *workers, int worker_count, mailbox *mail,
-                           size_t arena_limit) {
-    engine *host = engine_create((engine){.facts.device = -1,
-                                          .budget.limit = arena_limit,
-                                          .backend = b,
-                                          .threads = workers,
-                                          .mail = mail,
-                                          .most_jobs = 2 * (size_t)worker_count});
-    return host->host = host;
+static size_t whole_grains(size_t bytes) {
+    return bytes / GSTAGE_ARENA_GRAIN * GSTAGE_ARENA_GRAIN;
 }
 
 gstage_status engine_create_gpu(const backend *b, int device, engine *host, size_t memory,
                                 engine **result, gstage_error *error) {
     assert(device >= 0 && device < b->device_count && !engine_is_gpu(host));
-    pool *thread = NULL;
-    if (!b->devices[device].unusable[0])
-        TRY(pool_create(1, "gstage-gpu", &thread, error));
-    size_t scratch = memory / 3;
-    *result = engine_create(
-        (engine){.facts = {.device = device, .about = b->devices[device], .scratch_limit = scratch},
-                 .budget.limit = memory - scratch,
-                 .backend = b,
-                 .host = host,
-                 .threads = thread,
-                 .mail = host->mail,
-                 .most_jobs = MOST_GPU_JOBS});
-    return GSTAGE_OK;
+    size_t least = whole_grains(min_u64(LEAST_SCRATCH, memory / 4));
+    engine *gpu = must_allocate(sizeof *gpu);
+    *gpu = (engine){.facts = {.device = device,
+                              .about = b->devices[device],
+                              .finds_bounds = b->api->finds_bounds,
+                              .job_size = least / 2},
+                    .budget = {.total = memory,
+                               .most = memory - least,
+                               .limit = memory - least,
+                               .kept = min_u64(MOST_KEPT, memory / 12)},
+                    .backend = b,
+                    .host = host,
+                    .mail = host->mail,
+                    .most_jobs = SIZE_MAX, /* Its arenas hold only so much. */
+                    .scratch = scratch_create(b, device, least)};
+    STAILQ_INIT(&gpu->waiting);
+    gstage_status status = GSTAGE_OK;
+    if (!b->devices[device].unusable[0] &&
+        !(status = pool_create(1, "gstage-gpu", &gpu->threads, error)))
+        status = pool_create(LANDING_THREADS, "gstage-fetch", &gpu->landing_threads, error);
+    if (status) {
+        engine_stop(gpu);
+        engine_destroy(gpu);
+    } else {
+        *result = gpu;
+    }
+    return status;
 }
 
 void engine_stop(engine *on) {
     if (!engine_is_gpu(on))
         return;
     pool_destroy(on->threads);
-    on->threads = NULL;
+    pool_destroy(on->landing_threads);
+    on->threads = on->landing_threads = NULL;
 }
 
 void engine_destroy(engine *on) {
-    assert(!on->facts.jobs && !on->job_bytes && STAILQ_EMPTY(&on->waiting));
-    pthread_mutex_destroy(&on->lock);
+    assert(!on->facts.jobs && !on->next_landing);
+    scratch_destroy(on->scratch);
     free(on);
 }
 
@@ -96,8 +115,7 @@ engine *engine_host(const engine *on) {
 }
 
 bool engine_is_busy(const engine *on) {
-    return on->facts.jobs >= on->most_jobs ||
-           (on->facts.jobs >= 2 && on->job_bytes >= (size_t)2 * BURST_BYTES);
+    return on->facts.jobs >= on->most_jobs;
 }
 
 gstage_status engine_create_arena(const engine *gpu, gstage_arena *arena, gstage_error *error) {
@@ -110,14 +128,9 @@ void engine_destroy_arena(const engine *gpu, const gstage_arena *arena) {
     gpu->backend->api->destroy_arena(gpu->backend->state, gpu->facts.device, arena);
 }
 
-size_t engine_scratch_size(const engine *gpu) {
-    assert(engine_is_gpu(gpu));
-    return gpu->backend->api->scratch_size(gpu->backend->state, gpu->facts.device);
-}
-
-void engine_on_failure(engine *gpu, void (*notify)(engine *gpu, void *context), void *context) {
-    gpu->notify_failure = notify;
-    gpu->failure_context = context;
+void engine_on_recall(engine *gpu, void (*notify)(engine *gpu, void *context), void *context) {
+    gpu->notify_recall = notify;
+    gpu->recall_context = context;
 }
 
 gstage_status engine_enter(const engine *on, gstage_error *error) {
@@ -125,206 +138,250 @@ gstage_status engine_enter(const engine *on, gstage_error *error) {
     return engine_is_gpu(on) ? b->api->enter(b->state, on->facts.device, error) : GSTAGE_OK;
 }
 
-/* The beginning and the end of a job, on the loop thread. */
+/* A GPU's memory. */
 
-#define JOB_OF(pointer, member) ((encode_job *)((char *)(pointer) - offsetof(encode_job, member)))
-
-static void job_begin(encode_job *job) {
-    assert(job->finished && job->engine->threads);
-    job->engine->facts.jobs++;
-    job->engine->job_bytes += job->bytes;
+/* Returns false if the scratch memory has to empty before it can take its new size. */
+static bool share_memory(engine *gpu) {
+    arena_budget *budget = &gpu->budget;
+    size_t least = budget->total - budget->most;
+    bool is_in_use =
+        !STAILQ_EMPTY(&gpu->waiting) || (budget->writers && !gpu->facts.about.unusable[0]);
+    size_t wish = is_in_use ? scratch_wish(gpu->scratch) : 0;
+    size_t spans = min_u64(budget->most, budget->reserved + budget->kept);
+    wish = min_u64(wish, whole_grains(min_u64(budget->total / 3 * 2, budget->total - spans)));
+    size_t arenas = min_u64(budget->most, budget->used + budget->kept);
+    size_t size = min_u64(wish, whole_grains(budget->total - arenas));
+    /* It grows only for jobs that wait, and shrinks only for a smaller wish. */
+    size_t held = scratch_size(gpu->scratch);
+    if (held <= wish && (size < held || !gpu->waiting_scratch))
+        size = held;
+    bool has_size = !gpu->is_in_burst && scratch_resize(gpu->scratch, size);
+    size_t before = budget->limit;
+    budget->scratch = scratch_size(gpu->scratch);
+    budget->limit = budget->total - max_u64(least, max_u64(wish, budget->scratch));
+    if (budget->limit < before && budget->used + budget->kept > budget->limit && gpu->notify_recall)
+        gpu->notify_recall(gpu, gpu->recall_context);
+    return has_size;
 }
 
-static void job_report_consumed(task *consumed) {
-    encode_job *job = JOB_OF(consumed, consumed_task);
-    if (job->consumed)
-        job->consumed(job);
+void engine_share_memory(engine *gpu) {
+    share_memory(gpu);
 }
 
-static void gpu_give_up(engine *gpu, const gstage_error *cause) {
-    if (gpu->facts.about.unusable[0])
+static size_t scratch_needed(const engine *gpu, const gstage_tile *tile) {
+    bool is_compressed = gstage_tile_codec(tile) != GSTAGE_CODEC_NONE;
+    return is_compressed ? gpu->backend->api->scratch_needed(tile) : 0;
+}
+
+size_t engine_tile_cost(const engine *gpu, const gstage_tile *tile) {
+    return max_u64(gstage_tile_bytes(tile), scratch_needed(gpu, tile));
+}
+
+/* The end of a job, on the loop thread. */
+
+#define JOB_OF(pointer) ((encode_job *)((char *)(pointer) - offsetof(encode_job, task)))
+
+static void job_finish(encode_job *job) {
+    assert(job->engine->facts.jobs);
+    job->engine->facts.jobs--;
+    job->finished(job);
+}
+
+static void gpu_note_failure(engine *gpu, const gstage_error *cause) {
+    if (cause->status != GSTAGE_GPU_ERROR || gpu->facts.about.unusable[0])
         return;
     backend_mark_unusable(&gpu->facts.about, cause);
     log_line(LOG_WARNING, "GPU %d's arrays are staged through the host from now on: %s",
              gpu->facts.device, cause->text);
-    if (gpu->notify_failure)
-        gpu->notify_failure(gpu, gpu->failure_context);
+    if (gpu->notify_recall)
+        gpu->notify_recall(gpu, gpu->recall_context);
 }
 
-static void job_finish(task *done) {
-    encode_job *job = JOB_OF(done, task);
-    engine *on = job->engine;
-    assert(on->facts.jobs && on->job_bytes >= job->bytes && !job->checksum_tasks);
-    if (job->gpu_failure.status == GSTAGE_GPU_ERROR)
-        gpu_give_up(on, &job->gpu_failure);
-    on->facts.jobs--;
-    on->job_bytes -= job->bytes;
-    on->facts.busy_seconds += job->work.device_seconds;
-    job->finished(job);
-}
+/* Jobs on the host. */
 
-/* Checksums, and jobs on the host. */
-
-/* The checksum has just brought the chunk into the cache. Finding a range cannot fail. */
-static void find_range_of_copy(const engine *host, gstage_tile *tile) {
-    gstage_tile on_host = *tile;
-    on_host.data = tile->chunk + sizeof(chunk_header);
-    on_host.operation = GSTAGE_OP_RANGE;
-    backend_encode_tile(host->backend, &on_host, NULL);
-    tile->range = on_host.range;
-}
-
-/* Several threads may do this at once. */
-static void job_take_checksums(encode_job *job) {
-    if (!job->checksums || job->error.status)
-        return;
-    for (size_t i; (i = job->next_checksum++) < job->work.tile_count;) {
-        gstage_tile *tile = &job->work.tiles[i];
-        job->checksums[i] =
-            tile->has_checksum ? tile->checksum : chunk_checksum(tile->chunk, tile->chunk_size);
-        if (tile->operation == GSTAGE_OP_COPY)
-            find_range_of_copy(job->engine->host, tile);
+/* A compressed chunk is bound for a link or a disk, and is in the cache now. So it gets its
+ * checksum at once, whereas an uncompressed one may never need any. */
+static void host_encode(encode_job *job) {
+    const engine *host = job->engine;
+    for (size_t i = 0; i < job->extent_count; i++)
+        heap_populate(host->store, job->extents[i].data, job->extents[i].size);
+    job->error.status = host->backend->api->encode(host->backend->state, &job->work, &job->error);
+    EACH_TILE (tile, job) {
+        if (job->error.status || tile->has_checksum || gstage_tile_codec(tile) == GSTAGE_CODEC_NONE)
+            continue;
+        tile->checksum = chunk_checksum(tile->chunk, tile->chunk_size);
+        tile->has_checksum = true;
     }
 }
 
-static void host_encode(encode_job *job) {
-    const backend *b = job->engine->backend;
-    job->error.status = b->api->encode(b->state, &job->work, &job->error);
+static void host_end(task *done) {
+    job_finish(JOB_OF(done));
 }
 
 static void host_run(task *work) {
-    encode_job *job = JOB_OF(work, task);
+    encode_job *job = JOB_OF(work);
     host_encode(job);
-    mailbox_post(job->engine->mail, &job->consumed_task, job_report_consumed);
-    job_take_checksums(job);
-    mailbox_post(job->engine->mail, &job->task, job_finish);
+    mailbox_post(job->engine->mail, work, host_end);
 }
 
 /* Jobs on a GPU. */
 
-/* A task that frees itself, for work that has no task of its own to submit. */
-typedef struct call {
-    task task;
-    void (*function)(void *argument);
-    void *argument;
-} call;
-
-static void call_run(task *work) {
-    call copy = *(call *)work;
-    free(work);
-    copy.function(copy.argument);
+/* Once the engine has stopped, the loop thread does the work itself. */
+static void run_on(pool *threads, task *work, void (*run)(task *work)) {
+    work->run = run;
+    if (threads)
+        pool_submit(threads, work);
+    else
+        run(work);
 }
 
-static void call_submit(pool *threads, void (*function)(void *argument), void *argument) {
-    call *added = must_allocate(sizeof *added);
-    *added = (call){{.run = call_run}, function, argument};
-    pool_submit(threads, &added->task);
+static encode_job *take_first(job_list *jobs) {
+    encode_job *job = STAILQ_FIRST(jobs);
+    if (job)
+        STAILQ_REMOVE_HEAD(jobs, link);
+    return job;
 }
 
-static void gpu_job_take_checksums(void *argument) {
-    encode_job *job = argument;
-    job_take_checksums(job);
-    if (--job->checksum_tasks == 0)
-        mailbox_post(job->engine->mail, &job->task, job_finish);
-}
-
-/* The workers take the checksums, so that the GPU's thread can start the next burst. */
-static void gpu_job_end(const engine *gpu, encode_job *job) {
-    mailbox_post(gpu->mail, &job->consumed_task, job_report_consumed);
-    size_t tasks = min_u64(MOST_CHECKSUM_TASKS, job->bytes / BYTES_PER_CHECKSUM_TASK + 1);
-    job->checksum_tasks = tasks;
-    for (size_t i = 0; i < tasks; i++)
-        call_submit(gpu->host->threads, gpu_job_take_checksums, job);
-}
-
-static void gpu_take_burst(engine *gpu, job_list *burst) {
-    pthread_mutex_lock(&gpu->lock);
-    size_t bytes = 0;
-    for (encode_job *job; (job = STAILQ_FIRST(&gpu->waiting)); bytes += job->bytes) {
-        if (bytes && bytes + job->bytes > BURST_BYTES)
-            break;
-        STAILQ_REMOVE_HEAD(&gpu->waiting, link);
-        STAILQ_INSERT_TAIL(burst, job, link);
+static void end_landing(task *done) {
+    landing *l = (landing *)done;
+    engine *gpu = l->engine;
+    gpu_note_failure(gpu, &l->failure);
+    for (encode_job *job; (job = take_first(&l->jobs));) {
+        scratch_release(gpu->scratch, &job->hold);
+        if (l->failure.status)
+            job->error = l->failure;
+        job_finish(job);
     }
-    pthread_mutex_unlock(&gpu->lock);
+    landing_destroy(l);
+    engine_flush(gpu);
 }
 
-/* This is called once for each job, so it finds nothing if an earlier burst has taken the job. */
-static void gpu_run_burst(void *argument) {
-    engine *gpu = argument;
-    job_list burst = STAILQ_HEAD_INITIALIZER(burst);
-    gpu_take_burst(gpu, &burst);
-    encode_job *first = STAILQ_FIRST(&burst);
-    if (!first)
+static void run_landing(task *work) {
+    landing *l = (landing *)work;
+    landing_run(l, l->engine->backend, l->engine->facts.device);
+    mailbox_post(l->engine->mail, work, end_landing);
+}
+
+static void start_landing(engine *gpu) {
+    if (!gpu->next_landing)
         return;
-    buffer tiles = {0};
-    encode_job *job;
-    STAILQ_FOREACH(job, &burst, link)
-    must(buffer_append(&tiles, job->work.tiles, job->work.tile_count * sizeof(gstage_tile)));
-    gstage_job merged = first->work;
-    merged.tiles = (gstage_tile *)tiles.items;
-    merged.tile_count = tiles.count / sizeof(gstage_tile);
-    gstage_error outcome = {0};
-    outcome.status = gpu->backend->api->encode(gpu->backend->state, &merged, &outcome);
-    first->work.device_seconds = merged.device_seconds;
-    for (const gstage_tile *next = merged.tiles; (job = STAILQ_FIRST(&burst));) {
-        STAILQ_REMOVE_HEAD(&burst, link);
-        memcpy(job->work.tiles, next, job->work.tile_count * sizeof(gstage_tile));
-        next += job->work.tile_count;
-        job->gpu_failure = outcome;
-        if (outcome.status)
-            job->error.status =
-                host_fallback_encode(gpu->backend, gpu->host->backend, &job->work, &job->error);
-        gpu_job_end(gpu, job);
+    gpu->next_landing->engine = gpu;
+    run_on(gpu->landing_threads, &gpu->next_landing->task, run_landing);
+    gpu->next_landing = NULL;
+}
+
+static void land(engine *gpu, encode_job *job) {
+    if (!gpu->next_landing)
+        gpu->next_landing = landing_create();
+    landing_add(gpu->next_landing, job);
+    job->placed(job);
+    bool needs_arena = false;
+    EACH_TILE (tile, job)
+        needs_arena |= gstage_tile_codec(tile) == GSTAGE_CODEC_NONE;
+    if (!needs_arena)
+        job->consumed(job);
+    if (gpu->next_landing->bytes >= LANDING_BYTES)
+        start_landing(gpu);
+}
+
+static void end_burst(task *done) {
+    burst *b = (burst *)done;
+    engine *gpu = b->engine;
+    gpu->is_in_burst = false;
+    gpu->facts.busy_seconds += b->work.device_seconds;
+    gpu_note_failure(gpu, &b->failure);
+    if (!b->failure.status)
+        burst_keep_chunks(b, gpu->scratch);
+    for (encode_job *job; (job = take_first(&b->jobs));) {
+        if (b->failure.status || !gstage_tile_makes_chunk(job->work.tiles))
+            job_finish(job);
+        else
+            land(gpu, job);
     }
-    free(tiles.items);
+    burst_destroy(b);
+    engine_flush(gpu);
+}
+
+static void run_burst(task *work) {
+    burst *b = (burst *)work;
+    burst_run(b, b->engine->backend, b->engine->host->backend);
+    mailbox_post(b->engine->mail, work, end_burst);
+}
+
+void engine_flush(engine *gpu) {
+    start_landing(gpu);
+    scratch_note_demand(gpu->scratch, burst_demand(gpu->waiting_scratch));
+    if (!share_memory(gpu) || STAILQ_EMPTY(&gpu->waiting))
+        return;
+    burst *b = burst_gather(&gpu->waiting, gpu->waiting_scratch, gpu->scratch, gpu->facts.device);
+    if (!b)
+        return;
+    const encode_job *job;
+    STAILQ_FOREACH (job, &b->jobs, link)
+        gpu->waiting_scratch -= job->scratch_bytes;
+    b->engine = gpu;
+    gpu->is_in_burst = true;
+    run_on(gpu->threads, &b->task, run_burst);
 }
 
 static void gpu_submit(engine *gpu, encode_job *job) {
-    pthread_mutex_lock(&gpu->lock);
+    assert(job->work.tile_count <= GSTAGE_JOB_TILES);
+    gpu->period_bytes += job->bytes;
+    if (gpu->period_bytes > gpu->budget.total) {
+        gpu->period_bytes = 0;
+        scratch_age_demand(gpu->scratch);
+    }
+    bool needs_kernel = false;
+    EACH_TILE (tile, job) {
+        job->scratch_bytes += scratch_needed(gpu, tile);
+        needs_kernel |= tile->operation != GSTAGE_OP_COPY;
+    }
+    if (!needs_kernel) {
+        land(gpu, job);
+        return;
+    }
+    gpu->waiting_scratch += job->scratch_bytes;
     STAILQ_INSERT_TAIL(&gpu->waiting, job, link);
-    pthread_mutex_unlock(&gpu->lock);
-    call_submit(gpu->threads, gpu_run_burst, gpu);
 }
 
-static void gpu_run_download(task *work) {
-    encode_job *job = JOB_OF(work, task);
+static void end_download(task *done) {
+    encode_job *job = JOB_OF(done);
+    gpu_note_failure(job->engine, &job->error);
+    job_finish(job);
+}
+
+static void run_download(task *work) {
+    encode_job *job = JOB_OF(work);
     const engine *gpu = job->engine;
     const backend *b = gpu->backend;
     job->error.status = b->api->transfer(b->state, gpu->facts.device, &job->transfer, &job->error);
-    job->gpu_failure = job->error;
-    mailbox_post(gpu->mail, &job->task, job_finish);
+    mailbox_post(gpu->mail, work, end_download);
 }
 
 void engine_download(encode_job *job) {
     assert(engine_is_gpu(job->engine));
-    job_begin(job);
-    job->task.run = gpu_run_download;
-    pool_submit(job->engine->threads, &job->task);
+    job->engine->facts.jobs++;
+    run_on(job->engine->threads, &job->task, run_download);
 }
 
 void engine_submit(encode_job *job) {
     engine *on = job->engine;
     assert(!job->copied_from || !engine_is_gpu(on));
     job->work.device = (job->copied_from ? job->copied_from : on)->facts.device;
-    job->work.scratch_limit = on->facts.scratch_limit;
-    for (size_t i = 0; i < job->work.tile_count; i++) {
-        const gstage_tile *tile = &job->work.tiles[i];
+    EACH_TILE (tile, job) {
         size_t bytes = gstage_tile_bytes(tile);
         assert(bytes && bytes <= GSTAGE_TILE_BYTES);
-        assert(gstage_tile_makes_chunk(tile) ? tile->sink && job->checksums : !job->checksums);
+        assert(gstage_tile_makes_chunk(tile) == (job->extent_count > 0));
+        assert(tile->relative_bound <= 0 || on->facts.finds_bounds);
         job->bytes += bytes;
     }
-    job_begin(job);
+    on->facts.jobs++;
     if (engine_is_gpu(on)) {
         gpu_submit(on, job);
     } else if (job->bytes > INLINE_BYTES) {
-        job->task.run = host_run;
-        pool_submit(on->threads, &job->task);
+        run_on(on->threads, &job->task, host_run);
     } else {
         host_encode(job);
-        job_report_consumed(&job->consumed_task);
-        job_take_checksums(job);
-        job_finish(&job->task);
+        job_finish(job);
     }
 }

@@ -13,6 +13,25 @@ static gstage_status transfer(void *context, const gstage_transfer *rows, gstage
     return from->gpus->api->transfer(from->gpus->state, from->device, rows, error);
 }
 
+/* A tile's range is no wider than that of its block. */
+static gstage_status find_bound(const backend *host, gstage_tile *tile, gstage_error *error) {
+    gstage_tile scan = {.data = tile->data,
+                        .type = tile->type,
+                        .operation = GSTAGE_OP_FINITE_RANGE,
+                        .ndim = 1,
+                        .count = {(uint32_t)gstage_tile_elements(tile)},
+                        .pitch = {1},
+                        .has_fill = tile->has_fill,
+                        .fill = tile->fill};
+    TRY(backend_encode_tile(host, &scan, error));
+    tile->error_bound =
+        backend_absolute_bound(tile->error_bound, tile->relative_bound, &scan.range);
+    tile->relative_bound = 0;
+    if (tile->error_bound <= 0)
+        tile->codec = GSTAGE_CODEC_LOSSLESS;
+    return GSTAGE_OK;
+}
+
 /* `staging` is large enough for any tile. */
 static gstage_status encode_tile(source *gpu, const backend *host, gstage_tile *tile, char *staging,
                                  gstage_error *error) {
@@ -30,27 +49,19 @@ static gstage_status encode_tile(source *gpu, const backend *host, gstage_tile *
         copy.from_strides[axis] = (int64_t)(tile->pitch[axis] * copy.element_size);
     }
     TRY(copy_by_pitches(copy, &(pitched_copier){transfer, NULL, gpu}, error));
+    if (dense.relative_bound > 0)
+        TRY(find_bound(host, &dense, error));
     TRY(backend_encode_tile(host, &dense, error));
+    tile->error_bound = dense.error_bound;
     tile->range = dense.range;
-    tile->has_checksum = false;
     tile->chunk = dense.chunk;
     tile->chunk_size = dense.chunk_size;
     return GSTAGE_OK;
 }
 
-/* Gives back the room that the GPU took before it failed. */
-static void sink_empty(gstage_sink *sink) {
-    for (; sink->current; sink->current--)
-        sink->extents[sink->current].used = 0;
-    sink->extents[0].used = 0;
-}
-
 gstage_status host_fallback_encode(const backend *gpus, const backend *host, gstage_job *job,
                                    gstage_error *error) {
     gstage_tile *tiles = job->tiles;
-    for (size_t i = 0; i < job->tile_count; i++)
-        if (tiles[i].sink)
-            sink_empty(tiles[i].sink);
     char *staging = must_allocate(GSTAGE_TILE_BYTES);
     gstage_status status = GSTAGE_OK;
     for (size_t i = 0; i < job->tile_count && !status; i++)

@@ -5,7 +5,7 @@
 
 #include "daemon/encode/backend.h"
 
-/* It runs on the GPU's thread. No other job shares the sinks of this one's tiles. */
+/* It runs on the GPU's thread. The chunks go into the tiles' sinks. */
 gstage_status host_fallback_encode(const backend *gpus, const backend *host, gstage_job *job,
                                    gstage_error *error);
 

@@ -11,28 +11,34 @@ typedef struct sample {
     uint8_t chunk[];
 } sample;
 
-static gstage_status encode_sample(const backend *b, int device, void *arena, sample *s,
+static const gstage_tile sample_tile = {.type = GSTAGE_FLOAT32,
+                                        .codec = GSTAGE_CODEC_LOSSLESS,
+                                        .ndim = 1,
+                                        .count = {ELEMENTS},
+                                        .pitch = {1}};
+
+/* The arena has the values, and after them the scratch memory. */
+static gstage_status encode_sample(const backend *b, int device, uint8_t *arena, sample *s,
                                    gstage_error *error) {
     for (int i = 0; i < ELEMENTS; i++)
         s->given[i] = (float)(i % PERIOD);
     gstage_transfer upload = {.to = arena, .from = s->given, .size = BYTES};
     TRY(b->api->transfer(b->state, device, &upload, error));
-    gstage_extent extent = {s->chunk, gstage_chunk_bound(BYTES), 0};
-    gstage_sink sink = {&extent, 0};
-    gstage_tile tile = {.data = arena,
-                        .type = GSTAGE_FLOAT32,
-                        .codec = GSTAGE_CODEC_LOSSLESS,
-                        .ndim = 1,
-                        .count = {ELEMENTS},
-                        .pitch = {1},
-                        .sink = &sink};
-    gstage_job job = {.device = device, .tiles = &tile, .tile_count = 1};
+    gstage_tile tile = sample_tile;
+    tile.data = arena;
+    gstage_job job = {.device = device, .tiles = &tile, .tile_count = 1, .scratch = arena + BYTES};
     TRY(b->api->encode(b->state, &job, error));
-    chunk_claim claim = {.data = tile.chunk,
-                         .size = tile.chunk_size,
-                         .checksum = chunk_checksum(tile.chunk, tile.chunk_size),
-                         .elements = ELEMENTS,
-                         .element_size = sizeof(float)};
+    if (tile.chunk_size > gstage_chunk_bound(BYTES))
+        return FAIL(error, GSTAGE_GPU_ERROR, "a trial encode gave too large a chunk");
+    gstage_transfer download = {.to = s->chunk, .from = tile.chunk, .size = tile.chunk_size};
+    TRY(b->api->transfer(b->state, device, &download, error));
+    tile.chunk = memcpy(s->chunk, tile.header, sizeof tile.header);
+    chunk_claim claim = {
+        .data = tile.chunk,
+        .size = tile.chunk_size,
+        .checksum = tile.has_checksum ? tile.checksum : chunk_checksum(tile.chunk, tile.chunk_size),
+        .elements = ELEMENTS,
+        .element_size = sizeof(float)};
     bool is_right = tile.range.known && tile.range.min.f == 0 && tile.range.max.f == PERIOD - 1 &&
                     !chunk_decode(&claim, s->decoded, NULL, NULL);
     for (int i = 0; is_right && i < ELEMENTS; i++)
@@ -41,7 +47,8 @@ static gstage_status encode_sample(const backend *b, int device, void *arena, sa
 }
 
 gstage_status trial_run(const backend *b, int device, gstage_error *error) {
-    gstage_arena arena = {.size = GSTAGE_ARENA_GRAIN};
+    gstage_arena arena = {
+        .size = round_up(BYTES + b->api->scratch_needed(&sample_tile), GSTAGE_ARENA_GRAIN)};
     TRY(b->api->create_arena(b->state, device, &arena, error));
     sample *s = must_allocate(sizeof *s + gstage_chunk_bound(BYTES));
     gstage_status status = encode_sample(b, device, arena.data, s, error);

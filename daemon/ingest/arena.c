@@ -24,8 +24,8 @@ struct arena {
     LIST_ENTRY(arena) link;
     const writer_context *writer;
     segment segments[MAX_SEGMENTS];
-    size_t held[ENGINES];          /* bytes of its segments on each engine */
-    arena_budget *shares[ENGINES]; /* the budgets that count it among their writers */
+    size_t held[ENGINES];           /* bytes of its segments on each engine */
+    arena_budget *budgets[ENGINES]; /* those that count it among their writers */
     receiver *receivers[ENGINES];
     bool warned_staged;
     uint64_t path_bytes[PATHS];
@@ -67,10 +67,12 @@ static size_t index_of(const engine *on) {
 static void segment_free(arena *a, segment *s) {
     engine *on = s->engine;
     assert(!s->slabs && engine_budget(on)->used >= s->memory.size);
-    if (engine_is_gpu(on))
+    if (engine_is_gpu(on)) {
+        shares_remove_arena(store_shares(a->writer->shared->store), s->memory.data);
         engine_destroy_arena(on, &s->memory);
-    else
+    } else {
         munmap(s->memory.data, s->memory.size);
+    }
     engine_budget(on)->used -= s->memory.size;
     a->held[index_of(on)] -= s->memory.size;
     *s = (segment){0};
@@ -88,8 +90,8 @@ gstage_status arena_return(arena *a, uint32_t number, gstage_error *error) {
 void arena_destroy(arena *a) {
     for (size_t i = 0; i < LENGTH(a->receivers); i++) {
         receiver_close(a->receivers[i]);
-        if (a->shares[i])
-            a->shares[i]->writers--;
+        if (a->budgets[i] && !--a->budgets[i]->writers)
+            a->budgets[i]->reserved = 0;
     }
     for (segment *s = a->segments; s < a->segments + MAX_SEGMENTS; s++)
         if (s->engine)
@@ -98,17 +100,23 @@ void arena_destroy(arena *a) {
     free(a);
 }
 
-/* An eighth of the budget is kept for the first segments of writers yet to come. */
-static uint64_t shareable(engine *on) {
-    return engine_budget(on)->limit - engine_budget(on)->limit / 8;
-}
-
 static uint64_t grain_of(const engine *on) {
     return engine_is_gpu(on) ? GSTAGE_ARENA_GRAIN : HOST_ARENA_GRAIN;
 }
 
+static uint64_t less(uint64_t limit, uint64_t taken) {
+    return limit - min_u64(taken, limit);
+}
+
+/* One writer's share of a limit. */
+static uint64_t share_of(engine *on, uint64_t limit) {
+    const arena_budget *budget = engine_budget(on);
+    uint64_t share = less(limit, budget->kept) / max_u64(budget->writers, 1);
+    return max_u64(share / grain_of(on), 1) * grain_of(on);
+}
+
 static uint64_t fair_share(engine *on) {
-    return max_u64(shareable(on) / engine_budget(on)->writers / grain_of(on), 1) * grain_of(on);
+    return share_of(on, engine_budget(on)->limit);
 }
 
 /* Asks each writer for the segments on an engine that it has beyond `allowed` bytes. */
@@ -131,18 +139,33 @@ static void recall(const ingest_context *shared, const engine *on, uint64_t allo
     }
 }
 
-/* The GPU has been given up. When its writers ask again, they are told to stage through the host.
- */
-static void recall_all(engine *on, void *shared) {
-    recall(shared, on, 0);
+/* The writers of a GPU that has been given up are told to stage through the host when they ask
+ * again. */
+static void recall_excess(engine *gpu, void *shared) {
+    recall(shared, gpu, engine_describe(gpu)->about.unusable[0] ? 0 : fair_share(gpu));
+}
+
+/* A span has to be in the arena all at once, beside the step's other spans, so scratch memory gives
+ * way to it. */
+static void make_room_for_span(arena *a, engine *gpu, uint64_t bytes) {
+    arena_budget *budget = engine_budget(gpu);
+    uint64_t needed = a->held[index_of(gpu)] + round_up(bytes, GSTAGE_ARENA_GRAIN);
+    if (needed > fair_share(gpu))
+        budget->reserved = max_u64(budget->reserved, needed * budget->writers);
 }
 
 static uint64_t size_to_grant(arena *a, engine *on, const control_ask *request) {
+    const arena_budget *budget = engine_budget(on);
+    if (engine_is_gpu(on)) {
+        if (request->least > HOST_ARENA_GRAIN)
+            make_room_for_span(a, on, request->least);
+        engine_share_memory(on);
+    }
     uint64_t held = a->held[index_of(on)];
-    uint64_t available = shareable(on) - min_u64(engine_budget(on)->used, shareable(on));
-    available = min_u64(available, fair_share(on) - min_u64(held, fair_share(on)));
+    uint64_t available =
+        min_u64(less(budget->limit, budget->kept + budget->used), less(fair_share(on), held));
     if (!held) {
-        uint64_t spare = engine_budget(on)->limit - engine_budget(on)->used;
+        uint64_t spare = less(min_u64(budget->most, budget->total - budget->scratch), budget->used);
         available = max_u64(available, min_u64(spare, max_u64(spare / 16, grain_of(on))));
     }
     /* With two segments or more, the writer fills one while the daemon empties another. */
@@ -199,6 +222,9 @@ static gstage_status segment_create(arena *a, engine *on, control_grant *grant,
     TRY(engine_is_gpu(on) ? engine_create_arena(on, &memory, error)
                           : shared_memory_create(&memory, error));
     if (memory.exported) {
+        if (engine_is_gpu(on))
+            shares_add_arena(store_shares(a->writer->shared->store),
+                             engine_describe(on)->about.uuid, &memory);
         channel_attach(a->writer->link, memory.fd);
     } else {
         receiver_place(a->receivers[index], grant->segment, &memory);
@@ -208,7 +234,7 @@ static gstage_status segment_create(arena *a, engine *on, control_grant *grant,
     a->segments[grant->segment] = (segment){.engine = on, .memory = memory};
     a->held[index] += memory.size;
     if (engine_is_gpu(on))
-        engine_on_failure(on, recall_all, a->writer->shared);
+        engine_on_recall(on, recall_excess, a->writer->shared);
     arena_budget *budget = engine_budget(on);
     budget->used += memory.size;
     budget->peak = max_u64(budget->peak, budget->used);
@@ -223,9 +249,9 @@ gstage_status arena_grant(arena *a, const control_ask *request, gstage_error *er
     while (grant.segment < MAX_SEGMENTS - 1 && a->segments[grant.segment].engine)
         grant.segment++;
     if (grant.route != ROUTE_STAGED && !a->segments[grant.segment].engine) {
-        engine_budget(on)->writers += !a->shares[index];
-        a->shares[index] = engine_budget(on);
-        grant.limit = fair_share(on);
+        engine_budget(on)->writers += !a->budgets[index];
+        a->budgets[index] = engine_budget(on);
+        grant.limit = share_of(on, engine_budget(on)->most);
         grant.size = size_to_grant(a, on, request);
     }
     gstage_error cause = {.text = "memory.device is used up"};

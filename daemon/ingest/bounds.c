@@ -1,7 +1,6 @@
 #include "daemon/ingest/bounds.h"
 
 #include <float.h>
-#include <math.h>
 
 static void make_lossless(slab *s) {
     s->codec = GSTAGE_CODEC_LOSSLESS;
@@ -42,11 +41,9 @@ void bounds_revise(slab *s, const declarations *declared) {
 }
 
 void bounds_apply_range(slab *s, const gstage_range *range) {
-    double half = range->known ? range->max.f / 2 - range->min.f / 2 : 0;
-    /* The last factor is a little less than 2, so that rounding here cannot loosen the bound. */
-    s->error_bound = fmin(s->error_bound, half * s->relative_bound * (2 - 0x1p-49));
+    s->error_bound = backend_absolute_bound(s->error_bound, s->relative_bound, range);
     s->relative_bound = 0;
     s->was_scanned = true;
-    if (s->error_bound < DBL_MIN)
+    if (s->error_bound <= 0)
         make_lossless(s);
 }

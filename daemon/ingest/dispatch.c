@@ -8,7 +8,8 @@ struct dispatcher {
     const writer_context *writer;
     queue *queue;
     admission *admission;
-    block_range latest_block;
+    block_range scanned_block;
+    block_range encoded_blocks[GSTAGE_MAX_DEVICES]; /* for GPUs that find bounds themselves */
 };
 
 typedef enum outcome {
@@ -27,8 +28,8 @@ void dispatcher_destroy(dispatcher *d) {
     free(d);
 }
 
-/* Whether the slabs have arrived that the next job must have. A GPU's job waits for all that can
- * share it, and a scan on the host for those of one block. Any other takes what is there. */
+/* Whether the slabs have arrived that the next job must have. Kernels wait for all that can share
+ * their burst, and a scan on the host for those of one block. Any other takes what is there. */
 static bool job_has_arrived(const item *it) {
     for (const item *next; slab_has_arrived(&it->slab); it = next) {
         const slab *s = &it->slab;
@@ -36,7 +37,7 @@ static bool job_has_arrived(const item *it) {
             return true;
         bool needs_next = (s->state == SLAB_NEEDS_RANGE || s->state == SLAB_SCANNING) &&
                           next->slab.record.info.block_id == s->record.info.block_id;
-        if (!slab_is_on_gpu(s) && !needs_next)
+        if (!slab_needs_kernel(s) && !needs_next)
             return true;
     }
     return false;
@@ -54,11 +55,14 @@ static outcome start_job(dispatcher *d, item *it) {
         host_encode_download(shared, it))
         return WAITS;
     if (s->state == SLAB_NEEDS_RANGE) {
-        range_scan_start(it, &d->latest_block);
+        range_scan_start(it, &d->scanned_block);
         return s->state == SLAB_READY ? PROGRESSED : WAITS; /* A tiny scan has finished already. */
     }
     assert(s->state == SLAB_READY || s->state == SLAB_PARTLY_SUBMITTED);
-    if (admission_check_index(d->admission) && tile_job_start(d->writer, d->queue, d->admission))
+    int device = engine_describe(s->engine)->device;
+    block_range *latest = device < 0 ? NULL : &d->encoded_blocks[device];
+    if (admission_check_index(d->admission) &&
+        tile_job_start(d->writer, d->queue, d->admission, latest))
         return PROGRESSED;
     return on_full_store(d, it->part);
 }

@@ -29,15 +29,8 @@ void host_encode_choose(const ingest_context *shared, const queue *q) {
     for (item *each = facts->undispatched; each; each = item_next(each)) {
         slab *s = gpu_slab(each);
         if (s)
-            s->host_encodes = slab_is_waiting(s) && s->codec != GSTAGE_CODEC_NONE;
+            s->host_encodes = slab_is_waiting(s) && slab_needs_kernel(s);
     }
-}
-
-/* With a backlog the simulation is waiting anyway, and the CPUs are needed for the readers. */
-gstage_operation host_encode_operation(const queue *q, const slab *s) {
-    bool only_copies =
-        s->codec == GSTAGE_CODEC_NONE && slab_is_on_gpu(s) && queue_describe(q)->open_steps <= 1;
-    return only_copies ? GSTAGE_OP_COPY : GSTAGE_OP_ENCODE;
 }
 
 /* If the copy has failed, the GPU gets the slabs after all, and reports what is wrong with it. */
@@ -83,7 +76,8 @@ bool host_encode_download(ingest_context *shared, item *first) {
         slab_job_add(job, &each->slab, SLAB_DOWNLOADING);
     job->base.transfer =
         (gstage_transfer){.to = last->host_copy, .from = first->slab.data, .size = size};
-    slab_job_start(job, move_to_host);
+    static const slab_job_kind kind = {.take_results = move_to_host};
+    slab_job_start(job, &kind);
     return true;
 }
 

@@ -16,9 +16,6 @@ void host_encode_choose(const ingest_context *shared, const queue *q);
  * to be encoded where it is. */
 bool host_encode_download(ingest_context *shared, item *first);
 
-/* The operation for a slab's tiles, which may leave the ranges of uncompressed ones to the host. */
-gstage_operation host_encode_operation(const queue *q, const slab *s);
-
 /* Frees the slab's copy on the host, if it has one. */
 void host_encode_free(ingest_context *shared, slab *s);
 

@@ -65,6 +65,7 @@ ingest_activity ingest_advance(ingest *in) {
         }
         again |= destroy_finished_writers(in);
     }
+    encoder_flush(in->shared.encoder);
     VECTOR_EACH (each, &in->writers) {
         writer_send_progress(*each);
         writer_status status = writer_describe(*each);

@@ -1,11 +1,12 @@
 /* The writers' way into the store. Calls in this directory run one way, from top to bottom:
  *
- *   ingest                                  all writers, which take turns
- *   writer                                  one writer's messages
- *   dispatch, record, arena                 what happens to each queued item, and where its bytes
- * are tile_job, range_scan, host_encode       the three kinds of job admission, bounds, receiver
- * memory in the store, error bounds, and UCX queue, slab_job, declarations           the order of
- * items, and the completion of jobs slab                                    the states of a slab
+ *   ingest                             all writers, which take turns
+ *   writer                             one writer's messages
+ *   dispatch, record, arena            what happens to each item, and where its bytes are
+ *   tile_job, range_scan, host_encode  the three kinds of job
+ *   admission, bounds, receiver        memory in the store, error bounds, and UCX
+ *   queue, slab_job, declarations      the order of items, and the completion of jobs
+ *   slab                               the states of a slab
  */
 #ifndef DAEMON_INGEST_H
 #define DAEMON_INGEST_H

@@ -7,8 +7,8 @@ struct queue {
     store *store;
     uint32_t rank;
     STAILQ_HEAD(, item) items;
-    item *unreleased;     /* the first such item, or NULL */
-    map persistent_parts; /* those of facts.parts, by key */
+    item *unreleased, *unrecorded; /* the first such items, or NULL */
+    map persistent_parts;          /* those of facts.parts, by key */
 };
 
 item *item_create(item_kind kind) {
@@ -54,7 +54,8 @@ queue *queue_create(store *s, uint32_t rank, uint64_t first_step) {
     queue *q = must_allocate(sizeof *q);
     q->store = s;
     q->rank = rank;
-    q->facts.dispatch_step = q->facts.stored_steps = first_step;
+    q->facts.writing_step = q->facts.dispatch_step = first_step;
+    q->facts.recorded_steps = q->facts.stored_steps = first_step;
     STAILQ_INIT(&q->items);
     return q;
 }
@@ -83,6 +84,7 @@ void queue_push(queue *q, item *it) {
     it->key = find_persistent_name(it, &name) ? persistent_key(name) : 0;
     if (steps_ended_by(it)) {
         q->facts.open_steps++;
+        q->facts.writing_step += steps_ended_by(it);
     } else {
         it->sequence = ++q->facts.last_sequence;
         q->facts.step_items++;
@@ -96,6 +98,8 @@ void queue_push(queue *q, item *it) {
         q->facts.undispatched = it;
     if (!q->unreleased)
         q->unreleased = it;
+    if (!q->unrecorded)
+        q->unrecorded = it;
 }
 
 item *queue_after_last_end(const queue *q, bool or_skip) {
@@ -158,9 +162,19 @@ item *queue_release(queue *q) {
     return it;
 }
 
+item *queue_record(queue *q) {
+    item *it = q->unrecorded;
+    if (it == q->facts.undispatched || (it->kind == ITEM_SLAB && !slab_is_recordable(&it->slab)))
+        return NULL;
+    q->unrecorded = item_next(it);
+    q->facts.recorded_steps += it->discarded ? 0 : steps_ended_by(it);
+    return it;
+}
+
 item *queue_retire(queue *q) {
     item *it = STAILQ_FIRST(&q->items);
-    if (it == q->unreleased || (it->kind == ITEM_SLAB && it->slab.state != SLAB_DONE))
+    if (it == q->unreleased || it == q->unrecorded ||
+        (it->kind == ITEM_SLAB && it->slab.state != SLAB_DONE))
         return NULL;
     STAILQ_REMOVE_HEAD(&q->items, link);
     if (steps_ended_by(it) && !it->discarded) {

@@ -1,6 +1,7 @@
-/* A writer's messages, in their order. Each item passes three points, and never overtakes another:
- * it is dispatched (it has its part, and a slab has all its jobs), released (the writer may reuse
- * its flag and its bytes of the arena), and retired (it is recorded, and leaves the queue). */
+/* A writer's messages, in their order. Each item passes four points, and never overtakes another.
+ * First it is dispatched: it has its part, and a slab has all its jobs. Then, in either order, it
+ * is released (the writer may reuse its flag and its bytes of the arena) and recorded (it is in the
+ * index). Last it is retired, and leaves the queue. */
 #ifndef DAEMON_INGEST_QUEUE_H
 #define DAEMON_INGEST_QUEUE_H
 
@@ -68,14 +69,16 @@ typedef struct queue queue;
 
 typedef struct queue_facts {
     uint64_t last_sequence, last_released;
-    uint64_t dispatch_step; /* that the next undispatched item is of */
-    uint64_t stored_steps;  /* the number of the step that the next item to retire is of */
-    size_t open_steps;      /* that the writer has ended, and that are not retired */
-    size_t attribute_bytes; /* that are not released */
-    size_t step_items;      /* since the writer last ended a step */
-    item *undispatched;     /* the first such item, or NULL */
-    part *own_part;         /* of `dispatch_step`, or NULL */
-    part_list parts;        /* that one, and the step's persistent parts */
+    uint64_t dispatch_step;  /* that the next undispatched item is of */
+    uint64_t writing_step;   /* that the writer's next message is of */
+    uint64_t recorded_steps; /* the number of the step that the next item to record is of */
+    uint64_t stored_steps;   /* the same for the next item to retire */
+    size_t open_steps;       /* that the writer has ended, and that are not retired */
+    size_t attribute_bytes;  /* that are not released */
+    size_t step_items;       /* since the writer last ended a step */
+    item *undispatched;      /* the first such item, or NULL */
+    part *own_part;          /* of `dispatch_step`, or NULL */
+    part_list parts;         /* that one, and the step's persistent parts */
 } queue_facts;
 
 queue *queue_create(store *s, uint32_t rank, uint64_t first_step);
@@ -107,6 +110,7 @@ void queue_mark_dispatched(queue *q);
 /* Each returns the next item that can pass its point, or NULL. The caller destroys a retired one.
  */
 item *queue_release(queue *q);
+item *queue_record(queue *q);
 item *queue_retire(queue *q);
 
 #endif

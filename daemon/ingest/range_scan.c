@@ -6,6 +6,7 @@
 /* A block of more than WHOLE_BYTES is only sampled. The samples' range is no wider than the
  * block's, so the bound that follows from it is no looser than the one asked for. */
 enum { WHOLE_BYTES = 32 << 20, MOST_THINNING = 16, SAMPLE_BYTES = 64 << 10, MOST_SLABS = 8192 };
+enum { MOST_SAMPLES = GSTAGE_SLAB_BYTES / SAMPLE_BYTES / MOST_THINNING + 1 }; /* of one slab */
 
 typedef struct scan_job {
     slab_job job;
@@ -68,7 +69,8 @@ void range_scan_start(item *first, block_range *latest) {
     assert(first->slab.state == SLAB_NEEDS_RANGE);
     scan_job *scan = must_allocate(sizeof *scan);
     scan->latest = latest;
-    for (item *each = first; each && each->kind != ITEM_END_STEP && scan->ends.count < MOST_SLABS;
+    for (item *each = first; each && each->kind != ITEM_END_STEP && scan->ends.count < MOST_SLABS &&
+                             scan->samples.count + MOST_SAMPLES <= GSTAGE_JOB_TILES;
          each = item_next(each)) {
         slab *s = item_slab(each);
         if (!s || s->state != SLAB_NEEDS_RANGE || s->engine != first->slab.engine ||
@@ -79,5 +81,6 @@ void range_scan_start(item *first, block_range *latest) {
     }
     scan->job.base.work =
         (gstage_job){.tiles = scan->samples.items, .tile_count = scan->samples.count};
-    slab_job_start(&scan->job, take_ranges);
+    static const slab_job_kind kind = {.take_results = take_ranges};
+    slab_job_start(&scan->job, &kind);
 }

@@ -3,6 +3,7 @@
 #include "common/os/transport.h"
 
 #include <poll.h>
+#include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 

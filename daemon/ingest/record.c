@@ -10,7 +10,7 @@ static void copy_scalar(slab_record *record, const stored_tile *tile) {
 }
 
 static void write_slab(wire *out, slab *s, const part_facts *p) {
-    assert(s->state == SLAB_DONE && s->submitted_tiles == s->tile_count);
+    assert(slab_is_recordable(s) && s->submitted_tiles == s->tile_count);
     assert(s->record.first_tile + s->tile_count <= p->tile_count);
     tile_row *rows = must_allocate(s->tile_count * sizeof *rows);
     for (size_t i = 0; i < s->tile_count; i++)
@@ -20,9 +20,9 @@ static void write_slab(wire *out, slab *s, const part_facts *p) {
         copy_scalar(&s->record, &p->tiles[s->record.first_tile]);
     wire_kind(out, RECORD_SLAB);
     wire_slab_record(out, &s->record);
-    if (s->codec == GSTAGE_CODEC_BOUNDED) {
+    if (s->applied_bound > 0) {
         wire_kind(out, RECORD_BOUND);
-        wire_bound(out, &s->error_bound);
+        wire_bound(out, &s->applied_bound);
     }
     free(rows);
 }

@@ -1,4 +1,4 @@
-/* Writes what a retired item stands for into the index of its part. */
+/* Writes what an item stands for into the index of its part. */
 #ifndef DAEMON_INGEST_RECORD_H
 #define DAEMON_INGEST_RECORD_H
 

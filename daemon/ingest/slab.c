@@ -26,18 +26,22 @@ static slab_state state_after_jobs(const slab *s) {
     return s->state == SLAB_CONSUMED && !s->jobs ? SLAB_DONE : s->state;
 }
 
+static bool needs_scan(const slab *s) {
+    return s->relative_bound > 0 && !engine_describe(s->engine)->finds_bounds;
+}
+
 void slab_set_state(slab *s, slab_state next) {
     do {
         assert(slab_transition_is_legal(s->state, next));
         s->state = next;
         assert(!slab_is_waiting(s) || (!s->jobs && !s->submitted_tiles));
-        assert(next != SLAB_READY || s->relative_bound <= 0);
+        assert(next != SLAB_READY || !needs_scan(s));
         assert(next != SLAB_SUBMITTED || s->submitted_tiles == s->tile_count);
     } while ((next = state_after_jobs(s)) != s->state);
 }
 
 void slab_set_waiting(slab *s) {
-    slab_state next = s->relative_bound > 0 ? SLAB_NEEDS_RANGE : SLAB_READY;
+    slab_state next = needs_scan(s) ? SLAB_NEEDS_RANGE : SLAB_READY;
     if (next != s->state)
         slab_set_state(s, next);
 }
@@ -46,7 +50,13 @@ void slab_begin_job(slab *s, slab_state during) {
     assert(s->engine && slab_has_arrived(s));
     s->jobs++;
     s->reading_jobs++;
+    s->placing_jobs++;
     slab_set_state(s, during);
+}
+
+void slab_end_placing(slab *s) {
+    assert(s->placing_jobs);
+    s->placing_jobs--;
 }
 
 void slab_end_reading(slab *s) {
@@ -57,7 +67,7 @@ void slab_end_reading(slab *s) {
 }
 
 void slab_end_job(slab *s) {
-    assert(s->jobs > s->reading_jobs);
+    assert(s->jobs > s->reading_jobs && s->jobs > s->placing_jobs);
     s->jobs--;
     if (s->state == SLAB_SCANNING || s->state == SLAB_DOWNLOADING)
         slab_set_waiting(s);

@@ -7,11 +7,11 @@
 
 /* From SLAB_PARTLY_SUBMITTED on, a slab only moves down this list. */
 typedef enum slab_state {
-    SLAB_NEW,              /* its codec is not chosen yet */
-    SLAB_NEEDS_RANGE,      /* it has a relative bound, which needs the range of its block */
-    SLAB_SCANNING,         /* a job is taking that range */
-    SLAB_DOWNLOADING,      /* a job is copying it from its GPU, for the host to encode */
-    SLAB_READY,            /* it can be encoded as soon as its bytes have arrived */
+    SLAB_NEW,         /* its codec is not chosen yet */
+    SLAB_NEEDS_RANGE, /* it has a relative bound, and its engine needs a job to take the range */
+    SLAB_SCANNING,    /* a job is taking that range */
+    SLAB_DOWNLOADING, /* a job is copying it from its GPU, for the host to encode */
+    SLAB_READY,       /* it can be encoded as soon as its bytes have arrived */
     SLAB_PARTLY_SUBMITTED, /* jobs have been given some of its tiles */
     SLAB_SUBMITTED,        /* jobs have been given all of its tiles */
     SLAB_DROPPED,          /* it gets no more jobs, because its step is not kept */
@@ -35,6 +35,7 @@ typedef struct slab {
     gstage_codec codec;
     double error_bound;
     double relative_bound; /* 0 once it is part of `error_bound` */
+    double applied_bound;  /* the largest that any of its tiles has got */
     bool was_scanned;      /* so its missing values can no longer change */
     bool has_fill;
     uint64_t fill;
@@ -44,8 +45,10 @@ typedef struct slab {
     size_t host_copy_size;
 
     uint64_t tile_count, submitted_tiles;
-    size_t jobs;         /* that have not finished */
-    size_t reading_jobs; /* those of them that still read `data` */
+    size_t jobs;             /* that have not finished */
+    size_t reading_jobs;     /* those of them that still read `data` */
+    size_t placing_jobs;     /* those of them whose tiles are not in the part yet */
+    bool is_published_early; /* it is recorded once its tiles are placed, before they have landed */
     struct slab *next_in_job;
 } slab;
 
@@ -58,8 +61,9 @@ void slab_set_state(slab *s, slab_state next);
 /* Moves the slab to SLAB_NEEDS_RANGE or SLAB_READY, whichever its bound calls for. */
 void slab_set_waiting(slab *s);
 
-/* Every job of a slab makes these three calls, in this order. */
+/* Every job of a slab makes these four calls. The two in the middle come in either order. */
 void slab_begin_job(slab *s, slab_state during);
+void slab_end_placing(slab *s);
 void slab_end_reading(slab *s);
 void slab_end_job(slab *s);
 
@@ -68,8 +72,19 @@ static inline bool slab_is_waiting(const slab *s) {
     return s->state == SLAB_NEEDS_RANGE || s->state == SLAB_READY;
 }
 
+/* Whether it can be written into the index. */
+static inline bool slab_is_recordable(const slab *s) {
+    return s->state == SLAB_DONE ||
+           (s->is_published_early && s->state == SLAB_SUBMITTED && !s->placing_jobs);
+}
+
 static inline bool slab_is_on_gpu(const slab *s) {
     return s->engine && engine_is_gpu(s->engine);
+}
+
+/* An uncompressed slab needs none if its put has found its ranges. */
+static inline bool slab_needs_kernel(const slab *s) {
+    return slab_is_on_gpu(s);
 }
 
 static inline bool slab_has_arrived(const slab *s) {

@@ -19,20 +19,34 @@ static void end_reading(encode_job *base) {
         slab_end_reading(each);
 }
 
+static void end_placing(encode_job *base) {
+    slab_job *job = (slab_job *)base;
+    assert(job->is_placing);
+    job->is_placing = false;
+    job->kind->take_results(job);
+    SLAB_JOB_EACH (each, job)
+        slab_end_placing(each);
+}
+
 static void finish(encode_job *base) {
     slab_job *job = (slab_job *)base;
-    if (job->is_reading) /* A download reads to its very end. */
+    job->has_ended = true;
+    if (job->is_placing)
+        end_placing(base);
+    if (job->kind->finish)
+        job->kind->finish(job);
+    if (job->is_reading)
         end_reading(base);
-    job->take_results(job);
     SLAB_JOB_EACH (each, job)
         slab_end_job(each);
     free(job);
 }
 
-void slab_job_start(slab_job *job, void (*take_results)(slab_job *job)) {
+void slab_job_start(slab_job *job, const slab_job_kind *kind) {
     assert(job->first);
-    job->is_reading = true;
-    job->take_results = take_results;
+    job->is_reading = job->is_placing = true;
+    job->kind = kind;
+    job->base.placed = end_placing;
     job->base.consumed = end_reading;
     job->base.finished = finish;
     if (job->base.transfer.size)

@@ -22,6 +22,7 @@ struct writer {
     admission *admission;
     dispatcher *dispatcher;
     uint64_t step_bytes;        /* of the step that it has not ended yet */
+    bool step_stays_on_node;    /* that step is not worth compressing */
     bool step_declared_missing; /* that step has declared missing values */
     control_progress sent_progress;
 };
@@ -90,6 +91,11 @@ static void receive_slab(writer *w, wire *message) {
         return;
     const slab_info *info = &s->record.info;
     coding wanted = config_coding(w->context.settings, w->context.stream, info->name);
+    if (!w->step_bytes)
+        w->step_stays_on_node =
+            ledger_writer_destination(w->context.entry) == DESTINATION_THIS_NODE;
+    if (wanted.is_auto && w->step_stays_on_node)
+        wanted.codec = GSTAGE_CODEC_NONE;
     bounds_choose(s, &wanted, w->declarations);
     w->step_bytes += slab_bytes(s);
     tiling_choose((int)info->ndim, info->slab.count, gstage_type_size(info->type),
@@ -230,7 +236,7 @@ static void store_step(writer *w, part_list *parts) {
                  "its attributes and static variables would take more than their share of the "
                  "daemon's %s of index; raise memory.host",
                  text_size(store_measure(w->context.shared->store).index_limit).text);
-    admission_report_refusal(w->admission, queue_describe(w->queue)->stored_steps - 1, &cause);
+    admission_report_refusal(w->admission, queue_describe(w->queue)->recorded_steps - 1, &cause);
 }
 
 static void store_item(writer *w, item *it) {
@@ -248,9 +254,10 @@ static bool retire_items(writer *w, bool keeps) {
         if (it->kind == ITEM_SLAB)
             arena_remove_slab(w->arena, &it->slab);
     bool any = false;
-    for (item *it; (it = queue_retire(w->queue)); any = true) {
+    for (item *it; (it = queue_record(w->queue)); any = true)
         if (keeps && !it->discarded)
             store_item(w, it);
+    for (item *it; (it = queue_retire(w->queue)); any = true) {
         if (it->kind == ITEM_SLAB)
             host_encode_free(w->context.shared, &it->slab);
         item_destroy(it);
@@ -268,8 +275,8 @@ void writer_send_progress(writer *w) {
         return;
     const queue_facts *queued = queue_describe(w->queue);
     writer_standing standing = ledger_writer_standing(w->context.entry);
-    control_progress now = {queued->last_released, queued->stored_steps, standing.delivered,
-                            standing.dropped};
+    control_progress now = {queued->last_released, queued->stored_steps,
+                            min_u64(standing.delivered, queued->stored_steps), standing.dropped};
     if (!memcmp(&now, &w->sent_progress, sizeof now) || channel_backlog(link) > 4 * KIB)
         return;
     w->sent_progress = now;

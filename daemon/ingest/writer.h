@@ -44,7 +44,8 @@ void writer_destroy(writer *w);
 /* Starts what jobs it can. Returns true if it waits for the flag of a slab. */
 bool writer_dispatch(writer *w);
 
-/* Releases and records the items whose jobs are done. Returns true if any has left the queue. */
+/* Releases and records the items whose jobs are done. Returns true if any has been recorded, or has
+ * left the queue. */
 bool writer_retire(writer *w);
 void writer_send_progress(writer *w);
 

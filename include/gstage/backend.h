@@ -1,9 +1,11 @@
 /* The table through which gstaged drives a backend plugin.
  *
  * A plugin named NAME is the file libgstage_backend_NAME.so beside the gstage libraries, and
- * exports one gstage_backend_api called gstage_backend. The daemon uses different GPUs at the same
- * time, and may create or destroy an arena during an `encode`. A GPU gets one `encode` at a time,
- * and a backend for host memory gets many at once.
+ * exports one gstage_backend_api called gstage_backend. A backend for host memory encodes tiles
+ * straight into the store, and gets many jobs at once. A GPU's backend works in two stages:
+ * `encode` leaves the chunks in the GPU's memory, and `fetch` later brings them to the store. A GPU
+ * gets one `encode` at a time. Meanwhile the daemon may fetch from it, make or destroy arenas on
+ * it, and use other GPUs.
  *
  * A call that returns GSTAGE_GPU_ERROR makes the daemon stop using that GPU. So a lack of memory,
  * which may pass, is reported as GSTAGE_SYSTEM_ERROR. */
@@ -12,16 +14,20 @@
 
 #include <gstage/types.h>
 
-#define GSTAGE_BACKEND_VERSION 3
+#define GSTAGE_BACKEND_VERSION 4
 #define GSTAGE_MAX_DEVICES 16
 #define GSTAGE_TILE_BYTES (1u << 20)  /* the size of the largest tile */
 #define GSTAGE_SLAB_BYTES (1u << 30)  /* the size of the largest array that a tile lies in */
 #define GSTAGE_ARENA_GRAIN (2u << 20) /* arena sizes are multiples of this */
+#define GSTAGE_JOB_TILES 8192         /* the most tiles in a job for a GPU */
+#define GSTAGE_HEADER_BYTES 32        /* the size of a chunk's header */
+#define GSTAGE_CHUNK_ALIGNMENT 64     /* of chunks in a sink, and of packed ones on a GPU */
 
-/* What a backend is to do with a tile. No range counts NaN or the fill value. */
+/* What a backend is to do with a tile. No range counts NaN or the fill value. A GPU is never asked
+ * for an uncompressed chunk, since the daemon fetches its values from the arena. */
 typedef enum gstage_operation {
     GSTAGE_OP_ENCODE = 0,   /* Make a chunk with the tile's codec, and find the range. */
-    GSTAGE_OP_COPY,         /* Make an uncompressed chunk and no range, so that no kernel runs. */
+    GSTAGE_OP_COPY,         /* Make an uncompressed chunk. Its range is known already. */
     GSTAGE_OP_RANGE,        /* Find the range, and make no chunk. */
     GSTAGE_OP_FINITE_RANGE, /* Find the range of the finite values, and make no chunk. */
 } gstage_operation;
@@ -64,10 +70,11 @@ typedef struct gstage_tile {
     gstage_range block_range; /* of finite values that the block is known to have */
     bool has_fill;            /* never for a complex type */
     uint64_t fill;     /* the bits of an element that is neither rounded nor part of the range */
-    gstage_sink *sink; /* for an operation that makes a chunk */
+    gstage_sink *sink; /* for a chunk that is made on the host */
     /* Set by `encode`: */
     gstage_range range; /* of the values before rounding */
-    uint8_t *chunk;     /* one Blosc2 chunk, in the sink */
+    uint8_t *chunk;     /* one Blosc2 chunk, in the sink or in a GPU's scratch memory */
+    uint8_t header[GSTAGE_HEADER_BYTES]; /* stands for the first bytes of a chunk on a GPU */
     uint32_t chunk_size;
     bool has_checksum; /* a backend may leave the checksum to the daemon */
     uint64_t checksum; /* XXH3-64 of the chunk */
@@ -93,9 +100,14 @@ static inline gstage_codec gstage_tile_codec(const gstage_tile *tile) {
     return tile->operation == GSTAGE_OP_ENCODE ? tile->codec : GSTAGE_CODEC_NONE;
 }
 
+/* The room that a chunk takes among others. */
+static inline size_t gstage_chunk_room(size_t size) {
+    return (size + GSTAGE_CHUNK_ALIGNMENT - 1) & ~(size_t)(GSTAGE_CHUNK_ALIGNMENT - 1);
+}
+
 /* The most that a backend may take from the sink for a tile of this many bytes. */
 static inline size_t gstage_chunk_bound(size_t bytes) {
-    return (bytes + bytes / 64 + 1024 + 63) & ~(size_t)63;
+    return gstage_chunk_room(bytes + bytes / 64 + 1024);
 }
 
 /* Where the next chunk goes, if it is at most `size` bytes long. */
@@ -106,7 +118,7 @@ static inline uint8_t *gstage_sink_peek(gstage_sink *sink, size_t size) {
 }
 
 static inline uint8_t *gstage_sink_take(gstage_sink *sink, size_t size) {
-    size = (size + 63) & ~(size_t)63;
+    size = gstage_chunk_room(size);
     uint8_t *place = gstage_sink_peek(sink, size);
     sink->extents[sink->current].used += size;
     return place;
@@ -120,7 +132,7 @@ typedef struct gstage_device {
 } gstage_device;
 
 typedef struct gstage_backend_setup {
-    uint8_t *store; /* may be pinned; all sinks lie in it, except that of a GPU's trial */
+    uint8_t *store; /* may be pinned */
     size_t store_size;
 } gstage_backend_setup;
 
@@ -131,13 +143,18 @@ typedef struct gstage_job {
     int device;
     gstage_tile *tiles;
     size_t tile_count;
-    size_t scratch_limit;  /* device memory that the backend may hold for its own use */
+    /* A GPU's memory for the job: `margin` bytes, and then the `scratch_needed` of each tile in
+     * turn. Without a margin, each chunk stays in its tile's share. Otherwise the chunks are
+     * packed, in order, from the start of the scratch memory on. A margin is at least
+     * gstage_chunk_bound of the largest tile, and a multiple of GSTAGE_CHUNK_ALIGNMENT. */
+    uint8_t *scratch;
+    size_t margin;
     double device_seconds; /* set by `encode`: the time for which it occupied the GPU's cores */
 } gstage_job;
 
 typedef struct gstage_arena {
     size_t size;
-    bool exported; /* a writer is to map it; otherwise UCX fills it */
+    bool exported; /* a writer is to map it; otherwise UCX fills it, or it is scratch memory */
     /* Set by `create_arena`: */
     void *data;
     int fd; /* for the writer, or -1; the daemon closes it */
@@ -161,8 +178,7 @@ typedef struct gstage_backend_api {
                           gstage_device devices[GSTAGE_MAX_DEVICES], int *device_count,
                           gstage_error *error);
     void (*close)(gstage_backend_state *state);
-    /* Does each tile's operation, and returns when the ranges are set and the chunks are in place.
-     */
+    /* Does each tile's operation, and returns when the ranges are set and the chunks are made. */
     gstage_status (*encode)(gstage_backend_state *state, gstage_job *job, gstage_error *error);
     /* The rest are NULL in a backend for host memory. */
     gstage_status (*create_arena)(gstage_backend_state *state, int device, gstage_arena *arena,
@@ -174,8 +190,13 @@ typedef struct gstage_backend_api {
                               const gstage_transfer *transfer, gstage_error *error);
     /* Makes a device the calling thread's current one, so that UCX can receive into its arenas. */
     gstage_status (*enter)(gstage_backend_state *state, int device, gstage_error *error);
-    /* The device memory that the backend holds for its own use. It may be called at any time. */
-    size_t (*scratch_size)(gstage_backend_state *state, int device);
+    /* The GPU memory that `encode` needs for a tile, which is a multiple of GSTAGE_CHUNK_ALIGNMENT.
+     * It may be called at any time. */
+    size_t (*scratch_needed)(const gstage_tile *tile);
+    /* Copies from arenas into the store, without a kernel, and sleeps until that is done. Several
+     * threads may call it at once. */
+    gstage_status (*fetch)(gstage_backend_state *state, int device,
+                           const gstage_transfer *transfers, size_t count, gstage_error *error);
     /* Gives back all that the backend holds on a device that has no arenas, even its context. It
      * is NULL in a backend that cannot. */
     void (*leave)(gstage_backend_state *state, int device);

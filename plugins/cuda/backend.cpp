@@ -1,6 +1,8 @@
 // The CUDA backend's table. After its trial, a GPU has no context until a writer uses it.
 #include "plugins/cuda/encoder.hpp"
+#include "plugins/shared/sharing.hpp"
 
+#include <atomic>
 #include <new>
 
 struct gstage_backend_state {
@@ -53,18 +55,29 @@ gstage_status encode(gstage_backend_state *state, gstage_job *job, gstage_error 
     TRY(sharing::enter(state, job->device, error));
     state->entered[job->device] = true;
     try {
-        return state->encoders[job->device].encode(*job, state->store, error);
+        return state->encoders[job->device].encode(*job, error);
     } catch (const std::bad_alloc &) {
         return FAIL_MEMORY(error);
     }
 }
 
-size_t scratch_size(gstage_backend_state *state, int device) {
-    return state->encoders[device].scratch_size();
+gstage_status fetch(gstage_backend_state *state, int device, const gstage_transfer *transfers,
+                    size_t count, gstage_error *error) {
+    return state->store.fetch(device, transfers, count, error);
+}
+
+constexpr gstage_backend_api make_table() {
+    gstage_backend_api table = {};
+    table.open = open;
+    table.close = close;
+    table.encode = encode;
+    table.scratch_needed = scratch_share<scratch_needed>;
+    table.fetch = fetch;
+    table.leave = leave;
+    return sharing::with_arenas(table);
 }
 
 } // namespace
 } // namespace gstage
 
-PLUGIN_TABLE gstage_backend_api gstage_backend = gstage::sharing::gpu_backend_table(
-    gstage::open, gstage::close, gstage::encode, gstage::scratch_size, gstage::leave);
+PLUGIN_TABLE gstage_backend_api gstage_backend = gstage::make_table();

@@ -7,6 +7,8 @@
 namespace gstage {
 
 constexpr int MOVE_THREADS = 256;
+constexpr int PACK_THREADS = 512;
+constexpr int PACK_BLOCKS = 16; // for each chunk
 
 // Tasks and results are copied to and from pinned memory by a kernel. A memcpy between the kernels
 // would split their burst, and cost the simulation two more context switches.
@@ -20,6 +22,25 @@ static_assert(offsetof(PassData, results) % sizeof(uint64_t) == 0 &&
                   sizeof(TileResult) % sizeof(uint64_t) == 0 &&
                   sizeof(TileTask) % sizeof(uint64_t) == 0,
               "move_words copies whole words");
+
+// In the grid, x is a share of the chunk and y is the chunk.
+__global__ void __launch_bounds__(PACK_THREADS) pack_chunks(PackBatch batch) {
+    __shared__ uint32_t before;
+    const uint32_t chunk = batch.first + blockIdx.y;
+    if (blockIdx.x * PACK_THREADS * 16 >= batch.size_of(chunk))
+        return;
+    if (threadIdx.x == 0)
+        before = 0;
+    __syncthreads();
+    uint32_t lines = 0;
+    for (uint32_t i = threadIdx.x; i < chunk; i += PACK_THREADS)
+        lines += batch.lines_of(i);
+    lines = warp_sum(lines);
+    if (lane_id() == 0)
+        atomicAdd(&before, lines);
+    __syncthreads();
+    batch.move(chunk, before, blockIdx.x * PACK_THREADS + threadIdx.x, PACK_BLOCKS * PACK_THREADS);
+}
 
 bool Encoder::runs_on(int device) {
     int major = 0;
@@ -49,7 +70,6 @@ gstage_status Encoder::start(gstage_error *error) {
 void Encoder::release() {
     if (!stream)
         return;
-    cudaFree(scratch);
     cudaFree(device_data);
     cudaFreeHost(host_data);
     for (cudaEvent_t event : {began, ended, idle})
@@ -59,27 +79,6 @@ void Encoder::release() {
     stream = nullptr;
     began = ended = idle = nullptr;
     host_data = device_data = nullptr;
-    scratch = nullptr;
-    scratch_bytes = 0;
-}
-
-gstage_status Encoder::grow_scratch(const gstage_job &job, gstage_error *error) {
-    size_t size = scratch_to_hold(job, scratch_needed, scratch_bytes);
-    if (size == scratch_bytes)
-        return GSTAGE_OK;
-    cudaFree(scratch);
-    scratch = nullptr;
-    scratch_bytes = 0;
-    cudaError_t result;
-    while ((result = cudaMalloc(&scratch, size)) != cudaSuccess && size / 2 >= GSTAGE_ARENA_GRAIN)
-        size /= 2;
-    scratch_bytes = result == cudaSuccess ? size : 0;
-    return check_allocation(result, "allocate GPU memory for encoding", error);
-}
-
-gstage_status Encoder::wait(gstage_error *error) {
-    TRY(check(cudaEventRecord(idle, stream), "record an event", error));
-    return check(cudaEventSynchronize(idle), "encode", error);
 }
 
 gstage_status Encoder::compute(const Pass &pass, double &seconds, gstage_error *error) {
@@ -94,48 +93,37 @@ gstage_status Encoder::compute(const Pass &pass, double &seconds, gstage_error *
         queue(cudaLaunchKernel(kernel, grid, dim3(threads), pointers, shared, stream));
     };
     const auto move = [&](void *to, const void *from, size_t size) {
-        const auto words = static_cast<uint32_t>(size / sizeof(uint64_t));
+        const auto words = static_cast<uint32_t>((size - 1) / sizeof(uint64_t) + 1);
         launch(move_words, dim3((words - 1) / MOVE_THREADS + 1), MOVE_THREADS, 0, to, from, words);
     };
     const size_t result_bytes = count * sizeof(TileResult);
     move(device_data, host_data, offsetof(PassData, results) + result_bytes);
     move(device_data->tasks, host_data->tasks, count * sizeof(TileTask));
+    if (pass.packed())
+        move(device_data->packed_slots, host_data->packed_slots, pass.packed() * sizeof(uint32_t));
     queue(cudaEventRecord(began, stream));
     for (const TileGroup &group : pass.groups)
         launch_group(group, &device_data->tables, launch);
+    for (const PackBatch &batch : pass.batches)
+        launch(pack_chunks, dim3(PACK_BLOCKS, batch.count), PACK_THREADS, 0, batch);
     queue(cudaEventRecord(ended, stream));
     move(host_data->results, device_data->results, result_bytes);
-    TRY(wait(error));
+    TRY(check(cudaEventRecord(idle, stream), "record an event", error));
+    TRY(check(cudaEventSynchronize(idle), "encode", error));
     float milliseconds = 0;
     cudaEventElapsedTime(&milliseconds, began, ended);
-    seconds += milliseconds / 1e3;
+    seconds = milliseconds / 1e3;
     return check_allocation(result, "start the encoder", error);
 }
 
-gstage_status Encoder::encode(gstage_job &job, sharing::PinnedStore &store, gstage_error *error) {
+gstage_status Encoder::encode(gstage_job &job, gstage_error *error) {
     if (!device_data) {
         release();
         TRY(start(error));
     }
-    TRY(grow_scratch(job, error));
-    job.device_seconds = 0;
-    for (size_t done = 0; done < job.tile_count;) {
-        Pass pass(job, done, {scratch, scratch_bytes, scratch_needed}, *host_data, device_data);
-        if (!pass.groups.empty())
-            TRY(compute(pass, job.device_seconds, error));
-        pass.finish();
-        store.prepare(job.device, job.tiles + done, pass.size());
-        cudaError_t result = cudaSuccess;
-        pass.fetch([&](uint8_t *to, const uint8_t *from, size_t size) {
-            size = store.reach(to, size);
-            if (result == cudaSuccess)
-                result = cudaMemcpyAsync(to, from, size, cudaMemcpyDeviceToHost, stream);
-            return size;
-        });
-        TRY(wait(error));
-        TRY(check(result, "copy chunks to the host", error));
-        done += pass.size();
-    }
+    Pass pass(job, scratch_share<scratch_needed>, *host_data, device_data);
+    TRY(compute(pass, job.device_seconds, error));
+    pass.finish();
     return GSTAGE_OK;
 }
 

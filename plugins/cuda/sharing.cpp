@@ -2,6 +2,10 @@
 
 #include "plugins/cuda/driver.hpp"
 
+extern "C" {
+#include "common/os/shared_memory.h"
+}
+
 #include <unistd.h>
 
 namespace gstage::sharing {
@@ -91,67 +95,99 @@ gstage_status transfer(gstage_backend_state *, int device, const gstage_transfer
 }
 
 PinnedStore::PinnedStore(const gstage_backend_setup &setup)
-    : base(setup.store), total(setup.store_size), regions(total / REGION + 1, State::UNTOUCHED) {}
+    : base(setup.store), total(setup.store_size), pinned(total / REGION + 1) {}
 
 PinnedStore::~PinnedStore() {
-    ahead.clear();
-    for (size_t i = 0; i < regions.size(); i++)
-        if (regions[i] == State::PINNED)
+    for (size_t i = 0; i < pinned.size(); i++)
+        if (pinned[i].valid() && pinned[i].get())
             cudaHostUnregister(base + i * REGION);
 }
 
 // A region that cannot be pinned still works, more slowly.
-void PinnedStore::pin(size_t region) {
+bool PinnedStore::pin(int device, size_t region) const {
     uint8_t *start = base + region * REGION;
     const size_t size = lesser(REGION, total - region * REGION);
-    // Touch every page without changing it. The driver would fault them in too, but it lets only
-    // one thread do so at a time.
-    for (size_t at = 0; at < size; at += 4096)
-        __atomic_fetch_or(start + at, 0, __ATOMIC_RELAXED);
-    if (cudaHostRegister(start, size, cudaHostRegisterPortable) == cudaSuccess)
-        regions[region] = State::PINNED;
+    shared_memory_populate(start, size); // the driver would let only one thread do so at a time
+    cudaSetDevice(device);
+    return cudaHostRegister(start, size, cudaHostRegisterPortable) == cudaSuccess;
 }
 
-void PinnedStore::claim(size_t first_byte, size_t end_byte, std::vector<size_t> &claimed) {
-    for (size_t region = first_byte / REGION; region * REGION < lesser(end_byte, total); region++) {
-        if (regions[region] == State::UNTOUCHED)
-            claimed.push_back(region);
-        regions[region] = greater(regions[region], State::CLAIMED);
-    }
+// Each region gets a thread. If none is to be had, whoever waits for the region pins it.
+void PinnedStore::start_pinning(int device, size_t first_byte, size_t end_byte) {
+    for (size_t region = first_byte / REGION; region * REGION < lesser(end_byte, total); region++)
+        if (!pinned[region].valid())
+            pinned[region] = std::async(std::launch::async | std::launch::deferred,
+                                        &PinnedStore::pin, this, device, region);
 }
 
-// The futures wait for their threads when they are destroyed. Without threads nothing is pinned.
-std::vector<std::future<void>> PinnedStore::start_pinning(int device,
-                                                          const std::vector<size_t> &claimed) {
-    std::vector<std::future<void>> helpers;
-    for (size_t first = 0; first < lesser<size_t>(claimed.size(), PINNING_THREADS); first++)
-        helpers.push_back(
-            std::async(std::launch::async | std::launch::deferred, [this, device, claimed, first] {
-                cudaSetDevice(device);
-                for (size_t i = first; i < claimed.size(); i += PINNING_THREADS)
-                    pin(claimed[i]);
-            }));
-    return helpers;
-}
-
-void PinnedStore::prepare(int device, const gstage_tile *tiles, size_t count) {
-    const std::lock_guard<std::mutex> guard(lock);
-    ahead.clear();
-    std::vector<size_t> claimed;
+// Pins the regions that the transfers go to, and in the background some more beyond them, since the
+// store is handed out from the bottom.
+void PinnedStore::prepare(int device, const gstage_transfer *transfers, size_t count) {
+    std::vector<std::shared_future<bool>> needed;
+    std::unique_lock<std::mutex> guard(lock);
     size_t end = 0;
     size_t bytes = 0;
-    for (const gstage_tile *tile = tiles; tile < tiles + count; tile++) {
-        if (!tile->chunk_size || tile->chunk < base || tile->chunk >= base + total)
-            continue;
-        const size_t start = tile->chunk - base;
-        claim(start, start + tile->chunk_size, claimed);
-        end = greater(end, start + tile->chunk_size);
-        bytes += gstage_tile_bytes(tile);
+    for (const gstage_transfer *each = transfers; each < transfers + count; each++) {
+        const size_t start = static_cast<uint8_t *>(each->to) - base;
+        const size_t size = (greater<size_t>(each->rows, 1) - 1) * each->to_pitch + each->size;
+        start_pinning(device, start, start + size);
+        needed.insert(needed.end(), &pinned[start / REGION],
+                      &pinned[(start + size - 1) / REGION] + 1);
+        end = greater(end, start + size);
+        bytes += size;
     }
-    start_pinning(device, claimed);
-    claimed.clear();
-    claim(end, end + bytes, claimed); // the store is handed out from the bottom
-    ahead = start_pinning(device, claimed);
+    start_pinning(device, end, end + lesser(bytes, REGION) * REGIONS_AHEAD);
+    guard.unlock();
+    for (const std::shared_future<bool> &region : needed)
+        region.wait();
+}
+
+// The driver takes a copy only if it stays inside one pinned region.
+gstage_status PinnedStore::start_copies(gstage_transfer rest, gstage_error *error) const {
+    const auto reach = [&](const void *to) {
+        return REGION - static_cast<size_t>(static_cast<const uint8_t *>(to) - base) % REGION;
+    };
+    const auto skip = [](gstage_transfer &transfer, size_t to, size_t from) {
+        transfer.to = static_cast<uint8_t *>(transfer.to) + to;
+        transfer.from = static_cast<const uint8_t *>(transfer.from) + from;
+    };
+    const char *doing = "copy chunks to the host";
+    for (rest.rows = greater<size_t>(rest.rows, 1); rest.rows;) {
+        gstage_transfer next = rest;
+        const size_t room = reach(next.to);
+        next.rows = room <= next.size || rest.rows == 1
+                        ? 1
+                        : lesser(rest.rows, (room - next.size) / next.to_pitch + 1);
+        for (size_t left = rest.size; left; left -= next.size) {
+            next.size = lesser(left, reach(next.to));
+            TRY(check(start_transfer(next, CU_STREAM_PER_THREAD), doing, error));
+            skip(next, next.size, next.size);
+        }
+        skip(rest, next.rows * rest.to_pitch, next.rows * rest.from_pitch);
+        rest.rows -= next.rows;
+    }
+    return GSTAGE_OK;
+}
+
+gstage_status PinnedStore::fetch(int device, const gstage_transfer *transfers, size_t count,
+                                 gstage_error *error) {
+    TRY(enter(nullptr, device, error));
+    try {
+        prepare(device, transfers, count);
+    } catch (const std::bad_alloc &) {
+        return FAIL_MEMORY(error);
+    }
+    CUevent done = nullptr; // waiting for the stream itself would spin
+    TRY(check_allocation(cuEventCreate(&done, CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING),
+                         "make an event", error));
+    gstage_status status = GSTAGE_OK;
+    for (size_t i = 0; i < count && status == GSTAGE_OK; i++)
+        status = start_copies(transfers[i], error);
+    CUresult waited = cuEventRecord(done, CU_STREAM_PER_THREAD);
+    if (waited == CUDA_SUCCESS)
+        waited = cuEventSynchronize(done);
+    cuEventDestroy(done);
+    return status == GSTAGE_OK ? check(waited, "copy chunks to the host", error) : status;
 }
 
 } // namespace gstage::sharing

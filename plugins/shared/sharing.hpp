@@ -22,45 +22,38 @@ void destroy_arena(gstage_backend_state *, int device, const gstage_arena *arena
 gstage_status transfer(gstage_backend_state *, int device, const gstage_transfer *transfer,
                        gstage_error *error);
 
-constexpr gstage_backend_api
-gpu_backend_table(decltype(gstage_backend_api::open) open,
-                  decltype(gstage_backend_api::close) close,
-                  decltype(gstage_backend_api::encode) encode,
-                  decltype(gstage_backend_api::scratch_size) scratch_size,
-                  decltype(gstage_backend_api::leave) leave, bool finds_bounds = false) {
-    return {GSTAGE_BACKEND_VERSION, open,          close,       encode,
-            create_arena,           destroy_arena, transfer,    enter,
-            scratch_size,           leave,         finds_bounds};
+// Completes a table that has what is particular to a backend.
+constexpr gstage_backend_api with_arenas(gstage_backend_api table) {
+    table.version = GSTAGE_BACKEND_VERSION;
+    table.create_arena = create_arena;
+    table.destroy_arena = destroy_arena;
+    table.transfer = transfer;
+    table.enter = enter;
+    return table;
 }
 
-// Pins the store region by region, just before chunks are copied there. All GPUs share one.
+// Brings chunks into the store, which it pins region by region just before. All GPUs share one.
 class PinnedStore {
   public:
     explicit PinnedStore(const gstage_backend_setup &setup);
     ~PinnedStore();
 
-    // Pins the regions that hold these tiles' chunks. In the background, it then pins as many bytes
-    // beyond them as the tiles have, for the next job.
-    void prepare(int device, const gstage_tile *tiles, size_t count);
-
-    // How many of `size` bytes one copy can bring to `to`: it must stay inside a region.
-    size_t reach(const uint8_t *to, size_t size) const {
-        return lesser(size, REGION - static_cast<size_t>(to - base) % REGION);
-    }
+    // As gstage_backend_api has it.
+    gstage_status fetch(int device, const gstage_transfer *transfers, size_t count,
+                        gstage_error *error);
 
   private:
     static constexpr size_t REGION = size_t{32} << 20;
-    static constexpr size_t PINNING_THREADS = 12;
-    enum class State : char { UNTOUCHED, CLAIMED, PINNED };
-    void pin(size_t region);
-    void claim(size_t first_byte, size_t end_byte, std::vector<size_t> &claimed);
-    std::vector<std::future<void>> start_pinning(int device, const std::vector<size_t> &claimed);
+    static constexpr size_t REGIONS_AHEAD = 12;
+    bool pin(int device, size_t region) const;
+    void start_pinning(int device, size_t first_byte, size_t end_byte);
+    void prepare(int device, const gstage_transfer *transfers, size_t count);
+    gstage_status start_copies(gstage_transfer rest, gstage_error *error) const;
 
     uint8_t *base;
     size_t total;
     std::mutex lock;
-    std::vector<State> regions;
-    std::vector<std::future<void>> ahead; // nothing else touches `regions` until these are done
+    std::vector<std::shared_future<bool>> pinned; // for each region whose pinning has begun
 };
 
 } // namespace gstage::sharing

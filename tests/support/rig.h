@@ -16,7 +16,7 @@ typedef struct rig {
     gpu_access access; /* `api` is NULL for a backend that works on host memory */
     int device; /* of its jobs: 0 for a GPU, and -1 for the host unless that is to stand in for one
                  */
-    gstage_arena arena;
+    gstage_arena arena, scratch;
     VECTOR(gstage_tile) tiles;
 } rig;
 
@@ -30,7 +30,8 @@ gstage_status rig_upload(rig *r, size_t offset, const void *data, size_t size, g
 void rig_add_array(rig *r, size_t offset, const gstage_array *array, const gstage_tile *like,
                    uint64_t *tile);
 
-/* Encodes all tiles, into extents of at most `extent_size` bytes. */
+/* Encodes all tiles, into extents of at most `extent_size` bytes. A GPU that has more tiles than
+ * fit into `scratch_limit` gets several jobs, and packs their chunks. */
 gstage_status rig_encode(rig *r, size_t extent_size, size_t scratch_limit, double *device_seconds,
                          gstage_error *error);
 

@@ -88,10 +88,12 @@ class MockGpus:
             "MOCK_GPU_LOG": str(self._log),
         }
 
-    def start(self, count=1, **config):
-        """Keywords are the daemon's configuration. Its trial's calls are not in the log."""
+    def start(self, count=1, finds_bounds=True, **config):
+        """Other keywords are the daemon's configuration. Its trial's calls are not in the log."""
         _driver()
         environment = self._environment | {"MOCK_GPU_COUNT": str(count)}
+        if not finds_bounds:
+            environment["MOCK_GPU_NO_BOUNDS"] = "1"
         defaults = {"backend": "cuda", "device": "128M", "threads": 2}
         daemon = self._start(environment=environment, **(defaults | config))
         self._log.write_text("")
@@ -99,10 +101,12 @@ class MockGpus:
 
     def set_fault(self, words):
         """mock_backend.c lists the faults."""
-        self._fault.write_text(words)
+        fresh = self._fault.with_suffix(".new")
+        fresh.write_text(words)
+        fresh.replace(self._fault)
 
     def calls(self, kind, gpu=0):
-        """The tiles of each "encode" of the daemon so far, or the bytes of each "transfer"."""
+        """The numbers that mock_backend.c has logged for the daemon's calls of this kind."""
         lines = map(str.split, self._log.read_text().splitlines())
         return [int(amount) for *call, amount in lines if call == [kind, str(gpu)]]
 

@@ -182,7 +182,7 @@ def test_a_small_step_is_compressed_harder_than_a_host_array(gpus):
 
 
 @with_mock_driver
-def test_an_uncompressed_step_runs_no_kernel_and_has_its_range(gpus, reader):
+def test_an_uncompressed_step_needs_no_scratch_memory_and_has_its_range(gpus, reader):
     daemon = gpus.start(streams={"s": {"compression": "none", "fill_value": -9}})
     given = np.arange(MIB + 3, dtype="f4")
     given[[0, 5000, -1]] = -9, np.nan, np.inf
@@ -191,17 +191,18 @@ def test_an_uncompressed_step_runs_no_kernel_and_has_its_range(gpus, reader):
     u = reader().next_step()["u"]
     assert (u.min, u.max, u.nan_count) == (1, np.inf, 1)
     assert np.array_equal(u[...], given, equal_nan=True)
-    assert (len(gpus.calls("encode")), daemon.status()["gpus"][0]["busy_seconds"]) == (1, 0)
+    assert daemon.status()["gpus"][0]["scratch_bytes"] == 0
 
 
+@pytest.mark.parametrize("bursts", [1, 2])
 @with_mock_driver
-def test_a_relative_bound_follows_the_finite_range(gpus, reader):
-    daemon, u = gpus.start(streams=BOUNDED), field(1024, 1024)
+def test_a_relative_bound_follows_the_finite_range(gpus, reader, bursts):
+    daemon, u = gpus.start(streams=BOUNDED, finds_bounds=bursts == 1), field(1024, 1024)
     u[5, 5] = np.inf
     with daemon.writer() as writer, writer.step() as step:
         step.put("near", GpuArray(u))
     near, finite = reader().next_step()["near"][...], np.isfinite(u)
-    assert (near[5, 5], len(gpus.calls("encode"))) == (np.inf, 2)
+    assert (near[5, 5], len(gpus.calls("encode"))) == (np.inf, bursts)
     check_near(near[finite], u[finite])
 
 

@@ -117,7 +117,12 @@ static void run_job(encode_job *job) {
     }
     for (size_t i = 0; i < job->work.tile_count; i++)
         run_tile(&job->work.tiles[i], fails);
-    job->consumed(job);
+    /* A GPU's chunks land later. Its arena is needed until then for uncompressed ones. */
+    bool lands = engine_is_gpu(job->engine) && job->extent_count && !fails;
+    if (lands)
+        job->placed(job);
+    if (!lands || job->work.tiles->codec != GSTAGE_CODEC_NONE)
+        job->consumed(job);
 }
 
 /* Takes a job one stage on: first it runs, and then it finishes. */
@@ -140,7 +145,7 @@ static void add_job(encode_job *job) {
 
 void engine_submit(encode_job *job) {
     bool on_gpu = engine_is_gpu(job->engine);
-    g.tile_jobs[on_gpu] += job->checksums != NULL;
+    g.tile_jobs[on_gpu] += job->extent_count > 0;
     add_job(job);
     if (g.is_random && !on_gpu && !pick(4)) {
         advance_job(g.jobs.count - 1);
@@ -181,7 +186,20 @@ void engine_destroy_arena(const engine *gpu, const gstage_arena *memory) {
     munmap(memory->data, memory->size);
 }
 
-void engine_on_failure(engine *gpu, void (*notify)(engine *gpu, void *context), void *context) {
+size_t engine_tile_cost(const engine *gpu, const gstage_tile *tile) {
+    (void)gpu;
+    return gstage_tile_bytes(tile);
+}
+
+void engine_share_memory(engine *gpu) {
+    (void)gpu;
+}
+
+void encoder_flush(const encoder *e) {
+    (void)e;
+}
+
+void engine_on_recall(engine *gpu, void (*notify)(engine *gpu, void *context), void *context) {
     (void)gpu, (void)notify, (void)context;
 }
 
@@ -410,8 +428,9 @@ static void rig_open(uint64_t trial, size_t store_bytes) {
     assert_ok(store_open(store_bytes, 4 * MIB, &g.store, &error));
     g.ledger = ledger_create(&(ledger_setup){g.store, &g.settings, tell_time, ignore_notice, NULL});
     g.encoder = (encoder_facts){.worker_count = 2, .host = &g.engines[HOST], .gpu_count = 1};
-    g.engines[HOST] = (engine){.facts.device = -1, .budget.limit = 64 * MIB};
-    g.engines[GPU] = (engine){.budget.limit = 64 * MIB};
+    arena_budget budget = {.total = 64 * MIB, .most = 64 * MIB, .limit = 64 * MIB};
+    g.engines[HOST] = (engine){.facts.device = -1, .budget = budget};
+    g.engines[GPU] = (engine){.facts.job_size = 2 * SLOT_BYTES, .budget = budget};
     g.ingest = ingest_create(&g.settings, g.store, g.ledger, NULL, "");
     g.question.every = 1;
     g.question.aim = SEEK_FIRST;
