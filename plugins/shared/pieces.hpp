@@ -116,15 +116,17 @@ struct BoundedFrame {
     PORTABLE uint32_t chunk_size() const {
         return BLOCK_AT + block.total();
     }
-    // Writes all but the pieces.
-    PORTABLE void store(uint8_t *chunk) const {
+    static PORTABLE chunk_header header(uint32_t payload_bytes, uint32_t chunk_bytes) {
         constexpr uint32_t FLAGS =
             CHUNK_EXTENDED | CHUNK_UNSPLIT | CHUNK_FORMAT_ZSTD << CHUNK_CODEC_SHIFT;
-        const chunk_header header = {
-            5, 1,  FLAGS, 1, payload_size, payload_size, chunk_size(), {}, CHUNK_CODEC_ZSTD,
-            0, {}, {}};
-        memcpy(chunk, &header, sizeof header);
-        Field{BLOCK_AT, 32}.store(chunk + sizeof header);
+        return {5, 1,  FLAGS, 1, payload_bytes, payload_bytes, chunk_bytes, {}, CHUNK_CODEC_ZSTD,
+                0, {}, {}};
+    }
+    // Writes all but the pieces.
+    PORTABLE void store(uint8_t *chunk) const {
+        const chunk_header own = header(payload_size, chunk_size());
+        memcpy(chunk, &own, sizeof own);
+        Field{BLOCK_AT, 32}.store(chunk + sizeof own);
         block.store(chunk + BLOCK_AT);
     }
 };
