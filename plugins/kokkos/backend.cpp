@@ -11,7 +11,6 @@ extern "C" {
 #include "common/os/pool.h"
 }
 
-#include <atomic>
 #include <future>
 #include <memory>
 
@@ -28,38 +27,58 @@ using Bytes = Kokkos::View<uint8_t *, Space::memory_space>;
 template <class Memory>
 using Borrowed = Kokkos::View<uint8_t *, Memory, Kokkos::MemoryUnmanaged>;
 
+struct Pack {
+    static constexpr int TEAMS = ON_HOST ? 1 : 16; // for each chunk
+    PackBatch batch;
+
+    KOKKOS_INLINE_FUNCTION void operator()(const Team &team) const {
+        const uint32_t chunk = batch.first + team.league_rank() / TEAMS;
+        uint32_t before = 0;
+        Kokkos::parallel_reduce(
+            Kokkos::TeamThreadRange(team, chunk),
+            [&](uint32_t i, uint32_t &lines) { lines += batch.lines_of(i); }, before);
+        batch.move(chunk, before, team.league_rank() % TEAMS * team.team_size() + team.team_rank(),
+                   TEAMS * team.team_size());
+    }
+};
+
 class KokkosEncoder {
   public:
-    std::atomic<size_t> scratch_size{0};
     std::shared_ptr<sharing::PinnedStore> store; // with arenas only
 
     KokkosEncoder() : host_data(new PassData()), device_data("pass", sizeof(PassData)) {
         host_data->tables = make_sequence_tables();
     }
 
+    // As a GPU's backend does it: the chunks stay in the job's scratch memory.
     void encode(gstage_job &job) {
-        const Bytes uploaded = HAS_ARENAS || ON_HOST ? Bytes() : upload(job);
-        const size_t size = scratch_to_hold(job, workspace_needed, scratch.size());
-        if (size != scratch.size()) {
-            scratch = Bytes();
-            scratch = Bytes(Kokkos::ViewAllocateWithoutInitializing("scratch"), size);
-            scratch_size = size;
-        }
-        job.device_seconds = 0;
-        for (size_t done = 0; done < job.tile_count;) {
-            auto *on_device = reinterpret_cast<PassData *>(device_data.data());
-            Pass pass(job, done, {scratch.data(), scratch.size(), workspace_needed}, *host_data,
-                      on_device);
-            if (!pass.groups.empty())
-                job.device_seconds += compute(pass, on_device);
-            pass.finish();
-            if constexpr (HAS_ARENAS)
-                store->prepare(job.device, job.tiles + done, pass.size());
-            pass.fetch([&](uint8_t *to, const uint8_t *from, size_t bytes) {
-                return fetch(to, from, store ? store->reach(to, bytes) : bytes);
-            });
+        auto *on_device = reinterpret_cast<PassData *>(device_data.data());
+        Pass pass(job, scratch_share<workspace_needed>, *host_data, on_device);
+        job.device_seconds += compute(pass, on_device);
+        pass.finish();
+    }
+
+    // As a backend for host memory does it, a few tiles at a time.
+    void encode_into_sinks(gstage_job &job) {
+        constexpr size_t TILES = 256;
+        const Bytes uploaded = ON_HOST ? Bytes() : upload(job);
+        for (size_t done = 0; done < job.tile_count; done += TILES) {
+            gstage_job some = job;
+            some.tiles += done;
+            some.tile_count = lesser(TILES, job.tile_count - done);
+            some.scratch = scratch_for(some);
+            encode(some);
+            job.device_seconds = some.device_seconds;
+            for (gstage_tile *tile = some.tiles; tile < some.tiles + some.tile_count; tile++) {
+                if (!gstage_tile_makes_chunk(tile))
+                    continue;
+                const uint8_t *body = tile->chunk + sizeof tile->header;
+                tile->chunk = gstage_sink_take(tile->sink, tile->chunk_size);
+                memcpy(tile->chunk, tile->header, sizeof tile->header);
+                fetch(tile->chunk + sizeof tile->header, body,
+                      tile->chunk_size - sizeof tile->header);
+            }
             space.fence();
-            done += pass.size();
         }
     }
 
@@ -71,10 +90,20 @@ class KokkosEncoder {
         Kokkos::deep_copy(space, Borrowed<Space::memory_space>(bytes_at(to), size),
                           Borrowed<Kokkos::HostSpace>(bytes_at(from), size));
     }
-    size_t fetch(void *to, const void *from, size_t size) const {
+    void fetch(void *to, const void *from, size_t size) const {
         Kokkos::deep_copy(space, Borrowed<Kokkos::HostSpace>(bytes_at(to), size),
                           Borrowed<Space::memory_space>(bytes_at(from), size));
-        return size;
+    }
+
+    uint8_t *scratch_for(const gstage_job &job) {
+        size_t size = 0;
+        for (size_t i = 0; i < job.tile_count; i++)
+            size += scratch_share<workspace_needed>(&job.tiles[i]);
+        if (size > scratch.size()) {
+            scratch = Bytes();
+            scratch = Bytes(Kokkos::ViewAllocateWithoutInitializing("scratch"), size);
+        }
+        return scratch.data();
     }
 
     // Returns the time for which it occupied a GPU.
@@ -85,6 +114,11 @@ class KokkosEncoder {
         send(on_device->tasks, host_data->tasks, pass.size() * sizeof(TileTask));
         for (const TileGroup &group : pass.groups)
             launch_group(group, &on_device->tables);
+        if (pass.packed())
+            send(on_device->packed_slots, host_data->packed_slots,
+                 pass.packed() * sizeof(uint32_t));
+        for (const PackBatch &batch : pass.batches)
+            launch(static_cast<int>(batch.count) * Pack::TEAMS, 256, 0, Pack{batch});
         fetch(host_data->results, on_device->results, result_bytes);
         space.fence();
         return ON_HOST ? 0 : timer.seconds();
@@ -213,17 +247,35 @@ gstage_status open(const gstage_backend_setup *setup, gstage_backend_state **res
 }
 
 gstage_status encode(gstage_backend_state *state, gstage_job *job, gstage_error *error) {
-    return state->on_own_thread(error, [&] { state->encoder->encode(*job); });
+    job->device_seconds = 0;
+    return state->on_own_thread(error, [&] {
+        if constexpr (HAS_ARENAS)
+            state->encoder->encode(*job);
+        else
+            state->encoder->encode_into_sinks(*job);
+    });
 }
+
+#if defined(KOKKOS_ENABLE_CUDA) || defined(KOKKOS_ENABLE_HIP)
+// It needs no Kokkos, and so does not wait for the thread that encodes.
+gstage_status fetch(gstage_backend_state *state, int device, const gstage_transfer *transfers,
+                    size_t count, gstage_error *error) {
+    return state->encoder->store->fetch(device, transfers, count, error);
+}
+
+constexpr gstage_backend_api make_table() {
+    gstage_backend_api table = host_backend_table(encode, open, close);
+    table.scratch_needed = scratch_share<workspace_needed>;
+    table.fetch = fetch;
+    return sharing::with_arenas(table);
+}
+#endif
 
 } // namespace
 } // namespace gstage
 
 #if defined(KOKKOS_ENABLE_CUDA) || defined(KOKKOS_ENABLE_HIP)
-PLUGIN_TABLE gstage_backend_api gstage_backend = gstage::sharing::gpu_backend_table(
-    gstage::open, gstage::close, gstage::encode,
-    [](gstage_backend_state *state, int) -> size_t { return state->encoder->scratch_size; },
-    nullptr);
+PLUGIN_TABLE gstage_backend_api gstage_backend = gstage::make_table();
 #else
 PLUGIN_TABLE gstage_backend_api gstage_backend =
     gstage::host_backend_table(gstage::encode, gstage::open, gstage::close);
