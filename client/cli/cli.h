@@ -18,7 +18,7 @@ typedef struct command {
 } command;
 
 extern const command run_command, check_command, status_command, watch_command, doctor_command,
-    streams_command, discard_command;
+    streams_command, discard_command, verify_command;
 
 int cli_fail(const gstage_error *error);
 

@@ -4,9 +4,9 @@
 #include <gstage/daemon.h>
 #include <unistd.h>
 
-static const command *const commands[] = {&run_command,   &check_command,   &status_command,
-                                          &watch_command, &streams_command, &discard_command,
-                                          &doctor_command};
+static const command *const commands[] = {&run_command,    &check_command,   &status_command,
+                                          &watch_command,  &streams_command, &discard_command,
+                                          &verify_command, &doctor_command};
 
 /* `gstage NAME [FILE]` is `gstaged --NAME [--config FILE]`. */
 static int ask_gstaged(int argc, char **argv) {

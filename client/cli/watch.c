@@ -146,24 +146,45 @@ static bool is_stopped(void *unused) {
     return stopped_by;
 }
 
+typedef struct watched {
+    const char *stream, *recording; /* the second may be NULL */
+    uint64_t run;
+    bool has_damage;
+} watched;
+
+/* A recording goes on after a damaged step. */
+static gstage_status next_sound_step(gstage_reader *reader, watched *source, gstage_step *step,
+                                     gstage_error *error) {
+    gstage_status status;
+    while ((status = gstage_next_step(reader, step, error)) == GSTAGE_CORRUPT &&
+           source->recording && step->run && !stopped_by) {
+        source->has_damage = true;
+        cli_fail(error);
+    }
+    return status;
+}
+
 /* A reader that vanishes holds its steps until it is missed, so every way out closes it. */
-static gstage_status follow(const char *stream, gstage_reader_options *settings, bool json,
+static gstage_status follow(watched *source, gstage_reader_options *settings, bool json,
                             gstage_error *error) {
+    const char *stream = source->stream;
     static const int signals[] = {SIGHUP, SIGINT, SIGPIPE, SIGTERM};
     for (size_t i = 0; i < LENGTH(signals); i++)
         if (signal(signals[i], SIG_IGN) != SIG_IGN)
             sigaction(signals[i], &(struct sigaction){.sa_handler = stop}, NULL);
     settings->interrupt.wanted = is_stopped;
     gstage_reader *reader;
-    TRY(gstage_reader_open(stream, settings, &reader, error));
+    TRY(source->recording ? gstage_recording_open(source->recording, stream, source->run, settings,
+                                                  &reader, error)
+                          : gstage_reader_open(stream, settings, &reader, error));
     /* Room for the digits of floating-point values, which change from step to step. */
     table rows = {.columns = columns, .count = COLUMNS, .needed = {[MIN] = 9, [MAX] = 9}};
     gstage_step step;
     gstage_status status = GSTAGE_OK;
     for (bool is_first = true;
-         !status && !stopped_by && !(status = gstage_next_step(reader, &step, error));
+         !status && !stopped_by && !(status = next_sound_step(reader, source, &step, error));
          is_first = false) {
-        if (is_first && step.ended && !json)
+        if (is_first && step.ended && !json && !source->recording)
             fprintf(stderr, "gstage: this run of stream %s has already ended\n",
                     text_quote(stream).text);
         if (json)
@@ -178,47 +199,61 @@ static gstage_status follow(const char *stream, gstage_reader_options *settings,
 }
 
 static int watch(int argc, char **argv) {
-    static const struct option options[] = {
-        {"json", no_argument, NULL, 'j'},          {"all", no_argument, NULL, 'a'},
-        {"include-ended", no_argument, NULL, 'e'}, {"timeout", required_argument, NULL, 't'},
-        {"help", no_argument, NULL, 'h'},          {0}};
+    static const struct option options[] = {{"json", no_argument, NULL, 'j'},
+                                            {"all", no_argument, NULL, 'a'},
+                                            {"include-ended", no_argument, NULL, 'e'},
+                                            {"timeout", required_argument, NULL, 't'},
+                                            {"recording", required_argument, NULL, 'r'},
+                                            {"run", required_argument, NULL, 'n'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
     gstage_reader_options settings = {
         .mode = GSTAGE_MODE_LATEST, .timeout = INFINITY, .threads = 1, .viewer = true};
     bool json = false;
+    watched source = {0};
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         char *end = "";
         if (option == 't')
             settings.timeout = strtod(optarg, &end);
-        if (!strchr("jate", option) || *end || !(settings.timeout > 0))
+        if (option == 'n' && !(source.run = strtoull(optarg, &end, 10)))
+            return cli_usage(&watch_command, option);
+        if (!strchr("jatern", option) || *end || !(settings.timeout > 0))
             return cli_usage(&watch_command, option);
         json |= option == 'j';
         settings.include_ended |= option == 'e';
-        settings.mode = option == 'a' ? GSTAGE_MODE_ALL : settings.mode;
+        source.recording = option == 'r' ? optarg : source.recording;
+        settings.mode = option == 'a' || option == 'r' ? GSTAGE_MODE_ALL : settings.mode;
     }
-    if (argc - optind != 1)
+    if (argc - optind != 1 || (source.run && !source.recording))
         return cli_usage(&watch_command, 0);
-    if (!json && isatty(STDERR_FILENO))
+    source.stream = argv[optind];
+    if (!json && !source.recording && isatty(STDERR_FILENO))
         fprintf(stderr, "waiting for stream %s; Ctrl-C ends\n", text_quote(argv[optind]).text);
     setlocale(LC_CTYPE, "C.UTF-8"); /* as names are */
     gstage_error error;
-    gstage_status status = follow(argv[optind], &settings, json, &error);
+    gstage_status status = follow(&source, &settings, json, &error);
     if (stopped_by) {
         signal(stopped_by, SIG_DFL);
         raise(stopped_by);
     }
-    return status == GSTAGE_END_OF_STREAM ? EXIT_SUCCESS : cli_fail(&error);
+    if (status != GSTAGE_END_OF_STREAM)
+        return cli_fail(&error);
+    return source.has_damage ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 const command watch_command = {
     "watch", "show a stream's steps as they come, with ranges and ratios",
-    "STREAM [--json] [--all] [--include-ended] [--timeout SECS]\n\n"
+    "STREAM [--json] [--all] [--include-ended] [--timeout SECS]\n"
+    "                    [--recording DIRECTORY [--run ID]]\n\n"
     "Shows the newest step of STREAM, again and again, until the stream ends. It\n"
     "moves no array data, and uses up nothing that is kept for an analysis. Columns\n"
     "for NaN counts and error bounds appear once a variable has one.\n\n"
     "  --json           one line of JSON for each step\n"
     "  --all            every step, even if the writer has to wait\n"
     "  --include-ended  also a run that another job, or an interrupted one, has left\n"
-    "  --timeout        give up after this long without a step\n\n"
+    "  --timeout        give up after this long without a step\n"
+    "  --recording      every step of the newest run that is recorded in DIRECTORY\n"
+    "  --run            that run of the recording; `gstage streams` gives the ids\n\n"
     "examples:\n"
     "  gstage watch flow\n"
     "  gstage watch flow --all --json | jq '.variables[0].max'\n",

@@ -110,6 +110,19 @@ module gstage
     end subroutine
   end interface
 
+  interface
+    subroutine gstage_recording_open(reader, recording, stream, error, run, timeout, mode, every, &
+                                     threads) bind(c, name="gstage_fortran_recording_open")
+      import
+      type(gstage_reader), intent(inout) :: reader
+      character(*, c_char), intent(in) :: recording, stream
+      type(gstage_error), intent(inout) :: error
+      type(*), intent(in), optional :: run(..), every(..)
+      real(c_double), intent(in), optional :: timeout
+      integer(c_int), intent(in), optional :: mode, threads
+    end subroutine
+  end interface
+
   ! Closes even if `error` holds a failure. A writer's readers are then told that it was lost, and
   ! a reader's steps are kept for the one that takes its place.
   interface gstage_close

@@ -33,4 +33,18 @@ module gstage_mpi
       real(c_double), intent(in), optional :: timeout
     end subroutine
   end interface
+
+  interface
+    subroutine gstage_mpi_recording_open(reader, recording, stream, comm, error, run, timeout, &
+        mode, every, threads) bind(c, name="gstage_fortran_mpi_recording_open")
+      import
+      type(gstage_reader), intent(inout) :: reader
+      character(*, c_char), intent(in) :: recording, stream
+      type(*), intent(in) :: comm(..)
+      type(gstage_error), intent(inout) :: error
+      type(*), intent(in), optional :: run(..), every(..)
+      real(c_double), intent(in), optional :: timeout
+      integer(c_int), intent(in), optional :: mode, threads
+    end subroutine
+  end interface
 end module

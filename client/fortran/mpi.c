@@ -40,3 +40,22 @@ GSTAGE_API void gstage_fortran_mpi_reader_open(gstage_reader **r, argument strea
                                  include_ended, viewer, &s, &o->error));
     MUST(o, gstage_mpi_reader_open(string_from(stream, &own), comm, &s.options, r, &o->error));
 }
+
+GSTAGE_API void gstage_fortran_mpi_recording_open(gstage_reader **r, argument recording,
+                                                  argument stream, argument handle, outcome *o,
+                                                  argument run, const double *timeout,
+                                                  const int *mode, argument every,
+                                                  const int *threads) {
+    string own;
+    uint64_t id = 0;
+    reader_settings s;
+    MPI_Comm comm;
+    MUST(o, outcome_begin(o, *r, false, "reader"));
+    MUST(o, comm_from(handle, &comm, &o->error));
+    MUST(o, number_from(run, "run", &id, &o->error));
+    MUST(o, reader_settings_from(NULL, timeout, mode, NULL, every, NULL, threads, NULL, NULL, &s,
+                                 &o->error));
+    MUST(o,
+         gstage_mpi_recording_open(string_from(recording, &s.directory), string_from(stream, &own),
+                                   id, comm, &s.options, r, &o->error));
+}

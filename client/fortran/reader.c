@@ -22,6 +22,21 @@ GSTAGE_API void gstage_fortran_reader_open(gstage_reader **r, argument stream, o
     MUST(o, gstage_reader_open(string_from(stream, &own), &settings.options, r, &o->error));
 }
 
+GSTAGE_API void gstage_fortran_recording_open(gstage_reader **r, argument recording,
+                                              argument stream, outcome *o, argument run,
+                                              const double *timeout, const int *mode,
+                                              argument every, const int *threads) {
+    string own;
+    uint64_t id = 0;
+    reader_settings s;
+    MUST(o, outcome_begin(o, *r, false, "reader"));
+    MUST(o, number_from(run, "run", &id, &o->error));
+    MUST(o, reader_settings_from(NULL, timeout, mode, NULL, every, NULL, threads, NULL, NULL, &s,
+                                 &o->error));
+    MUST(o, gstage_recording_open(string_from(recording, &s.directory), string_from(stream, &own),
+                                  id, &s.options, r, &o->error));
+}
+
 GSTAGE_API void gstage_fortran_reader_close(gstage_reader **r, outcome *o) {
     gstage_status held = outcome_at_close(o);
     gstage_reader_leave(*r, held && held != GSTAGE_WRITER_LOST);

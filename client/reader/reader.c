@@ -143,7 +143,7 @@ gstage_status gstage_reader_open(const char *stream, const gstage_reader_options
     return hand_over(r, status ? status : reach_daemons(r, stream, given, error), reader);
 }
 
-static gstage_status start_playback(gstage_reader *r, playback_setup setup,
+static gstage_status start_playback(gstage_reader *r, cursor_setup setup,
                                     const gstage_reader_options *options, gstage_error *error) {
     TRY(set_up(r, setup.stream, options, &(int){0}, error));
     if (options->name)
@@ -152,8 +152,8 @@ static gstage_status start_playback(gstage_reader *r, playback_setup setup,
                     "cannot keep its place; seek the step at which to resume");
     setup.latest = options->mode == GSTAGE_MODE_LATEST;
     setup.every = max_u64(options->every, 1);
-    setup.group = r->state.group;
-    return playback_open(&setup, r->catalog, &r->playback, error);
+    setup.viewer = options->viewer;
+    return playback_open(&setup, &r->state.group, r->catalog, &r->playback, error);
 }
 
 gstage_status gstage_recording_open(const char *recording, const char *stream, uint64_t run,
@@ -165,7 +165,7 @@ gstage_status gstage_recording_open(const char *recording, const char *stream, u
     if (status)
         return hand_over(r, status, reader);
     gstage_error own = {0};
-    start_playback(r, (playback_setup){.directory = recording, .stream = stream, .run = run}, given,
+    start_playback(r, (cursor_setup){.directory = recording, .stream = stream, .run = run}, given,
                    &own);
     return hand_over(r, group_share_failure(&r->state.group, &own, error), reader);
 }

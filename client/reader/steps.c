@@ -136,7 +136,7 @@ gstage_status gstage_next_step_within(gstage_reader *r, double timeout, gstage_s
     if (!(timeout >= 0))
         return FAIL(error, GSTAGE_INVALID, "the timeout is %g; it must be 0 or more", timeout);
     if (r->playback)
-        return play_step(r, PLAYBACK_NEXT, timeout, step, error);
+        return play_step(r, NO_STEP, timeout, step, error);
     bool finishes = r->in_step && (!r->by_number || r->step.number + 1 == r->state.next.step);
     TRY(leave_step(r, error));
     if (finishes)

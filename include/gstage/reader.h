@@ -121,10 +121,10 @@ GSTAGE_API gstage_status gstage_reader_open(const char *stream,
                                             gstage_reader **reader, gstage_error *error);
 
 /* Opens a stream that daemons have recorded in a directory, or are recording. It needs no daemon,
- * and changes no file. The reader begins with the run of that id; or if `run` is 0, with the oldest
- * (in GSTAGE_MODE_LATEST, the newest). It cannot have a name. Once no daemon is recording there,
- * asking for a stream or run that the directory lacks fails with GSTAGE_NOT_FOUND. A step that is
- * damaged fails once with GSTAGE_CORRUPT, and gstage_next_step then counts it as missed. */
+ * and changes no file, so the reader cannot have a name. It begins with the run of that id; or if
+ * `run` is 0, with the oldest (a viewer with the newest). Once no daemon is recording there, a
+ * stream or run that the directory lacks is GSTAGE_NOT_FOUND. For a step whose index is damaged,
+ * gstage_next_step fails once with GSTAGE_CORRUPT, and then counts it as missed. */
 GSTAGE_API gstage_status gstage_recording_open(const char *recording, const char *stream,
                                                uint64_t run, const gstage_reader_options *options,
                                                gstage_reader **reader, gstage_error *error);

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ._common import need
-from .errors import EndOfStream, Error, Invalid, Timeout
+from .errors import Corrupt, EndOfStream, Error, Invalid, Timeout
 from .reader import Reader
 from .step import Step
 
@@ -56,6 +56,15 @@ def add_include_ended(parser: argparse.ArgumentParser) -> None:
         "--include-ended",
         action="store_true",
         help="also take a run that has ended and been read, or that another job has left",
+    )
+
+
+def add_recording(parser: argparse.ArgumentParser, default_run: str) -> None:
+    parser.add_argument(
+        "--recording", metavar="DIRECTORY", help="read what is recorded there, with no daemon"
+    )
+    parser.add_argument(
+        "--run", type=count, metavar="ID", help=f"of the recording (default: {default_run})"
     )
 
 
@@ -131,6 +140,39 @@ def steps_of(reader: Reader, remark: Remarks) -> Iterator[Step]:
             waiting = str(error).removeprefix("timed out ")
             remark(waiting.replace("include_ended", "--include-ended"))
     yield from reader
+
+
+class RecordedSteps:
+    """The steps of a recording, which goes on after those that are damaged."""
+
+    def __init__(self, remark: Remarks) -> None:
+        self._remark = remark
+        self._damage: Corrupt | None = None
+
+    def of(self, reader: Reader) -> Iterator[Step]:
+        while True:
+            try:
+                yield from reader
+                return
+            except Corrupt as error:
+                if str(error) == str(self._damage):  # It is not about one step.
+                    raise
+                self.note_damage(error)
+
+    def note_damage(self, error: Corrupt) -> None:
+        self._damage = error
+        self._remark(str(error))
+
+    @contextlib.contextmanager
+    def noting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except Corrupt as error:
+            self.note_damage(error)
+
+    def check(self) -> None:
+        if self._damage:
+            raise Corrupt("damaged steps were left out; `gstage verify` lists them")
 
 
 def progress_bar(command: str, total: int | None) -> Any:

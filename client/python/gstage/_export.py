@@ -4,6 +4,7 @@ examples:
   python -m gstage export flow flow.bp
   python -m gstage export flow relay.sst --latest
   python -m gstage export flow pictures --to vtkhdf --variables u time --every 10
+  python -m gstage export flow flow.bp --recording /scratch/run7
 """
 
 import argparse
@@ -19,8 +20,8 @@ from ._command import steps_text
 from ._npy import NpySink
 from ._transfer import ExportedAttributes, Selection, Sink
 from ._vtkhdf import VtkhdfSink
-from .errors import Invalid, StepGone
-from .reader import Reader
+from .errors import Corrupt, Invalid, StepGone
+from .reader import Reader, streams
 
 FORMATS = ("bp", "sst", "vtkhdf", "npy")
 
@@ -57,6 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for ADIOS2's engine",
     )
     _command.add_include_ended(parser)
+    _command.add_recording(parser, "the oldest")
     _command.add_timeout(parser, None)
 
 
@@ -75,11 +77,21 @@ def _open_sink(options: argparse.Namespace) -> Sink:
     return NpySink(path) if kind == "npy" else VtkhdfSink(path)
 
 
+def _mention_other_runs(options: argparse.Namespace, remark: _command.Remarks) -> None:
+    for stream in streams(recording=options.recording):
+        if stream["name"] == options.stream and len(ids := [r["run"] for r in stream["runs"]]) > 1:
+            remark(
+                f"the recording has {len(ids)} runs, and only one is exported; choose it with "
+                f"--run, from {ids[0]} (the oldest) to {ids[-1]}"
+            )
+
+
 def run(options: argparse.Namespace) -> None:
     sink = _open_sink(options)
     is_wanted = _command.matcher(options.variables)
     mode: Literal["all", "latest"] = "latest" if options.latest else "all"
     attributes, remark = ExportedAttributes(), _command.Remarks("export")
+    recorded = None if options.recording is None else _command.RecordedSteps(remark)
     written = missed = gap = size = 0
     with (
         _command.progress_bar("export", options.steps) as bar,
@@ -91,6 +103,8 @@ def run(options: argparse.Namespace) -> None:
             options.timeout,
             every=options.every,
             include_ended=options.include_ended,
+            recording=options.recording,
+            run=options.run,
         ) as reader,
     ):
 
@@ -102,8 +116,10 @@ def run(options: argparse.Namespace) -> None:
             return steps
 
         seen: set[str] = set()
+        if recorded and not options.run:
+            _mention_other_runs(options, remark)
         try:
-            for step in _command.steps_of(reader, remark):
+            for step in recorded.of(reader) if recorded else _command.steps_of(reader, remark):
                 gap += report_gap(step.missed, step.number, step.missed_because)
                 is_first = not seen
                 seen.update(step)
@@ -115,6 +131,12 @@ def run(options: argparse.Namespace) -> None:
                     sink.write(Selection(step, variables, chosen, gap, options.fill, remark))
                 except StepGone:
                     gap += report_gap(1, step.number + 1, ["gone while it was read"])
+                    continue
+                except Corrupt as error:
+                    if not recorded:
+                        raise
+                    recorded.note_damage(error)
+                    gap += report_gap(1, step.number + 1, ["damaged"])
                     continue
                 written, gap = written + 1, 0
                 size += sum(variable.nbytes for variable in variables)
@@ -130,5 +152,7 @@ def run(options: argparse.Namespace) -> None:
             if written or sys.exception() is None:
                 text = f"{steps_text(written)} written to {options.output}, {missed} missed"
                 print(f"export: {text}", file=sys.stderr)
+    if recorded:
+        recorded.check()
     if complaint := _command.unmatched(options.variables, seen):
         raise Invalid(complaint)

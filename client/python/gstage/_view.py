@@ -1,11 +1,13 @@
 """Shows a slice of a stream's newest step, with the history of the variable's range.
 
-Only the slice is fetched. In the window, the up and down keys move it.
+Only the slice is fetched. In the window, the up and down keys move it, and in a recording the left
+and right keys go from step to step.
 
 examples:
   python -m gstage view flow
   python -m gstage view flow v --slice :,40,:
   python -m gstage view flow v --png frames --all
+  python -m gstage view flow v --recording /scratch/run7
 """
 
 import argparse
@@ -16,10 +18,11 @@ from pathlib import Path
 from typing import Any
 
 from . import _command
+from ._browse import Browser
 from ._common import need
 from ._follow import Follower
 from ._picture import Choice, Picture
-from .errors import DaemonLost, Invalid, NotFound, Refused, StepGone, Timeout
+from .errors import Corrupt, DaemonLost, Invalid, NotFound, Refused, StepGone, Timeout
 from .reader import Reader
 
 _FIGURE = {"figsize": (8.6, 3.8), "dpi": 100, "layout": "compressed"}
@@ -66,6 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--all", action="store_true", help="with --png: every step, even if the writer has to wait")
     _command.add_include_ended(parser)
+    _command.add_recording(parser, "the newest")
     _command.add_timeout(parser, None)
 
 
@@ -74,15 +78,20 @@ def _write_files(options: argparse.Namespace, choice: Choice) -> None:
     figure = need("matplotlib.figure", "view").Figure(**_FIGURE)
     picture = Picture(figure, options.stream, choice)
     has_drawn = has_told = False
+    recorded = (
+        None if options.recording is None else _command.RecordedSteps(_command.Remarks("view"))
+    )
     with Reader(
         options.stream,
-        "all" if options.all else "latest",
+        "all" if options.all or recorded else "latest",
         timeout=options.timeout,
         include_ended=options.include_ended,
         viewer=True,
+        recording=options.recording,
+        run=options.run,
     ) as reader:
-        for step in reader:
-            with contextlib.suppress(StepGone):
+        for step in recorded.of(reader) if recorded else reader:
+            with recorded.noting_damage() if recorded else contextlib.suppress(StepGone):
                 if picture.show(step):
                     options.png.mkdir(parents=True, exist_ok=True)
                     path = options.png / f"{step.number:06}.png"
@@ -93,6 +102,8 @@ def _write_files(options: argparse.Namespace, choice: Choice) -> None:
                 elif not has_drawn and not has_told:
                     print(f"view: {picture.absence}; waiting for it", file=sys.stderr)
                     has_told = True
+    if recorded:
+        recorded.check()
     if picture.absence and not has_drawn:
         raise NotFound(f"nothing was drawn: {picture.absence}")
 
@@ -108,7 +119,12 @@ class _Window:
         self._status = self._figure.supxlabel(
             "waiting for a step", size="small", color="gray", parse_math=False, wrap=True
         )
-        self._follower = Follower(options.stream, include_ended=options.include_ended)
+        self._follower: Follower | Browser
+        if options.recording is None:
+            self._follower = Follower(options.stream, include_ended=options.include_ended)
+        else:
+            self._follower = Browser(options.stream, options.recording, options.run)
+        self._steps_to_go = 0
         self._timeout, self._heard = options.timeout, time.monotonic()
         self._has_moved = False
         self._failure: BaseException | None = None
@@ -126,12 +142,15 @@ class _Window:
         if event.key in ("up", "down"):
             self._picture.shift += 1 if event.key == "up" else -1
             self._has_moved = True
+        self._steps_to_go += {"left": -1, "right": 1}.get(event.key, 0)
 
     def _on_timer(self) -> None:
         try:
             self._refresh()
         except (StepGone, DaemonLost):
             pass
+        except Corrupt as error:
+            self._follower.trouble = error
         except BaseException as error:  # the toolkit would print it and carry on
             self._failure = error
             self._pyplot.close(self._figure)
@@ -150,6 +169,10 @@ class _Window:
                 f"no step for {self._timeout:g} s"
                 + (f": {follower.trouble}" if follower.trouble else "")
             )
+        steps, self._steps_to_go = self._steps_to_go, 0
+        if steps and isinstance(follower, Browser):
+            follower.move(steps)
+            self._has_moved = True
         if follower.step and (has_news or self._has_moved):
             self._has_moved = False
             self._picture.show(follower.step)
@@ -175,4 +198,6 @@ def run(options: argparse.Namespace) -> None:
     if options.png:
         _write_files(options, choice)
     else:
+        if options.recording is not None or options.run:  # Mistakes show before the window does.
+            Reader(options.stream, recording=options.recording, run=options.run).close()
         _Window(options, choice).run()

@@ -8,7 +8,7 @@ import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from paraview import print_warning
@@ -16,14 +16,15 @@ from paraview.util.vtkAlgorithm import VTKPythonAlgorithmBase, smdomain, smhint,
 from vtkmodules.util.numpy_support import numpy_to_vtk, numpy_to_vtkIdTypeArray
 from vtkmodules.vtkCommonCore import vtkPoints
 from vtkmodules.vtkCommonDataModel import vtkCellArray, vtkDataObject, vtkImageData, vtkPolyData
-from vtkmodules.vtkCommonExecutionModel import vtkStreamingDemandDrivenPipeline
+from vtkmodules.vtkCommonExecutionModel import vtkStreamingDemandDrivenPipeline as _Pipeline
 
 # ParaView loads this file by its path, into a Python of its own.
 sys.path.append(str(Path(__file__).parents[1]))
 
+from gstage._browse import Browser, Timeline
 from gstage._follow import Follower
 from gstage._geometry import Grid, Particles, Scene, time_of
-from gstage.errors import Error
+from gstage.errors import Error, Invalid
 from gstage.step import Step
 
 paraview_plugin_name = "gstage"
@@ -40,6 +41,15 @@ _ARRAYS = """
   </ArraySelectionDomain>
   <Documentation>With none ticked, all are shown.</Documentation>
 </StringVectorProperty>"""
+
+
+class _Place(NamedTuple):
+    """The properties that say what is read."""
+
+    stream: str = ""
+    directory: str = ""
+    recording: str = ""
+    run: str = ""
 
 
 def _add(data: Any, name: str, values: Any) -> None:
@@ -59,12 +69,14 @@ class GstageStream(VTKPythonAlgorithmBase):
 
     def __init__(self) -> None:
         super().__init__(nInputPorts=0, nOutputPorts=len(_OUTPUTS))
-        self._stream = self._directory = ""
+        self._place = _Place()
         self._extent: tuple[int, ...] = (0, -1) * 3
         self._stride: tuple[int, ...] = (1, 1, 1)
         self._particle_stride = 1
         self._follows = True
-        self._follower: Follower | None = None
+        self._follower: Follower | Browser | None = None
+        self._timeline: Timeline | None = None
+        self._times: list[float] = []
         self._warning = ""
         self._ticked: set[str] = set()
         self._offered: list[str] = []
@@ -74,12 +86,31 @@ class GstageStream(VTKPythonAlgorithmBase):
 
     @smproperty.stringvector(name="Stream", default_values="")
     def Set1Stream(self, stream: str | None) -> None:
-        self._connect(stream or "", self._directory)
+        self._connect(stream=stream or "")
 
     @smproperty.stringvector(name="ContactDirectory", default_values="")
     @smdomain.xml("<Documentation>By default, GSTAGE_DIR or else the user's own.</Documentation>")
     def Set2Directory(self, directory: str | None) -> None:
-        self._connect(self._stream, directory or "")
+        self._connect(directory=directory or "")
+
+    @smproperty.stringvector(name="Recording", default_values="")
+    @smdomain.xml(
+        '<FileListDomain name="files"/><Hints><UseDirectoryName/></Hints>'
+        "<Documentation>The directory of a recording, to read in place of daemons.</Documentation>"
+    )
+    def Set2Recording(self, recording: str | None) -> None:
+        self._connect(recording=recording or "")
+
+    @smproperty.stringvector(name="Run", default_values="")
+    @smdomain.xml("<Documentation>A recorded run's id. By default, the newest.</Documentation>")
+    def Set2Run(self, run: str | None) -> None:
+        self._connect(run=str(run or "").strip())
+
+    @smproperty.doublevector(
+        name="TimestepValues", information_only="1", si_class="vtkSITimeStepsProperty"
+    )
+    def GetTimestepValues(self) -> list[float]:
+        return self._times
 
     @smproperty.intvector(name="Extent", default_values=[0, -1] * 3)
     @smdomain.xml(
@@ -131,12 +162,10 @@ class GstageStream(VTKPythonAlgorithmBase):
         return 1
 
     def RequestInformation(self, request: Any, inputs: Any, outputs: Any) -> int:
-        if self._stream and not self._follower:
-            self._follower = Follower(self._stream, self._directory)
-            if not self._advance(_WAIT_SECONDS):
-                self._warn(
-                    str(self._follower.trouble or f"stream {self._stream!r} has no step yet")
-                )
+        if self._place.stream and not self._follower:
+            with self._warnings():
+                self._start()
+        self._offer_times(outputs)
         counts = [1, 1, 1]  # with an empty extent, VTK would keep the earlier output
         with self._warnings():
             if self._follower and (step := self._follower.step):
@@ -144,15 +173,14 @@ class GstageStream(VTKPythonAlgorithmBase):
                 grid, _ = self._chosen(step)
                 counts = [len(span) or 1 for span in self._spans(grid)] if grid else counts
         extent = [end for count in counts for end in (0, count - 1)]
-        outputs.GetInformationObject(0).Set(
-            vtkStreamingDemandDrivenPipeline.WHOLE_EXTENT(), extent, 6
-        )
+        outputs.GetInformationObject(0).Set(_Pipeline.WHOLE_EXTENT(), extent, 6)
         return 1
 
     def RequestData(self, request: Any, inputs: Any, outputs: Any) -> int:
         image, cloud = vtkImageData.GetData(outputs, 0), vtkPolyData.GetData(outputs, 1)
         image.Initialize()
         cloud.Initialize()
+        slider_time = self._go_to_time(request, outputs)
         if not self._follower or not (step := self._follower.step) or not self._follower.reader:
             return 1
         with self._warnings():
@@ -165,19 +193,54 @@ class GstageStream(VTKPythonAlgorithmBase):
             fields = {"time": time_of(step), "gstage_step": step.number}
             fields["gstage_fetched_bytes"] = self._follower.reader.traffic.data_bytes - before
             for output in (image, cloud):
-                output.GetInformation().Set(vtkDataObject.DATA_TIME_STEP(), fields["time"])
+                output.GetInformation().Set(
+                    vtkDataObject.DATA_TIME_STEP(),
+                    fields["time"] if slider_time is None else slider_time,
+                )
                 for name, value in fields.items():
                     _add(output.GetFieldData(), name, np.array([[value]]))
         return 1
 
-    def _connect(self, stream: str, directory: str) -> None:
-        if (stream, directory) != (self._stream, self._directory):
+    def _start(self) -> None:
+        stream, directory, recording, run = self._place
+        if run and not (recording and run.isdecimal()):
+            raise Invalid(f"Run is {run!r}, but has to be the id of a run in the Recording")
+        if recording:
+            self._follower = Browser(stream, recording, int(run) if run else None)
+            self._timeline = Timeline(self._follower)
+        else:
+            self._follower = Follower(stream, directory)
+        if not self._advance(0 if recording else _WAIT_SECONDS):
+            self._warn(str(self._follower.trouble or f"stream {stream!r} has no step yet"))
+
+    def _offer_times(self, outputs: Any) -> None:
+        self._times = self._timeline.update() if self._timeline else []
+        for port in range(len(_OUTPUTS)):
+            information = outputs.GetInformationObject(port)
+            information.Remove(_Pipeline.TIME_STEPS())
+            information.Remove(_Pipeline.TIME_RANGE())
+            if self._times:
+                information.Set(_Pipeline.TIME_STEPS(), self._times, len(self._times))
+                information.Set(_Pipeline.TIME_RANGE(), [self._times[0], self._times[-1]], 2)
+
+    def _go_to_time(self, request: Any, outputs: Any) -> float | None:
+        """Opens the recorded step that the slider asks for, and returns its time there."""
+        if not self._timeline or not self._times:
+            return None
+        asked = outputs.GetInformationObject(max(request.Get(_Pipeline.FROM_OUTPUT_PORT()), 0))
+        wanted = _Pipeline.UPDATE_TIME_STEP()
+        with self._warnings():
+            return self._timeline.open(asked.Get(wanted) if asked.Has(wanted) else -math.inf)
+        return None
+
+    def _connect(self, **changes: str) -> None:
+        if (place := self._place._replace(**changes)) != self._place:
             self._disconnect()
-            self._stream, self._directory = stream, directory
+            self._place = place
             self.Modified()
 
     def _disconnect(self) -> None:
-        follower, self._follower = self._follower, None
+        follower, self._follower, self._timeline = self._follower, None, None
         if follower:
             follower.close()
 

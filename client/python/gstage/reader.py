@@ -49,6 +49,10 @@ class Reader:
             finishing it and closing are then collective; reading arrays is not.
         directory: The directory in which daemons leave their addresses. By default it is
             `GSTAGE_DIR`, or else the user's own.
+        recording: Read what daemons have recorded in this directory, or are recording there. That
+            needs no daemon, and changes no file, so the reader cannot have a name.
+        run: The id of the recorded run to begin with. By default it is the oldest, and for a viewer
+            the newest.
 
     Attributes:
         end (Step | None): After the end of a run, its `number` is how many steps the run had, and
@@ -70,9 +74,14 @@ class Reader:
         threads: int = 0,
         comm: Communicator | None = None,
         directory: Directory = None,
+        recording: Directory = None,
+        run: int | None = None,
     ) -> None:
         if mode not in _MODES or every < 1:
             raise Invalid(f"mode must be one of {_MODES}, and every 1 or more")
+        if run is not None and (recording is None or not 0 < run < 2**64):
+            raise Invalid("run goes with recording, and is an id as `gstage streams` gives it")
+        recorded = () if recording is None else (encode_directory(recording), run or 0)
         self._gather = None if comm is None else lambda mine: b"".join(comm.allgather(mine))
         rank, size = (0, 1) if comm is None else (comm.Get_rank(), comm.Get_size())
         self._lock = threading.RLock()
@@ -93,6 +102,7 @@ class Reader:
             rank,
             size,
             self._gather,
+            *recorded,
         )
         self._connection = Connection(self._handle, self._lock, self._gather)
         self._finalizer = weakref.finalize(self, self._connection.forget)
@@ -181,12 +191,14 @@ _seconds = guarded(encode_timeout)
 
 
 @guarded
-def streams(directory: Directory = None) -> list[dict[str, Any]]:
+def streams(directory: Directory = None, *, recording: Directory = None) -> list[dict[str, Any]]:
     """Lists every stream that the daemons hold, with its runs and who is owed their steps.
 
-    Each item is a stream as `gstage streams --json` prints it. `directory` is as for `Reader`.
+    Each item is a stream as `gstage streams --json` prints it. `directory` is as for `Reader`. With
+    `recording`, it lists the streams and runs that are recorded there.
     """
-    listing = json.loads(_native.streams(encode_directory(directory)))
+    path = encode_directory(directory if recording is None else recording)
+    listing = json.loads(_native.streams(path, recording is not None))
     return list(listing["streams"])
 
 

@@ -28,18 +28,23 @@ static gstage_status gather(void *context, const void *mine, size_t size, void *
 static PyObject *reader_open(PyObject *self, PyObject *arguments) {
     (void)self;
     const char *stream;
+    const char *recording = NULL;
+    uint64_t run = 0;
     int flags[3];
     gstage_group group = {.gather = gather};
     gstage_reader_options options = {.group = &group, .interrupt = check_signals};
-    if (!PyArg_ParseTuple(arguments, "sydizKpppiiiO", &stream, &options.directory, &options.timeout,
-                          &options.mode, &options.name, &options.every, &flags[0], &flags[1],
-                          &flags[2], &options.threads, &group.rank, &group.size, &group.context))
+    if (!PyArg_ParseTuple(arguments, "sydizKpppiiiO|yK", &stream, &options.directory,
+                          &options.timeout, &options.mode, &options.name, &options.every, &flags[0],
+                          &flags[1], &flags[2], &options.threads, &group.rank, &group.size,
+                          &group.context, &recording, &run))
         return NULL;
     options.skip_ended = flags[0];
     options.include_ended = flags[1];
     options.viewer = flags[2];
     gstage_reader *reader = NULL;
-    WITHOUT_GIL(NULL, gstage_reader_open(stream, &options, &reader, &error));
+    WITHOUT_GIL(NULL, recording
+                          ? gstage_recording_open(recording, stream, run, &options, &reader, &error)
+                          : gstage_reader_open(stream, &options, &reader, &error));
     return status ? raise_error(&error) : PyLong_FromVoidPtr(reader);
 }
 
@@ -77,13 +82,15 @@ static PyObject *reader_close_at_exit(PyObject *self, PyObject *handle) {
     Py_RETURN_NONE;
 }
 
-static PyObject *streams(PyObject *self, PyObject *directory) {
+static PyObject *streams(PyObject *self, PyObject *arguments) {
     (void)self;
-    const char *path = PyBytes_AsString(directory);
+    const char *path;
+    int is_recording = 0;
     char *listing = NULL;
-    if (!path)
+    if (!PyArg_ParseTuple(arguments, "y|p", &path, &is_recording))
         return NULL;
-    WITHOUT_GIL(NULL, gstage_streams(path, true, &listing, &error));
+    WITHOUT_GIL(NULL, (is_recording ? gstage_recording_streams : gstage_streams)(path, true,
+                                                                                 &listing, &error));
     PyObject *text = status ? raise_error(&error) : PyBytes_FromString(listing);
     free(listing);
     return text;
@@ -287,7 +294,7 @@ static PyObject *traffic(PyObject *self, PyObject *handle) {
 PyMethodDef reader_methods[] = {{"reader_open", reader_open, METH_VARARGS, NULL},
                                 {"reader_close", reader_close, METH_VARARGS, NULL},
                                 {"reader_close_at_exit", reader_close_at_exit, METH_O, NULL},
-                                {"streams", streams, METH_O, NULL},
+                                {"streams", streams, METH_VARARGS, NULL},
                                 {"discard", discard, METH_VARARGS, NULL},
                                 {"attributes_of", attributes_of, METH_VARARGS, NULL},
                                 {"finish_step", finish_step, METH_O, NULL},

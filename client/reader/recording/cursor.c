@@ -12,7 +12,7 @@ struct cursor {
     matched_runs runs;
     uint64_t matched; /* the survey's descriptions when the runs were matched */
     uint64_t wanted_run, every;
-    bool latest;
+    bool latest, viewer;
     map left;                /* the shares of the runs that the reader has had, by number */
     const run_share *anchor; /* a share of the run that the reader is in, or NULL */
     size_t run_index;        /* where that run was last found */
@@ -110,7 +110,9 @@ static bool has_left(const cursor *c, const matched_run *run) {
 static const matched_run *choose_run(cursor *c) {
     const matched_run *own = find_own_run(c);
     const matched_run *chosen = NULL;
-    for (size_t i = own ? c->run_index + 1 : 0; i < c->runs.count && (!chosen || c->latest); i++) {
+    bool takes_newest = c->latest || (c->viewer && !own);
+    for (size_t i = own ? c->run_index + 1 : 0; i < c->runs.count && (!chosen || takes_newest);
+         i++) {
         const matched_run *run = &c->runs.items[i];
         if (own || !c->wanted_run ? !has_left(c, run) : run->id == c->wanted_run)
             chosen = run;
@@ -136,7 +138,10 @@ gstage_status cursor_open(const cursor_setup *setup, cursor **result, gstage_err
     cursor *c = *result = calloc(1, sizeof *c);
     if (!c)
         return FAIL_MEMORY(error);
-    *c = (cursor){.wanted_run = setup->run, .every = setup->every, .latest = setup->latest};
+    *c = (cursor){.wanted_run = setup->run,
+                  .every = setup->every,
+                  .latest = setup->latest,
+                  .viewer = setup->viewer};
     TRY(survey_begin(&c->survey, setup->directory, setup->stream, error));
     TRY(match_runs(c, error));
     gstage_error cause;

@@ -13,6 +13,7 @@ typedef struct cursor_setup {
     const char *directory, *stream;
     uint64_t run; /* the first to be read, or 0 */
     bool latest;
+    bool viewer; /* it begins with the newest run, as one in mode `latest` does */
     uint64_t every;
 } cursor_setup;
 

@@ -1,7 +1,6 @@
 #include "client/reader/recording/playback.h"
 
 #include "client/reader/agreement/group.h"
-#include "client/reader/recording/cursor.h"
 #include "client/reader/recording/step_loader.h"
 
 #include <poll.h>
@@ -26,12 +25,12 @@ typedef struct round_head {
     size_t size;
 } round_head;
 
-gstage_status playback_open(const playback_setup *setup, catalog *c, playback **result,
-                            gstage_error *error) {
+gstage_status playback_open(const cursor_setup *setup, const gstage_group *group, catalog *c,
+                            playback **result, gstage_error *error) {
     playback *p = *result = calloc(1, sizeof *p);
     if (!p)
         return FAIL_MEMORY(error);
-    *p = (playback){.group = setup->group, .catalog = c};
+    *p = (playback){.group = *group, .catalog = c};
     snprintf(p->stream, sizeof p->stream, "%s", setup->stream);
     char *directory = NULL;
     TRY(survey_resolve_directory(setup->directory, &directory, error));
@@ -39,8 +38,7 @@ gstage_status playback_open(const playback_setup *setup, catalog *c, playback **
     free(directory);
     if (!p->files || (!p->group.rank && !(p->loader = step_loader_create(p->files))))
         return FAIL_MEMORY(error);
-    cursor_setup place = {setup->directory, setup->stream, setup->run, setup->latest, setup->every};
-    return p->group.rank ? GSTAGE_OK : cursor_open(&place, &p->cursor, error);
+    return p->group.rank ? GSTAGE_OK : cursor_open(setup, &p->cursor, error);
 }
 
 void playback_destroy(playback *p) {
@@ -72,7 +70,7 @@ static gstage_status fail_step(const playback *p, uint64_t number, const gstage_
 static void conclude_step(playback *p, uint64_t asked, uint64_t number, gstage_status status) {
     if (status)
         step_loader_forget(p->loader);
-    if (asked == PLAYBACK_NEXT && (!status || status == GSTAGE_CORRUPT))
+    if (asked == NO_STEP && (!status || status == GSTAGE_CORRUPT))
         cursor_advance(p->cursor, number, status);
 }
 

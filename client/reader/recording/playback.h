@@ -4,27 +4,19 @@
 #define READER_RECORDING_PLAYBACK_H
 
 #include "client/reader/index/catalog.h"
+#include "client/reader/recording/cursor.h"
 #include "common/os/deadline.h"
 #include "common/recording/blobs.h"
 
-#define PLAYBACK_NEXT UINT64_MAX
-
 typedef struct playback playback;
 
-typedef struct playback_setup {
-    const char *directory, *stream;
-    uint64_t run, every;
-    bool latest;
-    gstage_group group;
-} playback_setup;
-
 /* The catalog must outlive it. Sets `*result` even if it fails. */
-gstage_status playback_open(const playback_setup *setup, catalog *c, playback **result,
-                            gstage_error *error);
+gstage_status playback_open(const cursor_setup *setup, const gstage_group *group, catalog *c,
+                            playback **result, gstage_error *error);
 void playback_destroy(playback *p); /* safe on NULL */
 
-/* Leaves the last step, and fills the catalog with the one of this number, or PLAYBACK_NEXT. All
- * members of the group call it. */
+/* Leaves the last step, and fills the catalog with the one of this number, or with NO_STEP the
+ * next. All members of the group call it. */
 gstage_status playback_open_step(playback *p, uint64_t number, deadline limit, gstage_step *step,
                                  gstage_error *error);
 
