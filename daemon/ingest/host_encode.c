@@ -11,9 +11,9 @@ enum { SHARE_OF_STORE = 32 };
 /* Slabs that lie this close together are copied in one piece. */
 enum { ALIGNMENT = 16, WIDEST_GAP = 4096 };
 
-static slab *gpu_slab(item *it) {
+static slab *kernel_slab(item *it) {
     slab *s = item_slab(it);
-    return s && slab_is_on_gpu(s) ? s : NULL;
+    return s && slab_needs_kernel(s) ? s : NULL;
 }
 
 void host_encode_choose(const ingest_context *shared, const queue *q) {
@@ -22,14 +22,14 @@ void host_encode_choose(const ingest_context *shared, const queue *q) {
         return;
     uint64_t bytes = 0;
     for (item *each = facts->undispatched; each; each = item_next(each))
-        bytes += gpu_slab(each) ? slab_bytes(&each->slab) : 0;
+        bytes += kernel_slab(each) ? slab_bytes(&each->slab) : 0;
     uint64_t workers = (uint64_t)encoder_describe(shared->encoder)->worker_count;
     if (!bytes || bytes > min_u64(workers * BYTES_PER_WORKER, MOST_BYTES))
         return;
     for (item *each = facts->undispatched; each; each = item_next(each)) {
-        slab *s = gpu_slab(each);
+        slab *s = kernel_slab(each);
         if (s)
-            s->host_encodes = slab_is_waiting(s) && slab_needs_kernel(s);
+            s->host_encodes = slab_is_waiting(s);
     }
 }
 

@@ -3,6 +3,7 @@
 #define DAEMON_INGEST_SLAB_H
 
 #include "common/wire/index.h"
+#include "common/wire/put_ranges.h"
 #include "daemon/encode/engine.h"
 
 /* From SLAB_PARTLY_SUBMITTED on, a slab only moves down this list. */
@@ -30,6 +31,7 @@ typedef struct slab {
     uint32_t segment;
     const _Atomic uint32_t *flag; /* NULL if the bytes were there when it was announced */
     uint32_t flag_value;
+    put_range_request put_ranges; /* valid once its bytes have arrived; `rows` may be NULL */
 
     /* How it is encoded. */
     gstage_codec codec;
@@ -82,9 +84,13 @@ static inline bool slab_is_on_gpu(const slab *s) {
     return s->engine && engine_is_gpu(s->engine);
 }
 
-/* An uncompressed slab needs none if its put has found its ranges. */
+/* Whether it is uncompressed, and its put has found its ranges. Those include any fill value. */
+static inline bool slab_is_only_copied(const slab *s) {
+    return s->codec == GSTAGE_CODEC_NONE && s->put_ranges.rows && !s->has_fill;
+}
+
 static inline bool slab_needs_kernel(const slab *s) {
-    return slab_is_on_gpu(s);
+    return slab_is_on_gpu(s) && !slab_is_only_copied(s);
 }
 
 static inline bool slab_has_arrived(const slab *s) {

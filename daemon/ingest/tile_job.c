@@ -37,6 +37,10 @@ static gstage_tile tile_of(const slab *s, uint64_t number) {
     tile.block = info->block_id;
     tile.has_fill = s->has_fill;
     tile.fill = s->fill;
+    if (slab_is_only_copied(s)) {
+        tile.operation = GSTAGE_OP_COPY;
+        tile.range = put_ranges_find(&s->put_ranges, number);
+    }
     return tile;
 }
 

@@ -102,6 +102,9 @@ static void receive_slab(writer *w, wire *message) {
                   max_u64(w->step_bytes, slab_block_bytes(s)), s->codec == GSTAGE_CODEC_NONE,
                   s->record.tile);
     s->tile_count = tiling_count((int)info->ndim, info->slab.count, s->record.tile);
+    if (s->codec == GSTAGE_CODEC_NONE)
+        s->put_ranges =
+            control_slab_ranges(&announced, s->record.tile, (control_memory *)w->context.flags);
 }
 
 static void receive_attribute(writer *w, wire *message) {
