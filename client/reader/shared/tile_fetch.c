@@ -40,8 +40,8 @@ fetch_request tile_fetch_request(const tile_fetch *fetch, box *wanted) {
         request.stride[axis] = wanted->count[axis] > 1 ? fetch->target->stride[axis] : 1;
     }
     uint64_t bytes = box_volume(ndim, wanted->count) * gstage_type_size(s->type);
-    bool is_cut =
-        (!s->carried || s->located) && tuning_prefers_cut(tile_fetch_chunk_size(fetch), bytes);
+    bool is_cut = (!s->carried || s->located) && !s->chunks.size &&
+                  tuning_prefers_cut(tile_fetch_chunk_size(fetch), bytes);
     request.ndim = is_cut ? s->ndim : 0;
     return request;
 }
