@@ -35,12 +35,13 @@ static gstage_status prepare_target(gstage_reader *r, const gstage_request *requ
 }
 
 static gstage_status fetch_tiles(gstage_reader *r, tile_fetch_list *fetches, gstage_error *error) {
-    const peer_list *peers = step_index_peers(r->index);
+    const peer_list *peers = r->playback ? &(peer_list){0} : step_index_peers(r->index);
     transfer t = {.fetches = fetches->items,
                   .count = fetches->count,
                   .peers = peers->items,
                   .peer_count = peers->count,
                   .carried = catalog_describe(r->catalog).carried,
+                  .recording = r->playback ? playback_files(r->playback) : NULL,
                   .decoder = r->decoder,
                   .tuning = &r->tuning,
                   .deadline = r->deadline,
