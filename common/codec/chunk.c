@@ -14,7 +14,7 @@
 enum { BLOCK_SIZE = 256 << 10 };
 
 /* The first two of a thread's buffers are for callers. */
-enum { PRIVATE_COPY = 2, BUFFERS };
+enum { PRIVATE_COPY = 2, WORKSPACE, BUFFERS };
 
 typedef struct thread_state {
     blosc2_context *decoder, *encoder;
@@ -61,12 +61,19 @@ uint64_t chunk_checksum(const void *data, size_t size) {
     return SIMD_BEST(xxh3)(data, size);
 }
 
-char *chunk_thread_buffer(int which) {
+static char *buffer_get(int which, size_t size) {
     thread_state *state = state_get();
     if (state && !state->buffers[which])
-        state->buffers[which] =
-            aligned_alloc(4096, round_up(gstage_chunk_bound(GSTAGE_TILE_BYTES), 4096));
+        state->buffers[which] = aligned_alloc(4096, round_up(size, 4096));
     return state ? state->buffers[which] : NULL;
+}
+
+char *chunk_thread_buffer(int which) {
+    return buffer_get(which, gstage_chunk_bound(GSTAGE_TILE_BYTES));
+}
+
+char *chunk_thread_workspace(void) {
+    return buffer_get(WORKSPACE, CHUNK_WORKSPACE_BYTES);
 }
 
 /* A context keeps the smallest block size that it has ever used, so it serves only one. */
@@ -81,9 +88,12 @@ static blosc2_context *encoder_get(thread_state *state, size_t size, size_t elem
     blosc2_cparams settings = BLOSC2_CPARAMS_DEFAULTS;
     settings.compcode = BLOSC_LZ4;
     settings.clevel = 5;
-    if ((state->effort = effort) == CHUNK_SMALL) {
+    if ((state->effort = effort) != CHUNK_FAST) {
         settings.compcode = BLOSC_ZSTD;
         settings.clevel = 1;
+        memset(settings.filters, 0, sizeof settings.filters);
+    }
+    if (effort == CHUNK_SMALL) {
         settings.filters[4] = CHUNK_SHUFFLE;
         settings.filters[5] = CHUNK_BYTEDELTA;
         settings.filters_meta[5] = (uint8_t)element_size;

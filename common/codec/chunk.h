@@ -9,8 +9,9 @@
 
 uint64_t chunk_checksum(const void *data, size_t size);
 
-/* CHUNK_FAST is LZ4. CHUNK_SMALL is Zstandard on the differences between bytes. */
-typedef enum chunk_effort { CHUNK_FAST, CHUNK_SMALL } chunk_effort;
+/* CHUNK_FAST is LZ4. CHUNK_SMALL is Zstandard on the differences between bytes, and
+ * CHUNK_UNFILTERED is Zstandard on the bytes as they are. */
+typedef enum chunk_effort { CHUNK_FAST, CHUNK_SMALL, CHUNK_UNFILTERED } chunk_effort;
 
 /* `chunk` has room for gstage_chunk_bound(size) bytes. */
 gstage_status chunk_encode(const void *data, size_t size, size_t element_size, chunk_effort effort,
@@ -50,5 +51,9 @@ gstage_status chunk_decode(const chunk_claim *claim, void *room, const chunk_sin
 
 /* One of the calling thread's two buffers for a tile or its chunk, or NULL if memory ran out. */
 char *chunk_thread_buffer(int which);
+
+/* A further buffer of the calling thread, for the bounded codec alone, or NULL. */
+enum { CHUNK_WORKSPACE_BYTES = 6 << 20 };
+char *chunk_thread_workspace(void);
 
 #endif
