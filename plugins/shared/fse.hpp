@@ -47,6 +47,11 @@ PORTABLE void fse_describe(const int8_t *shares, int log, BitWriter &writer) {
     writer.finish_byte();
 }
 
+// Symbols take their states in steps of this size, around the table.
+PORTABLE constexpr int fse_stride(int states) {
+    return states / 2 + states / 8 + 3;
+}
+
 // Fills in the symbol of each state. A share of -1 is the format's "less than one".
 PORTABLE void fse_spread(const int8_t *shares, int symbols, int log, uint8_t *symbol_at) {
     const int states = 1 << log;
@@ -59,7 +64,7 @@ PORTABLE void fse_spread(const int8_t *shares, int symbols, int log, uint8_t *sy
         for (int i = 0; i < shares[symbol]; i++) {
             symbol_at[state] = static_cast<uint8_t>(symbol);
             do
-                state = (state + states / 2 + states / 8 + 3) & (states - 1);
+                state = (state + fse_stride(states)) & (states - 1);
             while (state >= end);
         }
     }

@@ -26,12 +26,18 @@ struct alignas(16) PlaneCode {
 
 struct HuffmanWorkspace {
     static constexpr int LOG = 6;
+    static constexpr int LENGTHS = MAX_CODE_BITS + 1;
+    static constexpr int PARTS = 32; // of the symbols, which the team's members share out
+    static constexpr int PART = 256 / PARTS;
+    static constexpr int FIELDS = 256 + 4;
     uint8_t lengths[256];
-    int of_length[MAX_CODE_BITS + 1];
-    int8_t shares[MAX_CODE_BITS + 1];
-    uint8_t first_state[MAX_CODE_BITS + 1], filled[MAX_CODE_BITS + 1];
-    uint8_t symbol_at[1 << LOG], states[1 << LOG];
-    uint8_t tree[256];
+    uint16_t of_length[LENGTHS];
+    uint16_t of_part[PARTS][LENGTHS];
+    int8_t shares[LENGTHS];
+    uint8_t first_state[LENGTHS + 1];
+    uint8_t weight_at[1 << LOG], states[1 << LOG];
+    uint32_t fields[FIELDS]; // of the description: a value << 8 | its number of bits
+    uint8_t head[16];        // the description's table
 };
 
 // Decides from a sample of `size` bytes whether to look for runs of zeros, and puts the number of
@@ -81,16 +87,24 @@ PORTABLE bool choose_lengths(Team team, const uint32_t *counts, bool is_exact, i
     for (int step = 16 << OCTAVE; step >= 1 << 12; step /= 2)
         if (room_at(too_low + step) < 0)
             too_low += step;
+    // What room is left goes to the best symbols that fit. Those with one count and length differ
+    // only in their low bits, and are shortened together.
     for (int room = room_at(too_low + (1 << 12)); room > 0;) {
+        const auto merit = [&](int i) { return worth[i] + (length[i] << OCTAVE); };
         int best = 0;
         for (int i = 0; i < EACH; i++)
             if (worth[i] && code_space(length[i]) <= room)
-                best = greater(best, worth[i] + (length[i] << OCTAVE));
+                best = greater(best, merit(i));
         best = team.max(best);
+        int chosen = 0;
+        for (int i = 0; i < EACH; i++)
+            chosen = merit(i) == best ? length[i] : chosen;
+        chosen = team.max(chosen);
+        const int least = greater(best & ~255, best + 1 - (room >> (MAX_CODE_BITS - chosen)));
         int taken = 0;
         for (int i = 0; i < EACH; i++)
-            if (worth[i] + (length[i] << OCTAVE) == best)
-                taken = code_space(length[i]--);
+            if (length[i] == chosen && merit(i) >= least)
+                taken += code_space(length[i]--);
         room -= team.sum(taken);
     }
     int longest = 0;
@@ -102,69 +116,197 @@ PORTABLE bool choose_lengths(Team team, const uint32_t *counts, bool is_exact, i
     return team.max(longest) > 8 || uncoded_bits || is_exact;
 }
 
-// The weights of the symbols before the `last`, at four bits each. The format has room for 128.
-PORTABLE int list_weights(HuffmanWorkspace &w, int last, int longest) {
-    if (last > 128)
-        return MAX_TREE_BYTES + 1;
-    const auto weight_of = [&](int symbol) {
-        return symbol < last && w.lengths[symbol] ? longest + 1 - w.lengths[symbol] : 0;
-    };
-    w.tree[0] = static_cast<uint8_t>(127 + last);
-    for (int symbol = 0; symbol < last; symbol += 2)
-        w.tree[1 + symbol / 2] =
-            static_cast<uint8_t>(weight_of(symbol) << 4 | weight_of(symbol + 1));
-    return 1 + (last + 1) / 2;
+// Counts the codes of each length, and numbers them: the longest first, and then by symbol.
+template <class Team>
+PORTABLE void assign_codes(Team team, HuffmanWorkspace &w, uint32_t *entries) {
+    using W = HuffmanWorkspace;
+    for (int part = team.rank(); part < W::PARTS; part += Team::SIZE) {
+        for (uint16_t &count : w.of_part[part])
+            count = 0;
+        for (int i = 0; i < W::PART; i++)
+            w.of_part[part][w.lengths[part * W::PART + i]]++;
+    }
+    team.sync();
+    for (int length = team.rank(); length < W::LENGTHS; length += Team::SIZE) {
+        int before = 0;
+        for (auto &counts : w.of_part) {
+            const int own = counts[length];
+            counts[length] = static_cast<uint16_t>(before);
+            before += own;
+        }
+        w.of_length[length] = static_cast<uint16_t>(before);
+    }
+    team.sync();
+    for (int part = team.rank(); part < W::PARTS; part += Team::SIZE) {
+        uint16_t *next = w.of_part[part]; // each length's next code, in units of code space
+        for (int length = MAX_CODE_BITS, longer = 0; length > 0; length--) {
+            next[length] = static_cast<uint16_t>(longer + next[length] * code_space(length));
+            longer += w.of_length[length] * code_space(length);
+        }
+        for (int symbol = part * W::PART; symbol < (part + 1) * W::PART; symbol++) {
+            const int length = w.lengths[symbol];
+            entries[symbol] = length ? uint32_t{next[length]} << (32 - MAX_CODE_BITS) | length : 0;
+            next[length] = static_cast<uint16_t>(next[length] + code_space(length));
+        }
+    }
 }
 
-// The weights of the symbols before the last coded one, coded by two FSE states that take turns. If
-// they are few or all equal, they are listed instead.
-PORTABLE int describe_tree(HuffmanWorkspace &w, int last) {
-    constexpr int STATES = 1 << HuffmanWorkspace::LOG;
+// Zstandard describes a code by the weights of the symbols before the last coded one. They are
+// coded by two FSE states that take turns. If they are few or all equal, they are listed instead.
+template <class Team>
+struct TreeDescription {
+    using W = HuffmanWorkspace;
+    static constexpr int STATES = 1 << W::LOG;
+    Team team;
+    W &w;
+    int last;
     int longest = MAX_CODE_BITS;
-    while (!w.of_length[longest])
-        longest--;
-    w.of_length[w.lengths[last]]--;
-    w.of_length[0] -= 255 - last;
-    if (last <= 32 || w.of_length[w.lengths[0]] == last)
-        return list_weights(w, last, longest);
-    int commonest = 0;
-    int given = 0;
-    const auto weight_of = [&](int length) { return length ? longest + 1 - length : 0; };
-    for (int weight = 0; weight <= longest; weight++) {
-        const int count = w.of_length[weight_of(weight)]; // the mapping is its own inverse
-        w.shares[weight] = static_cast<int8_t>(count ? greater(count * STATES / last, 1) : 0);
-        given += w.shares[weight];
-        if (w.shares[weight] > w.shares[commonest])
-            commonest = weight;
-    }
-    w.shares[commonest] = static_cast<int8_t>(w.shares[commonest] + STATES - given);
-    BitWriter writer{w.tree + 1};
-    fse_describe(w.shares, HuffmanWorkspace::LOG, writer);
-    fse_spread(w.shares, longest + 1, HuffmanWorkspace::LOG, w.symbol_at);
-    for (int weight = 0, first = 0; weight <= longest; first += w.shares[weight++])
-        w.first_state[weight] = w.filled[weight] = static_cast<uint8_t>(first);
-    for (int state = 0; state < STATES; state++)
-        w.states[w.filled[w.symbol_at[state]]++] = static_cast<uint8_t>(state);
 
-    int turn = w.states[w.first_state[weight_of(w.lengths[last - 1])]];
-    int other = w.states[w.first_state[weight_of(w.lengths[last - 2])]];
-    for (int symbol = last - 3; symbol >= 0; symbol--) {
+    // Returns the size. Nothing is written if that is above MAX_TREE_BYTES.
+    PORTABLE int write(uint8_t *tree) {
+        while (!w.of_length[longest])
+            longest--;
+        if (last <= 32 || described(w.lengths[0]) == last)
+            return list(tree);
+        const int head_size = team.max(team.rank() == 0 ? share_states() : 0);
+        team.sync();
+        order_states();
+        follow_states();
+        const int size = 1 + head_size + team.max(join_fields());
+        team.sync();
+        if (size > MAX_TREE_BYTES)
+            return size;
+        for (int i = team.rank(); i < size; i += Team::SIZE) {
+            const int at = i - 1 - head_size;
+            tree[i] = static_cast<uint8_t>(at >= 0 ? w.fields[at / 4] >> 8 * (at % 4)
+                                           : i     ? w.head[i - 1]
+                                                   : size - 1);
+        }
+        return size;
+    }
+
+    // The mapping is its own inverse.
+    PORTABLE int weight_of(int length) const {
+        return length ? longest + 1 - length : 0;
+    }
+    PORTABLE int described(int length) const {
+        return w.of_length[length] - (length ? length == w.lengths[last] : 255 - last);
+    }
+
+    // Each weight takes four bits. The format has room for 128.
+    PORTABLE int list(uint8_t *tree) const {
+        if (last > 128)
+            return MAX_TREE_BYTES + 1;
+        if (team.rank() == 0)
+            tree[0] = static_cast<uint8_t>(127 + last);
+        for (int symbol = 2 * team.rank(); symbol < last; symbol += 2 * Team::SIZE)
+            tree[1 + symbol / 2] =
+                static_cast<uint8_t>(weight_of(w.lengths[symbol]) << 4 |
+                                     (symbol + 1 < last ? weight_of(w.lengths[symbol + 1]) : 0));
+        return 1 + (last + 1) / 2;
+    }
+
+    // Gives each weight its share of the states, and returns the size of the table that says so.
+    PORTABLE int share_states() const {
+        int commonest = 0;
+        int given = 0;
+        for (int weight = 0; weight <= longest; weight++) {
+            const int count = described(weight_of(weight));
+            w.shares[weight] = static_cast<int8_t>(count ? greater(count * STATES / last, 1) : 0);
+            given += w.shares[weight];
+            if (w.shares[weight] > w.shares[commonest])
+                commonest = weight;
+        }
+        w.shares[commonest] = static_cast<int8_t>(w.shares[commonest] + STATES - given);
+        w.first_state[0] = 0;
+        for (int weight = 0; weight <= longest; weight++)
+            w.first_state[weight + 1] =
+                static_cast<uint8_t>(w.first_state[weight] + w.shares[weight]);
+        BitWriter writer{w.head};
+        fse_describe(w.shares, W::LOG, writer);
+        return writer.size;
+    }
+
+    // Lists the states by their weights, and readies each field for `follow_states`.
+    PORTABLE void order_states() const {
+        for (int slot = team.rank(); slot < STATES; slot += Team::SIZE) {
+            int weight = 0;
+            while (slot >= w.first_state[weight + 1])
+                weight++;
+            w.weight_at[slot * fse_stride(STATES) % STATES] = static_cast<uint8_t>(weight);
+        }
+        team.sync();
+        for (int weight = team.rank(); weight <= longest; weight += Team::SIZE) {
+            uint64_t own = 0;
+            for (int state = 0; state < STATES; state++)
+                own |= static_cast<uint64_t>(w.weight_at[state] == weight) << state;
+            uint8_t *next = w.states + w.first_state[weight];
+            for (int state = 0; state < STATES; state++)
+                if (own >> state & 1)
+                    *next++ = static_cast<uint8_t>(STATES + state);
+        }
+        for (int field = team.rank(); field < W::FIELDS; field += Team::SIZE)
+            w.fields[field] = field < last - 2 ? transition(last - 3 - field)
+                                               : (field == last) * (1 << 8 | 1); // the end mark
+        team.sync();
+    }
+
+    // A state, with STATES added, sheds the fewest bits that bring it below twice the weight's
+    // share. Adding the low half of this gives that number of bits, times 256. What is left of the
+    // state, plus the high half, is STATES more than the place of the next one in the list.
+    PORTABLE uint32_t transition(int symbol) const {
         const int weight = weight_of(w.lengths[symbol]);
         const int share = static_cast<uint8_t>(w.shares[weight]);
-        const int next = turn + STATES;
-        int bits = HuffmanWorkspace::LOG - floor_log2(share);
-        bits -= (next >> bits) < share;
-        writer.put(next & ((1 << bits) - 1), bits);
-        turn = other;
-        other = w.states[w.first_state[weight] + (next >> bits) - share];
+        const int most = W::LOG - floor_log2(share);
+        return (STATES + w.first_state[weight] - share) << 16 | ((most << 8) - (share << most));
     }
-    writer.put(turn, HuffmanWorkspace::LOG);
-    writer.put(other, HuffmanWorkspace::LOG);
-    writer.put(1, 1);
-    writer.finish_byte();
-    w.tree[0] = static_cast<uint8_t>(writer.size);
-    return writer.size + 1;
-}
+
+    // The symbols are coded from the last to the first, and the two final states follow them.
+    PORTABLE void follow_states() const {
+        for (int turn = team.rank(); turn < 2; turn += Team::SIZE) {
+            uint32_t state = w.states[w.first_state[weight_of(w.lengths[last - 1 - turn])]];
+            int field = turn;
+            for (uint32_t step = w.fields[field]; field < last - 2; field += 2) {
+                const uint32_t next_step = w.fields[field + 2];
+                const uint32_t bits = ((state + step) & 0xffff) >> 8;
+                w.fields[field] = state << 8 | bits;
+                state = w.states[(state >> bits) + (step >> 16) - STATES];
+                step = next_step;
+            }
+            w.fields[field] = state << 8 | W::LOG;
+        }
+        team.sync();
+    }
+
+    // Packs the fields into the first words of their own array. One member returns their bytes.
+    PORTABLE int join_fields() const {
+        for (int first = 4 * team.rank(); first <= last; first += 4 * Team::SIZE) {
+            uint32_t value = 0;
+            uint32_t bits = 0;
+            for (int i = 0; i < 4; i++) {
+                const uint32_t field = w.fields[first + i];
+                value |= (field >> 8 & ((1U << (field & 255)) - 1)) << bits;
+                bits += field & 255;
+            }
+            w.fields[first] = value << 8 | bits;
+        }
+        team.sync();
+        if (team.rank())
+            return 0;
+        uint32_t bits = 0;
+        uint64_t pending = 0;
+        for (int first = 0; first <= last; first += 4) {
+            const uint32_t four = w.fields[first];
+            const uint32_t word = bits / 32;
+            pending |= uint64_t{four >> 8} << bits % 32;
+            w.fields[word] = static_cast<uint32_t>(pending);
+            bits += four & 255;
+            pending >>= bits / 32 == word ? 0 : 32;
+        }
+        w.fields[bits / 32] = static_cast<uint32_t>(pending);
+        return static_cast<int>((bits + 7) / 8);
+    }
+};
 
 // `is_exact` says that the histogram counts all the bytes that the code will be used for.
 template <class Team>
@@ -198,29 +340,8 @@ PORTABLE void build_code(Team team, PlaneCode &code, HuffmanWorkspace &w, bool i
             code.tree_size = 0;
         return;
     }
-    for (int length = team.rank(); length <= MAX_CODE_BITS; length += Team::SIZE) {
-        int count = 0;
-        for (const uint8_t own : w.lengths)
-            count += own == length;
-        w.of_length[length] = count;
-    }
-    team.sync();
-    for (int length = 1 + team.rank(); length <= MAX_CODE_BITS; length += Team::SIZE) {
-        uint32_t next = 0; // the longest codes come first
-        for (int longer = length + 1; longer <= MAX_CODE_BITS; longer++)
-            next += w.of_length[longer] * code_space(longer);
-        for (int symbol = 0; symbol < 256; symbol++) {
-            if (w.lengths[symbol] == length) {
-                code.entries[symbol] = next << (32 - MAX_CODE_BITS) | length;
-                next += code_space(length);
-            }
-        }
-    }
-    team.sync();
-    const int size = team.max(team.rank() == 0 ? describe_tree(w, last) : 0);
-    team.sync();
-    for (int i = team.rank(); i < MAX_TREE_BYTES; i += Team::SIZE)
-        code.tree[i] = i < size ? w.tree[i] : 0;
+    assign_codes(team, w, code.entries);
+    const int size = TreeDescription<Team>{team, w, last}.write(code.tree);
     if (team.rank() == 0) {
         code.tree_size = size <= MAX_TREE_BYTES ? size : 0;
         code.uncoded_bits = uncoded_bits;
