@@ -51,11 +51,16 @@ static bool cpu_can_read(const void *data) {
     return process_vm_readv(process_id(), &into, 1, &from, 1, 0) == 1 || errno != EFAULT;
 }
 
+gstage_status gpu_find_plugin(const gpu_api **api, gstage_error *error) {
+    if (!(*api = plugin()))
+        return FAIL(error, GSTAGE_GPU_ERROR, "no GPU can be used: %.800s", load_failure.text);
+    return GSTAGE_OK;
+}
+
 gstage_status gpu_for_stream(const void *data, void *stream, gpu_access *access,
                              gstage_error *error) {
-    *access = (gpu_access){.api = plugin(), .gpu = -1};
-    if (!access->api)
-        return FAIL(error, GSTAGE_GPU_ERROR, "no GPU can be used: %.800s", load_failure.text);
+    *access = (gpu_access){.gpu = -1};
+    TRY(gpu_find_plugin(&access->api, error));
     if (data)
         access->api->locate(data, &access->gpu);
     return access->api->choose(stream, &access->gpu, error);

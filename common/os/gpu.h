@@ -71,6 +71,9 @@ typedef struct gpu_api {
                              const put_range_request *request);
 } gpu_api;
 
+/* Fails unless the process has loaded a driver, and the plugin for that loads. */
+gstage_status gpu_find_plugin(const gpu_api **api, gstage_error *error);
+
 /* How to reach a caller's array. */
 typedef struct gpu_access {
     const gpu_api *api; /* NULL: the CPU reaches the array, and its stream has been waited for */

@@ -40,11 +40,12 @@ gstage_status identify(int gpu, uint8_t uuid[16], gstage_error *error) {
 }
 
 gstage_status map(int gpu, int fd, size_t size, void **data, gstage_error *error) {
+    TRY(check(cuInit(0), "start", error)); // a binding's memory may be the first use of the GPU
     const RelaxedCapture relaxed;
     const ContextGuard context(gpu);
     TRY(context.status(error));
     if (fd < 0)
-        return check(cuMemAlloc(reinterpret_cast<CUdeviceptr *>(data), size), "allocate an arena",
+        return check(cuMemAlloc(reinterpret_cast<CUdeviceptr *>(data), size), "allocate memory",
                      error);
     CUmemGenericAllocationHandle handle;
     TRY(check(cuMemImportFromShareableHandle(&handle, reinterpret_cast<void *>(intptr_t{fd}),
@@ -177,4 +178,4 @@ gstage_status wait(int gpu, void *stream, gstage_error *error) {
 PLUGIN_TABLE gpu_api gstage_gpu = {
     GPU_API_VERSION, gstage::locate, gstage::choose, gstage::identify, gstage::map,
     gstage::unmap,   gstage::pin,    gstage::unpin,  gstage::copy,     gstage::copy_many,
-    gstage::signal,  gstage::order,  gstage::wait,   gstage::enter, nullptr};
+    gstage::signal,  gstage::order,  gstage::wait,   gstage::enter,    nullptr};
