@@ -1,6 +1,9 @@
-// The peer: ADIOS2, with statistics on. It streams through SST with a queue of 2, and records with
-// BP5. The setting `parameters` has further parameters for the engine. A build without CUDA gets
-// and gives GPU arrays through a copy in pinned host memory.
+// The peer: ADIOS2. It streams through SST with a queue of 2, and records with BP5. The setting
+// `parameters` has further parameters for the engine.
+//
+// It finds each block's range, as gstage does. But a build without CUDA gets and gives GPU arrays
+// through a copy in pinned host memory, and then finds none: on the CPU that would take longer than
+// all else, where a build with CUDA needs a millisecond.
 #include <adios2.h>
 #include <cmath>
 #include <cstring>
@@ -19,21 +22,21 @@ adios2::Engine engine;
 char *pinned;
 
 void open(const workload *w, adios2::Mode mode) {
+#ifndef ADIOS2_HAVE_CUDA
+    if (w->block.memory == GSTAGE_MEMORY_GPU)
+        pinned = w->on->allocate_staging(w->variables * w->pitch);
+#endif
     library = new adios2::ADIOS;
     io = library->DeclareIO("bench");
     io.SetEngine(w->recording ? "BP5" : "SST");
-    io.SetParameters(setting_text("parameters", ""));
-    io.SetParameter("StatsLevel", "1");
+    io.SetParameters(std::string("StatsLevel=") + setting_text("statistics", pinned ? "0" : "1") +
+                     "," + setting_text("parameters", "Verbose=0"));
     if (!w->recording)
         io.SetParameters({{"QueueLimit", "2"},
                           {"RendezvousReaderCount", setting_text("readers", "1")},
                           {"NetworkInterface", "lo"}});
     const std::string directory = w->recording ? w->recording : setting_text("contact", ".");
     engine = io.Open(directory + "/" + w->stream, mode);
-#ifndef ADIOS2_HAVE_CUDA
-    if (w->block.memory == GSTAGE_MEMORY_GPU)
-        pinned = w->on->allocate_staging(w->variables * w->pitch);
-#endif
 }
 
 template <class T>
