@@ -26,7 +26,7 @@ struct IntegerElement {
     static PORTABLE Key key(Bits bits) {
         return static_cast<Key>(bits ^ FLIP);
     }
-    static gstage_value value(Key sorted) {
+    static PORTABLE gstage_value value(Key sorted) {
         return gstage_value{static_cast<int64_t>(static_cast<Integer>(key(sorted)))};
     }
 };
@@ -40,7 +40,7 @@ struct FloatElement {
     static PORTABLE Key key(Bits bits) {
         return static_cast<Key>(bits ^ ((bits >> (8 * sizeof(Key) - 1)) & KEY_MAX<Key>));
     }
-    static gstage_value value(Key sorted) {
+    static PORTABLE gstage_value value(Key sorted) {
         const Bits bits = key(sorted);
         const int64_t unit = int64_t{1} << FRACTION_BITS;
         const int bias = static_cast<int>(INFINITE / unit / 2);
@@ -48,7 +48,7 @@ struct FloatElement {
         const auto digits = static_cast<double>((bits & (unit - 1)) + (exponent ? unit : 0));
         const double size = (bits & INFINITE) == INFINITE
                                 ? HUGE_VAL
-                                : std::ldexp(digits, greater(exponent, 1) - bias - FRACTION_BITS);
+                                : ldexp(digits, greater(exponent, 1) - bias - FRACTION_BITS);
         return bits_as<gstage_value>(bits < 0 ? -size : size);
     }
 };
