@@ -19,6 +19,16 @@ GSTAGE_API gstage_status gstage_stream_order(const void *data, void *earlier, vo
 /* Waits for the work that is on the stream so far. */
 GSTAGE_API gstage_status gstage_stream_wait(const void *data, void *stream, gstage_error *error);
 
+/* The number of the calling thread's current GPU. The process has loaded the GPU's driver. */
+GSTAGE_API gstage_status gstage_gpu_current(int *gpu, gstage_error *error);
+
+/* Allocates memory on a GPU, for a binding's own arrays. */
+GSTAGE_API gstage_status gstage_gpu_allocate(int gpu, size_t size, void **data,
+                                             gstage_error *error);
+
+/* Waits for the work on the GPU, and frees the memory. */
+GSTAGE_API void gstage_gpu_free(int gpu, void *data, size_t size);
+
 typedef struct gstage_span_hold gstage_span_hold;
 
 /* As gstage_reserve, but the memory is the caller's until gstage_span_release, even if the step or

@@ -1,6 +1,8 @@
 """From the arrays of NumPy, CuPy, PyTorch and JAX to the C API's description, without a copy."""
 
 import functools
+import importlib
+import math
 import operator
 import sys
 from collections.abc import Iterable
@@ -22,9 +24,11 @@ TYPE_NAMES = (
     *("", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
 )
-_DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
-_DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED, _DLPACK_MANAGED = 1, 2, 3, 13
+DLPACK_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
+_DLPACK_KINDS = {code: kind for kind, code in DLPACK_CODES.items()}
+_DLPACK_CPU, DLPACK_CUDA, _DLPACK_PINNED, _DLPACK_MANAGED = 1, 2, 3, 13
 _TYPE_OF_DTYPE = {np.dtype(n): i for i, n in enumerate(TYPE_NAMES) if n not in ("", "bfloat16")}
+_SMALLEST_RECYCLED = 64 << 10
 
 
 class Described(NamedTuple):
@@ -63,6 +67,24 @@ def dtype_of(type_code: int) -> np.dtype[Any]:
     if name == "bfloat16":
         need("ml_dtypes", "bfloat16 in NumPy")  # teaches NumPy the name
     return np.dtype(name)
+
+
+def itemsize_of(type_code: int) -> int:
+    return 2 if TYPE_NAMES[type_code] == "bfloat16" else dtype_of(type_code).itemsize
+
+
+@functools.cache
+def _numpy_table() -> object:
+    """The table of NumPy's C functions, which has the one that chooses an allocator."""
+    core = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
+    return importlib.import_module(f"{core}._multiarray_umath")._ARRAY_API
+
+
+def new_result(shape: Shape, dtype: np.dtype[Any]) -> Any:
+    """Returns an uninitialized NumPy array. Unless it is small, its memory is recycled."""
+    if math.prod(shape) * dtype.itemsize < _SMALLEST_RECYCLED:
+        return np.empty(shape, dtype)
+    return _native.recycled_array(_numpy_table(), np.empty, shape, dtype)
 
 
 def as_buffer(array: Any) -> tuple[object, int] | None:
@@ -112,7 +134,7 @@ def _on_gpu(own: Described, owner: object, device: int | None, stream: Any) -> F
 
 def _find_dlpack(array: Any, stream: Any) -> Found:
     kind, device = array.__dlpack_device__()
-    if kind in (_DLPACK_CUDA, _DLPACK_MANAGED):
+    if kind in (DLPACK_CUDA, _DLPACK_MANAGED):
         memory, handle = GPU, _streams.handle_of(0 if stream is None else stream)
         # Some libraries refuse the per-thread stream, whose work follows the legacy stream's.
         follows = _streams.LEGACY if handle == _streams.PER_THREAD else handle

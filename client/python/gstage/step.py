@@ -7,9 +7,18 @@ from typing import Any
 from . import _attributes, _native, _xarray
 from ._failures import FOREIGN, guarded, reraise
 from ._open_step import AttributesByOwner, OpenStep
-from .variable import Variable
+from .variable import Variable, read_together
 
-_CAUSES = ("skipped", "expired", "dropped", "refused", "daemon lost", "cancelled", "discarded", "damaged")
+_CAUSES = (
+    "skipped",
+    "expired",
+    "dropped",
+    "refused",
+    "daemon lost",
+    "cancelled",
+    "discarded",
+    "damaged",
+)
 
 
 class Step(Mapping[str, Variable]):
@@ -72,27 +81,31 @@ class Step(Mapping[str, Variable]):
         return _attributes.all_plain(self._stream_attributes)
 
     def read(
-        self, names: Iterable[str] | None = None, *, out: Mapping[str, Any] | None = None
+        self,
+        names: Iterable[str] | None = None,
+        *,
+        out: Mapping[str, Any] | None = None,
+        device: Any = None,
     ) -> dict[str, Any]:
         """Reads whole variables in one round trip, and returns their arrays by name.
 
         Args:
             names: The variables to read. By default they are those of `out`, or else all.
-            out: Host or GPU arrays to read into, by name. Other variables get new NumPy arrays.
+            out: Host or GPU arrays to read into, by name. Other variables get new arrays.
+            device: Where those new arrays are, as for `Variable.read`.
         """
         if names is None:
             names = self if out is None else out
         given = {} if out is None else out
-        requests, results = [], {}
         try:
-            for name in [names] if isinstance(names, str) else names:
-                request, results[name] = Variable(self._open, name)._plan(..., given.get(name))
-                requests.append(request)
-            self._open.call(_native.read_many, requests)
+            names = [names] if isinstance(names, str) else list(names)
+            selections = [(Variable(self._open, name), ..., given.get(name)) for name in names]
+            return dict(
+                zip(names, read_together(self._open, selections, None, device), strict=True)
+            )
         except FOREIGN as error:
             reraise(error, f"reading step {self.number}")
             raise
-        return results
 
     @guarded
     def to_xarray(self) -> Any:

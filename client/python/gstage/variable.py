@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _arrays, _attributes, _dtypes, _missing, _native, _xarray
+from . import _arrays, _attributes, _dtypes, _missing, _native, _xarray, device_array
 from ._arrays import Described, Shape
 from ._failures import FOREIGN, WrongType, guarded, reraise
 from ._open_step import OpenStep
@@ -223,9 +223,18 @@ class Variable:
             )
         return _dtypes.stored_view(out)
 
-    def _plan(self, key: Any, out: Any = None, fill: Any = None) -> tuple[_Request, Any]:
-        if key is Ellipsis and fill is None and self._encoded is None:
-            out = np.empty(self.shape, self.dtype) if out is None else out
+    def _on_gpu(self, shape: Shape, gpu: int) -> tuple[Described, Any]:
+        is_boolean = self._encoded is not None
+        if is_boolean and self.dtype != bool:
+            raise Invalid(f"{self.name!r} is of type {self.dtype}, which GPU arrays cannot hold")
+        array = device_array.DeviceArray(shape, self._type, is_boolean, gpu)
+        return device_array.describe_new(array), array
+
+    def _plan(
+        self, key: Any, out: Any = None, fill: Any = None, gpu: int | None = None
+    ) -> tuple[_Request, Any]:
+        if key is Ellipsis and fill is None and self._encoded is None and gpu is None:
+            out = _arrays.new_result(self.shape, self.dtype) if out is None else out
             if (
                 (plain := _arrays.as_buffer(out))
                 and out.shape == self.shape
@@ -234,19 +243,17 @@ class Variable:
                 return (self.name, (), (), None, plain), out
         parts = _expand(key, self.shape, self.name)
         shape = tuple(1 if p is None else len(p) for p in parts if not isinstance(p, int))
-        if out is None:
-            out = np.empty(shape, self.dtype)
-        stored = out
-        if self._encoded is not None:
-            stored = self._stored_view(out, shape)
-            parts += map(range, self._byte_axis)
-            shape += self._byte_axis
-        to, _ = _arrays.describe(stored, writable=True)
+        if gpu is None or out is not None:
+            out = _arrays.new_result(shape, self.dtype) if out is None else out
+            stored = out if self._encoded is None else self._stored_view(out, shape)
+            to, _ = _arrays.describe(stored, writable=True)
+        else:
+            to, out = self._on_gpu(shape, gpu)
+        parts += map(range, self._byte_axis)
+        shape += self._byte_axis
         if to.shape != shape:
             raise Invalid(f"the selection of {self.name!r} has shape {shape}, but out {to.shape}")
-        is_bfloat = _arrays.TYPE_NAMES[to.type] == "bfloat16"
-        itemsize = 2 if is_bfloat else _arrays.dtype_of(to.type).itemsize
-        out_strides = iter(to.strides or _dense_strides(shape, itemsize))
+        out_strides = iter(to.strides or _dense_strides(shape, _arrays.itemsize_of(to.type)))
         address = to.address
         axes = []
         for part in parts:
@@ -265,7 +272,13 @@ class Variable:
         return (self.name, start, step, raw_fill, to), out
 
     def read(
-        self, key: Any = ..., *, out: Any = None, fill: Any = None, masked: bool = False
+        self,
+        key: Any = ...,
+        *,
+        out: Any = None,
+        fill: Any = None,
+        masked: bool = False,
+        device: Any = None,
     ) -> Any:
         """Fetches a selection, and returns it. `variable[key]` is short for `variable.read(key)`.
 
@@ -275,10 +288,18 @@ class Variable:
                 strides. By default the result is a new NumPy array.
             fill: The value for places that no rank wrote. Without it, they raise `Hole`.
             masked: Return a masked array in which missing values, NaN and NaT are masked.
+            device: "cuda" for the current GPU, or such as "cuda:1". The result is then a new
+                `DeviceArray`, which CuPy, PyTorch and JAX take without a copy.
         """
         try:
-            request, result = self._plan(key, out, fill)
+            gpu = None if device is None else device_array.gpu_named(device)
+            if gpu is not None and (masked or out is not None):
+                raise Invalid("`device` cannot be combined with `out` or `masked`")
+            request, result = self._plan(key, out, fill, gpu)
             self._step.call(_native.read_many, [request])
+            if gpu is not None:
+                device_array.settle([result])
+                return result
             if masked:
                 return _missing.masked(result, self.missing)
         except FOREIGN as error:
@@ -287,14 +308,12 @@ class Variable:
         return result[()] if out is None and not result.ndim else result
 
     @guarded
-    def read_many(self, keys: Iterable[Any], *, fill: Any = None) -> list[Any]:
-        """Fetches several selections in one round trip, and returns a NumPy array for each.
+    def read_many(self, keys: Iterable[Any], *, fill: Any = None, device: Any = None) -> list[Any]:
+        """Fetches several selections in one round trip, and returns an array for each.
 
-        The keys and `fill` are as for `read`. This is the fast way to read many tiles or blocks.
+        The arguments are as for `read`. This is the fast way to read many tiles or blocks.
         """
-        plans = [self._plan(key, None, fill) for key in keys]
-        self._step.call(_native.read_many, [request for request, _ in plans])
-        return [result for _, result in plans]
+        return read_together(self._step, [(self, key, None) for key in keys], fill, device)
 
     def __getitem__(self, key: Any) -> Any:
         return self.read(key)
@@ -326,3 +345,16 @@ class Variable:
     def __repr__(self) -> str:
         kind = _arrays.TYPE_NAMES[self._type] if self._encoded is None else self._encoded
         return f"<gstage.Variable {self.name!r} {kind} {self.shape}, {self.min} to {self.max}>"
+
+
+def read_together(
+    step: OpenStep, selections: list[tuple[Variable, Any, Any]], fill: Any, device: Any
+) -> list[Any]:
+    """Fetches selections in one round trip. Each is a variable, a key, and an `out` or None."""
+    gpu = device_array.gpu_named(device)
+    plans = [variable._plan(key, out, fill, gpu) for variable, key, out in selections]
+    step.call(_native.read_many, [request for request, _ in plans])
+    results = [result for _, result in plans]
+    if gpu is not None:
+        device_array.settle(results)
+    return results

@@ -1,9 +1,10 @@
-/* The module's functions for writers and for readers, which _native.pyi lists. */
+/* The module's functions from each of its files, which _native.pyi lists. */
 #ifndef NATIVE_METHODS_H
 #define NATIVE_METHODS_H
 
 #include "convert.h"
 
-extern PyMethodDef writer_methods[], reader_methods[];
+extern PyMethodDef writer_methods[], reader_methods[], dlpack_methods[];
+extern PyMethodDef host_memory_methods[], device_memory_methods[];
 
 #endif
