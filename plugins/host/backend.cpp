@@ -25,13 +25,14 @@ namespace gstage {
 namespace {
 
 template <class Element>
-FOR_EACH_VECTOR_WIDTH KeyRange<Element> scan(const void *data, size_t count, RangeRules rules) {
+FOR_EACH_VECTOR_WIDTH void scan(KeyRange<Element> &found, const void *data, size_t count,
+                                RangeRules rules) {
     constexpr size_t GROUP = 16384 / sizeof(typename Element::Bits);
     const auto *values = static_cast<const typename Element::Bits *>(data);
-    KeyRange<Element> keys;
+    KeyRange<Element> keys = found;
     for (size_t at = 0; at < count; at += GROUP)
         keys.add(values + at, static_cast<int>(lesser(GROUP, count - at)), rules);
-    return keys;
+    found = keys;
 }
 
 template <class Element>
@@ -44,10 +45,30 @@ FOR_EACH_VECTOR_WIDTH void round_all(void *data, size_t count, const Rounding &r
 
 void find_range(gstage_tile &tile, const void *values) {
     tile.range = with_element(tile.type, [&](auto element) {
-        const auto keys =
-            scan<decltype(element)>(values, gstage_tile_elements(&tile), range_rules_for(tile));
+        KeyRange<decltype(element)> keys;
+        scan(keys, values, gstage_tile_elements(&tile), range_rules_for(tile));
         return range_from_keys(tile.type, keys.low, keys.high, keys.nans);
     });
+}
+
+// Each stretch is scanned while its copy has left it in the cache. A large chunk is written past
+// the cache, since the store's memory is seldom there, and would first have to be read.
+void copy_with_range(gstage_tile &tile, char *to) {
+    constexpr size_t STRETCH = 64 << 10;
+    const size_t size = gstage_tile_bytes(&tile);
+    const auto *from = static_cast<const char *>(tile.data);
+    tile.range = with_element(tile.type, [&](auto element) {
+        using Element = decltype(element);
+        KeyRange<Element> keys;
+        for (size_t at = 0; at < size; at += STRETCH) {
+            const size_t bytes = lesser(STRETCH, size - at);
+            strided_copy copy = {to + at, from + at, 1, 1, {bytes}, {1}, {1}, size > 2 * STRETCH};
+            copy_run_unfenced(&copy);
+            scan(keys, from + at, bytes / sizeof(typename Element::Bits), range_rules_for(tile));
+        }
+        return range_from_keys(tile.type, keys.low, keys.high, keys.nans);
+    });
+    copy_fence();
 }
 
 gstage_status encode_tile(gstage_tile &tile, bool is_from_gpu, gstage_error *error) {
@@ -65,8 +86,12 @@ gstage_status encode_tile(gstage_tile &tile, bool is_from_gpu, gstage_error *err
                           : chunk_thread_buffer(0);
     if (!values)
         return FAIL_MEMORY(error);
-    tile_gather(&tile, values); // a private copy, which the writer cannot change any more
-    find_range(tile, values);
+    if (codec == GSTAGE_CODEC_NONE) {
+        copy_with_range(tile, values);
+    } else {
+        tile_gather(&tile, values); // a private copy, which the writer cannot change any more
+        find_range(tile, values);
+    }
     with_coding(tile.type, codec, [&](auto element, auto rounds) {
         if constexpr (decltype(rounds)::value)
             round_all<decltype(element)>(values, count, rounding_for(tile));
