@@ -33,6 +33,7 @@ def with_mock_driver(test):
                     Path(scratch, link).symlink_to(library)
             driver = Path(scratch, "libcuda.so.mock")
             driver.symlink_to("libgstage_client_cuda.so")
+            Path(scratch, "libcuda.so.1").symlink_to(driver.name)  # which the package loads
             variables = {
                 "MOCK_GPU_DRIVER": str(driver),
                 "LD_LIBRARY_PATH": f"{scratch}:{os.environ.get('LD_LIBRARY_PATH', scratch)}",
