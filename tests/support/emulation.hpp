@@ -8,12 +8,14 @@
 #include <functional>
 #include <numeric>
 #include <ucontext.h>
+#include <utility>
 #include <vector>
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 #define __device__
 #define __global__
 #define __forceinline__ inline
+#define __grid_constant__
 #define __launch_bounds__(...)
 
 struct dim3 {
@@ -33,7 +35,7 @@ struct Barrier {
     int64_t values[2][1024];
 };
 
-inline Barrier barriers[33]; // one for each warp, then the block's
+inline Barrier barriers[32 + 16]; // one for each warp, then the block's
 inline ucontext_t scheduler, threads[1024];
 inline unsigned thread_count, running;
 inline std::function<void()> kernel;
@@ -102,6 +104,11 @@ inline bool __syncthreads_or(bool vote) {
 inline void __syncthreads() {
     emulation::meet(emulation::barriers[32], emulation::thread_count, 0);
 }
+// Its members are consecutive threads.
+inline void __barrier_sync_count(unsigned number, unsigned members) {
+    emulation::meet(emulation::barriers[32 + number], members, 0);
+}
+inline void __threadfence() {}
 inline void __syncwarp() {
     emulation::meet_warp(0);
 }
@@ -123,13 +130,15 @@ inline uint32_t __reduce_or_sync(unsigned, uint32_t value) {
     const int64_t *all = emulation::meet_warp(value);
     return static_cast<uint32_t>(std::accumulate(all, all + 32, int64_t{0}, std::bit_or<>()));
 }
-inline int __reduce_min_sync(unsigned, int value) {
+template <class T>
+T __reduce_min_sync(unsigned, T value) {
     const int64_t *all = emulation::meet_warp(value);
-    return static_cast<int>(*std::min_element(all, all + 32));
+    return static_cast<T>(*std::min_element(all, all + 32));
 }
-inline int __reduce_max_sync(unsigned, int value) {
+template <class T>
+T __reduce_max_sync(unsigned, T value) {
     const int64_t *all = emulation::meet_warp(value);
-    return static_cast<int>(*std::max_element(all, all + 32));
+    return static_cast<T>(*std::max_element(all, all + 32));
 }
 namespace cub {
 template <class T>
@@ -147,6 +156,13 @@ inline bool __all_sync(unsigned mask, bool vote) {
     return __reduce_min_sync(mask, vote);
 }
 
+inline bool __any_sync(unsigned mask, bool vote) {
+    return __reduce_max_sync(mask, vote);
+}
+inline uint32_t __ballot_sync(unsigned mask, bool vote) {
+    return __reduce_or_sync(mask, static_cast<uint32_t>(vote) << threadIdx.x % 32);
+}
+
 inline size_t __cvta_generic_to_shared(const void *pointer) {
     return static_cast<const char *>(pointer) - reinterpret_cast<char *>(shared_memory);
 }
@@ -154,8 +170,13 @@ inline void *__cvta_shared_to_generic(size_t address) {
     return reinterpret_cast<char *>(shared_memory) + address;
 }
 
-inline uint32_t atomicAdd(uint32_t *place, uint32_t value) {
-    return (*place += value) - value;
+template <class T>
+T atomicAdd(T *place, std::common_type_t<T> value) {
+    return std::exchange(*place, *place + value);
+}
+template <class T>
+T atomicCAS(T *place, std::common_type_t<T> expected, std::common_type_t<T> value) {
+    return *place == expected ? std::exchange(*place, value) : *place;
 }
 inline void atomicOr(uint32_t *place, uint32_t value) {
     *place |= value;
@@ -192,6 +213,12 @@ inline uint32_t __umulhi(uint32_t a, uint32_t b) {
 }
 inline int __clz(int value) {
     return value ? __builtin_clz(value) : 32;
+}
+inline int __ffs(int value) {
+    return __builtin_ffs(value);
+}
+inline int __popc(uint32_t value) {
+    return __builtin_popcount(value);
 }
 inline uint32_t __brev(uint32_t value) {
     uint32_t result = 0;
