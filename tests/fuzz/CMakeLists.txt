@@ -9,3 +9,10 @@ foreach(name chunk config contact control index protocol units)
   gstage_test(fuzz_${name} fuzz_${name} -seed=1 -timeout=10 -verbosity=0
               -max_total_time=${GSTAGE_FUZZ_SECONDS} -dict=${CMAKE_CURRENT_SOURCE_DIR}/words.dict)
 endforeach()
+
+add_executable(fuzz_recording recording.c)
+target_link_libraries(fuzz_recording PRIVATE gstage::reader gstage_common)
+target_link_options(fuzz_recording PRIVATE -fsanitize=fuzzer)
+add_dependencies(fuzzers fuzz_recording)
+gstage_test(fuzz_recording fuzz_recording -seed=1 -timeout=10 -verbosity=0 -len_control=0
+            -max_len=400 -max_total_time=${GSTAGE_FUZZ_SECONDS})

@@ -3,32 +3,17 @@
 #include "common/recording/file.h"
 #include "common/recording/journal.h"
 #include "common/recording/run_recorder.h"
+#include "tests/support/scratch.h"
 #include "tests/support/unit.h"
 
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-static char directory[PATH_MAX];
 static unsigned seed = 1;
 
 static size_t below(size_t limit) {
     return (size_t)rand_r(&seed) % limit;
-}
-
-static int make_directory(void **state __attribute__((unused))) {
-    const char *parent = getenv("TMPDIR");
-    snprintf(directory, sizeof directory, "%s/gstage-test-XXXXXX", parent ? parent : "/tmp");
-    return !mkdtemp(directory);
-}
-
-static int remove_directory(void **state __attribute__((unused))) {
-    recording_files files = {0};
-    recording_list_files(directory, &files, NULL);
-    VECTOR_EACH (each, &files)
-        unlink(recording_file_path(directory, each->log, each->file).text);
-    free(files.items);
-    return rmdir(directory) && errno != ENOENT;
 }
 
 static appender *open_log(uint64_t log, uint64_t file_bytes) {
@@ -227,8 +212,6 @@ TEST(each_step_has_the_versions_that_apply_to_it) {
     free(rows.items);
     free(steps.items);
 }
-
-#define IN_DIRECTORY(test) cmocka_unit_test_setup_teardown(test, make_directory, remove_directory)
 
 int main(void) {
     for (size_t i = 0; i < sizeof noise; i++)

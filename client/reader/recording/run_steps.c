@@ -103,18 +103,29 @@ static uint64_t count_accounted(const run_share *share, uint64_t first, uint64_t
     return count;
 }
 
+/* The steps that a share should have: from where the one before it stopped, until it was replaced.
+ */
+static step_range find_duty(const matched_run *run, size_t index) {
+    const run_share *share = run->shares.items[index];
+    bool has_left = is_replaced(run, index, NO_STEP) && !share->log->cursor.damaged_bytes;
+    bool goes_on = share->about.state == RECORDED_OPEN && share->log->is_alive;
+    step_range duty = {0, has_left || goes_on ? share->frontier : NO_STEP};
+    for (size_t i = 0; i < index && share->about.resumed; i++)
+        if (shares_overlap(run->shares.items[i], share))
+            duty.first = max_u64(duty.first, run->shares.items[i]->frontier);
+    return duty;
+}
+
 unsigned run_gap_causes(const matched_run *run, uint64_t first, uint64_t end) {
     unsigned because = run->ranks < matched_about(run)->size ? GSTAGE_MISSED_DAEMON_LOST : 0;
     for (size_t i = 0; i < run->shares.count; i++) {
         const run_share *share = run->shares.items[i];
-        bool has_left = is_replaced(run, i, NO_STEP);
-        uint64_t last = has_left ? max_u64(first, min_u64(end, share->frontier)) : end;
-        if (count_accounted(share, first, last, &because) >= last - first)
-            continue;
-        if (share->log->cursor.damaged_bytes)
-            because |= GSTAGE_MISSED_DAMAGED;
-        else if (!share->about.resumed && share->about.state == RECORDED_OPEN)
-            because |= share->log->is_alive ? 0 : GSTAGE_MISSED_DAEMON_LOST;
+        step_range duty = find_duty(run, i);
+        duty = (step_range){max_u64(duty.first, first), min_u64(duty.end, end)};
+        if (duty.first < duty.end &&
+            count_accounted(share, duty.first, duty.end, &because) < duty.end - duty.first)
+            because |= share->log->cursor.damaged_bytes ? GSTAGE_MISSED_DAMAGED
+                                                        : GSTAGE_MISSED_DAEMON_LOST;
     }
     return because ? because : GSTAGE_MISSED_DAEMON_LOST;
 }
