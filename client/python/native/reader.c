@@ -1,5 +1,6 @@
 #include "calls.h"
 #include "methods.h"
+#include "recycler.h"
 
 /* `context` is a Python function that takes this rank's bytes, and returns those of all ranks. */
 static gstage_status gather(void *context, const void *mine, size_t size, void **all, size_t *total,
@@ -62,6 +63,7 @@ static PyObject *reader_close(PyObject *self, PyObject *arguments) {
     int failed;
     if (!PyArg_ParseTuple(arguments, "O&p", parse_handle, &reader, &failed))
         return NULL;
+    recyclers_release();
     if (call_defer_close(reader, failed ? abort_reader : close_reader))
         Py_RETURN_NONE;
     WITHOUT_GIL(NULL, (gstage_reader_leave(reader, failed), error.status = GSTAGE_OK));
@@ -127,6 +129,7 @@ static PyObject *open_step(PyObject *self, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O&Ld", parse_handle, &reader, &number, &timeout))
         return NULL;
     gstage_step s;
+    recyclers_count_step();
     WITHOUT_GIL(reader, number < 0 ? gstage_next_step_within(reader, timeout, &s, &error)
                                    : gstage_seek_step(reader, (uint64_t)number, &s, &error));
     if (PyErr_Occurred() ||
