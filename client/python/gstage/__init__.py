@@ -1,6 +1,7 @@
 """Stages arrays from running simulations to analysis and visualization programs."""
 
 from ._native import VERSION as __version__
+from .device_array import DeviceArray
 from .errors import (
     BadState,
     Conflict,
@@ -29,6 +30,7 @@ __all__ = [
     "Conflict",
     "Corrupt",
     "DaemonLost",
+    "DeviceArray",
     "EndOfStream",
     "Error",
     "GpuError",
