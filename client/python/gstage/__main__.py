@@ -35,13 +35,13 @@ def main() -> int:
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(do=module.run)
     text = "Prints the path of the plugin for ParaView."
-    commands.add_parser("paraview", help=text, description=text).set_defaults(run=_print_plugin)
+    commands.add_parser("paraview", help=text, description=text).set_defaults(do=_print_plugin)
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, _on_terminate)  # so that files are closed
     try:
-        options.run(options)
+        options.do(options)
     except (Error, OSError, ImportError, MemoryError, UnicodeError) as error:
         print(f"gstage {options.command}: {str(error) or 'out of memory'}", file=sys.stderr)
         if isinstance(error, Fatal):
