@@ -23,6 +23,10 @@ gstage_test(pitched test_pitched)
 gstage_test_program(test_recording unit/test_recording.c)
 gstage_test(recording test_recording)
 
+gstage_test_program(test_playback unit/test_playback.c)
+target_link_libraries(test_playback PRIVATE gstage::reader)
+gstage_test(playback test_playback)
+
 # The parts of the reader that do no I/O, with their assertions on.
 set(reader ${PROJECT_SOURCE_DIR}/client/reader)
 add_library(reader_logic STATIC
