@@ -54,6 +54,24 @@ CODEC_FUNCTION bool chunk_is_bounded(const chunk_header *header) {
     return header->element_size == 1;
 }
 
+/* Sets the shape for a box of elements, each of `parts` numbers. Axes of length 1 are left out, and
+ * short last axes count as components, as that of N x 3 does. */
+static inline void bounded_set_shape(bounded_header *header, int ndim, const uint32_t *count,
+                                     uint32_t parts) {
+    uint32_t components = parts;
+    uint32_t lengths[3] = {1, 1, 1};
+    for (int axis = ndim - 1, found = 0; axis >= 0 && found < 3; axis--) {
+        if (!found && components * count[axis] <= BOUNDED_MOST_COMPONENTS)
+            components *= count[axis];
+        else if (count[axis] > 1)
+            lengths[found++] = count[axis];
+    }
+    header->depth = lengths[2];
+    header->rows = lengths[1];
+    header->row = lengths[0];
+    header->components = (uint8_t)components;
+}
+
 /* Returns 0 for a type that is not that of a number. */
 CODEC_FUNCTION uint32_t bounded_number_size(uint32_t type) {
     if (type == GSTAGE_FLOAT16 || type == GSTAGE_BFLOAT16)

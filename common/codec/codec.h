@@ -7,7 +7,8 @@
 
 /* An id is part of the protocol, so it is never given to another codec. */
 typedef enum codec_id {
-    CODEC_ID_BLOSC2, /* a Blosc2 chunk of the elements themselves, which may have been rounded */
+    CODEC_ID_BLOSC2,  /* a Blosc2 chunk of the elements themselves */
+    CODEC_ID_BOUNDED, /* such a chunk, or one that holds the payload of bounded.h */
     CODEC_ID_COUNT,
 } codec_id;
 

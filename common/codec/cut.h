@@ -12,4 +12,9 @@
 gstage_status cut_decode(const chunk_codec *codec, const fetch_request *request, chunk_claim claim,
                          char *room, strided_copy *copy, gstage_error *error);
 
+/* Makes a chunk of only the cut's elements, which the tile's own codec decodes to the same bits.
+ * `chunk` has room for gstage_chunk_bound of their size. This uses both of the thread's buffers. */
+gstage_status cut_encode(const fetch_request *request, chunk_claim claim, void *chunk,
+                         uint32_t *chunk_size, gstage_error *error);
+
 #endif

@@ -15,19 +15,12 @@ struct TileShape {
     uint32_t numbers, depth, rows, row, components;
     uint32_t parts; // numbers in an element
 
-    // Axes of length 1 are left out. Short last axes count as components, as those of N x 3.
     static TileShape of(const gstage_tile &tile) {
         const uint32_t parts = tile.type >= GSTAGE_COMPLEX64 ? 2 : 1;
-        uint32_t components = parts;
-        uint32_t lengths[3] = {1, 1, 1};
-        for (int axis = tile.ndim - 1, found = 0; axis >= 0 && found < 3; axis--) {
-            if (!found && components * tile.count[axis] <= BOUNDED_MOST_COMPONENTS)
-                components *= tile.count[axis];
-            else if (tile.count[axis] > 1)
-                lengths[found++] = tile.count[axis];
-        }
         const auto numbers = static_cast<uint32_t>(gstage_tile_elements(&tile) * parts);
-        return {numbers, lengths[2], lengths[1], lengths[0], components, parts};
+        bounded_header header = {};
+        bounded_set_shape(&header, tile.ndim, tile.count, parts);
+        return {numbers, header.depth, header.rows, header.row, header.components, parts};
     }
 };
 
@@ -91,7 +84,7 @@ struct StepChoice {
         if (gap > bound / 64 && fill > sampled + 4 * bound)
             limit = lesser(limit, fill - 3 * bound);
         else if (fill <= largest())
-            bound -= gap;
+            bound = (bound - gap) * (1 - 0x1p-52); // in case the difference was rounded up
         if (!(bound >= smallest()))
             return;
 

@@ -1,7 +1,9 @@
 #include "tests/support/samples.h"
 
+#include "common/array/box.h"
 #include "common/util.h"
 
+#include <float.h>
 #include <glob.h>
 #include <math.h>
 #include <stdio.h>
@@ -32,7 +34,11 @@ static uint64_t bits_near(gstage_type type, double value) {
         memcpy(&bits, &value, sizeof value);
         return bits;
     }
+    if (type == GSTAGE_FLOAT16)
+        narrow = fminf(fabsf(narrow), 65536) * 0x1p-112F;
     memcpy(&bits, &narrow, sizeof narrow);
+    if (type == GSTAGE_FLOAT16)
+        return bits >> 13 | (signbit(value) ? 0x8000 : 0);
     return type == GSTAGE_FLOAT32 ? bits : bits >> 16;
 }
 
@@ -80,6 +86,58 @@ void sample_fill(uint64_t *state, gstage_type type, void *data, size_t count) {
         fill_stretch(state, type, styles[random_below(state, 2)],
                      (char *)data + at * gstage_type_size(type), length);
     }
+}
+
+static double random_fraction(uint64_t *state) {
+    return (double)(random_next(state) >> 11) * 0x1p-53;
+}
+
+/* A sum of one wave along each axis, which lies between -1 and 1. */
+static double waves_at(const gstage_array *array, const double *rates, size_t element) {
+    double sum = 0;
+    for (int axis = array->ndim - 1; axis >= 0; element /= array->count[axis--])
+        sum += sin(axis + rates[axis] * (double)(element % array->count[axis]));
+    return sum / fmax(array->ndim, 1);
+}
+
+gstage_tile sample_field(uint64_t *state, const gstage_array *array) {
+    gstage_type type = component_type(array->type);
+    size_t size = gstage_type_size(type);
+    size_t parts = gstage_type_size(array->type) / size;
+    int digits = size == 2 ? 12 : size == 4 ? 26 : 55;
+    int reach = type == GSTAGE_FLOAT16 ? 15 : type == GSTAGE_FLOAT64 ? 1023 : 127;
+    reach = random_below(state, 3) ? 8 : reach;
+    double height = ldexp(1, (int)random_below(state, 2 * (uint64_t)reach + 1) - reach);
+    double offset = random_below(state, 3) ? 0 : ldexp(1, (int)random_below(state, digits / 2));
+    double noise = ldexp(1, -(int)random_below(state, 2 * (uint64_t)digits));
+    double steps = random_below(state, 4) ? 0 : (double)(1 + random_below(state, 100));
+    double shore = random_below(state, 2) ? -2 : random_fraction(state) - 0.5;
+    uint64_t awkward = random_below(state, 2) ? UINT64_MAX : 2U << random_below(state, 14);
+    double rates[GSTAGE_MAX_DIMS];
+    for (int axis = 0; axis < array->ndim; axis++)
+        rates[axis] = ldexp(random_fraction(state), 1 - (int)random_below(state, 10));
+    /* A bound that is a power of two, or the fill value being a multiple of it, leaves no slack. */
+    double bound = ldexp(random_below(state, 3) ? 1 + random_fraction(state) : 1,
+                         -1 - (int)random_below(state, random_below(state, 2) ? 12 : digits));
+    const uint64_t marks[] = {0, bits_near(type, -0.0), bits_near(type, -9999),
+                              bits_near(type, height * (offset + 2 * bound)),
+                              special_bits(state, type)};
+    uint64_t mark = marks[random_below(state, LENGTH(marks))];
+    gstage_tile like = {.codec = GSTAGE_CODEC_BOUNDED,
+                        .error_bound = fmax(height * bound, DBL_TRUE_MIN),
+                        .fill = random_below(state, 4) ? mark : marks[random_below(state, 4)]};
+    like.has_fill = parts == 1 && random_below(state, 2) &&
+                    reference_range(type, &like.fill, 1).known &&
+                    !reference_is_infinite(type, &like.fill, 0);
+    for (size_t i = 0; i < box_volume(array->ndim, array->count) * parts; i++) {
+        double wave = waves_at(array, rates, i / parts) * (i % parts ? -0.5 : 1);
+        double value = steps ? round(wave * steps) / steps : wave + noise * random_fraction(state);
+        uint64_t bits = wave < shore ? mark : bits_near(type, height * (offset + value));
+        if (!random_below(state, awkward))
+            bits = random_below(state, 2) ? special_bits(state, type) : random_next(state);
+        memcpy((char *)array->data + i * size, &bits, size);
+    }
+    return like;
 }
 
 static long double real_at(gstage_type type, const void *data, size_t i) {

@@ -13,6 +13,11 @@ uint64_t random_below(uint64_t *state, uint64_t bound);
 /* Noise, smooth waves, constants, runs, few values and special values, in random stretches. */
 void sample_fill(uint64_t *state, gstage_type type, void *data, size_t count);
 
+/* Fills an array of floats or complex numbers with waves or steps of a random size, offset and
+ * roughness, some with holes and awkward values. Returns the codec, a bound and perhaps a fill
+ * value to go with them. */
+gstage_tile sample_field(uint64_t *state, const gstage_array *array);
+
 gstage_range reference_range(gstage_type type, const void *data, size_t count);
 
 /* How far element `i` has moved: 0 only for equal values, and infinite if a NaN or an infinity is

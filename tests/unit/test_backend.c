@@ -1,6 +1,10 @@
-/* The conformance suite: `test_backend BACKEND ROUNDS`. Stock Blosc2 judges every chunk. */
+/* The conformance suite: `test_backend BACKEND ROUNDS`. Stock Blosc2 has to decompress every
+ * chunk. */
 #include "common/array/copy.h"
+#include "common/codec/bounded_decoder.h"
+#include "common/codec/cut.h"
 #include "common/codec/planes.h"
+#include "common/simd.h"
 #include "tests/support/rig.h"
 #include "tests/support/samples.h"
 #include "tests/support/unit.h"
@@ -14,6 +18,7 @@
 static rig backend;
 static const char *backend_name;
 static long rounds;
+static size_t bounded_chunks; /* how many have been checked */
 
 typedef struct trial {
     gstage_array array;
@@ -49,6 +54,12 @@ static bool is_fill(const gstage_tile *tile, const char *values, size_t i) {
     return tile->has_fill && !memcmp(values + i * size, &tile->fill, size);
 }
 
+/* Readers may compare numbers rather than bits, so zeros of either sign count. */
+static bool equals_fill(const gstage_tile *tile, const char *values, size_t i) {
+    const char *value = values + i * gstage_type_size(tile->type);
+    return tile->has_fill && reference_error(tile->type, &tile->fill, value, 0) == 0;
+}
+
 static void check_range(const gstage_tile *tile, const char *values) {
     static char counted[GSTAGE_TILE_BYTES];
     size_t size = gstage_type_size(tile->type);
@@ -72,7 +83,8 @@ static void check_values(const gstage_tile *tile, const char *expected, const ch
     }
     for (size_t i = 0; i < count; i++) {
         long double moved = reference_error(tile->type, expected, decoded, i);
-        if (moved > tile->error_bound || is_fill(tile, expected, i) != is_fill(tile, decoded, i))
+        if (moved > tile->error_bound || is_fill(tile, expected, i) != is_fill(tile, decoded, i) ||
+            equals_fill(tile, expected, i) != equals_fill(tile, decoded, i))
             fail_msg("%s: element %zu has moved by %Lg, with a bound of %g",
                      gstage_type_name(tile->type), i, moved, tile->error_bound);
     }
@@ -85,50 +97,123 @@ static void take_in_order(void *context, const void *values, size_t first, size_
     rest->count[0] += count;
 }
 
-/* Our own decoder, into a sink and for a random stretch, against what stock Blosc2 has made. */
+static chunk_claim claim_for(const gstage_tile *tile, const void *chunk, size_t size) {
+    return (chunk_claim){.data = chunk,
+                         .size = size,
+                         .checksum = chunk_checksum(chunk, size),
+                         .elements = gstage_tile_elements(tile),
+                         .element_size = gstage_type_size(tile->type)};
+}
+
+static chunk_header header_of(const gstage_tile *tile) {
+    chunk_header header;
+    memcpy(&header, tile->chunk, sizeof header);
+    return header;
+}
+
+static bool has_payload(const gstage_tile *tile) {
+    chunk_header header = header_of(tile);
+    return gstage_type_size(tile->type) > 1 && chunk_is_bounded(&header);
+}
+
+/* Our own decoder gives the same bits into a sink and for a random stretch, with any of the
+ * processor's instruction sets. */
 static void check_decoding(const gstage_tile *tile, const char *decoded, char *room) {
-    size_t count = gstage_tile_elements(tile);
-    size_t size = gstage_type_size(tile->type);
-    uint64_t seed = chunk_checksum(tile->chunk, tile->chunk_size);
-    chunk_claim claim = {tile->chunk, tile->chunk_size, seed, count, size, 0, 0};
+    chunk_claim claim = claim_for(tile, tile->chunk, tile->chunk_size);
+    size_t count = claim.elements;
+    size_t size = claim.element_size;
+    uint64_t seed = claim.checksum;
+    simd_level best = simd_level_in_use;
+    simd_level_in_use = random_below(&seed, best + 1);
     strided_copy taken = {.to = memset(room, 0xee, count * size), .element_size = size};
-    assert_ok(
-        chunk_decode(&claim, chunk_thread_buffer(1), &(chunk_sink){take_in_order, &taken}, &error));
+    assert_ok(bounded_decode(&claim, chunk_thread_buffer(1), &(chunk_sink){take_in_order, &taken},
+                             &error));
     assert_true(taken.count[0] == count && !memcmp(decoded, room, count * size));
+    simd_level_in_use = best;
+    claim.is_mapped = random_below(&seed, 2);
     claim.skip_first = random_below(&seed, count);
     claim.skip_last = random_below(&seed, count - claim.skip_first);
-    assert_ok(chunk_decode(&claim, memset(room, 0xee, count * size), NULL, &error));
+    assert_ok(bounded_decode(&claim, memset(room, 0xee, count * size), NULL, &error));
     size_t first = claim.skip_first * size;
     assert_true(!memcmp(decoded + first, room + first, (count - claim.skip_last) * size - first));
 }
 
-/* A chunk that was made wrongly has a checksum that holds. The sanitizers watch this one. */
-static void check_damage(const gstage_tile *tile, char *room) {
-    chunk_header header;
-    memcpy(&header, tile->chunk, sizeof header);
-    if (!planes_apply(&header))
-        return;
-    uint8_t *chunk = malloc(tile->chunk_size);
+/* The chunk that a daemon makes of a random cut has the same bits as the whole tile. */
+static void check_cut(const gstage_tile *tile, const char *decoded, char *room) {
+    static char chunk[2 * GSTAGE_TILE_BYTES];
+    static char wanted[GSTAGE_TILE_BYTES];
+    chunk_claim claim = claim_for(tile, tile->chunk, tile->chunk_size);
+    uint64_t seed = claim.checksum;
+    fetch_request request = {.ndim = (uint32_t)tile->ndim};
+    strided_copy copy = {wanted, decoded, claim.element_size, tile->ndim, {0}, {0}, {0}, false};
+    for (int axis = 0; axis < tile->ndim; axis++) {
+        uint64_t length = request.shape[axis] = tile->count[axis];
+        uint64_t start = request.cut.start[axis] = random_below(&seed, length / 2 + 1);
+        uint64_t stride = request.stride[axis] = 1 + random_below(&seed, 2);
+        copy.count[axis] = request.cut.count[axis] =
+            1 + random_below(&seed, divide_up(length - start, stride));
+    }
+    box_dense_strides(copy.ndim, request.shape, copy.element_size, copy.from_strides);
+    box_dense_strides(copy.ndim, copy.count, copy.element_size, copy.to_strides);
+    copy.from += box_offset(copy.ndim, request.cut.start, copy.from_strides);
+    for (int axis = 0; axis < tile->ndim; axis++)
+        copy.from_strides[axis] *= (int64_t)request.stride[axis];
+    size_t count = box_volume(copy.ndim, copy.count);
+    copy_run(&copy);
+    uint32_t size;
+    assert_ok(cut_encode(&request, claim, chunk, &size, &error));
+    assert_true(size <= gstage_chunk_bound(count * claim.element_size));
+    claim = claim_for(tile, chunk, size);
+    claim.elements = count;
+    assert_ok(bounded_decode(&claim, room, NULL, &error));
+    assert_true(!memcmp(wanted, room, count * claim.element_size));
+}
+
+/* A chunk that was made wrongly has a checksum that holds. The sanitizers watch this one. The
+ * damage adds up, and comes ever nearer to the start of the chunk. */
+static void check_damage(const gstage_tile *tile, chunk_header header, const void *body,
+                         char *room) {
+    size_t size = header.chunk_size - sizeof header;
+    uint8_t *chunk = malloc(header.chunk_size);
     assert_non_null(chunk);
-    memcpy(chunk, tile->chunk, tile->chunk_size);
-    for (uint64_t seed = tile->chunk_size, round = 0; round < 8; round++) {
-        size_t reach = min_u64(tile->chunk_size - sizeof header, (size_t)1 << (18 - 2 * round));
+    memcpy(chunk, &header, sizeof header);
+    for (uint64_t seed = size, round = 0; round < 12; round++) {
+        if (round % 2 == 0)
+            memcpy(chunk + sizeof header, body, size);
+        size_t reach = min_u64(size, round < 6 ? MIB >> 2 * round : sizeof(bounded_header));
         chunk[sizeof header + random_below(&seed, reach)] ^= 1U << random_below(&seed, 8);
-        chunk_claim claim = {.data = chunk,
-                             .size = tile->chunk_size,
-                             .checksum = chunk_checksum(chunk, tile->chunk_size),
-                             .elements = gstage_tile_elements(tile),
-                             .element_size = header.element_size};
-        gstage_status status = chunk_decode(&claim, room, NULL, NULL);
+        chunk_claim claim = claim_for(tile, chunk, header.chunk_size);
+        gstage_status status = bounded_decode(&claim, room, NULL, NULL);
         assert_true(status == GSTAGE_OK || status == GSTAGE_CORRUPT);
     }
     free(chunk);
+}
+
+/* Replaces the payload in `decoded` by the elements. GPUs decode only chunks in the form that the
+ * CPU's quick way takes too, with the header in its place. */
+static void check_payload(const gstage_tile *tile, char *decoded, char *room) {
+    chunk_header header = header_of(tile);
+    assert_int_equal(gstage_tile_codec(tile), GSTAGE_CODEC_BOUNDED);
+    assert_true(header.size % 2);
+    assert_memory_equal(tile->chunk + BOUNDED_HEADER_AT, decoded, sizeof(bounded_header));
+    frames_decoder *frames = frames_create();
+    chunk_claim bytes = {
+        .data = tile->chunk, .size = tile->chunk_size, .elements = header.size, .element_size = 1};
+    assert_true(frames && planes_are_one(&header) &&
+                planes_decode_one(frames, &bytes, (uint8_t *)room));
+    assert_true(!memcmp(room, decoded, header.size));
+    frames_free(frames);
+    check_damage(tile, chunk_header_stored(header.size, 1), decoded, room);
+    chunk_claim claim = claim_for(tile, tile->chunk, tile->chunk_size);
+    assert_ok(bounded_decode(&claim, decoded, NULL, &error));
+    bounded_chunks++;
 }
 
 /* Returns the size of the chunks. */
 static size_t trial_check(const trial *t) {
     static char expected[GSTAGE_TILE_BYTES];
     static char decoded[GSTAGE_TILE_BYTES];
+    static char room[GSTAGE_TILE_BYTES];
     const gstage_array *array = &t->array;
     size_t size = gstage_type_size(array->type);
     size_t stored = 0;
@@ -142,12 +227,18 @@ static size_t trial_check(const trial *t) {
         if (!gstage_tile_makes_chunk(tile))
             continue;
         assert_true(tile->chunk_size <= gstage_chunk_bound(count * size));
+        chunk_header header = header_of(tile);
         assert_int_equal(
             blosc2_decompress(tile->chunk, (int32_t)tile->chunk_size, decoded, sizeof decoded),
-            count * size);
+            has_payload(tile) ? header.size : count * size);
+        if (has_payload(tile))
+            check_payload(tile, decoded, room);
         check_values(tile, expected, decoded);
-        check_decoding(tile, decoded, expected);
-        check_damage(tile, expected);
+        check_decoding(tile, decoded, room);
+        if (tile->ndim && gstage_tile_codec(tile) == GSTAGE_CODEC_BOUNDED)
+            check_cut(tile, decoded, room);
+        if (planes_apply(&header) || has_payload(tile))
+            check_damage(tile, header, tile->chunk + sizeof header, room);
         stored += tile->chunk_size;
     }
     return stored;
@@ -190,8 +281,9 @@ TEST(ranges_skip_nan_and_keep_signs) {
     assert_true(signbit(range.min.f) && !signbit(range.max.f));
 }
 
-static gstage_array random_array(uint64_t *seed) {
-    gstage_array array = {.type = 1 + random_below(seed, GSTAGE_COMPLEX128)};
+/* The array has room for its data, from malloc. */
+static gstage_array random_shape(uint64_t *seed, gstage_type type) {
+    gstage_array array = {.type = type};
     array.ndim = (int)random_below(seed, random_below(seed, 3) ? 4 : GSTAGE_MAX_DIMS + 1);
     uint64_t budget = ((uint64_t)4 * MIB >> random_below(seed, random_below(seed, 2) ? 7 : 18)) /
                       gstage_type_size(array.type);
@@ -202,11 +294,14 @@ static gstage_array random_array(uint64_t *seed) {
         array.count[axis] = max_u64(1, round && count > 8 ? count / 8 * 8 : min_u64(count, budget));
         budget = max_u64(1, budget / array.count[axis]);
     }
-    uint64_t count = box_volume(array.ndim, array.count);
-    void *data = malloc(count * gstage_type_size(array.type));
-    assert_non_null(data);
-    sample_fill(seed, array.type, data, count);
-    array.data = data;
+    array.data = malloc(box_volume(array.ndim, array.count) * gstage_type_size(array.type));
+    assert_non_null(array.data);
+    return array;
+}
+
+static gstage_array random_array(uint64_t *seed) {
+    gstage_array array = random_shape(seed, 1 + random_below(seed, GSTAGE_COMPLEX128));
+    sample_fill(seed, array.type, (void *)array.data, box_volume(array.ndim, array.count));
     return array;
 }
 
@@ -267,8 +362,43 @@ TEST(random_jobs_decode_within_their_bounds) {
     backend.device = own_device;
 }
 
+/* Encodes an array with a bound and without, and compares the sizes of each tile's chunks. */
+static void check_against_lossless(gstage_array array, gstage_tile like) {
+    static uint32_t sizes[1024];
+    check_like(array, like);
+    assert_true(backend.tiles.count <= LENGTH(sizes));
+    for (size_t i = 0; i < backend.tiles.count; i++) {
+        sizes[i] = backend.tiles.items[i].chunk_size;
+        backend.tiles.items[i].codec = GSTAGE_CODEC_LOSSLESS;
+    }
+    double seconds;
+    assert_ok(rig_encode(&backend, 16 * MIB, GIB, &seconds, &error));
+    for (size_t i = 0; i < backend.tiles.count && bounded_chunks; i++)
+        if (sizes[i] > backend.tiles.items[i].chunk_size)
+            fail_msg("%s: tile %zu has %u bytes with a bound, and %u without",
+                     gstage_type_name(array.type), i, sizes[i], backend.tiles.items[i].chunk_size);
+}
+
+TEST(random_fields_hold_their_bounds_and_beat_lossless) {
+    int own_device = backend.device;
+    size_t with_payloads = 0;
+    for (long round = 0; round < 2 * rounds; round++) {
+        backend.device = round % 4 ? own_device : 0;
+        uint64_t seed = ~(uint64_t)round;
+        gstage_array array = random_shape(&seed, GSTAGE_FLOAT16 + round % 6);
+        gstage_tile like = sample_field(&seed, &array);
+        size_t before = bounded_chunks;
+        check_against_lossless(array, like);
+        with_payloads += bounded_chunks > before;
+        free((void *)array.data);
+    }
+    backend.device = own_device;
+    print_message("%zu of %ld fields had bounded chunks\n", with_payloads, 2 * rounds);
+    assert_true(!bounded_chunks || with_payloads >= (size_t)rounds / 2);
+}
+
 /* Every 16-bit pattern; as the top of a wider element, with the rest all 0, all 1 or random. */
-TEST(rounding_holds_its_bound_at_every_scale) {
+TEST(the_bound_holds_at_every_scale) {
     enum { COUNT = 1 << 16 };
     static uint16_t words[4 * COUNT];
     uint64_t seed = 3;
@@ -347,8 +477,12 @@ TEST(public_fields_decode_exactly_and_shrink) {
     assert_true(check_public_fields(0) >= (strcmp(backend_name, "host") ? 2.10 : 1.9));
 }
 
-TEST(public_fields_shrink_tenfold_with_a_bound) {
-    assert_true(check_public_fields(1e-3) >= 10);
+TEST(public_fields_shrink_far_with_a_bound) {
+    assert_true(check_public_fields(1e-3) >= (bounded_chunks ? 18.3 : 10));
+    if (!bounded_chunks)
+        return;
+    assert_true(check_public_fields(1e-2) >= 48);
+    assert_true(check_public_fields(1e-4) >= 9.4);
 }
 
 int main(int argc, char **argv) {
@@ -364,8 +498,9 @@ int main(int argc, char **argv) {
     blosc2_init();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_jobs_decode_within_their_bounds),
-        cmocka_unit_test(rounding_holds_its_bound_at_every_scale),
-        cmocka_unit_test(public_fields_shrink_tenfold_with_a_bound),
+        cmocka_unit_test(random_fields_hold_their_bounds_and_beat_lossless),
+        cmocka_unit_test(the_bound_holds_at_every_scale),
+        cmocka_unit_test(public_fields_shrink_far_with_a_bound),
         cmocka_unit_test(ranges_skip_nan_and_keep_signs),
         cmocka_unit_test(runs_of_every_length_code_decode),
         cmocka_unit_test(blocks_near_break_even_decode),
