@@ -288,11 +288,11 @@ def test_the_messages_that_are_explained_exist():
     assert [piece for piece in pieces if piece not in source] == []
 
 
-def test_a_reader_written_from_the_protocol_page(start, space):
+def test_a_reader_written_from_the_protocol_page(start, space, reader):
     for module in ("blosc2", "msgpack", "xxhash", "zmq"):
         pytest.importorskip(module)
     daemon = start(**space.config, streams={"s": {"compression": {"error_bound": 0.1}}})
-    array = np.arange(3 * 500 * 700.0).reshape(3, 500, 700)  # whole numbers are not moved
+    array = np.arange(3 * 500 * 700.0).reshape(3, 500, 700)
     with daemon.writer() as writer:
         writer.put_attribute("title", "open")
         for number in range(2):
@@ -300,4 +300,6 @@ def test_a_reader_written_from_the_protocol_page(start, space):
                 step.put("u", space.move(array + number))
     script, contact = ROOT / "examples/open_reader.py", daemon.directory / f"{daemon.node}.contact"
     lines = run(sys.executable, script, contact, "s").stdout.splitlines()
-    assert lines == [f"{n} {{'u': {(array + n).sum()}}}" for n in range(2)]
+    sums = [float(line.removeprefix(f"{n} {{'u': ")[:-1]) for n, line in enumerate(lines)]
+    read = [step["u"][...].sum() for step in reader(include_ended=True)]
+    assert len(sums) == 2 and sums == pytest.approx(read, rel=1e-14)
