@@ -5,12 +5,12 @@
 #include "client/reader/shared/tile_fetch.h"
 
 /* Memory of a daemon's store that the reader has mapped. The decoder may pin it for DMA, and a GPU
- * then keeps seeing the pages that were there at that time. So the number has to change whenever
- * the daemon has given any of those pages back to the system. It is never used twice. */
+ * then keeps seeing the pages that were there at that time. So the daemon must not give any of them
+ * back to the system while a ticket vouches for it. */
 typedef struct tile_mapping {
     const char *base; /* this and the size are multiples of the page size */
     size_t size;
-    uint64_t number;
+    uint64_t number; /* is never used twice */
 } tile_mapping;
 
 /* A tile that a transport hands over. It stays at one address until it has been released. */

@@ -1,5 +1,6 @@
 #include "client/reader/decode/decoder.h"
 
+#include "client/reader/decode/gpu_route.h"
 #include "client/reader/decode/place.h"
 #include "client/reader/shared/tuning.h"
 #include "common/os/pool.h"
@@ -21,6 +22,7 @@ typedef struct decode_batch {
 struct decoder {
     int threads, wakeup_fd;
     pool *pool; /* is started for the first full batch */
+    gpu_route *gpus;
     size_t budget;
     /* The rest is about the current read. */
     size_t awaited;
@@ -38,20 +40,24 @@ gstage_status decoder_create(int threads, decoder **result, gstage_error *error)
     d->threads = threads;
     d->budget = tuning_decode_budget(threads);
     d->wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    return d->wakeup_fd < 0 ? FAIL_ERRNO(error, "cannot make an eventfd") : GSTAGE_OK;
+    if (d->wakeup_fd < 0)
+        return FAIL_ERRNO(error, "cannot make an eventfd");
+    d->gpus = gpu_route_create("decoder_cuda");
+    return d->gpus ? GSTAGE_OK : FAIL_MEMORY(error);
 }
 
 void decoder_destroy(decoder *d) {
     if (!d)
         return;
     pool_destroy(d->pool);
+    gpu_route_destroy(d->gpus);
     if (d->wakeup_fd >= 0)
         close(d->wakeup_fd);
     free(d);
 }
 
 void decoder_forget_mapping(decoder *d, const tile_mapping *mapping) {
-    (void)d, (void)mapping; /* only the CPU reads mappings so far */
+    gpu_route_forget_mapping(d->gpus, mapping);
 }
 
 void decoder_begin(decoder *d, size_t tiles) {
@@ -59,6 +65,7 @@ void decoder_begin(decoder *d, size_t tiles) {
     d->awaited = tiles;
     d->charged = 0;
     d->failures = 0;
+    gpu_route_begin(d->gpus, tiles);
 }
 
 void decoder_fail(decoder *d, const gstage_error *cause) {
@@ -66,19 +73,38 @@ void decoder_fail(decoder *d, const gstage_error *cause) {
         d->failure = *cause;
 }
 
+/* Runs on any thread. */
+static void place(decoder *d, const arrival *tile) {
+    gstage_error cause;
+    bool is_taken = false;
+    if (tile->fetch->target->access.api && gpu_route_take_copy(d->gpus, tile, &is_taken, &cause)) {
+        decoder_fail(d, &cause);
+    } else if (!is_taken && place_tile(tile, &cause)) {
+        if (tile->load)
+            tile->fetch->must_refetch = true;
+        else
+            decoder_fail(d, &cause);
+    }
+}
+
 /* Places the first tile, and those that are loaded along with it. Returns their number. */
 static size_t place_next(decoder *d, arrival *tiles, size_t most) {
-    if (!tiles->load) {
-        gstage_error cause;
-        if (place_tile(tiles, &cause))
-            decoder_fail(d, &cause);
-        return 1;
-    }
-    size_t count = tiles->load(tiles, most);
+    size_t count = tiles->load ? tiles->load(tiles, most) : 1;
     assert(count >= 1 && count <= most);
-    for (const arrival *tile = tiles; tile < tiles + count; tile++)
-        tile->fetch->must_refetch = !tile->chunk.data || place_tile(tile, NULL);
+    for (const arrival *tile = tiles; tile < tiles + count; tile++) {
+        if (tile->load && !tile->chunk.data)
+            tile->fetch->must_refetch = true;
+        else
+            place(d, tile);
+    }
     return count;
+}
+
+/* Returns how much of the budget the tile has taken. */
+static size_t release(arrival *tile) {
+    if (tile->release)
+        tile->release(tile);
+    return tile->fetch->cost;
 }
 
 /* Frees the batch, and returns how much of the budget it has given back. */
@@ -87,11 +113,8 @@ static size_t run_batch(decode_batch *batch) {
     for (size_t i = 0; i < batch->count && !d->failures;)
         i += place_next(d, &batch->tiles[i], batch->count - i);
     size_t cost = 0;
-    for (arrival *tile = batch->tiles; tile < batch->tiles + batch->count; tile++) {
-        if (tile->release)
-            tile->release(tile);
-        cost += tile->fetch->cost;
-    }
+    for (arrival *tile = batch->tiles; tile < batch->tiles + batch->count; tile++)
+        cost += release(tile);
     d->charged -= cost;
     free(batch);
     return cost;
@@ -128,12 +151,23 @@ arrival *decoder_prepare(decoder *d, tile_fetch *fetch, uint64_t checksum) {
 
 gstage_status decoder_submit(decoder *d, gstage_error *error) {
     decode_batch *batch = d->filling;
-    tile_fetch *fetch = batch->tiles[batch->count++].fetch;
-    const slab *s = fetch->slab;
+    arrival *tile = &batch->tiles[batch->count];
+    const slab *s = tile->fetch->slab;
+    tile->fetch->has_arrived = true;
+    d->awaited--;
+    /* The calling thread queues these itself and in order, so that neighbours share a copy. */
+    if (arrival_is_shared(tile) && tile->fetch->target->access.api && !d->failures) {
+        bool is_taken;
+        gstage_status status = gpu_route_take_shared(d->gpus, tile, &is_taken, error);
+        if (status || is_taken) {
+            d->charged -= release(tile);
+            return status;
+        }
+    }
+    batch->count++;
     batch->bytes += box_volume((int)s->ndim, s->tile) * gstage_type_size(s->type);
-    fetch->has_arrived = true;
     /* The calling thread decodes the last batch itself, since it would otherwise only wait. */
-    if (--d->awaited == 0 || !tuning_batch_is_full(batch->count, batch->bytes))
+    if (!d->awaited || !tuning_batch_is_full(batch->count, batch->bytes))
         return GSTAGE_OK;
     if (!d->pool)
         TRY(pool_create(d->threads, "gstage-decode", &d->pool, error));
@@ -159,6 +193,9 @@ gstage_status decoder_finish(decoder *d, deadline limit, gstage_error *error) {
         if (!d->failures && deadline_check(&limit) == GSTAGE_INTERRUPTED)
             decoder_fail(d, &(gstage_error){GSTAGE_INTERRUPTED, "interrupted while decoding"});
     }
+    gstage_error cause;
+    if (gpu_route_finish(d->gpus, d->failures, &cause))
+        decoder_fail(d, &cause);
     return d->failures ? FAIL(error, d->failure.status, "%s", d->failure.text) : GSTAGE_OK;
 }
 

@@ -1,63 +1,10 @@
 #include "client/reader/decode/place.h"
 
+#include "client/reader/decode/bounce.h"
 #include "common/codec/cut.h"
 #include "common/error.h"
 
 #include <assert.h>
-#include <pthread.h>
-
-/* Pinned memory through which one thread's tiles reach a GPU. */
-typedef struct bounce {
-    const gpu_api *api;
-    int gpu;
-    char *data;
-} bounce;
-
-static pthread_key_t bounce_key;
-static bool has_key;
-
-static void bounce_free(void *memory) {
-    bounce *b = memory;
-    if (b->api)
-        b->api->unpin(b->gpu, b->data);
-    free(b->data);
-    free(b);
-}
-
-static void make_key(void) {
-    has_key = !pthread_key_create(&bounce_key, bounce_free);
-}
-
-static gstage_status bounce_get(const gpu_access *access, char **data, gstage_error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, make_key);
-    bounce *b = has_key ? pthread_getspecific(bounce_key) : NULL;
-    if (!b) {
-        if (!has_key || !(b = calloc(1, sizeof *b)))
-            return FAIL_MEMORY(error);
-        if (!(b->data = aligned_alloc(65536, GSTAGE_TILE_BYTES)) ||
-            pthread_setspecific(bounce_key, b)) {
-            bounce_free(b);
-            return FAIL_MEMORY(error);
-        }
-    }
-    /* The application may have reset the device since the last tile. */
-    TRY(access->api->pin(access->gpu, b->data, GSTAGE_TILE_BYTES, error));
-    b->gpu = b->api ? b->gpu : access->gpu;
-    b->api = access->api;
-    *data = b->data;
-    return GSTAGE_OK;
-}
-
-static strided_copy copy_into(const read_target *t, const box *wanted) {
-    strided_copy copy = {.to = t->data + box_offset(t->ndim, wanted->start, t->strides),
-                         .element_size = gstage_type_size(t->type),
-                         .ndim = t->ndim,
-                         .past_cache = t->past_cache};
-    memcpy(copy.count, wanted->count, sizeof copy.count);
-    memcpy(copy.to_strides, t->strides, sizeof copy.to_strides);
-    return copy;
-}
 
 static gstage_status deliver(const read_target *t, strided_copy *copy, gstage_error *error) {
     const gpu_access *access = &t->access;
@@ -105,17 +52,48 @@ static gstage_status decode_scattered(const chunk_codec *codec, const chunk_clai
     return status;
 }
 
+fetch_request place_request(const arrival *tile, box *wanted) {
+    fetch_request request = tile_fetch_request(tile->fetch, wanted);
+    if (!request.ndim || arrival_is_shared(tile))
+        return request;
+    memcpy(request.shape, wanted->count, sizeof request.shape);
+    for (uint32_t axis = 0; axis < request.ndim; axis++) {
+        request.cut.start[axis] = 0;
+        request.stride[axis] = 1;
+    }
+    return request;
+}
+
+gpu_tile place_on_gpu(const arrival *tile, const fetch_request *request, const box *wanted) {
+    gpu_tile result = {.form = GPU_TILE_PLANES,
+                       .size = (uint32_t)tile->chunk.size,
+                       .has_checksum = !arrival_is_shared(tile),
+                       .checksum = tile->checksum,
+                       .wanted = read_target_copy(tile->fetch->target, wanted),
+                       .may_be_bounded = tile->fetch->slab->codec == CODEC_ID_BOUNDED};
+    for (int axis = 0; axis < result.wanted.ndim; axis++) {
+        result.shape[axis] = (uint32_t)request->shape[axis];
+        result.start[axis] = (uint32_t)request->cut.start[axis];
+        result.stride[axis] = (uint32_t)request->stride[axis];
+    }
+    return result;
+}
+
+void place_select(const fetch_request *request, const void *values, strided_copy *copy) {
+    box_dense_strides(copy->ndim, request->shape, copy->element_size, copy->from_strides);
+    copy->from =
+        (const char *)values + box_offset(copy->ndim, request->cut.start, copy->from_strides);
+    for (int axis = 0; axis < copy->ndim; axis++)
+        copy->from_strides[axis] *= (int64_t)request->stride[axis];
+}
+
 static gstage_status place_from_gpu(const arrival *tile, const fetch_request *request,
                                     strided_copy *copy, gstage_error *error) {
     assert(tile->fetch->target->access.api);
     if (tile->chunk.size != box_volume(copy->ndim, request->shape) * copy->element_size)
         return FAIL(error, GSTAGE_CORRUPT, "%s: a tile on the GPU has the wrong size",
                     text_quote(tile->fetch->slab->name).text);
-    box_dense_strides(copy->ndim, request->shape, copy->element_size, copy->from_strides);
-    copy->from = (const char *)tile->chunk.data +
-                 box_offset(copy->ndim, request->cut.start, copy->from_strides);
-    for (int axis = 0; axis < copy->ndim; axis++)
-        copy->from_strides[axis] *= (int64_t)request->stride[axis];
+    place_select(request, tile->chunk.data, copy);
     return deliver(tile->fetch->target, copy, error);
 }
 
@@ -124,22 +102,12 @@ gstage_status place_tile(const arrival *tile, gstage_error *error) {
     const read_target *t = fetch->target;
     int ndim = t->ndim;
     box wanted = {{0}, {0}};
-    fetch_request request = tile_fetch_request(fetch, &wanted);
-    strided_copy copy = copy_into(t, &wanted);
-    if (arrival_is_shared(tile))
-        request.ndim = 0;
+    fetch_request request = place_request(tile, &wanted);
+    strided_copy copy = read_target_copy(t, &wanted);
     if (tile->on_gpu)
         return place_from_gpu(tile, &request, &copy, error);
-    /* A cut from the daemon is a tile of its own, which has only the wanted elements. */
-    const chunk_codec *codec = codec_find(request.ndim ? CODEC_ID_BLOSC2 : fetch->slab->codec);
+    const chunk_codec *codec = codec_find(fetch->slab->codec);
     assert(codec); /* the plan has refused unknown ones */
-    if (request.ndim) {
-        memcpy(request.shape, wanted.count, sizeof request.shape);
-        for (int axis = 0; axis < ndim; axis++) {
-            request.cut.start[axis] = 0;
-            request.stride[axis] = 1;
-        }
-    }
     chunk_claim claim = {.data = tile->chunk.data,
                          .size = tile->chunk.size,
                          .checksum = tile->checksum,
@@ -174,7 +142,7 @@ gstage_status place_fill_value(const read_target *t, const void *value, gstage_e
     uint64_t total = box_volume(t->ndim, t->count);
     for (uint64_t done = 0; done < total;) {
         box piece = box_next_slab(t->ndim, t->count, done, 16 * MIB);
-        strided_copy copy = copy_into(t, &piece);
+        strided_copy copy = read_target_copy(t, &piece);
         copy.from = value;
         done += box_volume(t->ndim, piece.count);
         TRY(deliver(t, &copy, error));

@@ -26,6 +26,16 @@ box read_target_span(const read_target *t, const box *selected) {
     return place;
 }
 
+strided_copy read_target_copy(const read_target *t, const box *wanted) {
+    strided_copy copy = {.to = t->data + box_offset(t->ndim, wanted->start, t->strides),
+                         .element_size = gstage_type_size(t->type),
+                         .ndim = t->ndim,
+                         .past_cache = t->past_cache};
+    memcpy(copy.count, wanted->count, sizeof copy.count);
+    memcpy(copy.to_strides, t->strides, sizeof copy.to_strides);
+    return copy;
+}
+
 fetch_request tile_fetch_request(const tile_fetch *fetch, box *wanted) {
     const slab *s = fetch->slab;
     int ndim = (int)s->ndim;

@@ -37,6 +37,9 @@ bool read_target_select(const read_target *t, const box *place, box *result);
 /* The box of the variable that a box of the destination spans. */
 box read_target_span(const read_target *t, const box *selected);
 
+/* A copy into a box of the destination. It has no source yet. */
+strided_copy read_target_copy(const read_target *t, const box *wanted);
+
 /* The request for a tile. `*wanted` becomes the box of the destination that the tile fills. */
 fetch_request tile_fetch_request(const tile_fetch *fetch, box *wanted);
 

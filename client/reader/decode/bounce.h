@@ -1,0 +1,13 @@
+/* Pinned memory through which one thread's tiles reach a GPU. */
+#ifndef READER_DECODE_BOUNCE_H
+#define READER_DECODE_BOUNCE_H
+
+#include "common/os/gpu.h"
+
+/* Memory that is to be pinned takes whole pages, so that nothing else is pinned with it. */
+enum { LARGEST_PAGE = 65536 };
+
+/* Gives the calling thread's buffer, which has room for any tile or its chunk. */
+gstage_status bounce_get(const gpu_access *access, char **data, gstage_error *error);
+
+#endif

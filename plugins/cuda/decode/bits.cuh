@@ -1,0 +1,49 @@
+// Small tools of the decoder's kernels: numbers at any address, and Zstandard's bit streams.
+#pragma once
+
+#include "plugins/cuda/collective.cuh"
+
+namespace gstage::decode {
+
+// The sum over this lane and those below it.
+DEVICE uint32_t warp_prefix_sum(uint32_t value) {
+    cub::WarpScan<uint32_t>::TempStorage unused;
+    cub::WarpScan<uint32_t>(unused).InclusiveSum(value, value);
+    return value;
+}
+
+// Also reads the rest of the aligned words at both ends, and one word more.
+template <int WORDS>
+DEVICE Words<WORDS> words_at(const uint8_t *bytes) {
+    const auto skew = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(bytes) % 4);
+    const auto *aligned = reinterpret_cast<const uint32_t *>(bytes - skew);
+    Words<WORDS> result;
+#pragma unroll
+    for (int i = 0; i < WORDS; i++)
+        result.at[i] = __funnelshift_r(aligned[i], aligned[i + 1], 8 * skew);
+    return result;
+}
+
+DEVICE uint32_t word_at(const uint8_t *bytes) {
+    return words_at<1>(bytes).at[0];
+}
+
+// The number of bits in a stream, below the highest set bit, which marks its end. It is negative if
+// there is no such mark.
+DEVICE int bits_in_stream(const uint8_t *start, int size) {
+    return size > 0 && start[size - 1] ? 8 * (size - 1) + floor_log2(start[size - 1]) : -1;
+}
+
+// A stream that is read from its end. Once `left` is negative, the caller has to stop.
+struct BackwardBits {
+    const uint8_t *start;
+    int left;
+
+    // Takes up to 24 bits.
+    DEVICE uint32_t take(int count) {
+        left -= count;
+        return word_at(start + (left >> 3)) >> (left & 7) & ((1U << count) - 1);
+    }
+};
+
+} // namespace gstage::decode

@@ -1,0 +1,161 @@
+// Where the wanted ones among a tile's values go in the target.
+#pragma once
+
+#include "plugins/cuda/collective.cuh"
+#include "plugins/shared/addressing.hpp"
+
+extern "C" {
+#include "common/os/gpu_decoder.h"
+}
+
+namespace gstage::decode {
+
+template <int SIZE>
+struct alignas(SIZE) Bytes {
+    uint8_t at[SIZE];
+};
+
+// Counts in values, which are the tile's elements or else equal parts of them.
+class Placement {
+  public:
+    uint32_t first, end; // no value outside these is wanted
+
+    // `has_vectors` says whether the source can give 16 bytes at a time.
+    static Placement of(const gpu_tile &tile, uint32_t value_size, bool has_vectors) {
+        const strided_copy &wanted = tile.wanted;
+        Placement p = {};
+        uint64_t count[MAX_AXES];
+        int64_t strides[MAX_AXES];
+        uint64_t places = reinterpret_cast<uintptr_t>(p.to = wanted.to);
+        bool is_whole = true;
+        uint32_t last = 0;
+        const auto add = [&](uint32_t size, uint32_t start, uint32_t stride, uint64_t taken,
+                             int64_t to_stride) {
+            const auto span = static_cast<uint32_t>(taken - 1) * stride;
+            count[p.axis_count] = taken;
+            strides[p.axis_count] = to_stride;
+            p.axes[p.axis_count++] = {{}, {}, size, start, span, stride, to_stride};
+            p.first = p.first * size + start;
+            last = last * size + start + span;
+            places |= taken > 1 ? to_stride : 0;
+            is_whole &= taken == size;
+        };
+        for (int axis = 0; axis < wanted.ndim; axis++)
+            if (tile.shape[axis] > 1)
+                add(tile.shape[axis], tile.start[axis], tile.stride[axis], wanted.count[axis],
+                    wanted.to_strides[axis]);
+        const auto parts = static_cast<uint32_t>(wanted.element_size / value_size);
+        if (parts > 1 || !p.axis_count)
+            add(parts, 0, 1, parts, value_size);
+        p.end = last + 1;
+        for (Axis *axis = p.axes; axis < p.axes + p.axis_count; axis++) {
+            axis->by_size = Divider::by(axis->size);
+            axis->by_stride = Divider::by(axis->stride);
+        }
+        const auto all = Addressing<int64_t>::of(p.axis_count, count, strides);
+        p.rows = {all.step, {all.jumps[0], all.jumps[1]}};
+        const uint64_t row_places = reinterpret_cast<uintptr_t>(p.to) | all.row * value_size |
+                                    all.jumps[0].by | all.jumps[1].by;
+        p.way = places % value_size                                             ? Way::MISALIGNED
+                : !is_whole || all.jump_count > 2                               ? Way::SELECTED
+                : has_vectors && all.step == value_size && row_places % 16 == 0 ? Way::VECTORS
+                                                                                : Way::VALUES;
+        return p;
+    }
+
+    // THREADS threads store `count` values from number `start` on, which is a multiple of 16 bytes.
+    // There are at most EACH for a thread. `source.load<Unit>(i)` gives the value or the 16 bytes
+    // at `start + i`, and is called only for what is wanted.
+    template <int SIZE, int THREADS, int EACH, class Source>
+    DEVICE void store(const Source &source, uint32_t start, int count) const {
+        const int thread = static_cast<int>(threadIdx.x % THREADS);
+        if (way == Way::VECTORS) {
+            store_all<Words<4>, 16 / SIZE, THREADS, EACH * SIZE / 16>(source, start, count);
+        } else if (way == Way::VALUES) {
+            store_all<Bytes<SIZE>, 1, THREADS, EACH>(source, start, count);
+        } else {
+#pragma unroll 1
+            for (int i = thread; i < count; i += THREADS)
+                if (char *place = locate(start + i))
+                    store_one(place, source.template load<Bytes<SIZE>>(i));
+        }
+    }
+
+    // Returns null for a value that is not wanted.
+    DEVICE char *locate(uint32_t number) const {
+        char *place = to;
+#pragma unroll 1
+        for (int i = axis_count - 1; i >= 0; i--) {
+            const Axis &axis = axes[i];
+            const uint32_t outer = axis.by_size(number);
+            const uint32_t from_start = number - outer * axis.size - axis.start;
+            const uint32_t index = axis.by_stride(from_start);
+            if (from_start > axis.span || index * axis.stride != from_start)
+                return nullptr;
+            place += index * axis.to_stride;
+            number = outer;
+        }
+        return place;
+    }
+
+    template <int SIZE>
+    DEVICE void store_one(char *place, Bytes<SIZE> value) const {
+        if (way != Way::MISALIGNED) {
+            *reinterpret_cast<Bytes<SIZE> *>(place) = value;
+            return;
+        }
+#pragma unroll
+        for (int i = 0; i < SIZE; i++)
+            static_cast<volatile char *>(place)[i] = static_cast<char>(value.at[i]);
+    }
+
+  private:
+    static constexpr int MAX_AXES = GSTAGE_MAX_DIMS + 1;
+
+    // The fastest come first. The first two are for a whole tile, with up to three axes that do not
+    // join in the target.
+    enum class Way { VECTORS, VALUES, SELECTED, MISALIGNED };
+
+    struct Axis {
+        Divider by_size, by_stride;
+        uint32_t size, start, span, stride;
+        int64_t to_stride;
+    };
+    struct Rows {
+        int64_t step;
+        Addressing<int64_t>::Jump jumps[2];
+    };
+
+    char *to;
+    Way way;
+    int axis_count;
+    Rows rows;
+    Axis axes[MAX_AXES];
+
+    template <class Unit, int VALUES, int THREADS, int EACH, class Source>
+    DEVICE void store_all(const Source &source, uint32_t start, int count) const {
+        constexpr int IN_FLIGHT = lesser(EACH, 4);
+        const Rows own = rows;
+        char *const base = to;
+#pragma unroll 1
+        for (int i = static_cast<int>(threadIdx.x % THREADS) * VALUES; i < count;
+             i += IN_FLIGHT * THREADS * VALUES) {
+            Unit units[IN_FLIGHT];
+#pragma unroll
+            for (int k = 0; k < IN_FLIGHT; k++)
+                units[k] =
+                    source.template load<Unit>(lesser(i + k * THREADS * VALUES, count - VALUES));
+#pragma unroll
+            for (int k = 0; k < IN_FLIGHT; k++) {
+                const uint32_t number = start + i + k * THREADS * VALUES;
+                const int64_t offset = number * own.step +
+                                       own.jumps[0].wraps(number) * own.jumps[0].by +
+                                       own.jumps[1].wraps(number) * own.jumps[1].by;
+                if (i + k * THREADS * VALUES < count)
+                    *reinterpret_cast<Unit *>(base + offset) = units[k];
+            }
+        }
+    }
+};
+
+} // namespace gstage::decode

@@ -1,0 +1,178 @@
+// Undoes the bounded codec's differences. One thread block goes through a tile in order, a stretch
+// of numbers at a time, and takes the running sums along each axis in shared memory.
+#pragma once
+
+#include "common/codec/bounded.h"
+#include "plugins/cuda/decode/bits.cuh"
+#include "plugins/shared/addressing.hpp"
+
+namespace gstage::decode {
+
+constexpr int SUM_THREADS = 512;
+
+// The numbers of a stretch for each thread, at most.
+PORTABLE constexpr int numbers_each(uint32_t integer_size) {
+    return integer_size == 8 ? 8 : 16;
+}
+
+// A running sum along one axis. Seen as a matrix of `lag` columns, the tile's numbers are summed
+// down each column, starting afresh after every `period` numbers.
+struct AxisSum {
+    uint32_t lag, period;
+    Divider by_lag, by_period;
+    uint32_t restarts;   // has the bits at multiples of the axis's length
+    uint32_t carries_at; // in the scratch memory: each column's sum at the end of the last stretch
+
+    // With so few columns, several threads have to share each.
+    PORTABLE bool is_narrow() const {
+        return lag <= SUM_THREADS / 4;
+    }
+};
+
+struct SumPlan {
+    uint32_t stretch; // a multiple of the numbers whose classes fill a word
+    int count;
+    AxisSum axes[5];
+
+    // Adds the room for the carries to `scratch_size`.
+    static SumPlan of(const bounded_header &header, uint32_t numbers, uint32_t &scratch_size) {
+        const uint32_t integer_size = header.type == GSTAGE_FLOAT64 ? 8 : 4;
+        const uint32_t lengths[] = {header.depth, header.rows, header.row};
+        SumPlan plan = {static_cast<uint32_t>(SUM_THREADS * numbers_each(integer_size)), 0, {}};
+        uint32_t lag = header.components;
+        for (int axis = 2; axis >= 0; lag *= lengths[axis--]) {
+            const uint32_t period = lag * lengths[axis];
+            AxisSum sum = {lag, period, Divider::by(lag), Divider::by(period), 0, 0};
+            for (uint32_t row = 0; row < 32; row += lengths[axis])
+                sum.restarts |= 1U << row;
+            for (int order = 0; order < header.orders[axis] && period > lag; order++) {
+                sum.carries_at = scratch_size;
+                scratch_size += (lesser(lag, numbers) * integer_size + 31) & ~31U;
+                plan.axes[plan.count++] = sum;
+                if (sum.is_narrow())
+                    plan.stretch = lesser(
+                        plan.stretch,
+                        (SUM_THREADS / lag * lag * (numbers_each(integer_size) + 1)) & ~127U);
+            }
+        }
+        return plan;
+    }
+};
+
+// Lies in shared memory.
+template <class Integer>
+struct Sums {
+    // An odd number of rows for each thread keeps the banks from conflicting.
+    static constexpr int ROWS = numbers_each(sizeof(Integer)) + 1;
+    static constexpr uint32_t NEAR = 16;
+
+    alignas(16) Integer numbers[SUM_THREADS * ROWS];
+    Integer ends[SUM_THREADS], near_ends[SUM_THREADS];
+
+    // Sums the `count` numbers, which start at number `first` of the tile. Barriers must precede
+    // and follow it.
+    DEVICE void add_up(const AxisSum &axis, uint8_t *scratch, uint32_t first, uint32_t count) {
+        auto *carries = reinterpret_cast<Integer *>(scratch + axis.carries_at);
+        if (axis.is_narrow())
+            share_columns(axis, carries, first, count);
+        else if (axis.lag <= 2 * SUM_THREADS)
+            walk_columns<1, 4>(axis, carries, first, count);
+        else
+            walk_columns<4, 1>(axis, carries, first, count);
+    }
+
+  private:
+    // A thread takes whole columns, and loads ACROSS x DOWN numbers at once.
+    template <int ACROSS, int DOWN>
+    DEVICE void walk_columns(const AxisSum axis, Integer *carries, uint32_t first, uint32_t count) {
+        const uint32_t columns = lesser(axis.lag, count);
+        for (uint32_t left = threadIdx.x; left < columns; left += ACROSS * SUM_THREADS) {
+            uint32_t phases[ACROSS]; // the place in the period
+            uint32_t slots[ACROSS];
+            Integer sums[ACROSS];
+#pragma unroll
+            for (int k = 0; k < ACROSS; k++) {
+                const uint32_t number = first + left + k * SUM_THREADS;
+                phases[k] = number - axis.by_period(number) * axis.period;
+                slots[k] = number - axis.by_lag(number) * axis.lag;
+                sums[k] = phases[k] >= axis.lag && left + k * SUM_THREADS < columns
+                              ? carries[slots[k]]
+                              : 0;
+            }
+            for (uint32_t top = left; top < count; top += DOWN * axis.lag) {
+                const auto place = [&](int i) {
+                    return top + i % ACROSS * SUM_THREADS + i / ACROSS * axis.lag;
+                };
+                const auto exists = [&](int i) {
+                    return place(i) < count && left + i % ACROSS * SUM_THREADS < columns;
+                };
+                Integer loaded[ACROSS * DOWN];
+#pragma unroll
+                for (int i = 0; i < ACROSS * DOWN; i++)
+                    loaded[i] = exists(i) ? numbers[place(i)] : 0;
+#pragma unroll
+                for (int i = 0; i < ACROSS * DOWN; i++) {
+                    Integer &sum = sums[i % ACROSS];
+                    uint32_t &phase = phases[i % ACROSS];
+                    if (exists(i))
+                        numbers[place(i)] = sum = loaded[i] + (phase < axis.lag ? 0 : sum);
+                    phase = lesser(phase + axis.lag, phase + axis.lag - axis.period);
+                }
+            }
+#pragma unroll
+            for (int k = 0; k < ACROSS; k++)
+                if (left + k * SUM_THREADS < columns)
+                    carries[slots[k]] = sums[k];
+        }
+    }
+
+    // A thread takes ROWS numbers of a column, and then adds what the threads above it end with.
+    DEVICE void share_columns(const AxisSum axis, Integer *carries, uint32_t first,
+                              uint32_t count) {
+        const uint32_t lag = axis.lag;
+        const uint32_t above = axis.by_lag(threadIdx.x); // threads in the same column
+        const uint32_t top = threadIdx.x + above * (ROWS - 1) * lag;
+        const bool is_active = top < count;
+        const uint32_t number = first + top;
+        const uint32_t phase = number - axis.by_period(number) * axis.period;
+        const uint32_t row = axis.by_lag(phase); // since the last restart
+        const uint32_t to_restart = row ? axis.by_lag(axis.period) - row : 0;
+        const uint32_t restarts = to_restart < ROWS ? axis.restarts << to_restart : 0;
+        Integer *const carry = carries + (phase - row * lag);
+        Integer *const column = numbers + (is_active ? top : 0);
+        Integer own[ROWS];
+        if (is_active) {
+#pragma unroll
+            for (int i = 0; i < ROWS; i++)
+                own[i] = column[i * lag];
+            if (row && !above)
+                own[0] += *carry;
+#pragma unroll
+            for (int i = 1; i < ROWS; i++)
+                if (!(restarts >> i & 1))
+                    own[i] += own[i - 1];
+            ends[threadIdx.x] = own[ROWS - 1];
+        }
+        __syncthreads();
+        const uint32_t needed = is_active ? lesser(above, (row + ROWS - 1) / ROWS) : 0;
+        Integer before = 0;
+        for (uint32_t i = 1; i <= lesser(needed, NEAR); i++)
+            before += ends[threadIdx.x - i * lag];
+        if (axis.period > NEAR * ROWS * lag) {
+            near_ends[threadIdx.x] = before;
+            __syncthreads();
+            for (uint32_t i = NEAR; i < needed; i += NEAR)
+                before += near_ends[threadIdx.x - i * lag];
+        }
+        if (!is_active)
+            return;
+        const uint32_t continued = (restarts - 1) & ~restarts;
+#pragma unroll
+        for (int i = 0; i < ROWS; i++)
+            column[i * lag] = continued >> i & 1 ? own[i] + before : own[i];
+        if (const uint32_t last = axis.by_lag(count - 1 - top); last < ROWS)
+            *carry = column[last * lag];
+    }
+};
+
+} // namespace gstage::decode
