@@ -1,6 +1,7 @@
 #include "client/reader/shared/tile_fetch.h"
 
 #include "client/reader/shared/tuning.h"
+#include "common/codec/codec.h"
 
 bool read_target_select(const read_target *t, const box *place, box *result) {
     for (int axis = 0; axis < t->ndim; axis++) {
@@ -26,6 +27,7 @@ box read_target_span(const read_target *t, const box *selected) {
     return place;
 }
 
+<<<<<<< ours
 strided_copy read_target_copy(const read_target *t, const box *wanted) {
     strided_copy copy = {.to = t->data + box_offset(t->ndim, wanted->start, t->strides),
                          .element_size = gstage_type_size(t->type),
@@ -34,6 +36,16 @@ strided_copy read_target_copy(const read_target *t, const box *wanted) {
     memcpy(copy.count, wanted->count, sizeof copy.count);
     memcpy(copy.to_strides, t->strides, sizeof copy.to_strides);
     return copy;
+=======
+/* The size to expect of a cut's chunk. The cut of a bounded tile shrinks almost as the tile does,
+ * which makes up for the daemon's work if it is a small part of the tile. */
+static uint64_t expected_cut_size(const slab *s, const box *tile, const box *wanted) {
+    uint64_t elements = box_volume((int)s->ndim, wanted->count);
+    uint64_t bytes = elements * gstage_type_size(s->type);
+    if (s->codec != CODEC_ID_BOUNDED || 4 * elements > box_volume((int)s->ndim, tile->count))
+        return bytes;
+    return min_u64(bytes, 128 + bytes / 24);
+>>>>>>> theirs
 }
 
 fetch_request tile_fetch_request(const tile_fetch *fetch, box *wanted) {
@@ -49,7 +61,7 @@ fetch_request tile_fetch_request(const tile_fetch *fetch, box *wanted) {
         request.cut.count[axis] = wanted->count[axis];
         request.stride[axis] = wanted->count[axis] > 1 ? fetch->target->stride[axis] : 1;
     }
-    uint64_t bytes = box_volume(ndim, wanted->count) * gstage_type_size(s->type);
+    uint64_t bytes = expected_cut_size(s, &tile, wanted);
     bool is_cut = (!s->carried || s->located) && !s->chunks.size &&
                   tuning_prefers_cut(tile_fetch_chunk_size(fetch), bytes);
     request.ndim = is_cut ? s->ndim : 0;
