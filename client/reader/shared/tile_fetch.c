@@ -27,7 +27,6 @@ box read_target_span(const read_target *t, const box *selected) {
     return place;
 }
 
-<<<<<<< ours
 strided_copy read_target_copy(const read_target *t, const box *wanted) {
     strided_copy copy = {.to = t->data + box_offset(t->ndim, wanted->start, t->strides),
                          .element_size = gstage_type_size(t->type),
@@ -36,7 +35,8 @@ strided_copy read_target_copy(const read_target *t, const box *wanted) {
     memcpy(copy.count, wanted->count, sizeof copy.count);
     memcpy(copy.to_strides, t->strides, sizeof copy.to_strides);
     return copy;
-=======
+}
+
 /* The size to expect of a cut's chunk. The cut of a bounded tile shrinks almost as the tile does,
  * which makes up for the daemon's work if it is a small part of the tile. */
 static uint64_t expected_cut_size(const slab *s, const box *tile, const box *wanted) {
@@ -45,7 +45,6 @@ static uint64_t expected_cut_size(const slab *s, const box *tile, const box *wan
     if (s->codec != CODEC_ID_BOUNDED || 4 * elements > box_volume((int)s->ndim, tile->count))
         return bytes;
     return min_u64(bytes, 128 + bytes / 24);
->>>>>>> theirs
 }
 
 fetch_request tile_fetch_request(const tile_fetch *fetch, box *wanted) {
