@@ -122,16 +122,8 @@ static gstage_status make_cut(tile_send *s) {
                          .elements = box_volume(ndim, request->shape),
                          .element_size = size,
                          .is_mapped = s->tile.lacks_checksum};
-    char *scratch = chunk_thread_buffer(0);
-    strided_copy copy = {.to = chunk_thread_buffer(1), .element_size = size, .ndim = ndim};
-    must(scratch && copy.to);
-    TRY(cut_decode(codec_find(CODEC_ID_BLOSC2), request, whole, scratch, &copy, NULL));
-    memcpy(copy.count, request->cut.count, sizeof copy.count);
-    box_dense_strides(ndim, request->cut.count, size, copy.to_strides);
-    copy_run(&copy);
-    size_t bytes = box_volume(ndim, request->cut.count) * size;
-    s->cut = must_allocate(gstage_chunk_bound(bytes));
-    TRY(chunk_encode(copy.to, bytes, size, CHUNK_FAST, s->cut, &s->cut_size, NULL));
+    s->cut = must_allocate(gstage_chunk_bound(box_volume(ndim, request->cut.count) * size));
+    TRY(cut_encode(request, whole, s->cut, &s->cut_size, NULL));
     s->reply.checksum = chunk_checksum(s->cut, s->cut_size);
     return GSTAGE_OK;
 }
