@@ -41,10 +41,10 @@ static void describe_gpu(report_writer *out, bool for_people, engine *gpu) {
         report_text(out, "unusable", facts->about.unusable);
     line_end(out, for_people);
     line_begin(out, for_people, "memory");
-    report_number(out, "budget_bytes", budget->limit + facts->scratch_limit);
+    report_number(out, "budget_bytes", budget->total);
     report_number(out, "arena_bytes", budget->used);
     report_number(out, "peak_arena_bytes", budget->peak);
-    report_number(out, "scratch_bytes", engine_scratch_size(gpu));
+    report_number(out, "scratch_bytes", budget->scratch);
     line_end(out, for_people);
     report_end(out);
 }
