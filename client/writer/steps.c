@@ -119,7 +119,7 @@ gstage_status steps_begin(gstage_writer *w, deadline *d, gstage_error *error) {
     step->is_skipped = status;
     step->daemon.has_open_step |= !status;
     step->is_cancelled = step->gave_up = false;
-    step->small_gpu_bytes = 0;
+    step->bytes = step->small_gpu_bytes = 0;
     return GSTAGE_OK;
 }
 
