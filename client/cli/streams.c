@@ -5,17 +5,24 @@
 #include <inttypes.h>
 
 static int streams(int argc, char **argv) {
-    static const struct option options[] = {
-        {"json", no_argument, NULL, 'j'}, {"help", no_argument, NULL, 'h'}, {0}};
+    static const struct option options[] = {{"json", no_argument, NULL, 'j'},
+                                            {"recording", required_argument, NULL, 'r'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
     bool json = false;
-    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1; json = true)
-        if (option != 'j')
+    const char *recording = NULL;
+    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+        if (option != 'j' && option != 'r')
             return cli_usage(&streams_command, option);
+        json |= option == 'j';
+        recording = option == 'r' ? optarg : recording;
+    }
     if (optind < argc)
         return cli_usage(&streams_command, 0);
     char *listing;
     gstage_error error;
-    if (gstage_streams(NULL, json, &listing, &error))
+    if (recording ? gstage_recording_streams(recording, json, &listing, &error)
+                  : gstage_streams(NULL, json, &listing, &error))
         return cli_fail(&error);
     bool is_written = fputs(listing, stdout) >= 0 && !fflush(stdout);
     error_format(&error, GSTAGE_SYSTEM_ERROR, errno, "cannot write the output");
@@ -25,9 +32,10 @@ static int streams(int argc, char **argv) {
 
 const command streams_command = {
     "streams", "list every stream and run, and who is owed which steps",
-    "[--json]\n\n"
+    "[--json] [--recording DIRECTORY]\n\n"
     "Asks all daemons of the contact directory for their streams and runs, and shows\n"
-    "the readers to whom steps are owed.\n\n"
+    "the readers to whom steps are owed. With --recording, it lists the streams and\n"
+    "runs that are recorded in DIRECTORY, and needs no daemon.\n\n"
     "examples:\n"
     "  gstage streams\n"
     "  gstage streams --json | jq '.streams[].runs[].owed_steps'\n",
