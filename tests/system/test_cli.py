@@ -94,7 +94,7 @@ def test_runs_at_once_share_one_daemon():
 
 
 def test_status_shows_paths_ratios_and_lag(start, reader, way):
-    daemon = start(**way.config)
+    daemon = start(**way.config, streams={"s": {"compression": "lossless"}})
     reader(name="slow")
     with daemon.writer() as writer:
         write_steps(writer, range(3), 4 * MIB, move=lambda array: way.move(array % 16))
