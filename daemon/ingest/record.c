@@ -1,5 +1,6 @@
 #include "daemon/ingest/record.h"
 
+#include "common/codec/codec.h"
 #include "daemon/ingest/bounds.h"
 
 /* An uncompressed chunk ends with its values. */
@@ -21,6 +22,8 @@ static void write_slab(wire *out, slab *s, const part_facts *p) {
     wire_kind(out, RECORD_SLAB);
     wire_slab_record(out, &s->record);
     if (s->applied_bound > 0) {
+        wire_kind(out, RECORD_CODEC);
+        wire_codec(out, &(uint32_t){CODEC_ID_BOUNDED});
         wire_kind(out, RECORD_BOUND);
         wire_bound(out, &s->applied_bound);
     }
