@@ -55,7 +55,7 @@ bool slab_copy_with_ranges(connection *c, const step_state *step, slab *s,
                            const strided_copy *copy) {
     const slab_info *info = &s->info;
     s->ranges = (put_range_request){.type = info->type};
-    if (s->room.arena == HOST_ARENA || !s->room.is_mapped || s->access.must_wait || !s->access.api->copy_with_ranges)
+    if (s->room.arena == HOST_ARENA || !s->room.is_mapped || s->access.must_wait)
         return false;
     /* The daemon uses the ranges if it chooses the same tiles. */
     uint64_t tile[GSTAGE_MAX_DIMS];

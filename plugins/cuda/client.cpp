@@ -113,6 +113,17 @@ gstage_status copy(int gpu, void *stream, const strided_copy *what, gstage_error
                                                            : copy_by_pitches(*what, &plain, error);
 }
 
+bool copy_with_ranges(int gpu, void *stream, const strided_copy *what,
+                      const put_range_request *request) {
+    const ContextGuard context(gpu, stream);
+    CUdeviceptr address = {};
+    if (context.status(nullptr) || cuMemHostGetDevicePointer(&address, request->rows, 0))
+        return false;
+    put_range_request reachable = *request;
+    reachable.rows = reinterpret_cast<gstage_range *>(address);
+    return launched(launch_ranged_copy, *what, reachable, stream_of(stream));
+}
+
 gstage_status copy_many(int gpu, void *stream, const dense_copy *copies, size_t count,
                         gstage_error *error) {
     const ContextGuard context(gpu, stream);
@@ -178,4 +189,4 @@ gstage_status wait(int gpu, void *stream, gstage_error *error) {
 PLUGIN_TABLE gpu_api gstage_gpu = {
     GPU_API_VERSION, gstage::locate, gstage::choose, gstage::identify, gstage::map,
     gstage::unmap,   gstage::pin,    gstage::unpin,  gstage::copy,     gstage::copy_many,
-    gstage::signal,  gstage::order,  gstage::wait,   gstage::enter,    nullptr};
+    gstage::signal,  gstage::order,  gstage::wait,   gstage::enter,    gstage::copy_with_ranges};

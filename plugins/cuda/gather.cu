@@ -1,6 +1,6 @@
 #include "plugins/cuda/gather.hpp"
 
-#include "plugins/shared/addressing.hpp"
+#include "plugins/cuda/ranged_copy.cuh"
 
 #include <cstdlib>
 
@@ -173,7 +173,27 @@ __global__ void raise_flags(flag_run flags) {
     *static_cast<volatile uint32_t *>(flags.ring + number % flags.ring_size) = number;
 }
 
+template <class Element, int WIDTH>
+__global__ void __launch_bounds__(RANGED_THREADS)
+    copy_with_ranges(const __grid_constant__ RangedCopy copy) {
+    __shared__ RangeTree<Element> tree;
+    copy_piece_with_range<Element, WIDTH>(copy, tree);
+}
+
 } // namespace
+
+cudaError_t launch_ranged_copy(const strided_copy &copy, const put_range_request &request,
+                               cudaStream_t stream) {
+    cudaError_t result = cudaErrorInvalidValue;
+    plan_ranged_copy(copy, request, [&](auto element, auto width, RangedCopy planned) {
+        void *arguments[] = {&planned};
+        result = cudaLaunchKernel(copy_with_ranges<decltype(element), decltype(width)::value>,
+                                  dim3(request.pieces.count), dim3(RANGED_THREADS), arguments, 0,
+                                  stream);
+        return true;
+    });
+    return result;
+}
 
 cudaError_t launch_copies(const dense_copy *copies, size_t count, cudaStream_t stream) {
     DenseCopies all = {};
