@@ -280,7 +280,7 @@ static void land(engine *gpu, encode_job *job) {
         needs_arena |= gstage_tile_codec(tile) == GSTAGE_CODEC_NONE;
     if (!needs_arena)
         job->consumed(job);
-    if (gpu->next_landing->bytes >= LANDING_BYTES)
+    if (gpu->next_landing->bytes >= LANDING_BYTES && !job->is_read_in_arena)
         start_landing(gpu);
 }
 

@@ -28,8 +28,8 @@ typedef struct engine_facts {
     gstage_device about; /* of a GPU */
     bool finds_bounds;   /* it takes tiles that have a relative bound */
     size_t scratch_limit;
-    size_t job_size;     /* of a GPU: the most that engine_tile_cost should come to in one job */
-    size_t jobs;         /* that have not finished */
+    size_t job_size; /* of a GPU: the most that engine_tile_cost should come to in one job */
+    size_t jobs;     /* that have not finished */
     double busy_seconds;
 } engine_facts;
 

@@ -32,11 +32,11 @@ bool scratch_is_empty(const scratch *s) {
     return TAILQ_EMPTY(&s->holds);
 }
 
-/* Allocating takes milliseconds, so the wish grows with room to spare, and shrinks only when half
- * of it goes unused. */
+/* Allocating takes milliseconds, so the wish grows with room to spare, and shrinks only when most
+ * of it goes unused. A large wish leaves smaller arenas, which alone can halve the demand. */
 static void revise_wish(scratch *s) {
     size_t peak = max_u64(s->peaks[0], s->peaks[1]);
-    if (peak > s->wish || peak < s->wish / 2)
+    if (peak > s->wish || peak < s->wish / 4)
         s->wish = peak ? max_u64(s->least, round_up(peak + peak / 8, GSTAGE_ARENA_GRAIN)) : 0;
 }
 

@@ -4,6 +4,7 @@
  *   writer                             one writer's messages
  *   dispatch, record, arena            what happens to each item, and where its bytes are
  *   tile_job, range_scan, host_encode  the three kinds of job
+ *   early                              steps that are read in the arena
  *   admission, bounds, receiver        memory in the store, error bounds, and UCX
  *   queue, slab_job, declarations      the order of items, and the completion of jobs
  *   slab                               the states of a slab

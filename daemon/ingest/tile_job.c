@@ -1,6 +1,5 @@
 #include "daemon/ingest/tile_job.h"
 
-#include "daemon/ingest/bounds.h"
 #include "daemon/ingest/slab_job.h"
 
 /* Host jobs are small, to spread over the workers. A GPU's engine says what size it wants. */
@@ -69,27 +68,15 @@ static void list_tiles(tile_job *job, const item *it) {
     }
 }
 
-/* A reader on the same GPU can take an uncompressed slab from the arena. */
-static bool is_wanted_early(const tile_job *job, const item *it) {
-    const slab *s = &it->slab;
-    const share_table *shares = store_shares(job->writer->shared->store);
-    return s->codec == GSTAGE_CODEC_NONE && slab_is_on_gpu(s) && !it->key &&
-           !is_complex_scalar(&s->record.info) &&
-           shares_gpu_is_wanted(shares, engine_describe(s->engine)->about.uuid) &&
-           shares_arena_at(shares, s->data);
-}
-
 /* Adds the slabs that the job's tiles are of. Those that it completes are dispatched. */
 static void add_slabs(tile_job *job, queue *q) {
     for (size_t added = 0; added < job->tiles.count;) {
         part *p = queue_assign_part(q);
         assert(p == job->part);
-        item *it = queue_describe(q)->undispatched;
-        slab *s = &it->slab;
-        if (s->state == SLAB_READY) {
+        slab *s = &queue_describe(q)->undispatched->slab;
+        if (s->state == SLAB_READY)
             s->record.first_tile = job->first_tile + added;
-            s->is_published_early = is_wanted_early(job, it);
-        }
+        job->job.base.is_read_in_arena |= s->is_published_early;
         size_t taken = min_u64(job->tiles.count - added, s->tile_count - s->submitted_tiles);
         s->submitted_tiles += taken;
         added += taken;

@@ -3,6 +3,7 @@
 #include "daemon/ingest/arena.h"
 #include "daemon/ingest/bounds.h"
 #include "daemon/ingest/dispatch.h"
+#include "daemon/ingest/early.h"
 #include "daemon/ingest/host_encode.h"
 #include "daemon/ingest/record.h"
 
@@ -154,6 +155,7 @@ static void receive_end_step(writer *w, bool cancelled) {
             if (item_slab(each))
                 bounds_revise(&each->slab, w->declarations);
     host_encode_choose(w->context.shared, w->queue);
+    early_choose(w->context.shared, w->queue, w->step_bytes);
     item *it = item_create(ITEM_END_STEP);
     it->end_step.cancelled = cancelled;
     queue_push(w->queue, it);

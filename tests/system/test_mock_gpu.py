@@ -344,3 +344,125 @@ def test_reads_go_into_gpu_memory(gpus, reader):
     step["corner"].read(out=out, fill=-1)
     assert np.array_equal(out.host, np.pad(u[:5, :7], ((0, 5), (0, 3)), constant_values=-1))
     assert gpus.count("copy_launches") >= 4
+
+
+def smooth(number, size):
+    return (np.arange(size // 4, dtype="u4") // 7 + number).reshape(-1, 1024)
+
+
+def put_smooth(writer, number, size):
+    with writer.step() as step:
+        step.put("u", GpuArray(smooth(number, size)))
+
+
+@with_mock_driver
+def test_a_step_for_this_node_runs_no_kernel_and_takes_few_copies(gpus, reader):
+    daemon = gpus.start(host="512M")
+    steps = reader()
+    with daemon.writer() as writer:
+        for number in range(2):  # the first has to ask for its arena
+            before = sum(gpus.calls("fetch"))
+            put_smooth(writer, number, 32 * MIB)
+            check(steps.next_step()["u"], smooth(number, 32 * MIB))
+    assert (gpus.calls("encode"), gpus.calls("transfer")) == ([], [])
+    assert sum(gpus.calls("fetch")) - before <= 8
+
+
+@with_mock_driver
+def test_chunks_wait_on_the_gpu_for_a_slow_bus_and_free_the_arena(gpus, reader):
+    daemon, size = gpus.start(host="1G", device="24M"), 96 * MIB
+    with daemon.writer(timeout=10) as writer:
+        for number in range(3):  # the scratch memory finds its size
+            gpus.set_fault("slow" if number == 2 else "")
+            try:
+                put_smooth(writer, number, size)
+                gpu = daemon.status()["gpus"][0]
+                assert writer.progress.stored <= 2
+            finally:
+                gpus.set_fault("")
+            writer.flush()
+            assert gpu["arena_bytes"] + gpu["scratch_bytes"] <= gpu["budget_bytes"] == 24 * MIB
+    assert gpus.calls("pack")
+    for number, step in enumerate(reader()):
+        check(step["u"], smooth(number, size))
+    wait_until(lambda: daemon.status()["gpus"][0]["scratch_bytes"] == 0)
+
+
+@with_mock_driver
+def test_the_budget_goes_to_whichever_of_arena_and_scratch_needs_it(gpus, reader):
+    daemon, size = gpus.start(host="1G", device="48M"), 64 * MIB
+
+    def memory_after(numbers):
+        for number in numbers:
+            put_smooth(writer, number, size)
+            writer.flush()
+        gpu = daemon.status()["gpus"][0]
+        assert gpu["arena_bytes"] + gpu["scratch_bytes"] <= 48 * MIB
+        return gpu["scratch_bytes"]
+
+    with daemon.writer() as writer:
+        assert memory_after(range(2)) >= 16 * MIB
+        steps = reader()
+        check(steps.next_step()["u"], smooth(0, size))
+        assert memory_after(range(2, 4)) == 0
+        steps.close()
+        wait_until(lambda: daemon.stream()["compression_now"] == "lossless")
+        assert memory_after([4, 5]) >= 16 * MIB
+        with writer.step() as step:  # a span takes back what it needs
+            on_host(step.reserve("u", (7 * 1024, 1024), "u4", gpu=True))[...] = smooth(6, 28 * MIB)
+        writer.flush()
+        assert path_of(daemon) == "cuda-ipc"
+    last = reader(mode="latest").next_step()
+    check(last["u"], smooth(6, 28 * MIB))
+
+
+@with_mock_driver
+def test_a_block_that_takes_several_bursts_keeps_its_relative_bound(gpus, reader):
+    daemon = gpus.start(device="16M", streams=BOUNDED)
+    u = field(24, 512, 512) + np.linspace(0, 1000, 24, dtype="f4")[:, None, None]
+    with daemon.writer() as writer, writer.step() as step:
+        step.put("near", GpuArray(u))
+    near = reader().next_step()["near"]
+    check_near(near, u)
+    assert len(gpus.calls("encode")) > 2
+    assert np.abs(near[...] - u).max() <= near.error_bound
+    assert 0.7e-3 * np.ptp(u) < near.error_bound <= 1e-3 * np.ptp(u)
+
+
+@with_mock_driver
+def test_a_fetch_that_fails_costs_its_step_and_says_so(gpus, reader):
+    with gpus.start().writer() as writer:
+        gpus.set_fault("lost")
+        with pytest.raises(gstage.Error, match="step 0 .* is not kept.*fetched"):
+            write_steps(writer, [0], LARGE, move=GpuArray)
+            writer.flush()
+        write_steps(writer, [1], LARGE, move=GpuArray)
+    assert [(check_step(s, LARGE), s.missed) for s in reader()] == [(1, 1)]
+
+
+@pytest.mark.parametrize("fault", ["", "lost"], ids=["lands", "is lost"])
+@with_mock_driver
+def test_a_reader_on_the_gpu_gets_a_step_that_has_not_landed(gpus, reader, fault):
+    daemon, size = gpus.start(host="512M", device="256M"), 64 * MIB
+    steps, others, out = reader(), reader(), GpuArray(np.zeros((size // 4096, 1024), "u4"))
+    with daemon.writer() as writer:
+        put_smooth(writer, 0, size)
+        steps.next_step()["u"].read(out=out)
+        others.next_step()
+        writer.flush()
+        gpus.set_fault("slow")
+        try:
+            put_smooth(writer, 1, size)
+            steps.next_step()["u"].read(out=out)
+            assert np.array_equal(out.host, smooth(1, size))
+            on_the_host = others.next_step()["u"]
+            assert (on_the_host.max, writer.progress.stored) == (out.host.max(), 1)
+        finally:
+            gpus.set_fault(fault)
+        if not fault:
+            check(on_the_host, smooth(1, size))
+            return
+        with pytest.raises(gstage.Error, match="step 1 .* is not kept"):
+            writer.flush()
+        with pytest.raises(gstage.Error):
+            on_the_host[...]
