@@ -218,12 +218,12 @@ def test_nothing_from_a_writer_crashes_the_daemon(start, reader):
     daemon = start()
     rng = random.Random(1)
     ask = [5, 0, bytes(16), 1, 0, 1, MIB]
-    slab = [7, "u", 11, 1, 0, 0, 0, 1000, 0, 1000, 0, 1000, 0, 0, 0, 0]
+    slab = [7, "u", 11, 1, 0, 0, 0, 1000, 0, 1000, 0, 1000, 0, 0, 0, 0, 4000, 0]
     messages = [ask, slab, slab, [6, 0], [8, "", "a", 1, b"x"], [9, 0, ""], [10], [10], [11], [12]]
     messages += [[13, 3], [14, "u", 1]]
     for number in range(300):
         fields = [
-            2,
+            3,
             1,
             f"hostile{number % 7}",
             0,
