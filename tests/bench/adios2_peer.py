@@ -3,7 +3,7 @@
 from typing import Any
 
 from machine import Machine
-from processes import Skip, pinned
+from processes import Skip, need_program, pinned
 from streams import Result, run_stream
 
 # ADIOS2 is up to three times faster with these, so it gets them.
@@ -13,14 +13,24 @@ ENVIRONMENT = {
     "UCX_TLS": "sm,self",
 }
 SST = {"UCX": "DataTransport=UCX", "TCP": "DataTransport=WAN"}
+BP5 = {
+    "synchronous": "AsyncWrite=Off",
+    "asynchronous": "AsyncWrite=On",
+    "asynchronous, direct": "AsyncWrite=On,DirectIO=On",
+}
 # The peer gets the same bytes as dense arrays from one writer, and has no range queries.
 OURS_ALONE = ("compression", "layout", "program", "above", "ranks", "batch", "bound")
 
 
-def stream(machine: Machine, transport: str, cores: int | None = None, **given: Any) -> Result:
-    """With `cores`, the reader has that many, and the writer gets the daemon's beside its own."""
+def need(machine: Machine) -> None:
     if machine.options.no_peers:
         raise Skip("peers are left out")
+    need_program("bench_stream_adios2")
+
+
+def stream(machine: Machine, transport: str, cores: int | None = None, **given: Any) -> Result:
+    """With `cores`, the reader has that many, and the writer gets the daemon's beside its own."""
+    need(machine)
     placed = machine.place(cores)
     settings = machine.settings({key: given[key] for key in given.keys() - OURS_ALONE})
     writing = sorted({*placed.writer, *placed.daemon})

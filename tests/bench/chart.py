@@ -33,8 +33,10 @@ def main(results, chart):
     names = list(dict.fromkeys(row["row"] for row in rows))
     plt.rcParams.update({"svg.fonttype": "none", "font.size": 9})
     size = (11, 1 + len(names) / 4.5)
-    figure, panels = plt.subplots(1, 2, sharey=True, figsize=size, layout="constrained")
-    for axes, (unit, title, gain_of) in zip(panels, PANELS, strict=True):
+    shown = [panel for panel in PANELS if any(row["unit"] == panel[0] for row in rows)]
+    figure = plt.figure(figsize=size, layout="constrained")
+    [panels] = figure.subplots(1, len(shown), sharey=True, squeeze=False)
+    for axes, (unit, title, gain_of) in zip(panels, shown, strict=True):
         draw(axes, names, [row for row in rows if row["unit"] == unit], title, gain_of)
     panels[0].set_yticks(range(len(names)), [name.removeprefix("grid/") for name in names])
     panels[0].invert_yaxis()

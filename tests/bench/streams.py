@@ -15,6 +15,7 @@ The programs are in stream/, and take these settings. A reader checks every valu
 | `stored` | Readers begin when a round's steps are all in the store |
 | `pause_ms`, `compute_ms`, `loop` | A sleep or a simulation after a step; `memory` or `compute` |
 | `recording` | The directory of a recording, which is read in place of a stream |
+| `parameters`, `statistics` | For ADIOS2: its engine's parameters, and its StatsLevel |
 | `plant` | `stale`, `swap` or `value`: the writer makes this fault, which has to be noticed |
 """
 
@@ -36,7 +37,7 @@ PROGRAMS: dict[str, Words] = {
     "Python": [sys.executable, Path(__file__).parent / "stream" / "staging.py"],
     "ADIOS2": ["bench_stream_adios2"],
 }
-# The ranks share a node and are placed as the other programs are, and containers often have only root.
+# The ranks share a node, and are placed as the other programs are. A container may have only root.
 MPI_SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",

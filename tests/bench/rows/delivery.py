@@ -42,6 +42,13 @@ def lossless_into_host(machine: Machine) -> Iterator[Figure]:
     yield Figure("reader's CPU time", result["reader_cpu_per_gb"], "s/GB", at_most=0.35)
 
 
+def bounded_on_one_core(machine: Machine) -> Iterator[Figure]:
+    settings = STORED | {"size": machine.large // 4, "warm": 1}
+    result = machine.stream(cores=1, daemon=machine.daemon(), compression="relative", **settings)
+    per_core = 1 / result["reader_cpu_per_gb"]
+    yield Figure("decoded", per_core, "GB per CPU second", result, at_least=2)
+
+
 def new_arrays(name: str, at_least: float | None = None, **given: Any) -> Row:
     """Python's reads that return new arrays, against those into `out`. Keeping a stretch of the
     former for checking would stop their memory from being recycled, so the steps are stored."""
@@ -116,6 +123,7 @@ ROWS = [
     rate("store/gpu/2-cores/absolute", compression="absolute", **BOUNDED_STORE),
     rate("rate/host/all-cores/defaults", at_least=40),
     Row("rate/host/all-cores/lossless", lossless_into_host, True),
+    Row("store/host/1-core/relative", bounded_on_one_core, True),
     rate("rate/host/all-cores/relative", compression="relative"),
     peer_rate("rate/host/all-cores/adios2", "UCX", True),
     peer_rate("rate/gpu/adios2", "UCX", **INTO_GPU),

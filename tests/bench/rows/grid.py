@@ -30,6 +30,7 @@ CELLS: list[dict[str, Any]] = [
     {"ranks": 4, "readers": 4, "size": 2 * MIB},
     *({"plane": axis} for axis in range(3)),
     {"above": 80},
+    {"statistics": 0},
     {"ingest": "ucx"},
     {"backend": "kokkos"},
 ]
@@ -64,7 +65,7 @@ def cell_row(cell: dict[str, Any]) -> Row:
         result = machine.stream(daemon=daemon, **rated)
         figure = Figure("rate", result["steps_per_second"], "steps/s", result)
         figure = beside_peer(machine, figure, "steps_per_second", max, rated)
-        if not machine.gpu and not config and "compression" not in cell:
+        if not machine.gpu and not config and not cell.keys() & {"compression", "statistics"}:
             figure.at_least = figure.peer
         yield figure
         if machine.gpu and not WITHOUT_LOST_TIME & set(cell):

@@ -12,11 +12,10 @@ extern "C" {
 void staging_open_writer(const workload *w);
 void staging_write(const workload *w, const char *values);
 
-/* Waits until the steps no longer depend on the writer. */
+/* Waits until the steps are in the store; or, with a recording, in its files. */
 void staging_flush(const workload *w);
 
-/* With a recording, this returns once the steps are on the disk. */
-void staging_close_writer(const workload *w);
+void staging_close_writer(void);
 
 void staging_open_reader(const workload *w);
 

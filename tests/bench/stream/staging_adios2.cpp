@@ -7,9 +7,7 @@
 #include <adios2.h>
 #include <cmath>
 #include <cstring>
-#include <fcntl.h>
 #include <string>
-#include <unistd.h>
 
 #include "tests/bench/stream/settings.h"
 #include "tests/bench/stream/staging.h"
@@ -80,19 +78,11 @@ void staging_write(const workload *w, const char *values) {
     engine.EndStep();
 }
 
-// ADIOS2 has no call that waits for the disk.
-void staging_flush(const workload *w) {
-    if (!w->recording)
-        return;
-    const int directory = ::open(w->recording, O_RDONLY);
-    if (directory < 0 || syncfs(directory) != 0)
-        bench_fail("%s cannot be synchronized", w->recording);
-    close(directory);
-}
+// ADIOS2 has no call that waits for an asynchronous write, short of closing.
+void staging_flush(const workload *) {}
 
-void staging_close_writer(const workload *w) {
+void staging_close_writer() {
     engine.Close();
-    staging_flush(w);
     delete library;
 }
 
@@ -116,6 +106,5 @@ char *staging_read(const workload *w, char *values) {
 }
 
 void staging_close_reader() {
-    engine.Close();
-    delete library;
+    staging_close_writer();
 }

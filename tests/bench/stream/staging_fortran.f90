@@ -113,9 +113,7 @@ contains
     call check()
   end subroutine
 
-  subroutine staging_close_writer(w) bind(c)
-    type(workload), intent(in) :: w
-    call staging_flush(w)
+  subroutine staging_close_writer() bind(c)
     call gstage_close(writer, error)
     call check()
   end subroutine

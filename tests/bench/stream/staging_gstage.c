@@ -64,24 +64,28 @@ void staging_write(const workload *w, const char *values) {
 }
 
 void staging_flush(const workload *w) {
-    (void)w;
     check(gstage_flush(writer, &error));
+    if (!w->recording)
+        return;
+    gstage_reader *watcher;
+    check(gstage_recording_open(w->recording, w->stream, 0, NULL, &watcher, &error));
+    check(gstage_seek_step(watcher, gstage_writer_progress(writer).ended - 1, NULL, &error));
+    gstage_reader_close(watcher);
 }
 
-void staging_close_writer(const workload *w) {
-    staging_flush(w);
+void staging_close_writer(void) {
     check(gstage_writer_close(writer, &error));
 }
 
 void staging_open_reader(const workload *w) {
     make_names(w);
     requests = (void *)processor_cpu.allocate(w->variables * sizeof *requests);
-    gstage_reader_options options = {0};
 #ifdef WITH_MPI
     MPI_Init(NULL, NULL);
-    check(gstage_mpi_reader_open(w->stream, MPI_COMM_WORLD, &options, &reader, &error));
+    check(gstage_mpi_reader_open(w->stream, MPI_COMM_WORLD, NULL, &reader, &error));
 #else
-    check(gstage_reader_open(w->stream, &options, &reader, &error));
+    check(w->recording ? gstage_recording_open(w->recording, w->stream, 0, NULL, &reader, &error)
+                       : gstage_reader_open(w->stream, NULL, &reader, &error));
 #endif
 }
 

@@ -25,8 +25,7 @@ void staging_flush(const workload *w) {
     staging_table.flush();
 }
 
-void staging_close_writer(const workload *w) {
-    (void)w;
+void staging_close_writer(void) {
     staging_table.close_writer();
 }
 

@@ -5,7 +5,9 @@
 #include "tests/bench/stream/staging.h"
 #include "tests/support/samples.h"
 
+#include <fcntl.h>
 #include <stdio.h>
+#include <unistd.h>
 
 /* The memory-bound simulation waits for its processor after so many kernels, as a solver does for
  * a residual or a halo. */
@@ -105,6 +107,16 @@ static void prepare_simulation(void) {
         own_array = work.on->allocate(work.block_bytes);
 }
 
+/* A recording counts as written only once it has left the page cache. */
+static void await_disk(void) {
+    if (!work.recording)
+        return;
+    int directory = open(work.recording, O_RDONLY);
+    if (directory < 0 || syncfs(directory))
+        bench_fail("%s cannot be written out", work.recording);
+    close(directory);
+}
+
 static double time_memcpy(void) {
     char *copy = processor_cpu.allocate(work.block_bytes);
     double times[3];
@@ -145,13 +157,15 @@ void writing_run(void) {
             write_stretch(p.steps);
         if (p.stored) {
             staging_flush(&work);
+            await_disk();
             board_meet();
         }
         board_meet();
         cpu += cpu_seconds(CLOCK_PROCESS_CPUTIME_ID);
         calls[timed] = median(call_times, p.steps);
     }
-    staging_close_writer(&work);
+    staging_close_writer();
+    await_disk();
     printf("{\"write_seconds\": %.6f, \"writer_cpu_seconds\": %.6f, \"call_ms\": %.5f",
            clock_now() - opened, cpu, median(calls, p.rounds) * 1e3);
     if (p.compute > 0) {
