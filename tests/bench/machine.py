@@ -53,6 +53,12 @@ def cpus_by_core() -> list[int]:
     return sorted(sorted(os.sched_getaffinity(0)), key=is_later_thread)
 
 
+@functools.cache
+def range_of(field: Path) -> float:
+    values = np.load(field, "r")
+    return float(values.max()) - float(values.min())
+
+
 def find_gpu() -> str:
     """Returns its name, or nothing if there is none or this build cannot use it."""
     with (
@@ -103,10 +109,6 @@ class Machine:
             subprocess.run([sys.executable, fields.__file__, name, path, self.memory], check=True)
         return path
 
-    @functools.cache  # noqa: B019
-    def _range_of(self, path: Path) -> float:
-        return float(np.ptp(np.load(path, "r")))
-
     def settings(self, given: dict[str, Any]) -> dict[str, Any]:
         """Fills in the usual settings of streams.py: large steps of smooth noise, into the host."""
         usual = {"size": self.large, "field": "smooth", "from": self.memory, "steps": 8}
@@ -116,7 +118,7 @@ class Machine:
         if compression == "absolute":
             settings["bound"] = ABSOLUTE_BOUND
         if compression == "relative":
-            settings["bound"] = RELATIVE_BOUND * self._range_of(settings["field"])
+            settings["bound"] = RELATIVE_BOUND * range_of(settings["field"])
         return settings | {"stream": f"{compression}-{next(self._streams)}"}
 
     @contextlib.contextmanager

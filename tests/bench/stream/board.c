@@ -17,8 +17,8 @@ enum { STAMPS = 4096 };
 static struct {
     _Atomic uint32_t entries, meetings;
     double met_at;
-    _Alignas(64) _Atomic uint64_t arrivals;
-    _Alignas(64) _Atomic double stamps[STAMPS];
+    _Atomic uint64_t arrivals;
+    _Atomic double stamps[STAMPS];
 } *board;
 
 static uint32_t parties;

@@ -95,7 +95,7 @@ static void read_tiles(const workload *w, char *values) {
     static gstage_region tiles[MOST];
     static gstage_request wanted[MOST];
     size_t count;
-    int64_t strides[3];
+    static int64_t strides[3];
     box_dense_strides(3, w->count, gstage_type_size(w->block.type), strides);
     check(gstage_find_tiles(reader, names[0], w->above, INFINITY, tiles, MOST, &count, &error));
     if (count > MOST)
