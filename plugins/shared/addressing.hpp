@@ -9,7 +9,7 @@ namespace gstage {
 struct Divider {
     uint32_t magic = 0, shift = 0;
 
-    static Divider by(uint32_t divisor) {
+    static PORTABLE Divider by(uint32_t divisor) {
         const uint32_t shift = divisor > 1 ? floor_log2(divisor - 1) + 1 : 0;
         return {static_cast<uint32_t>(((uint64_t{1} << (31 + shift)) + divisor - 1) / divisor),
                 shift};
@@ -60,6 +60,9 @@ struct Addressing {
     }
     PORTABLE Offset offset(uint32_t element) const {
         Offset result = near_offset(element);
+#ifdef __CUDA_ARCH__
+#pragma unroll 1
+#endif
         for (int i = 2; i < jump_count; i++)
             result += jumps[i].wraps(element) * jumps[i].by;
         return result;

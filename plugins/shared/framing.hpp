@@ -8,7 +8,11 @@ namespace gstage {
 
 constexpr int MIN_RUN = 20; // shorter ones cost more as a sequence than as literals
 
-// Bit 28 + n is set if byte n is zero. The lower bits mean nothing.
+// Turns each byte that is not zero into 128.
+PORTABLE uint32_t nonzero_bytes_of(uint32_t word) {
+    return (((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080;
+}
+
 PORTABLE uint32_t zero_bytes_of(uint32_t word) {
     return (~(((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080) * 0x00204081;
 }
@@ -19,9 +23,21 @@ struct alignas(2) GranuleEdges {
     uint8_t lead, trail; // bytes at each end that are zeros and follow a zero
 };
 
+// The zeros at each end of a granule. A run's first zero stays a literal, which the others repeat.
+struct GranuleZeros {
+    int lead, trail;
+};
+
 struct GranuleLiterals {
     int first, end;
     bool starts_run;
+
+    static PORTABLE GranuleLiterals of(GranuleZeros before, GranuleZeros own, GranuleZeros after,
+                                       int valid) {
+        const int first = before.trail && before.trail + own.lead > MIN_RUN ? own.lead : 0;
+        const bool starts = own.trail && own.trail + after.lead > MIN_RUN && first < 32;
+        return {first, starts ? 33 - own.trail : valid, starts};
+    }
 
     static PORTABLE GranuleLiterals between(GranuleEdges before, GranuleEdges own,
                                             GranuleEdges after, int valid) {
@@ -106,21 +122,15 @@ constexpr int JUMP_TABLE_BYTES = 6;
 // Runs are sequences at offset 1. Every length code in use has one FSE state, which reads the whole
 // of the next state, so each sequence's bits depend on no other sequence. Run lengths have that in
 // the predefined table; literal lengths get a table of their own, once per frame.
-struct SequenceTables {
+struct alignas(16) SequenceTables {
     uint8_t literal_state[33], run_state[53];
     uint8_t description[28]; // the table of literal lengths, then the one offset code
     int description_size;
 
     PORTABLE Field sequence(uint32_t literals, uint32_t run) const {
         const uint32_t match = run - 3;
-        const int literal_bits = literals >= 64   ? floor_log2(literals)
-                                 : literals >= 48 ? 4
-                                 : literals >= 16 ? lesser<int>(literals / 8 - 1, 3)
-                                                  : 0;
-        const int match_bits = match >= 128  ? floor_log2(match)
-                               : match >= 64 ? static_cast<int>(match / 32 + 2)
-                               : match >= 32 ? lesser<int>(match / 8 - 3, 3)
-                                             : 0;
+        const int literal_bits = extra_bits(0x6666666644332100, literals);
+        const int match_bits = extra_bits(0x5555444433210000, match);
         // Byte n of each constant: the code, less value >> n, of the lengths with n extra bits.
         const int literal_code = literal_bits >= 6
                                      ? literal_bits + 19
@@ -140,6 +150,11 @@ struct SequenceTables {
         return sequence(from_last & 0xffff, (to_next >> 16) - (to_next & 0xffff));
     }
 
+    // Digit n of `below_128` is for the lengths from 8 n on.
+    static PORTABLE int extra_bits(uint64_t below_128, uint32_t length) {
+        const int listed = static_cast<int>(below_128 >> length / 8 % 16 * 4 & 15);
+        return length < 128 ? listed : floor_log2(length | 1);
+    }
     static PORTABLE int first_code(uint64_t bases, int bits, uint32_t value) {
         return static_cast<int>((bases >> 8 * bits & 255) + (value >> bits));
     }

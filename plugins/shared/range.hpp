@@ -145,6 +145,14 @@ struct KeyRange {
         return (key > Element::INFINITE) | (key < ~Element::INFINITE);
     }
 
+    static PORTABLE bool counts(Key key, const RangeRules &rules) {
+        const auto limit = static_cast<Key>(Element::INFINITE - rules.finite_only);
+        // Floats have a NaN to stand for no fill value, which saves a test for each.
+        const bool compares = rules.has_fill || Element::INFINITE < KEY_MAX<Key>;
+        const Key fill = rules.has_fill ? static_cast<Key>(rules.fill) : KEY_MAX<Key>;
+        return (key <= limit) & (key >= ~limit) & !(compares & (key == fill));
+    }
+
     // Takes the plain minimum and maximum of a group first. Only if those show that it may hold a
     // value that the rules leave out does it go over the elements again.
     PORTABLE void add(const typename Element::Bits *values, int count, const RangeRules &rules) {
@@ -155,20 +163,20 @@ struct KeyRange {
             most = greater(most, Element::key(values[i]));
         }
         if (most > static_cast<Key>(rules.most) || least < static_cast<Key>(rules.least)) {
+            if (is_nan(least) | is_nan(most)) {
+                uint32_t found = 0;
+                for (int i = 0; i < count; i++)
+                    found += is_nan(Element::key(values[i]));
+                nans += found;
+            }
             least = low;
             most = high;
-            uint32_t found = 0;
             for (int i = 0; i < count; i++) {
                 const Key key = Element::key(values[i]);
-                const bool infinite = (key == Element::INFINITE) | (key == ~Element::INFINITE);
-                const bool skipped = is_nan(key) | (rules.finite_only & infinite) |
-                                     (rules.has_fill & (key == static_cast<Key>(rules.fill)));
-                const auto mask = static_cast<Key>(-static_cast<Key>(skipped));
-                found += is_nan(key);
-                least = lesser(least, static_cast<Key>((key & ~mask) | (KEY_MAX<Key> & mask)));
-                most = greater(most, static_cast<Key>((key & ~mask) | (KEY_MIN<Key> & mask)));
+                const auto mask = static_cast<Key>(-static_cast<Key>(counts(key, rules)));
+                least = lesser(least, static_cast<Key>((key & mask) | (KEY_MAX<Key> & ~mask)));
+                most = greater(most, static_cast<Key>((key & mask) | (KEY_MIN<Key> & ~mask)));
             }
-            nans += found;
         }
         low = least;
         high = most;

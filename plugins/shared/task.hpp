@@ -3,7 +3,8 @@
 
 #include "common/codec/chunk_header.h"
 #include "plugins/shared/addressing.hpp"
-#include "plugins/shared/huffman.hpp"
+#include "plugins/shared/pieces.hpp"
+#include "plugins/shared/plan.hpp"
 #include "plugins/shared/rounding.hpp"
 
 #include <gstage/backend.h>
@@ -19,8 +20,14 @@ PORTABLE constexpr int block_elements(size_t element_size) {
 
 struct TileResult {
     long long low, high; // the range, as the keys of range.hpp
+    // Blocks take their places in the chunk by adding to these two, which CUDA does at once.
+    alignas(8) uint32_t chunk_size;
+    uint32_t placed_blocks;
+    uint32_t finished_warps;
     uint32_t nans;
-    uint32_t chunk_size; // blocks take their places in the chunk by adding to this
+    uint32_t payload_size; // of a bounded chunk, and 0 for a plain one
+    uint64_t checksum;
+    bool has_checksum;
 };
 
 struct TileTask {
@@ -32,6 +39,11 @@ struct TileTask {
     uint8_t *chunk;
     RangeRules rules;
     Rounding rounding;
+    // The rest is for the bounded codec.
+    TileShape shape;
+    double error_bound;
+    bool has_fill;
+    uint64_t fill;
 };
 
 // Tiles of one type, operation and codec, which share their kernel launches. With
@@ -72,9 +84,15 @@ inline void prepare_task(const gstage_tile &tile, uint8_t *scratch, TileTask &ta
     task.chunk = scratch + size * sizeof(PlaneCode);
     task.rules = range_rules_for(tile);
     task.rounding = rounding_for(tile);
+    task.shape = TileShape::of(tile);
+    task.error_bound = tile.error_bound;
+    task.has_fill = tile.has_fill;
+    task.fill = tile.fill;
     const uint32_t blocks = (task.elements - 1) / block_elements(size) + 1;
-    result = {KEY_MAX<long long>, KEY_MIN<long long>, 0,
-              static_cast<uint32_t>(sizeof(chunk_header) + blocks * sizeof(uint32_t))};
+    result = {};
+    result.low = KEY_MAX<long long>;
+    result.high = KEY_MIN<long long>;
+    result.chunk_size = static_cast<uint32_t>(sizeof(chunk_header) + blocks * sizeof(uint32_t));
 }
 
 // Gives the tile its range and its place in the sink, and writes its header there. Returns where
@@ -82,14 +100,17 @@ inline void prepare_task(const gstage_tile &tile, uint8_t *scratch, TileTask &ta
 inline const void *finish_tile(const TileTask &task, const TileResult &result, gstage_tile &tile) {
     tile.range = range_from_keys(tile.type, result.low, result.high, result.nans);
     tile.chunk_size = 0;
+    tile.checksum = result.checksum;
+    tile.has_checksum = result.has_checksum;
     if (!gstage_tile_makes_chunk(&tile))
         return nullptr;
     const auto size = static_cast<uint32_t>(gstage_type_size(tile.type));
     const bool stored = gstage_tile_codec(&tile) == GSTAGE_CODEC_NONE;
     const chunk_header header =
-        stored ? chunk_header_stored(task.elements * size, size)
-               : chunk_header_planes(task.elements * size, size, block_elements(size) * size,
-                                     result.chunk_size);
+        stored                ? chunk_header_stored(task.elements * size, size)
+        : result.payload_size ? BoundedFrame::header(result.payload_size, result.chunk_size)
+                              : chunk_header_planes(task.elements * size, size,
+                                                    block_elements(size) * size, result.chunk_size);
     tile.chunk_size = header.chunk_size;
     tile.chunk = gstage_sink_take(tile.sink, header.chunk_size);
     memcpy(tile.chunk, &header, sizeof header);
