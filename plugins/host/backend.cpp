@@ -1,9 +1,10 @@
-// The backend for host memory. It finds ranges and compresses with c-blosc2, on the caller's
-// thread.
+// The backend for host memory. It finds ranges and encodes on the caller's thread. Its lossless
+// chunks are made by c-blosc2.
 #include "common/codec/chunk_header.h"
 #include "common/error.h"
+#include "plugins/host/bounded_encoder.hpp"
 #include "plugins/shared/host_table.hpp"
-#include "plugins/shared/rounding.hpp"
+#include "plugins/shared/range.hpp"
 
 extern "C" {
 #include "common/array/copy.h"
@@ -11,15 +12,6 @@ extern "C" {
 }
 
 #include <gstage/backend.h>
-
-#if !defined(__x86_64__) || defined(__clang__) || defined(__SANITIZE_THREAD__)
-#define FOR_EACH_VECTOR_WIDTH
-#elif __GNUC__ >= 12
-#define FOR_EACH_VECTOR_WIDTH                                                                      \
-    __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
-#else
-#define FOR_EACH_VECTOR_WIDTH __attribute__((target_clones("avx2", "default")))
-#endif
 
 namespace gstage {
 namespace {
@@ -33,14 +25,6 @@ FOR_EACH_VECTOR_WIDTH void scan(KeyRange<Element> &found, const void *data, size
     for (size_t at = 0; at < count; at += GROUP)
         keys.add(values + at, static_cast<int>(lesser(GROUP, count - at)), rules);
     found = keys;
-}
-
-template <class Element>
-FOR_EACH_VECTOR_WIDTH void round_all(void *data, size_t count, const Rounding &rounding) {
-    const Rounder<Element, true> round(rounding);
-    auto *values = static_cast<typename Element::Bits *>(data);
-    for (size_t i = 0; i < count; i++)
-        values[i] = round(values[i]);
 }
 
 void find_range(gstage_tile &tile, const void *values) {
@@ -71,6 +55,32 @@ void copy_with_range(gstage_tile &tile, char *to) {
     copy_fence();
 }
 
+// Makes the smaller of the tile's bounded and lossless chunks. The latter costs little where it is
+// much larger, since Blosc2 then gives up early.
+gstage_status encode_within_bound(gstage_tile &tile, const char *values, chunk_effort effort,
+                                  gstage_error *error) {
+    static_assert(int{PAYLOAD_WRITING_BYTES} <= int{CHUNK_WORKSPACE_BYTES});
+    constexpr size_t SLACK = 256; // compressors give up a little before their room is full
+    char *spare = chunk_thread_buffer(1);
+    char *workspace = chunk_thread_workspace();
+    if (!spare || !workspace)
+        return FAIL_MEMORY(error);
+    tile.chunk_size = with_number(tile.type, [&](auto number) {
+        return encode_bounded<decltype(number)>(tile, values, spare, workspace);
+    });
+    const size_t size = gstage_tile_bytes(&tile);
+    const size_t element_size = gstage_type_size(tile.type);
+    if (!tile.chunk_size)
+        return chunk_encode(values, size, element_size, effort, tile.chunk, &tile.chunk_size,
+                            error);
+    uint32_t lossless_size = 0;
+    TRY(chunk_encode_below(tile.chunk_size + SLACK, values, size, element_size, effort, spare,
+                           &lossless_size, error));
+    if (lossless_size && lossless_size <= tile.chunk_size)
+        memcpy(tile.chunk, spare, tile.chunk_size = lossless_size);
+    return GSTAGE_OK;
+}
+
 gstage_status encode_tile(gstage_tile &tile, bool is_from_gpu, gstage_error *error) {
     if (!gstage_tile_makes_chunk(&tile)) {
         find_range(tile, tile.data);
@@ -92,17 +102,14 @@ gstage_status encode_tile(gstage_tile &tile, bool is_from_gpu, gstage_error *err
         tile_gather(&tile, values); // a private copy, which the writer cannot change any more
         find_range(tile, values);
     }
-    with_coding(tile.type, codec, [&](auto element, auto rounds) {
-        if constexpr (decltype(rounds)::value)
-            round_all<decltype(element)>(values, count, rounding_for(tile));
-    });
+    const chunk_effort effort = is_from_gpu ? CHUNK_SMALL : CHUNK_FAST;
     if (stored) {
         const chunk_header header = chunk_header_stored(size, element_size);
         memcpy(tile.chunk, &header, sizeof header);
         tile.chunk_size = header.chunk_size;
+    } else if (takes_bound(tile.type, codec)) {
+        TRY(encode_within_bound(tile, values, effort, error));
     } else {
-        const chunk_effort effort =
-            is_from_gpu || codec == GSTAGE_CODEC_BOUNDED ? CHUNK_SMALL : CHUNK_FAST;
         TRY(chunk_encode(values, size, element_size, effort, tile.chunk, &tile.chunk_size, error));
     }
     gstage_sink_take(tile.sink, tile.chunk_size);

@@ -61,7 +61,7 @@ struct Piece {
     uint32_t quarters[4]; // the size of each Huffman stream
 
     static PORTABLE bool may_be_coded(const PlaneCode &code, uint32_t count) {
-        return code.tree_size && count >= FEWEST_CODED_LITERALS;
+        return count >= FEWEST_CODED_LITERALS && code.tree_size;
     }
     // Takes the form HUFFMAN if that is smaller, once `quarters` is set.
     PORTABLE void consider_codes(const PlaneCode &code) {

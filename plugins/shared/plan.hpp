@@ -10,6 +10,11 @@
 
 namespace gstage {
 
+// Whether tiles of this type and codec get a plan. All others are lossless.
+constexpr bool takes_bound(gstage_type type, gstage_codec codec) {
+    return codec == GSTAGE_CODEC_BOUNDED && type >= GSTAGE_FLOAT16;
+}
+
 // A tile's numbers as an array of the shape (any, depth, rows, row, components).
 struct TileShape {
     uint32_t numbers, depth, rows, row, components;

@@ -1,8 +1,11 @@
 """Error-bounded compression and fill values, through a daemon."""
 
+import ast
+import itertools
+
 import numpy as np
 import pytest
-from harness import MIB, run
+from harness import MIB, ROOT, run
 
 REALS = ["f2", "f4", "f8", "c8", "c16"]
 
@@ -92,6 +95,68 @@ def test_a_block_larger_than_the_arena_keeps_a_relative_bound(start, space, read
     send(daemon, space, u=array)
     u = reader().next_step()["u"]
     assert largest_error(u[...], array) <= u.error_bound == 0.15
+
+
+def awkward_fields(random):
+    """Fields of all types and of several shapes, with holes, and values that cannot be rounded."""
+    shapes = [(40_001,), (9000, 3), (150, 201), (20, 33, 47), (3, 9, 21, 35), (9, 20, 31, 2)]
+    for dtype, shape in itertools.product(REALS, shapes):
+        axes = np.indices(shape, sparse=True)
+        phase = sum(axis * random.uniform(0, 0.3) for axis in axes)
+        array = 100 * (np.exp(1j * phase) if "c" in dtype else np.sin(phase))
+        array = (array + random.choice([0, 1000])).astype(dtype)
+        array[np.cos(phase) > random.choice([0.7, 2])] = random.choice([np.nan, 0, -9999])
+        bits = array.reshape(-1).view(f"u{array.real.itemsize}")
+        places = random.integers(bits.size, size=random.choice([0, 200]))
+        bits[places] = random.integers(np.iinfo(bits.dtype).max, size=places.size, dtype=bits.dtype)
+        yield array
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("bound", [0.5, 3e-3, 1e-10])
+def test_the_open_reader_gets_the_same_bits_as_ours(start, space, reader, actor, bound):
+    for module in ("blosc2", "msgpack", "xxhash", "zmq"):
+        pytest.importorskip(module)
+    random = np.random.default_rng(int(1 / bound))
+    arrays = {f"v{i}": array for i, array in enumerate(awkward_fields(random))}
+    fills = {name: a.dtype.type(0) for name, a in list(arrays.items())[:18:2]}
+    daemon = start_with(start, space, compression={"error_bound": bound})
+    send(daemon, space, fills.items(), **arrays)
+    other = actor(f"""
+        sys.path.append({str(ROOT / "examples")!r})
+        import open_reader
+        decode = open_reader.decode
+        open_reader.decode = lambda *tile: decode(*tile).view("u2").astype("i8") ** 2
+        open_reader.main({str(daemon.directory / f"{daemon.node}.contact")!r}, "s")""")
+    sums = ast.literal_eval(other.hear().removeprefix("0 "))
+    step = reader(include_ended=True).next_step()
+    for name, array in arrays.items():
+        read = step[name][...]
+        assert sums[name] == (read.view("u2").astype("i8") ** 2).sum()
+        assert largest_error(read, array) <= bound
+        stays = ~np.isfinite(array.view(array.real.dtype))
+        assert (
+            read.view(read.real.dtype)[stays].tobytes()
+            == array.view(array.real.dtype)[stays].tobytes()
+        )
+        assert name not in fills or np.array_equal(read == 0, array == 0)
+
+
+def test_a_distant_reader_gets_planes_and_boxes_compressed(start, reader):
+    rule = {"compression": {"relative_bound": 1e-3}}
+    daemon = start(node="far", listen={"interface": "lo"}, streams={"s": rule})
+    z, y, x = np.indices((128, 128, 256), "f4", sparse=True)
+    with daemon.writer() as writer, writer.step() as step:
+        step.put("u", np.sin(x / 9 + np.cos(y / 11)) * np.cos(z / 7 + x / 23))
+    steps = reader()
+    u = steps.next_step()["u"]
+    parts = []
+    for key in (np.s_[77], np.s_[:, 101], np.s_[:, :, 40], np.s_[5:25, 30:50, 60:100]):
+        before = steps.traffic.data_bytes
+        parts.append((key, u[key]))
+        assert steps.traffic.data_bytes - before <= parts[-1][1].nbytes / 4
+    whole = u[...]
+    assert all(np.array_equal(part, whole[key]) for key, part in parts)
 
 
 @pytest.mark.parametrize("compression", ["lossless", "none", {"relative_bound": 1e-3}], ids=str)

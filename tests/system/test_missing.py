@@ -115,9 +115,10 @@ def test_tiles_are_a_superset_of_what_numpy_matches(step_of, dtype):
 
 
 def test_tiles_match_rounded_values_too(start, reader):
-    write_ranks(start(streams={"s": {"compression": {"error_bound": 0.5}}}), [[0.9, 0.8]], {})
+    values = np.linspace(0.8, 0.9, 1000)
+    write_ranks(start(streams={"s": {"compression": {"error_bound": 0.5}}}), [values], {})
     u = reader().next_step()["u"]
-    assert u[...].max() == 1 and u.tiles(1, None)
+    assert u[...].max() > 0.9 and u.tiles(u[...].max(), None)
 
 
 def test_a_configured_fill_value_reaches_readers_as_an_attribute(start, reader):
