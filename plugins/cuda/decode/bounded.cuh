@@ -108,7 +108,8 @@ class Unpacker {
 
     template <class T>
     DEVICE const T *stream(int number) const {
-        return reinterpret_cast<const T *>(task.scratch + task.bounded.stream_at[number]);
+        return reinterpret_cast<const T *>(in_global(task.scratch) +
+                                           task.bounded.stream_at[number]);
     }
 
     static DEVICE uint32_t low_groups(int count) {
@@ -203,7 +204,7 @@ DEVICE bool restore_tile(BoundedWorkspace<Integer> &work) {
         __syncthreads();
 #pragma unroll 1
         for (const AxisSum *axis = plan.axes; axis < plan.axes + plan.count; axis++) {
-            work.sums.add_up(*axis, task.scratch, first, count);
+            work.sums.add_up(*axis, in_global(task.scratch), first, count);
             __syncthreads();
         }
         if (first + count > task.placement.first)

@@ -1,7 +1,7 @@
 // Where the wanted ones among a tile's values go in the target.
 #pragma once
 
-#include "plugins/cuda/collective.cuh"
+#include "plugins/cuda/decode/bits.cuh"
 #include "plugins/shared/addressing.hpp"
 
 extern "C" {
@@ -136,7 +136,7 @@ class Placement {
     DEVICE void store_all(const Source &source, uint32_t start, int count) const {
         constexpr int IN_FLIGHT = lesser(EACH, 4);
         const Rows own = rows;
-        char *const base = to;
+        char *const base = in_global(to);
 #pragma unroll 1
         for (int i = static_cast<int>(threadIdx.x % THREADS) * VALUES; i < count;
              i += IN_FLIGHT * THREADS * VALUES) {

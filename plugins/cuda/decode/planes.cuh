@@ -49,7 +49,7 @@ class PlaneJoiner {
     static DEVICE void copy_block(const Task &task, uint32_t block) {
         const uint32_t first = block * block_elements(SIZE);
         const uint8_t *values =
-            task.chunk + (task.form == GPU_TILE_STORED ? sizeof(chunk_header) : 0);
+            in_global(task.chunk) + (task.form == GPU_TILE_STORED ? sizeof(chunk_header) : 0);
         task.placement.store<SIZE, PLANE_THREADS, block_elements(SIZE) / PLANE_THREADS>(
             PlainValues<SIZE>{values + first * SIZE}, first,
             static_cast<int>(task.elements_in(block)));
@@ -89,7 +89,7 @@ class PlaneJoiner {
     using Part = Words<WORDS>;
 
     static DEVICE const uint32_t *segments_of(const Task &task, const PlaneSource &source) {
-        return reinterpret_cast<const uint32_t *>(task.scratch + source.segments_at);
+        return reinterpret_cast<const uint32_t *>(in_global(task.scratch) + source.segments_at);
     }
 
     // In Zstandard, a run repeats the literal before it.
@@ -111,9 +111,9 @@ class PlaneJoiner {
             return load_with_runs(source, segments_of(task, source), position);
         if constexpr (WORDS == 4) {
             const int skew = static_cast<int>(reinterpret_cast<uintptr_t>(source.literals) % 16);
-            return load_unaligned<4>(source.literals - skew, skew + position);
+            return load_unaligned<4>(in_global(source.literals) - skew, skew + position);
         } else {
-            return words_at<WORDS>(source.literals + position);
+            return words_at<WORDS>(in_global(source.literals) + position);
         }
     }
 
@@ -131,7 +131,7 @@ class PlaneJoiner {
         const int end = start + static_cast<int>(segments[number + 1] & 0xffff) - before;
         if (end <= greater(start, 0))
             return {};
-        Part part = words_at<WORDS>(source.literals + before - start);
+        Part part = words_at<WORDS>(in_global(source.literals) + before - start);
 #pragma unroll
         for (int i = 0; i < WORDS; i++)
             part.at[i] &= low_bytes(end - 4 * i) & ~low_bytes(start - 4 * i);

@@ -86,7 +86,7 @@ class StreamDecoder {
     }
 
     DEVICE uint32_t look_up(uint32_t bits) const {
-        return table[bits >> (32 - MAX_CODE_BITS)];
+        return table[__funnelshift_l(bits, 0, MAX_CODE_BITS)];
     }
 
     // Takes up to 32 bits. The low byte of `count` has their number.
@@ -116,15 +116,19 @@ class StreamDecoder {
         return __byte_perm(first, second, 0x0051);
     }
 
-    // Gives 16 symbols, which take six words at most.
+    DEVICE uint32_t four() {
+        const uint32_t first = two();
+        return __byte_perm(first, two(), 0x5410);
+    }
+
+    // Gives 16 symbols, which take six words at most. Without the loop, the compiler would put off
+    // the load that `top_up` starts until just before it is needed.
     DEVICE Words<4> round() {
         top_up();
-        Words<4> symbols;
-#pragma unroll
-        for (uint32_t &word : symbols.at) {
-            const uint32_t first = two();
-            word = __byte_perm(first, two(), 0x5410);
-        }
+        Words<4> symbols = {};
+#pragma unroll 1
+        for (int half = 0; half < 2; half++)
+            symbols = {{symbols.at[2], symbols.at[3], four(), four()}};
         return symbols;
     }
 };
