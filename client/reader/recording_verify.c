@@ -152,7 +152,7 @@ static gstage_status check_run(verifier *v, FILE *out, const matched_run *run,
 
 static gstage_status write_report(FILE *out, const survey *s, const matched_runs *runs,
                                   gstage_error *error) {
-    verifier v = {.files = blob_reader_create(s->directory, false)};
+    verifier v = {.files = blob_reader_create(s->directory, true)};
     gstage_status status = v.files ? GSTAGE_OK : FAIL_MEMORY(error);
     for (size_t i = 0; i < runs->count && !status; i++) {
         report_stream(out, runs, &runs->items[i]);
