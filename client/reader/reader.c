@@ -116,10 +116,23 @@ static gstage_status reader_create(const gstage_group *group, gstage_reader *con
     return place ? GSTAGE_OK : FAIL(error, GSTAGE_INVALID, "the place for the reader is NULL");
 }
 
+/* Frees the reader, and lets go of its group. */
+static void reader_end(gstage_reader *r, bool failed) {
+    gstage_group group = r->state.group;
+    if (r->in_step)
+        group_barrier(&group, NULL); /* other members may still be reading */
+    if (r->session)
+        session_tell(r->session, failed ? PROTOCOL_ABORT : PROTOCOL_LEAVE,
+                     r->state.question.finished);
+    reader_destroy(r);
+    if (group.release)
+        group.release(group.context);
+}
+
 static gstage_status hand_over(gstage_reader *r, gstage_status status, gstage_reader **place) {
-    if (status)
-        gstage_reader_close(r);
-    else
+    if (status && r)
+        reader_end(r, false);
+    if (!status)
         *place = r;
     return status;
 }
@@ -178,17 +191,8 @@ gstage_traffic gstage_reader_traffic(const gstage_reader *r) {
 }
 
 void gstage_reader_leave(gstage_reader *r, bool failed) {
-    if (reader_check(r, NULL)) /* a forked process leaves it to its parent */
-        return;
-    gstage_group group = r->state.group;
-    if (r->in_step)
-        group_barrier(&group, NULL); /* other members may still be reading */
-    if (r->session)
-        session_tell(r->session, failed ? PROTOCOL_ABORT : PROTOCOL_LEAVE,
-                     r->state.question.finished);
-    reader_destroy(r);
-    if (group.release)
-        group.release(group.context);
+    if (!reader_check(r, NULL)) /* a forked process leaves it to its parent */
+        reader_end(r, failed);
 }
 
 void gstage_reader_close(gstage_reader *r) {

@@ -211,6 +211,18 @@ TEST(the_nodes_of_two_jobs_are_never_mixed) {
     gstage_reader_close(r);
     empty_directory();
 
+    for (uint64_t salt = 1; salt <= 2; salt++, usleep(2000)) {
+        forge f; /* The second has begun its run with a daemon that did not record. */
+        forge_begin(&f, directory, salt, 1, 0, 1, salt == 2);
+        forge_step(&f, 0);
+        forge_end(&f, RECORDED_OPEN, 1);
+    }
+    assert_ok(gstage_recording_open(directory, "s", 0, NULL, &r, &error));
+    assert_ok(gstage_next_step(r, &step, &error));
+    assert_int_equal(check_step(r, &(model_run){1, 1, 1, {true}, {0}, false}, &step), GSTAGE_OK);
+    gstage_reader_close(r);
+    empty_directory();
+
     forge at_once[4];
     for (uint32_t i = 0; i < LENGTH(at_once); i++, usleep(2000))
         forge_begin(&at_once[i], directory, 1 + (i == 1 || i == 2), 2, i % 2, 2, false);

@@ -230,12 +230,19 @@ static uint64_t find_whole_step(const cursor *c, const matched_run *run, uint64_
                                                         c->every);
 }
 
-/* The journals are read again only if they may have a better answer. A run whose end has been told
- * goes on if its writer has found a new daemon. */
+/* Whether the journals may have a better answer than they had when they were last read. */
+static bool may_have_news(cursor *c, const matched_run *run, uint64_t number, uint64_t found) {
+    if (!run || (c->latest && number == NO_STEP))
+        return true;
+    return found == NO_STEP && (run_find_end(run).outcome != RUN_CLOSED ||
+                                (number == NO_STEP && c->has_told_end && !choose_run(c)));
+}
+
+/* A run whose end has been told goes on if its writer has found a new daemon. */
 gstage_status cursor_find(cursor *c, uint64_t number, const matched_run **run, gstage_step *step,
                           gstage_error *error) {
     uint64_t found = (*run = find_own_run(c)) ? find_whole_step(c, *run, number) : NO_STEP;
-    if (found == NO_STEP || (c->latest && number == NO_STEP)) {
+    if (may_have_news(c, *run, number, found)) {
         TRY(survey_update(&c->survey, error));
         TRY(match_runs(c, error));
         found = (*run = find_own_run(c)) ? find_whole_step(c, *run, number) : NO_STEP;

@@ -59,13 +59,28 @@ static size_t count_new_ranks(const gathering *g, const run_share *share) {
     return count;
 }
 
-static bool belongs_to_last_run(const gathering *g, const run_share *share) {
-    if (share->about.resumed)
-        return true;
+/* Ranks keep their nonces when they go to another daemon, and do not go on once they have closed.
+ */
+static bool continues_run(const matched_run *run, const run_share *share) {
+    size_t bytes = share->ranks.count * sizeof *share->ranks.items;
+    VECTOR_EACH (each, &run->shares) {
+        const run_share *earlier = *each;
+        bool has_same_ranks = earlier->ranks.count == share->ranks.count &&
+                              !memcmp(earlier->ranks.items, share->ranks.items, bytes);
+        if (has_same_ranks
+                ? earlier->about.nonce != share->about.nonce
+                : earlier->about.state == RECORDED_CLOSED && shares_overlap(earlier, share))
+            return false;
+    }
+    return true;
+}
+
+static bool belongs_to_run(const gathering *g, const matched_run *run, const run_share *share) {
+    if (count_new_ranks(g, share) < share->ranks.count)
+        return share->about.resumed && continues_run(run, share);
     bool is_contemporary =
         share->log->first_ms <= g->daemons_ms || share->log->first_ms - g->daemons_ms <= SLACK_MS;
-    return count_new_ranks(g, share) == share->ranks.count &&
-           (is_contemporary || (g->is_closed && !g->needs_same_time));
+    return is_contemporary || (g->is_closed && !g->needs_same_time);
 }
 
 static bool add_share(gathering *g, matched_run *run, run_share *share) {
@@ -114,7 +129,7 @@ static bool begin_run(gathering *g, matched_run *before, const run_share *share)
 static bool gather_runs(gathering *g, run_share *const *shares, size_t count) {
     matched_run *run = NULL;
     for (size_t i = 0; i < count; i++) {
-        if (!(run && belongs_to_last_run(g, shares[i])) && !begin_run(g, run, shares[i]))
+        if (!(run && belongs_to_run(g, run, shares[i])) && !begin_run(g, run, shares[i]))
             return false;
         run = &g->runs->items[g->runs->count - 1];
         if (!add_share(g, run, shares[i]))
