@@ -1,7 +1,8 @@
 // The Kokkos backend, on Kokkos's default execution space. With CUDA or HIP it serves one GPU
 // through arenas there. On any other space it takes the place of the host backend.
 #include "common/error.h"
-#include "plugins/kokkos/entropy.hpp"
+#include "plugins/kokkos/residuals.hpp"
+#include "plugins/kokkos/streams.hpp"
 #include "plugins/shared/host_table.hpp"
 #include "plugins/shared/pass.hpp"
 #include "plugins/shared/sharing.hpp"
@@ -21,7 +22,6 @@ constexpr bool HAS_ARENAS = true;
 #else
 constexpr bool HAS_ARENAS = false;
 #endif
-constexpr bool ON_HOST = Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible;
 
 using Bytes = Kokkos::View<uint8_t *, Space::memory_space>;
 template <class Memory>
@@ -159,18 +159,42 @@ class KokkosEncoder {
                              BlockPlanes::blocks(size, group.most_elements)};
         const auto tiles = static_cast<int>(group.count);
         const bool stored = group.codec == GSTAGE_CODEC_NONE;
-        with_coding(group.type, group.codec, [&](auto element, auto rounds) {
-            launch(tiles * batch.blocks, 256, 0,
-                   Filter<decltype(element), decltype(rounds)::value>{batch, stored});
+        with_element(group.type, [&](auto element) {
+            launch(tiles * batch.blocks, 256, 0, Filter<decltype(element)>{batch, stored});
         });
         if (stored)
             return;
         launch(tiles * size, 256, sizeof(Sample::Counts), Sample{batch});
-        launch(tiles * size, BuildCode::THREADS, sizeof(HuffmanWorkspace), BuildCode{batch});
+        launch(tiles * size, Members::SIZE, sizeof(HuffmanWorkspace), BuildCode{batch});
         launch(tiles * batch.blocks * size, 256, sizeof(PlaneCoder::Memory),
                EachPlane<Code>{batch});
         launch(tiles, 32, 0, PlaceBlocks{batch});
         launch(tiles * batch.blocks * size, 256, 0, EachPlane<Assemble>{batch});
+        if (takes_bound(group.type, group.codec))
+            with_number(group.type, [&](auto number) { launch_bounded(number, group, batch); });
+    }
+
+    // Replaces those of the lossless chunks that the bounded codec makes smaller.
+    template <class Number>
+    void launch_bounded(Number, const TileGroup &group, const Batch &batch) const {
+        const auto for_each_tile = [&](int each, int threads, size_t memory, auto work) {
+            launch(static_cast<int>(group.count) * each, threads, memory,
+                   EachPart<decltype(work)>{batch, each, work});
+        };
+        const auto bytes = static_cast<int>(group.most_elements) * batch.size;
+        const int sections =
+            (bytes / static_cast<int>(sizeof(typename Number::Bits)) - 1) / SECTION + 1;
+        const int pieces = bytes / BOUNDED_PIECE + BOUNDED_STREAMS;
+        for_each_tile(1, Members::SIZE, 0, Plan<Number>{});
+        for_each_tile(sections, 256, 0, Quantize<Number>{});
+        for (int axis = 0; axis < 3; axis++)
+            for_each_tile(sections, 256, 0, Difference<typename Number::Integer>{axis});
+        for_each_tile(sections, 128, 0, Classify<Number>{});
+        for_each_tile(sections, 256, sizeof(PackMemory), PackGroups<Number>{});
+        for_each_tile(CODED_STREAMS, 256, sizeof(StreamCounts), CountStream{});
+        for_each_tile(CODED_STREAMS, Members::SIZE, sizeof(HuffmanWorkspace), BuildStreamCode{});
+        for_each_tile(pieces, 256, sizeof(PlaneCoder::Memory), CodePiece{});
+        for_each_tile(pieces, 64, 0, PlacePiece{});
     }
 
     Space space;

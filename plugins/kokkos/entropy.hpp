@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plugins/kokkos/planes.hpp"
+#include "plugins/shared/pieces.hpp"
 
 namespace gstage {
 
@@ -14,7 +15,7 @@ class PlaneCoder {
         uint32_t out[(MAX_PLANE + BlockPlanes::SLACK) / 4];
         uint32_t table[256];
         uint32_t sums[MAX_GRANULES + 1], run_starts[MAX_GRANULES + 1];
-        GranuleEdges edges[MAX_GRANULES + 2];
+        GranuleZeros zeros[MAX_GRANULES + 2];
     };
 
     KOKKOS_INLINE_FUNCTION PlaneCoder(const Team &own_team, uint32_t *own_plane, int own_size)
@@ -71,6 +72,22 @@ class PlaneCoder {
         });
     }
 
+    // The same for a piece of the bounded codec, which gets its headers later.
+    KOKKOS_INLINE_FUNCTION void run(const PlaneCode &code, Piece &piece) {
+        for_each(team, (size + 3) / 4, [&](int i) { literal_word(i) = plane[i]; });
+        int sizes[4] = {};
+        measure(code, sizes);
+        for (int i = 0; i < 4; i++)
+            piece.quarters[i] = sizes[i];
+        piece.consider_codes(code);
+        if (piece.kind != Piece::HUFFMAN)
+            return;
+        const int words = static_cast<int>(piece.body_size() + 3) / 4;
+        for_each(team, words, [&](int i) { m.out[i] = 0; });
+        emit_codes(sizes);
+        for_each(team, words, [&](int i) { plane[i] = m.out[i]; });
+    }
+
   private:
     static constexpr int PER_STREAM = MAX_GRANULES / 4;
 
@@ -79,14 +96,13 @@ class PlaneCoder {
     }
 
     KOKKOS_INLINE_FUNCTION GranuleLiterals literals_of(int granule) const {
-        return GranuleLiterals::between(m.edges[granule], m.edges[granule + 1],
-                                        m.edges[granule + 2],
-                                        lesser(size - granule * GRANULE, int{GRANULE}));
+        return GranuleLiterals::of(m.zeros[granule], m.zeros[granule + 1], m.zeros[granule + 2],
+                                   lesser(size - granule * GRANULE, int{GRANULE}));
     }
 
     KOKKOS_INLINE_FUNCTION void remove_runs() {
         const int granules = (size + GRANULE - 1) / GRANULE;
-        for_each(team, granules + 2, [&](int i) { m.edges[i] = edges_of(plane, size, i - 1); });
+        for_each(team, granules + 2, [&](int i) { m.zeros[i] = zeros_of(plane, size, i - 1); });
         for_each(team, granules, [&](int i) {
             const GranuleLiterals own = literals_of(i);
             m.sums[i] = (own.end - own.first) | own.starts_run << 16;

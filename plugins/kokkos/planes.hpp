@@ -6,7 +6,7 @@
 namespace gstage {
 
 // Gathers a block, takes its range, and unless it is to be stored, writes its differenced planes.
-template <class Element, bool ROUNDS>
+template <class Element>
 struct Filter {
     using Bits = typename Element::Bits;
     static constexpr int SIZE = sizeof(Bits);
@@ -36,7 +36,6 @@ struct Filter {
             const uint32_t element = first + lesser(i, planes.count - 1);
             return data[is_near ? near.near_offset(element) : task.addressing.offset(element)].bits;
         };
-        const Rounder<Element, ROUNDS> round(task.rounding);
         const RangeRules rules = task.rules;
         KeyRange<Element> range;
         const bool in_one_sweep = stored && team.team_size() == 1; // which a CPU vectorizes
@@ -50,8 +49,8 @@ struct Filter {
             for (int i = 0; i < 4; i++) {
                 if (4 * quad + i < planes.count)
                     range.add(&values[i + 1], 1, rules);
-                const Bytes now = bits_as<Bytes>(round(values[i + 1]));
-                const Bytes before = bits_as<Bytes>(round(values[i]));
+                const Bytes now = bits_as<Bytes>(values[i + 1]);
+                const Bytes before = bits_as<Bytes>(values[i]);
                 for (int plane = 0; plane < SIZE; plane++)
                     words[plane] |= uint32_t{static_cast<uint8_t>(now.at[plane] - before.at[plane])}
                                     << 8 * i;
@@ -73,21 +72,18 @@ struct Filter {
     }
 };
 
-// The edges of one granule in a plane of `size` bytes.
-KOKKOS_INLINE_FUNCTION GranuleEdges edges_of(const uint32_t *plane, int size, int granule) {
+// The zeros at the ends of one granule in a plane of `size` bytes.
+KOKKOS_INLINE_FUNCTION GranuleZeros zeros_of(const uint32_t *plane, int size, int granule) {
     if (granule < 0 || granule * GRANULE >= size)
         return {0, 0};
     const uint32_t *words = plane + granule * (GRANULE / 4);
-    uint32_t zeros = 0;
-    for (int i = 0; i < GRANULE / 4; i++)
-        zeros |= zero_bytes_of(words[i]) >> 28 << 4 * i;
     const int valid = size - granule * GRANULE;
-    zeros &= valid < GRANULE ? (1U << valid) - 1 : ~0U;
-    const uint32_t others = ~(zeros & (zeros << 1 | (granule && words[-1] >> 24 == 0)));
+    uint32_t others = valid < GRANULE ? ~0U << valid : 0; // a bit for each byte
+    for (int i = 0; i < GRANULE / 4; i++)
+        others |= nonzero_bytes_of(words[i]) * 0x00204081 >> 28 << 4 * i;
     if (!others)
         return {GRANULE, GRANULE};
-    return {static_cast<uint8_t>(floor_log2(others & (0U - others))),
-            static_cast<uint8_t>(31 - floor_log2(others))};
+    return {floor_log2(others & (0U - others)), 31 - floor_log2(others)};
 }
 
 // Takes the histogram of one plane from granules all over a tile. Each plane of each tile has a
@@ -115,9 +111,9 @@ struct Sample {
             const BlockPlanes planes(task, batch.size, chosen / per_block);
             const uint32_t *words = planes.words(plane);
             const int valid = lesser(planes.count - granule * GRANULE, int{GRANULE});
-            const auto own = GranuleLiterals::between(
-                edges_of(words, planes.count, granule - 1), edges_of(words, planes.count, granule),
-                edges_of(words, planes.count, granule + 1), valid);
+            const auto own = GranuleLiterals::of(zeros_of(words, planes.count, granule - 1),
+                                                 zeros_of(words, planes.count, granule),
+                                                 zeros_of(words, planes.count, granule + 1), valid);
             const auto *bytes = reinterpret_cast<const uint8_t *>(words) + granule * GRANULE;
             for (int at = own.first; at < own.end; at++)
                 if (bytes[at])
@@ -132,43 +128,19 @@ struct Sample {
             uint32_t nonzero = 0;
             for (const uint32_t count : counts.of)
                 nonzero += count;
-            choose_runs(code, task.rounding.limit > 0, counts.seen, counts.literals, nonzero,
-                        counts.runs);
+            choose_runs(code, false, counts.seen, counts.literals, nonzero, counts.runs);
         });
     }
 };
 
 // Turns a histogram into a Huffman code. Each plane of each tile has a team.
 struct BuildCode {
-    // Every thread of the team takes part in the collectives.
-    template <int THREADS>
-    struct Members {
-        static constexpr int SIZE = THREADS;
-        const Team &team;
-
-        KOKKOS_INLINE_FUNCTION int rank() const {
-            return team.team_rank();
-        }
-        KOKKOS_INLINE_FUNCTION int sum(int value) const {
-            team.team_reduce(Kokkos::Sum<int>(value));
-            return value;
-        }
-        KOKKOS_INLINE_FUNCTION int max(int value) const {
-            team.team_reduce(Kokkos::Max<int>(value));
-            return value;
-        }
-        KOKKOS_INLINE_FUNCTION void sync() const {
-            team.team_barrier();
-        }
-    };
-    static constexpr int THREADS =
-        Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible ? 1 : 32;
     Batch batch;
 
     KOKKOS_INLINE_FUNCTION void operator()(const Team &team) const {
         PlaneCode &code =
             batch.tasks[team.league_rank() / batch.size].codes[team.league_rank() % batch.size];
-        build_code(Members<THREADS>{team}, code, team_memory<HuffmanWorkspace>(team));
+        build_code(Members{team}, code, team_memory<HuffmanWorkspace>(team));
     }
 };
 
@@ -202,23 +174,10 @@ struct Assemble {
     KOKKOS_INLINE_FUNCTION static void run(const Team &team, const Batch &, const TileTask &task,
                                            const BlockPlanes &planes, int plane) {
         const PlaneState &state = planes.state(plane);
-        const uint32_t *words = planes.words(plane);
         uint8_t *to = task.chunk + state.place;
-        uint8_t *body = to + state.head_size;
-        const int size = static_cast<int>(state.body_size);
-        const int early = lesser<int>((0U - state.place - state.head_size) % 4, size);
-        const int whole = (size - early) / 4;
-        for_each(team, state.head_size + 8, [&](int i) {
-            const int at = i < 4 ? i : early + 4 * whole + i - 4;
-            if (i >= 8)
-                to[i - 8] = state.head[i - 8];
-            else if (at < (i < 4 ? early : size))
-                body[at] = reinterpret_cast<const uint8_t *>(words)[at];
-        });
-        for_each(team, whole, [&](int i) {
-            reinterpret_cast<uint32_t *>(body + early)[i] =
-                static_cast<uint32_t>((uint64_t{words[i + 1]} << 32 | words[i]) >> 8 * early);
-        });
+        for_each(team, static_cast<int>(state.head_size), [&](int i) { to[i] = state.head[i]; });
+        copy_words(team, to + state.head_size, planes.words(plane),
+                   static_cast<int>(state.body_size));
     }
 };
 

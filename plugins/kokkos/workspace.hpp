@@ -12,6 +12,8 @@ using Space = Kokkos::DefaultExecutionSpace;
 using Teams = Kokkos::TeamPolicy<Space>;
 using Team = Teams::member_type;
 
+constexpr bool ON_HOST = Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible;
+
 constexpr int MAX_PLANE = block_elements(1);
 constexpr int MAX_GRANULES = MAX_PLANE / GRANULE;
 
@@ -60,7 +62,7 @@ struct BlockPlanes {
     int plane_pitch;
 };
 
-inline size_t workspace_needed(const gstage_tile &tile) {
+inline size_t planes_needed(const gstage_tile &tile) {
     const auto size = static_cast<int>(gstage_type_size(tile.type));
     const auto elements = static_cast<uint32_t>(gstage_tile_elements(&tile));
     if (gstage_tile_codec(&tile) == GSTAGE_CODEC_NONE)
@@ -116,6 +118,43 @@ KOKKOS_INLINE_FUNCTION void accumulate(const Team &team, uint32_t *values, int c
                           });
     team.team_barrier();
 }
+
+// Copies `size` bytes to a place of any alignment. It may read the word after them.
+KOKKOS_INLINE_FUNCTION void copy_words(const Team &team, uint8_t *to, const uint32_t *words,
+                                       int size) {
+    const int early = lesser(static_cast<int>(-reinterpret_cast<uintptr_t>(to) % 4), size);
+    const int whole = (size - early) / 4;
+    for_each(team, whole + 8, [&](int i) {
+        const int edge = i - whole;
+        const int at = edge < 4 ? edge : early + 4 * whole + edge - 4;
+        if (i < whole)
+            reinterpret_cast<uint32_t *>(to + early)[i] =
+                static_cast<uint32_t>((uint64_t{words[i + 1]} << 32 | words[i]) >> 8 * early);
+        else if (at < (edge < 4 ? early : size))
+            to[at] = reinterpret_cast<const uint8_t *>(words)[at];
+    });
+}
+
+// A team as the shared functions want it. Every thread takes part in the collectives.
+struct Members {
+    static constexpr int SIZE = ON_HOST ? 1 : 32;
+    const Team &team;
+
+    KOKKOS_INLINE_FUNCTION int rank() const {
+        return team.team_rank();
+    }
+    KOKKOS_INLINE_FUNCTION int sum(int value) const {
+        team.team_reduce(Kokkos::Sum<int>(value));
+        return value;
+    }
+    KOKKOS_INLINE_FUNCTION int max(int value) const {
+        team.team_reduce(Kokkos::Max<int>(value));
+        return value;
+    }
+    KOKKOS_INLINE_FUNCTION void sync() const {
+        team.team_barrier();
+    }
+};
 
 template <class T>
 KOKKOS_INLINE_FUNCTION T &team_memory(const Team &team) {
