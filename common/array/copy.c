@@ -3,6 +3,7 @@
 #include "common/array/box.h"
 #include "common/array/transpose.h"
 #include "common/error.h"
+#include "common/simd/stream.h"
 #include "common/text.h"
 #include "common/util.h"
 
@@ -13,7 +14,7 @@
 /* Edge of the squares in which a transposing copy works, so that both sides stay in the cache. */
 enum { SQUARE = 32 };
 
-enum { ROWS_AHEAD = 4 };
+enum { SHORTEST_STREAMED_ROW = 128 };
 
 void copy_simplify(strided_copy *copy) {
     int kept = 0;
@@ -41,43 +42,11 @@ static inline void copy_each(char *to, int64_t to_stride, const char *from, int6
         memcpy(to + i * to_stride, from + i * from_stride, size);
 }
 
-#ifdef __SSE2__
-static inline void stream_line(char *to, const char *from, size_t ahead) {
-    __builtin_prefetch(from + ahead);
-    for (int i = 0; i < 4; i++)
-        _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i *)from + i));
-}
-#endif
-
-/* Whole cache lines are written without being read first. Taking several pages in turn keeps more
- * of the processor's prefetchers at work; more than two slow AMD's down. */
-static void copy_past_cache(char *to, const char *from, size_t size) {
-    size_t at = 0;
-#ifdef __SSE2__
-    at = min_u64(-(uintptr_t)to % 64, size);
-    memcpy(to, from, at);
-    const size_t page = 4096;
-    const size_t stretch = (__builtin_cpu_is("intel") ? 4 : 2) * page;
-    for (; at + stretch <= size; at += stretch)
-        for (size_t first = at; first < at + page; first += 128)
-            for (size_t pair = first; pair < at + stretch; pair += page) {
-                stream_line(to + pair, from + pair, stretch);
-                stream_line(to + pair + 64, from + pair + 64, stretch);
-            }
-    for (; at + 64 <= size; at += 64)
-        stream_line(to + at, from + at, 2048);
-#endif
-    memcpy(to + at, from + at, size - at);
-}
-
 static void copy_row(const strided_copy *copy, char *to, const char *from, uint64_t count) {
     int64_t to_stride = copy->to_strides[copy->ndim - 1];
     int64_t from_stride = copy->from_strides[copy->ndim - 1];
     size_t size = copy->element_size;
-    bool is_dense = to_stride == (int64_t)size && from_stride == to_stride;
-    if (is_dense && copy->past_cache && count * size >= 512)
-        copy_past_cache(to, from, count * size);
-    else if (is_dense)
+    if (to_stride == (int64_t)size && from_stride == to_stride)
         memcpy(to, from, count * size);
     else if (size == 1) /* constant sizes become single moves */
         copy_each(to, to_stride, from, from_stride, count, 1);
@@ -126,32 +95,50 @@ static void copy_plane(const strided_copy *copy, int across, char *to, const cha
                          min_u64(SQUARE, (uint64_t)(columns - left)));
 }
 
-/* A row's first and last cache lines are read before they are written, unless it fills them. */
-static void prefetch_edges(const char *row, size_t size) {
-    if ((uintptr_t)row % 64)
-        __builtin_prefetch(row, 1);
-    if (((uintptr_t)row + size) % 64)
-        __builtin_prefetch(row + size - 1, 1);
+/* Moves an index on along the first `axes` axes, except for `skipped`. False after the last. */
+static bool advance(const strided_copy *copy, int axes, int skipped, uint64_t *index) {
+    int axis = axes - 1;
+    while (axis >= 0 && (axis == skipped || ++index[axis] == copy->count[axis]))
+        index[axis--] = 0;
+    return axis >= 0;
+}
+
+/* Runs the copy past the cache, two axes at a time, if its rows are long enough for that to pay. */
+static bool copy_past_cache(const strided_copy *copy) {
+    int last = copy->ndim - 1;
+    int outer = last ? last - 1 : 0;
+    int64_t size = (int64_t)copy->element_size;
+    stream_copy rows = {.to_pitch = copy->to_strides[outer],
+                        .from_pitch = copy->from_strides[outer],
+                        .size = copy->count[last] * copy->element_size,
+                        .count = last ? copy->count[outer] : 1};
+    if (copy->to_strides[last] != size || copy->from_strides[last] != size ||
+        rows.size < SHORTEST_STREAMED_ROW)
+        return false;
+    uint64_t index[GSTAGE_MAX_DIMS] = {0};
+    do {
+        rows.to = copy->to + box_offset(outer, index, copy->to_strides);
+        rows.from = copy->from + box_offset(outer, index, copy->from_strides);
+        SIMD_BEST(stream_rows)(rows);
+    } while (advance(copy, outer, -1, index));
+    return true;
 }
 
 void copy_run_unfenced(strided_copy *copy) {
     copy_simplify(copy);
+    if (copy->past_cache && copy_past_cache(copy))
+        return;
     int last = copy->ndim - 1;
     int across = transposed_axis(copy);
     uint64_t index[GSTAGE_MAX_DIMS] = {0};
-    for (int axis = 0; axis >= 0;) {
+    do {
         char *to = copy->to + box_offset(last, index, copy->to_strides);
         const char *from = copy->from + box_offset(last, index, copy->from_strides);
-        if (across < 0 && last && copy->past_cache)
-            prefetch_edges(to + ROWS_AHEAD * copy->to_strides[last - 1],
-                           copy->count[last] * copy->element_size);
         if (across < 0)
             copy_row(copy, to, from, copy->count[last]);
         else
             copy_plane(copy, across, to, from);
-        for (axis = last - 1; axis >= 0 && (axis == across || ++index[axis] == copy->count[axis]);)
-            index[axis--] = 0;
-    }
+    } while (advance(copy, last, across, index));
 }
 
 void copy_fence(void) {

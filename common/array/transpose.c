@@ -2,41 +2,38 @@
 
 #include <string.h>
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 enum { LINE = 64, VECTOR = 16 };
 
 /* The source is taken in bands of this width, so that the rows being written stay in the cache. */
 enum { BAND_BYTES = 128, ROWS_AHEAD = 16 };
 
+typedef uint32_t words __attribute__((vector_size(VECTOR)));
+
+/* Picks four of the eight words of two vectors. */
+#ifdef __clang__
+#define PICK(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define PICK(a, b, ...) __builtin_shuffle(a, b, (words){__VA_ARGS__})
+#endif
+
 /* A square of VECTOR bytes each way. */
 static inline void turn_square(char *to, int64_t to_pitch, const char *from, int64_t from_pitch,
                                int64_t size) {
     const int64_t edge = VECTOR / size;
-#ifdef __SSE2__
-    __m128i rows[4];
+    words rows[4];
     for (int64_t i = 0; i < edge; i++)
-        rows[i] = _mm_loadu_si128((const __m128i *)(from + i * from_pitch));
+        memcpy(&rows[i], from + i * from_pitch, VECTOR);
     if (size == 4) {
-        __m128i low[] = {_mm_unpacklo_epi32(rows[0], rows[1]),
-                         _mm_unpacklo_epi32(rows[2], rows[3])};
-        __m128i high[] = {_mm_unpackhi_epi32(rows[0], rows[1]),
-                          _mm_unpackhi_epi32(rows[2], rows[3])};
-        memcpy(rows, low, sizeof low);
-        memcpy(rows + 2, high, sizeof high);
+        words mixed[] = {PICK(rows[0], rows[1], 0, 4, 1, 5), PICK(rows[2], rows[3], 0, 4, 1, 5),
+                         PICK(rows[0], rows[1], 2, 6, 3, 7), PICK(rows[2], rows[3], 2, 6, 3, 7)};
+        memcpy(rows, mixed, sizeof mixed);
     }
     for (int64_t i = 0; i < edge; i += 2) {
-        _mm_storeu_si128((__m128i *)(to + i * to_pitch), _mm_unpacklo_epi64(rows[i], rows[i + 1]));
-        _mm_storeu_si128((__m128i *)(to + (i + 1) * to_pitch),
-                         _mm_unpackhi_epi64(rows[i], rows[i + 1]));
+        words low = PICK(rows[i], rows[i + 1], 0, 1, 4, 5);
+        words high = PICK(rows[i], rows[i + 1], 2, 3, 6, 7);
+        memcpy(to + i * to_pitch, &low, VECTOR);
+        memcpy(to + (i + 1) * to_pitch, &high, VECTOR);
     }
-#else
-    for (int64_t i = 0; i < edge; i++)
-        for (int64_t j = 0; j < edge; j++)
-            memcpy(to + i * to_pitch + j * size, from + j * from_pitch + i * size, (size_t)size);
-#endif
 }
 
 /* Rows lie too far apart for the processor to prefetch them by itself. */

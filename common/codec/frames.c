@@ -37,6 +37,7 @@ struct frames_decoder {
     literals_queue queue;
     runs_tables tables;
     coded_plane planes[MOST_FRAMES * MOST_PLANES];
+    stretch ahead[MOST_FRAMES * MOST_PLANES];
     literals_code codes[MOST_PLANES]; /* the code that each plane had last */
     size_t room_used;
     _Alignas(64) uint8_t literals[LONGEST_PLANE + RUNS_MARGIN];
@@ -78,6 +79,15 @@ static bool take_block(stretch *from, block *b) {
     if (rest.size > 1)
         b->runs = rest;
     return rest.size > 1 || (rest.size && !rest.data[0]);
+}
+
+/* Each block's header says where the next one is, so they would be fetched one after the other. But
+ * the first planes are usually raw, and their headers' places are then known. */
+static void prefetch_headers(const frame *f) {
+    for (size_t at = FRAME_HEADER_BYTES; at < f->bytes.size;
+         at += BLOCK_HEADER_BYTES + f->plane_size)
+        __builtin_prefetch(f->bytes.data + at);
+    __builtin_prefetch(f->bytes.data + f->bytes.size - 1);
 }
 
 static bool split_frame(frames_decoder *d, frame *f, size_t plane_count, coded_plane *planes) {
@@ -127,28 +137,48 @@ static bool expand_runs(frames_decoder *d, const frame *f, size_t plane_count,
     return true;
 }
 
-static literals_queue *begin_queue(frames_decoder *d, const uint8_t *base, stretch *ahead,
-                                   stretch *ahead_end) {
+static literals_queue *begin_queue(frames_decoder *d, const uint8_t *base, size_t ahead_count) {
     d->queue.base = base;
-    d->queue.ahead = (read_ahead){ahead, ahead_end};
+    d->queue.ahead = (read_ahead){d->ahead, d->ahead + ahead_count};
     d->queue.code = d->codes;
     d->queue.count = 0;
     return &d->queue;
 }
 
+/* Lists what is read after the first coded plane, in that order, and returns the count. */
+static size_t list_ahead(frames_decoder *d, const frame *frames, size_t count, size_t plane_count) {
+    stretch *next = d->ahead;
+    bool is_later = false;
+    for (size_t number = 0; number < plane_count; number++) {
+        stretch *first = next;
+        for (size_t i = number; i < count * plane_count; i += plane_count)
+            if (d->planes[i].to)
+                *next++ = d->planes[i].literals.bytes;
+        if (!is_later && next > first) {
+            next = first;
+            is_later = true;
+        }
+    }
+    for (size_t i = 0; i < count; i++)
+        for (size_t number = 0; number < plane_count; number++)
+            if (!d->planes[i * plane_count + number].to && frames[i].planes[number] != zeros)
+                *next++ = (stretch){frames[i].planes[number], frames[i].plane_size};
+    return (size_t)(next - d->ahead);
+}
+
 bool frames_decode_planes(frames_decoder *d, const uint8_t *base, frame *frames, size_t count,
                           size_t plane_count) {
     assert(count <= MOST_FRAMES && plane_count <= MOST_PLANES);
-    stretch ahead[MOST_FRAMES];
     d->room_used = 0;
+    for (size_t i = 0; i < count; i++)
+        if (frames[i].bytes.size)
+            prefetch_headers(&frames[i]);
     for (size_t i = 0; i < count; i++) {
         assert(frames[i].plane_size && frames[i].plane_size <= LONGEST_PLANE);
-        ahead[i] = frames[i].bytes;
         if (!split_frame(d, &frames[i], plane_count, d->planes + i * plane_count))
             return false;
     }
-    /* The first frames are needed at once, so it is too late to prefetch them. */
-    literals_queue *queue = begin_queue(d, base, ahead + min_u64(2, count), ahead + count);
+    literals_queue *queue = begin_queue(d, base, list_ahead(d, frames, count, plane_count));
     for (size_t number = 0; number < plane_count; number++) {
         queue->code = &d->codes[number];
         for (size_t i = number; i < count * plane_count; i += plane_count)
@@ -164,8 +194,8 @@ bool frames_decode_planes(frames_decoder *d, const uint8_t *base, frame *frames,
 }
 
 bool frames_decode_bytes(frames_decoder *d, stretch bytes, uint8_t *to, size_t size) {
-    stretch ahead = bytes;
-    literals_queue *queue = begin_queue(d, bytes.data, &ahead, &ahead + 1);
+    d->ahead[0] = bytes;
+    literals_queue *queue = begin_queue(d, bytes.data, 1);
     if (!take_frame_header(&bytes))
         return false;
     bool has_tree = false;

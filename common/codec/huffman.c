@@ -84,6 +84,8 @@ bool huffman_build(const huffman_tree *tree, huffman_code *code) {
 }
 
 bool huffman_open(stretch bytes, uint8_t *to, size_t count, huffman_stream *stream) {
+    for (size_t back = 0; back <= HUFFMAN_AHEAD_BYTES; back += CACHE_LINE)
+        __builtin_prefetch(bytes.data + bytes.size - 1 - back, 0, 2);
     stream->to = to;
     stream->end = to + count;
     return bits_open(bytes, &stream->bits);

@@ -2,19 +2,17 @@
 #include "common/simd/huffman_rounds.h"
 
 /* The 16 registers of x86-64 hold no more. */
-enum { SCALAR_LANES = 8, SCALAR_PREFETCH_BYTES = 128 };
+enum { SCALAR_LANES = 8 };
+
+/* In each round, so as to keep the memory about as busy as it can be. */
+enum { SINGLE_READ_AHEAD = 128, MULTIPLE_READ_AHEAD = 384 };
 
 /* The entries that run_single collects stay in the first-level cache. */
 enum { MOST_SINGLE_ROUNDS = 102, SINGLE_PITCH = 544 };
 
-/* Making the tables with several symbols in an entry pays from this many symbols on. */
-enum { FEWEST_FOR_MULTIPLE = 8192 };
-
-/* Those tables beat single symbols, and vectors, up to these mean lengths of a code. */
-static const double multiple_beats_single = 5;
-#ifdef __AVX512VBMI2__
-static const double multiple_beats_vectors = 2;
-#endif
+/* The tables with several symbols in an entry are worth making for this many symbols, and are the
+ * faster ones up to this mean length of a code. */
+enum { FEWEST_FOR_MULTIPLE = 8192, LONGEST_FOR_MULTIPLE = 5 };
 
 /* Makes the table for `bits` bits from the smaller ones. An entry is a symbol, followed by the
  * entry for the bits that remain after it. */
@@ -65,9 +63,10 @@ static void build_multiple(huffman_code *code) {
 
 /* A set bit follows the lane's bits. Where it has moved to then tells how many have been used. The
  * fences keep everything else in memory, which leaves the registers to the words. */
-ALWAYS_INLINE void begin_round(lanes *l, uint64_t *words) {
+ALWAYS_INLINE void begin_round(lanes *l, size_t round, size_t ahead_bytes, uint64_t *words) {
     atomic_signal_fence(memory_order_seq_cst);
-    lanes_prefetch(l, SCALAR_PREFETCH_BYTES);
+    lanes_read_ahead(l, ahead_bytes);
+    lanes_prefetch(l, l->next[round % SCALAR_LANES], 1);
 #pragma GCC unroll 8
     for (int i = 0; i < SCALAR_LANES; i++)
         words[i] = bits_peek(l->origin, l->next[i]) | 1;
@@ -87,9 +86,9 @@ static void run_single(const huffman_code *code, lanes *l, size_t rounds) {
     uint16_t entries[SCALAR_LANES * SINGLE_PITCH];
     const uint16_t *table = code->next;
     size_t count = rounds * LOOKUPS;
-    for (volatile uint16_t *at = entries; at < entries + count; at += LOOKUPS) {
+    for (volatile uint16_t *at = entries; at < entries + count; at += LOOKUPS, rounds--) {
         uint64_t words[SCALAR_LANES];
-        begin_round(l, words);
+        begin_round(l, rounds, SINGLE_READ_AHEAD, words);
 #pragma GCC unroll 8
         for (size_t k = 0; k < LOOKUPS; k++) {
 #pragma GCC unroll 8
@@ -114,7 +113,7 @@ static void run_multiple(const huffman_code *code, lanes *l, size_t rounds) {
     memcpy((void *)to, (void *)l->to, sizeof to);
     for (; rounds; rounds--) {
         uint64_t words[SCALAR_LANES];
-        begin_round(l, words);
+        begin_round(l, rounds, MULTIPLE_READ_AHEAD, words);
 #pragma GCC unroll 8
         for (size_t k = 0; k < LOOKUPS; k++) {
 #pragma GCC unroll 8
@@ -134,32 +133,14 @@ static const lanes_kernel single = {.run = run_single,
                                     .round_grain = 1,
                                     .most_rounds = MOST_SINGLE_ROUNDS,
                                     .width = SCALAR_LANES,
-                                    .fewest_busy = 1,
-                                    .prefetch_bytes = SCALAR_PREFETCH_BYTES};
+                                    .fewest_busy = 1};
 
 static const lanes_kernel multiple = {.run = run_multiple,
                                       .round_grain = 1,
                                       .most_rounds = SIZE_MAX,
                                       .width = SCALAR_LANES,
                                       .fewest_busy = 1,
-                                      .prefetch_bytes = SCALAR_PREFETCH_BYTES,
                                       .is_multiple = true};
-
-/* Returns how many of the rounds to run before the stretch that is being prefetched ends. */
-static size_t plan_prefetch(const lanes_kernel *kernel, read_ahead *ahead, lanes *l,
-                            size_t rounds) {
-    size_t grain_bytes = kernel->round_grain * kernel->prefetch_bytes;
-    while (ahead->next < ahead->end && ahead->next->size < grain_bytes)
-        ahead->next++;
-    l->prefetch = l->origin;
-    l->prefetch_step = 0;
-    if (ahead->next == ahead->end)
-        return rounds;
-    rounds = min_u64(rounds, ahead->next->size / grain_bytes * kernel->round_grain);
-    l->prefetch = stretch_take(ahead->next, rounds * kernel->prefetch_bytes);
-    l->prefetch_step = kernel->prefetch_bytes;
-    return rounds;
-}
 
 /* Runs the kernel for as long as enough of the streams have work for it. A lane that is done with
  * its stream takes the next one. */
@@ -198,7 +179,9 @@ static void run_kernel(const lanes_kernel *kernel, const huffman_code *code, con
         size_t grains =
             min_u64(1 + (least_room - reach) / advance, least_bits / (size_t)grain_bits);
         size_t rounds = min_u64(grains * kernel->round_grain, kernel->most_rounds);
-        kernel->run(code, &l, plan_prefetch(kernel, ahead, &l, rounds));
+        l.ahead = *ahead;
+        kernel->run(code, &l, rounds);
+        *ahead = l.ahead;
         for (size_t i = 0; i < busy; i++) {
             active[i]->to = l.to[i];
             active[i]->bits.left = l.next[i] + 1 - 8 * (active[i]->bits.start - l.origin);
@@ -207,8 +190,7 @@ static void run_kernel(const lanes_kernel *kernel, const huffman_code *code, con
 }
 
 /* Whether the tables with several symbols in an entry pay for what is left of the streams. */
-static bool multiple_pays(const huffman_code *code, const huffman_stream *streams, size_t count,
-                          double longest_mean) {
+static bool multiple_pays(const huffman_code *code, const huffman_stream *streams, size_t count) {
     int64_t symbols = 0;
     int64_t bits = 0;
     for (const huffman_stream *stream = streams; stream < streams + count; stream++) {
@@ -216,18 +198,16 @@ static bool multiple_pays(const huffman_code *code, const huffman_stream *stream
         bits += stream->bits.left;
     }
     return (code->most_in_entry || symbols >= FEWEST_FOR_MULTIPLE) &&
-           (double)bits <= longest_mean * (double)symbols;
+           bits <= LONGEST_FOR_MULTIPLE * symbols;
 }
 
 void SIMD_NAME(huffman_lanes)(huffman_code *code, const uint8_t *base, huffman_stream *streams,
                               size_t count, read_ahead *ahead) {
 #ifdef __AVX512VBMI2__
-    if (!multiple_pays(code, streams, count, multiple_beats_vectors)) {
-        run_kernel(&huffman_two_vectors, code, base, streams, count, ahead);
-        run_kernel(&huffman_one_vector, code, base, streams, count, ahead);
-    }
+    run_kernel(&huffman_two_vectors, code, base, streams, count, ahead);
+    run_kernel(&huffman_one_vector, code, base, streams, count, ahead);
 #endif
-    bool is_multiple = multiple_pays(code, streams, count, multiple_beats_single);
+    bool is_multiple = multiple_pays(code, streams, count);
     if (is_multiple && !code->most_in_entry)
         build_multiple(code);
     run_kernel(is_multiple ? &multiple : &single, code, base, streams, count, ahead);

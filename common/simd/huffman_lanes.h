@@ -8,6 +8,9 @@
 /* The tables are indexed by the next HUFFMAN_BITS bits of a stream. */
 enum { HUFFMAN_BITS = 11, HUFFMAN_ENTRIES = 1 << HUFFMAN_BITS };
 
+/* Streams are prefetched this far before their place. */
+enum { CACHE_LINE = 64, HUFFMAN_AHEAD_BYTES = 3 * CACHE_LINE };
+
 /* How many bits some symbols take, and how many symbols they are. */
 typedef struct huffman_extent {
     uint8_t bits, count;

@@ -18,8 +18,8 @@ enum { SQUARE = 16, BURST_ROUNDS = SQUARE, BURST = BURST_ROUNDS * LOOKUPS };
  * longest 5 lengths can lie inside a bucket. */
 enum { INDEX_BITS = 5, BUCKET_SIZE = HUFFMAN_ENTRIES >> INDEX_BITS, INNER_LIMITS = 5 };
 
-/* The hardware cannot prefetch so many streams, so each round does it for some of the lanes. */
-enum { PREFETCH_BYTES = 256, STREAM_AHEAD_BYTES = 256 };
+/* For each vector in each round. */
+enum { READ_AHEAD_BYTES = 256 };
 
 typedef struct vector_tables {
     /* The length of a code is the number of bits that both of these entries have set. A bucket has
@@ -153,13 +153,10 @@ ALWAYS_INLINE void run_burst(const vector_tables *t, lanes *l, int count, int32_
     for (int i = 0; i < count; i++)
         memcpy(vectors[i].next, next + (size_t)i * VECTOR_LANES, sizeof vectors[i].next);
     for (int round = 0; round < BURST_ROUNDS; round++) {
-        lanes_prefetch(l, PREFETCH_BYTES);
+        lanes_read_ahead(l, (size_t)count * READ_AHEAD_BYTES);
 #pragma GCC unroll 4
-        for (int i = 0; i < 2 * count; i++) {
-            const uint8_t *at = l->origin + (next[i * BURST_ROUNDS + round] >> 3);
-            __builtin_prefetch(at - STREAM_AHEAD_BYTES);
-            __builtin_prefetch(at - STREAM_AHEAD_BYTES - CACHE_LINE);
-        }
+        for (int lane = round; lane < count * VECTOR_LANES; lane += BURST_ROUNDS)
+            lanes_prefetch(l, next[lane], 2);
 #pragma GCC unroll 2
         for (int i = 0; i < count; i++)
             load_words(&vectors[i], l->origin);
@@ -215,13 +212,11 @@ const lanes_kernel huffman_one_vector = {.run = run_one,
                                          .round_grain = BURST_ROUNDS,
                                          .most_rounds = SIZE_MAX,
                                          .width = VECTOR_LANES,
-                                         .fewest_busy = 20,
-                                         .prefetch_bytes = PREFETCH_BYTES};
+                                         .fewest_busy = 20};
 
 const lanes_kernel huffman_two_vectors = {.run = run_two,
                                           .round_grain = BURST_ROUNDS,
                                           .most_rounds = SIZE_MAX,
                                           .width = (size_t)2 * VECTOR_LANES,
-                                          .fewest_busy = 44,
-                                          .prefetch_bytes = PREFETCH_BYTES};
+                                          .fewest_busy = 44};
 #endif

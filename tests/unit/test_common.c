@@ -1,5 +1,6 @@
 /* Seeded properties of boxes, copies, the codec and text. */
 #include "common/array/copy.h"
+#include "common/simd.h"
 #include "common/wire/protocol.h"
 #include "tests/support/samples.h"
 #include "tests/support/unit.h"
@@ -74,9 +75,11 @@ static size_t random_strides(uint64_t *seed, const strided_copy *copy, int64_t *
 }
 
 TEST(strided_copies_agree_with_a_plain_loop) {
+    const simd_level best = simd_level_in_use;
     for (uint64_t seed = 2, round = 0; round < ROUNDS; round++) {
+        simd_level_in_use = round % (best + 1);
         strided_copy copy = {.element_size = (size_t)1 << random_below(&seed, 5),
-                             .past_cache = round % 2};
+                             .past_cache = random_below(&seed, 2)};
         copy.ndim = random_shape(&seed, 9999, copy.count);
         size_t from_size;
         size_t to_size;
