@@ -8,6 +8,9 @@
 /* A daemon that has sent no tile for this long is checked, and then at this interval. */
 #define QUIET_SECONDS 0.3
 
+/* A request wakes two threads at each end, so it waits until it can ask for this much. */
+enum { REQUEST_BYTES = 3 << 20 };
+
 _Static_assert(sizeof(zmq_msg_t) <= sizeof((arrival *)0)->transport_state,
                "an arrival holds a message");
 
@@ -112,7 +115,11 @@ static lane *least_busy(const route *way) {
     return best;
 }
 
-/* Requests about a full tile's worth of bytes on the daemon's least busy connection. */
+static bool wants_request(const route *way) {
+    return way->next < way->end && least_busy(way)->owed + REQUEST_BYTES <= PROTOCOL_CREDIT;
+}
+
+/* Requests tiles on the daemon's least busy connection. */
 static gstage_status request_some(transfer *t, route *way, bool *asked, gstage_error *error) {
     lane *on = least_busy(way);
     if (!on->connection)
@@ -121,7 +128,7 @@ static gstage_status request_some(transfer *t, route *way, bool *asked, gstage_e
     buffer out = {0};
     wire message = wire_writer(&out);
     size_t added = 0;
-    for (; way->next < way->end && added < GSTAGE_TILE_BYTES / 2; way->next++) {
+    for (; way->next < way->end && added < REQUEST_BYTES; way->next++) {
         tile_fetch *fetch = way->next;
         if (fetch->asked_on || fetch->has_arrived)
             continue;
@@ -157,9 +164,11 @@ static gstage_status request_some(transfer *t, route *way, bool *asked, gstage_e
 static gstage_status request_all(exchange *x, gstage_error *error) {
     for (bool asked = true; asked;) {
         asked = false;
-        for (size_t i = 0; i < x->routes.count && decoder_budget_left(x->transfer->decoder); i++) {
+        for (size_t i = 0;
+             i < x->routes.count && decoder_budget_left(x->transfer->decoder) >= REQUEST_BYTES;
+             i++) {
             route *way = &x->routes.items[x->turn++ % x->routes.count];
-            if (way->next < way->end)
+            if (wants_request(way))
                 TRY(request_some(x->transfer, way, &asked, error));
         }
     }
@@ -197,16 +206,18 @@ static gstage_status check_alive(transfer *t, route *way, gstage_error *error) {
                 way->daemon->contact.node);
 }
 
-/* Waits for replies, or for the decoder to give back some of its budget. */
+/* Waits for replies, or for the decoder to give back some of its budget if a request needs that. */
 static gstage_status receive_all(exchange *x, int milliseconds, gstage_error *error) {
     zmq_pollitem_t *items = x->polled.items;
     int count = 1;
-    items[0] =
-        (zmq_pollitem_t){.fd = decoder_wakeup_fd(x->transfer->decoder), .events = ZMQ_POLLIN};
-    VECTOR_EACH (way, &x->routes)
+    items[0] = (zmq_pollitem_t){.fd = decoder_wakeup_fd(x->transfer->decoder)};
+    VECTOR_EACH (way, &x->routes) {
+        if (wants_request(way))
+            items[0].events = ZMQ_POLLIN;
         for (lane *l = way->lanes; l < way->lanes_end; l++)
             if (l->owed)
                 items[count++] = (zmq_pollitem_t){.socket = l->connection, .events = ZMQ_POLLIN};
+    }
     zmq_poll(items, count, milliseconds);
     if (items[0].revents)
         eventfd_read(items[0].fd, &(eventfd_t){0});
