@@ -120,16 +120,36 @@ def test_small_steps_run_no_kernel_and_compress_as_well(start, reader, cupy):
     assert ratios["cpu"] > 0.98 * ratios["gpu"] > 1.1
 
 
-def test_an_uncompressed_step_runs_no_kernel_and_has_its_range(start, reader, cupy):
-    daemon = start(streams={"s": {"compression": "none", "fill_value": -9}})
+@pytest.mark.parametrize("fill", [None, -9])
+def test_an_uncompressed_step_runs_a_kernel_only_for_a_fill_value(start, reader, cupy, fill):
+    daemon = start(streams={"s": {"compression": "none", "fill_value": fill or "none"}})
     values = np.arange(8 * MIB + 3, dtype="f4")
     values[[0, 5 * MIB, -1]] = -9, np.nan, np.inf
     with daemon.writer() as writer, writer.step() as step:
         step.put("u", cupy.asarray(values))
     u = reader().next_step()["u"]
-    assert (u.min, u.max, u.nan_count) == (1, np.inf, 1)
+    assert (u.min, u.max, u.nan_count) == (1 if fill else -9, np.inf, 1)
     assert np.array_equal(u[...], values, equal_nan=True)
-    assert daemon.status()["gpus"][0]["busy_seconds"] == 0
+    assert (daemon.status()["gpus"][0]["busy_seconds"] > 0) == bool(fill)
+
+
+@pytest.mark.parametrize("compression", ["lossless", "none", {"relative_bound": 1e-3}], ids=str)
+def test_steps_that_are_many_times_the_budget(start, reader, cupy, compression):
+    daemon = start("2G", device="96M", streams={"s": {"compression": compression}})
+    field = cupy.cumsum(cupy.random.default_rng(1).standard_normal((250, 501, 499), "f4"), 2)
+    with daemon.writer() as writer:
+        for number in range(3):
+            with writer.step() as step:
+                step.put("u", field + number)
+        writer.flush()
+        gpu = daemon.status()["gpus"][0]
+        assert gpu["arena_bytes"] + gpu["scratch_bytes"] <= gpu["budget_bytes"]
+    steps = reader()
+    for number in range(3):
+        u, expected = steps.next_step()["u"], (field + number).get()
+        assert (u.min, u.max) == (expected.min(), expected.max())
+        assert np.abs(u[...] - expected).max() <= u.error_bound <= 1e-3 * np.ptp(expected)
+        assert (u.error_bound > 0) == isinstance(compression, dict)
 
 
 def test_cupy_on_a_stream_of_its_own(start, reader, cupy):
