@@ -144,9 +144,9 @@ gstage_status engine_enter(const engine *on, gstage_error *error) {
 static bool share_memory(engine *gpu) {
     arena_budget *budget = &gpu->budget;
     size_t least = budget->total - budget->most;
-    bool is_in_use =
-        !STAILQ_EMPTY(&gpu->waiting) || (budget->writers && !gpu->facts.about.unusable[0]);
-    size_t wish = is_in_use ? scratch_wish(gpu->scratch) : 0;
+    if (STAILQ_EMPTY(&gpu->waiting) && (!budget->writers || gpu->facts.about.unusable[0]))
+        scratch_forget_demand(gpu->scratch);
+    size_t wish = scratch_wish(gpu->scratch);
     size_t spans = min_u64(budget->most, budget->reserved + budget->kept);
     wish = min_u64(wish, whole_grains(min_u64(budget->total / 3 * 2, budget->total - spans)));
     size_t arenas = min_u64(budget->most, budget->used + budget->kept);
@@ -310,7 +310,8 @@ static void run_burst(task *work) {
 
 void engine_flush(engine *gpu) {
     start_landing(gpu);
-    scratch_note_demand(gpu->scratch, burst_demand(gpu->waiting_scratch));
+    if (gpu->waiting_scratch)
+        scratch_note_demand(gpu->scratch, burst_demand(gpu->waiting_scratch));
     if (!share_memory(gpu) || STAILQ_EMPTY(&gpu->waiting))
         return;
     burst *b = burst_gather(&gpu->waiting, gpu->waiting_scratch, gpu->scratch, gpu->facts.device);
@@ -327,7 +328,7 @@ void engine_flush(engine *gpu) {
 static void gpu_submit(engine *gpu, encode_job *job) {
     assert(job->work.tile_count <= GSTAGE_JOB_TILES);
     gpu->period_bytes += job->bytes;
-    if (gpu->period_bytes > gpu->budget.total) {
+    if (gpu->period_bytes > gpu->budget.total / 2) {
         gpu->period_bytes = 0;
         scratch_age_demand(gpu->scratch);
     }

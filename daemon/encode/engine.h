@@ -27,7 +27,6 @@ typedef struct engine_facts {
     int device;          /* -1 for the host */
     gstage_device about; /* of a GPU */
     bool finds_bounds;   /* it takes tiles that have a relative bound */
-    size_t scratch_limit;
     size_t job_size; /* of a GPU: the most that engine_tile_cost should come to in one job */
     size_t jobs;     /* that have not finished */
     double busy_seconds;
@@ -69,10 +68,6 @@ void engine_download(encode_job *job);
 /* These are for GPUs only. */
 gstage_status engine_create_arena(const engine *gpu, gstage_arena *arena, gstage_error *error);
 void engine_destroy_arena(const engine *gpu, const gstage_arena *arena);
-
-static inline size_t engine_scratch_size(engine *gpu) {
-    return engine_budget(gpu)->scratch;
-}
 
 /* Brings the budget up to date, and gives back scratch memory that is not needed. */
 void engine_share_memory(engine *gpu);

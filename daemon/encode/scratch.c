@@ -51,6 +51,10 @@ void scratch_age_demand(scratch *s) {
     revise_wish(s);
 }
 
+void scratch_forget_demand(scratch *s) {
+    s->peaks[0] = s->peaks[1] = s->wish = 0;
+}
+
 size_t scratch_wish(const scratch *s) {
     return s->wish;
 }

@@ -27,6 +27,7 @@ void scratch_note_demand(scratch *s, size_t bytes);
 
 /* Begins a new period. A demand is remembered to the end of the next one. */
 void scratch_age_demand(scratch *s);
+void scratch_forget_demand(scratch *s);
 
 /* The size that would have met the recent demands; 0 if there have been none. */
 size_t scratch_wish(const scratch *s);

@@ -29,7 +29,8 @@ void dispatcher_destroy(dispatcher *d) {
 }
 
 /* Whether the slabs have arrived that the next job must have. Kernels wait for all that can share
- * their burst, and a scan on the host for those of one block. Any other takes what is there. */
+ * their burst, and a step that is read in the arena lands all at once. A scan on the host waits for
+ * the slabs of one block. Any other job takes what is there. */
 static bool job_has_arrived(const item *it) {
     for (const item *next; slab_has_arrived(&it->slab); it = next) {
         const slab *s = &it->slab;
@@ -37,7 +38,7 @@ static bool job_has_arrived(const item *it) {
             return true;
         bool needs_next = (s->state == SLAB_NEEDS_RANGE || s->state == SLAB_SCANNING) &&
                           next->slab.record.info.block_id == s->record.info.block_id;
-        if (!slab_needs_kernel(s) && !needs_next)
+        if (!slab_needs_kernel(s) && !s->is_published_early && !needs_next)
             return true;
     }
     return false;

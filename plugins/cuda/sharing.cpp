@@ -4,11 +4,16 @@
 
 extern "C" {
 #include "common/os/shared_memory.h"
+#include "common/util.h"
 }
 
+#include <memory>
 #include <unistd.h>
 
 namespace gstage::sharing {
+
+constexpr int MOST_PINNERS = 8;
+constexpr double PAUSE_SECONDS = 0.05; // fetches that come closer together count as one step
 
 static gstage_status describe(int number, gstage_device &device, gstage_error *error) {
     device = {};
@@ -98,6 +103,8 @@ PinnedStore::PinnedStore(const gstage_backend_setup &setup)
     : base(setup.store), total(setup.store_size), pinned(total / REGION + 1) {}
 
 PinnedStore::~PinnedStore() {
+    is_closing = true;
+    pool_destroy(pinners);
     for (size_t i = 0; i < pinned.size(); i++)
         if (pinned[i].valid() && pinned[i].get())
             cudaHostUnregister(base + i * REGION);
@@ -105,6 +112,8 @@ PinnedStore::~PinnedStore() {
 
 // A region that cannot be pinned still works, more slowly.
 bool PinnedStore::pin(int device, size_t region) const {
+    if (is_closing)
+        return false;
     uint8_t *start = base + region * REGION;
     const size_t size = lesser(REGION, total - region * REGION);
     shared_memory_populate(start, size); // the driver would let only one thread do so at a time
@@ -112,21 +121,36 @@ bool PinnedStore::pin(int device, size_t region) const {
     return cudaHostRegister(start, size, cudaHostRegisterPortable) == cudaSuccess;
 }
 
-// Each region gets a thread. If none is to be had, whoever waits for the region pins it.
 void PinnedStore::start_pinning(int device, size_t first_byte, size_t end_byte) {
-    for (size_t region = first_byte / REGION; region * REGION < lesser(end_byte, total); region++)
-        if (!pinned[region].valid())
-            pinned[region] = std::async(std::launch::async | std::launch::deferred,
-                                        &PinnedStore::pin, this, device, region);
+    struct Pinning : task {
+        std::packaged_task<bool()> call;
+    };
+    for (size_t region = first_byte / REGION; region * REGION < lesser(end_byte, total); region++) {
+        if (pinned[region].valid())
+            continue;
+        auto queued = std::make_unique<Pinning>();
+        queued->call =
+            std::packaged_task<bool()>([this, device, region] { return pin(device, region); });
+        queued->run = [](task *own) {
+            std::unique_ptr<Pinning>(static_cast<Pinning *>(own))->call();
+        };
+        pinned[region] = queued->call.get_future();
+        pool_submit(pinners, queued.release());
+    }
 }
 
-// Pins the regions that the transfers go to, and in the background some more beyond them, since the
-// store is handed out from the bottom.
-void PinnedStore::prepare(int device, const gstage_transfer *transfers, size_t count) {
+// Pins the regions that the transfers go to. That takes several times as long as the copies do, so
+// the room for another such step is then pinned in the background. The store is handed out from the
+// bottom.
+gstage_status PinnedStore::prepare(int device, const gstage_transfer *transfers, size_t count,
+                                   gstage_error *error) {
     std::vector<std::shared_future<bool>> needed;
     std::unique_lock<std::mutex> guard(lock);
+    if (!pinners)
+        TRY(pool_create(lesser(pool_cpu_count(), MOST_PINNERS), "gstage-pin", &pinners, error));
+    if (clock_now() > fetched_at + PAUSE_SECONDS)
+        step_bytes = 0;
     size_t end = 0;
-    size_t bytes = 0;
     for (const gstage_transfer *each = transfers; each < transfers + count; each++) {
         const size_t start = static_cast<uint8_t *>(each->to) - base;
         const size_t size = (greater<size_t>(each->rows, 1) - 1) * each->to_pitch + each->size;
@@ -134,12 +158,15 @@ void PinnedStore::prepare(int device, const gstage_transfer *transfers, size_t c
         needed.insert(needed.end(), &pinned[start / REGION],
                       &pinned[(start + size - 1) / REGION] + 1);
         end = greater(end, start + size);
-        bytes += size;
+        step_bytes += size;
     }
-    start_pinning(device, end, end + lesser(bytes, REGION) * REGIONS_AHEAD);
+    start_pinning(device, end, end + step_bytes + step_bytes / 8);
     guard.unlock();
     for (const std::shared_future<bool> &region : needed)
         region.wait();
+    guard.lock();
+    fetched_at = clock_now();
+    return GSTAGE_OK;
 }
 
 // The driver takes a copy only if it stays inside one pinned region.
@@ -173,7 +200,7 @@ gstage_status PinnedStore::fetch(int device, const gstage_transfer *transfers, s
                                  gstage_error *error) {
     TRY(enter(nullptr, device, error));
     try {
-        prepare(device, transfers, count);
+        TRY(prepare(device, transfers, count, error));
     } catch (const std::bad_alloc &) {
         return FAIL_MEMORY(error);
     }

@@ -4,6 +4,11 @@
 
 #include "plugins/shared/portable.hpp"
 
+extern "C" {
+#include "common/os/pool.h"
+}
+
+#include <atomic>
 #include <future>
 #include <gstage/backend.h>
 #include <mutex>
@@ -44,16 +49,20 @@ class PinnedStore {
 
   private:
     static constexpr size_t REGION = size_t{32} << 20;
-    static constexpr size_t REGIONS_AHEAD = 12;
     bool pin(int device, size_t region) const;
     void start_pinning(int device, size_t first_byte, size_t end_byte);
-    void prepare(int device, const gstage_transfer *transfers, size_t count);
+    gstage_status prepare(int device, const gstage_transfer *transfers, size_t count,
+                          gstage_error *error);
     gstage_status start_copies(gstage_transfer rest, gstage_error *error) const;
 
     uint8_t *base;
     size_t total;
-    std::mutex lock;
+    pool *pinners = nullptr;
+    std::atomic<bool> is_closing{false};
+    std::mutex lock;                              // for what follows
     std::vector<std::shared_future<bool>> pinned; // for each region whose pinning has begun
+    double fetched_at = 0;
+    size_t step_bytes = 0; // fetched since the last pause
 };
 
 } // namespace gstage::sharing
