@@ -62,10 +62,10 @@ typedef struct gpu_decoder_api {
     /* Lets every GPU read this host memory at the same address. It does nothing if the memory is
      * pinned already. A reset of the device undoes it. */
     bool (*pin_read_only)(gpu_session *session, const void *data, size_t size);
-    /* Copies from pinned memory to the GPU, and waits for that. */
-    gstage_status (*upload)(gpu_session *session, void *to, const void *from, size_t size,
+    /* These three are queued on the lane, which gets at most one `decode` before each `wait`.
+     * `upload` takes up to a chunk's size from any host memory, and has read it when it returns. */
+    gstage_status (*upload)(gpu_session *session, int lane, void *to, const void *from, size_t size,
                             gstage_error *error);
-    /* These two are queued on the lane. A lane gets at most one `decode` before each `wait`. */
     gstage_status (*transfer)(gpu_session *session, int lane, const gstage_transfer *transfer,
                               gstage_error *error);
     gstage_status (*decode)(gpu_session *session, int lane, const gpu_tile *tiles, size_t count,

@@ -1,9 +1,9 @@
 #include "client/reader/decode/bounce.h"
 
 #include "common/error.h"
-#include "common/util.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 
 typedef struct bounce {
     const gpu_api *api;
@@ -29,18 +29,18 @@ static void make_key(void) {
 gstage_status bounce_get(const gpu_access *access, char **data, gstage_error *error) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_key);
-    size_t size = round_up(gstage_chunk_bound(GSTAGE_TILE_BYTES), LARGEST_PAGE);
     bounce *b = has_key ? pthread_getspecific(bounce_key) : NULL;
     if (!b) {
         if (!has_key || !(b = calloc(1, sizeof *b)))
             return FAIL_MEMORY(error);
-        if (!(b->data = aligned_alloc(LARGEST_PAGE, size)) || pthread_setspecific(bounce_key, b)) {
+        if (!(b->data = aligned_alloc(65536, GSTAGE_TILE_BYTES)) ||
+            pthread_setspecific(bounce_key, b)) {
             bounce_free(b);
             return FAIL_MEMORY(error);
         }
     }
     /* The application may have reset the device since the last tile. */
-    TRY(access->api->pin(access->gpu, b->data, size, error));
+    TRY(access->api->pin(access->gpu, b->data, GSTAGE_TILE_BYTES, error));
     b->gpu = b->api ? b->gpu : access->gpu;
     b->api = access->api;
     *data = b->data;

@@ -4,10 +4,7 @@
 
 #include "common/os/gpu.h"
 
-/* Memory that is to be pinned takes whole pages, so that nothing else is pinned with it. */
-enum { LARGEST_PAGE = 65536 };
-
-/* Gives the calling thread's buffer, which has room for any tile or its chunk. */
+/* Gives the calling thread's buffer, which has room for any tile. */
 gstage_status bounce_get(const gpu_access *access, char **data, gstage_error *error);
 
 #endif

@@ -1,6 +1,5 @@
 #include "client/reader/decode/waves.h"
 
-#include "client/reader/decode/bounce.h"
 #include "client/reader/decode/joined_copy.h"
 #include "client/reader/decode/pins.h"
 #include "client/reader/decode/place.h"
@@ -40,7 +39,6 @@ typedef struct wave {
 struct waves {
     const gpu_decoder_api *api;
     gpu_session *session;
-    gpu_access pinned_by;
     pthread_rwlock_t uploads; /* each has it for reading, so that a launch can wait for them all */
     wave lanes[GPU_LANES];
     int current;
@@ -59,8 +57,6 @@ void waves_destroy(waves *w) {
     if (!w)
         return;
     for (wave *each = w->lanes; each < w->lanes + GPU_LANES; each++) {
-        if (each->small && w->pinned_by.api)
-            w->pinned_by.api->unpin(w->pinned_by.gpu, each->small);
         free(each->small);
         free(each->tiles.items);
         free(each->origins.items);
@@ -102,10 +98,11 @@ static gstage_status launch(waves *w, gstage_error *error) {
     wave *own = &w->lanes[w->current];
     pthread_rwlock_wrlock(&w->uploads);
     pthread_rwlock_unlock(&w->uploads);
-    gstage_transfer small = {.to = own->memory.data, .from = own->small, .size = own->small_end};
     TRY(queue(w, &own->values, error));
     TRY(queue(w, &own->chunks, error));
-    TRY(queue(w, &small, error));
+    if (own->small_end)
+        TRY(w->api->upload(w->session, w->current, own->memory.data, own->small, own->small_end,
+                           error));
     if (own->tiles.count)
         TRY(w->api->decode(w->session, w->current, own->tiles.items, own->tiles.count, error));
     own->is_running = true;
@@ -211,12 +208,8 @@ static gstage_status send_pinned(waves *w, const arrival *from, size_t start, gs
 
 static gstage_status send_small(waves *w, const arrival *from, size_t start, gstage_error *error) {
     wave *own = &w->lanes[w->current];
-    if (!own->small && !(own->small = aligned_alloc(LARGEST_PAGE, SMALL_BYTES)))
+    if (!own->small && !(own->small = calloc(1, SMALL_BYTES)))
         return FAIL_MEMORY(error);
-    if (!own->small_end) {
-        w->pinned_by = from->fetch->target->access;
-        TRY(w->pinned_by.api->pin(w->pinned_by.gpu, own->small, SMALL_BYTES, error));
-    }
     memcpy(own->small + start, from->chunk.data, from->chunk.size);
     own->small_end = start + from->chunk.size;
     return GSTAGE_OK;
@@ -260,11 +253,8 @@ gstage_status waves_add(waves *w, const arrival *from, gpu_tile *tile, wave_sour
 
 gstage_status waves_upload(waves *w, const arrival *from, const gpu_tile *tile,
                            gstage_error *error) {
-    char *pinned;
-    gstage_status status = bounce_get(&from->fetch->target->access, &pinned, error);
-    if (!status)
-        status = w->api->upload(w->session, (char *)tile->chunk,
-                                memcpy(pinned, from->chunk.data, tile->size), tile->size, error);
+    gstage_status status = w->api->upload(w->session, w->current, (char *)tile->chunk,
+                                          from->chunk.data, tile->size, error);
     pthread_rwlock_unlock(&w->uploads);
     return status;
 }

@@ -15,7 +15,7 @@ typedef struct waves waves;
 typedef enum wave_source {
     WAVE_IN_PLACE, /* they read it where it is */
     WAVE_PINNED,   /* by DMA from the pinned regions of its mapping */
-    WAVE_SMALL,    /* it is copied to pinned memory at once, and goes with the other small ones */
+    WAVE_SMALL,    /* it is copied at once, and uploaded together with the other small ones */
     WAVE_UPLOAD,   /* through waves_upload */
 } wave_source;
 

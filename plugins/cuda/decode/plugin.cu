@@ -2,7 +2,8 @@
 #include "plugins/cuda/context.hpp"
 #include "plugins/cuda/decode/kernels.cuh"
 
-#include <cstdlib>
+#include <atomic>
+#include <mutex>
 #include <new>
 
 namespace gstage::decode {
@@ -16,6 +17,15 @@ struct Lane {
     Wave *on_host = nullptr, *on_gpu = nullptr;
     gstage_extent memory = {};
 };
+
+// Pinned memory for one upload. Uploads take the slots in turn, so a thread rarely waits for DMA.
+struct Slot {
+    std::mutex lock;
+    void *memory = nullptr;
+    CUevent is_free = nullptr;
+};
+
+constexpr unsigned SLOTS = 16;
 
 template <class T>
 T attribute_of(const void *data, CUpointer_attribute which) {
@@ -42,11 +52,13 @@ CUcontext context_of(int gpu, const void *array) {
 } // namespace gstage::decode
 
 struct gpu_session {
-    int gpu;
-    CUcontext context;
+    int gpu = 0;
+    CUcontext context = nullptr;
     char *waves = nullptr;             // those of all lanes, on the GPU
     unsigned long long allocation = 0; // of `waves`, which a reset of the device frees
     gstage::decode::Lane lanes[GPU_LANES];
+    gstage::decode::Slot slots[gstage::decode::SLOTS];
+    std::atomic<unsigned> uploads = 0;
 
     bool is_alive() const {
         return waves && gstage::decode::allocation_of(waves) == allocation;
@@ -85,6 +97,12 @@ void close(gpu_session *session) {
             if (lane.memory.data)
                 cuMemFree(address_of(lane.memory.data));
         }
+        for (const Slot &slot : session->slots) {
+            if (slot.is_free)
+                cuEventDestroy(slot.is_free);
+            if (slot.memory)
+                cuMemFreeHost(slot.memory);
+        }
         cuMemFree(address_of(session->waves));
     }
     delete session;
@@ -115,9 +133,11 @@ gstage_status set_up(gpu_session *session, gstage_error *error) {
 gstage_status open(int gpu, const void *array, gpu_session **result, gstage_error *error) {
     if (!allocation_of(array))
         return FAIL(error, GSTAGE_GPU_ERROR, "CUDA does not know the array");
-    auto *session = new (std::nothrow) gpu_session{gpu, context_of(gpu, array)};
+    auto *session = new (std::nothrow) gpu_session;
     if (!session)
         return FAIL_MEMORY(error);
+    session->gpu = gpu;
+    session->context = context_of(gpu, array);
     const gstage_status status = set_up(session, error);
     if (status)
         close(session);
@@ -156,12 +176,22 @@ bool pin_read_only(gpu_session *session, const void *data, size_t size) {
                                  CU_MEMHOSTREGISTER_READ_ONLY) == CUDA_SUCCESS;
 }
 
-gstage_status upload(gpu_session *session, void *to, const void *from, size_t size,
+gstage_status upload(gpu_session *session, int lane, void *to, const void *from, size_t size,
                      gstage_error *error) {
+    const char *const doing = "upload a chunk";
     const Entered entered(session);
-    TRY(check(cuMemcpyHtoDAsync(address_of(to), from, size, CU_STREAM_PER_THREAD), "copy a chunk",
-              error));
-    return check(cuStreamSynchronize(CU_STREAM_PER_THREAD), "copy a chunk", error);
+    CUstream stream = session->lanes[lane].stream;
+    Slot &slot = session->slots[session->uploads++ % SLOTS];
+    const std::lock_guard<std::mutex> guard(slot.lock);
+    if (!slot.memory)
+        TRY(check_allocation(cuMemAllocHost(&slot.memory, gstage_chunk_bound(GSTAGE_TILE_BYTES)),
+                             doing, error));
+    if (!slot.is_free)
+        TRY(check_allocation(cuEventCreate(&slot.is_free, CU_EVENT_DISABLE_TIMING), doing, error));
+    TRY(check(cuEventSynchronize(slot.is_free), doing, error));
+    TRY(check(cuMemcpyHtoDAsync(address_of(to), memcpy(slot.memory, from, size), size, stream),
+              doing, error));
+    return check(cuEventRecord(slot.is_free, stream), doing, error);
 }
 
 gstage_status transfer(gpu_session *session, int lane, const gstage_transfer *copy,
