@@ -88,4 +88,5 @@ if(GSTAGE_SANITIZE MATCHES fuzzer)
   add_subdirectory(fuzz)
 endif()
 
+add_subdirectory(gpu_decoder)
 add_subdirectory(bench)

@@ -46,7 +46,7 @@ tests:
             assert [step["u"][...].sum() for step in reader] == [3]
         END
   - package_contents:
-      lib: [gstage_backend_cuda, gstage_client_cuda, gstage_fortran, gstage_transport_ucx]
+      lib: [gstage_backend_cuda, gstage_client_cuda, gstage_decoder_cuda, gstage_fortran, gstage_transport_ucx]
 
 about:
   license: MIT
