@@ -5,8 +5,8 @@
 #include "common/error.h"
 #include "common/util.h"
 
-/* A smaller cut gains less from a payload than the payload's header takes. */
-enum { SMALLEST_BOUNDED_CUT = 256 };
+/* A payload's header weighs on a chunk below this size, so that a plain one may be smaller. */
+enum { SMALL_CHUNK = 512 };
 
 /* Makes the cut of the tile in `room` the source of `copy`, and has the claim skip the rest. */
 static void aim(const fetch_request *request, const char *room, chunk_claim *claim,
@@ -61,7 +61,27 @@ static size_t make_payload(bounded_header header, const fetch_request *request, 
 }
 
 /* The numbers that a bounded chunk gives compress no better than the originals did. So its cut is
- * made from its integers, and is a bounded chunk too. */
+ * made from its integers, and is a bounded chunk too. This uses up both `integers` and `room`. */
+static gstage_status encode_integers(const bounded_header *header, const fetch_request *request,
+                                     size_t element_size, char *integers, char *room, void *chunk,
+                                     uint32_t *chunk_size, gstage_error *error) {
+    size_t width = bounded_number_size(header->type);
+    size_t size = box_volume((int)request->ndim, request->cut.count) * element_size;
+    size_t payload_size =
+        make_payload(*header, request, element_size / width, integers, size, room);
+    *chunk_size = 0;
+    if (payload_size)
+        TRY(chunk_encode(room, payload_size, 1, CHUNK_UNFILTERED, chunk, chunk_size, error));
+    if (*chunk_size >= SMALL_CHUNK)
+        return GSTAGE_OK;
+    SIMD_BEST(residuals_loops_for)(header->type)->restore(header, integers, size / width, room);
+    uint32_t plain_size;
+    TRY(chunk_encode(room, size, element_size, CHUNK_FAST, integers, &plain_size, error));
+    if (!*chunk_size || plain_size <= *chunk_size)
+        memcpy(chunk, integers, *chunk_size = plain_size);
+    return GSTAGE_OK;
+}
+
 gstage_status cut_encode(const fetch_request *request, chunk_claim claim, void *chunk,
                          uint32_t *chunk_size, gstage_error *error) {
     char *room = chunk_thread_buffer(0);
@@ -78,16 +98,8 @@ gstage_status cut_encode(const fetch_request *request, chunk_claim claim, void *
     box_dense_strides(copy.ndim, copy.count, claim.element_size, copy.to_strides);
     size_t size = box_volume(copy.ndim, copy.count) * claim.element_size;
     copy_run(&copy);
-    if (header.type) {
-        size_t width = bounded_number_size(header.type);
-        size_t payload_size =
-            size < SMALLEST_BOUNDED_CUT
-                ? 0
-                : make_payload(header, request, claim.element_size / width, cut, size, room);
-        if (payload_size)
-            return chunk_encode(room, payload_size, 1, CHUNK_UNFILTERED, chunk, chunk_size, error);
-        SIMD_BEST(residuals_loops_for)(header.type)->restore(&header, cut, size / width, room);
-        cut = room;
-    }
+    if (header.type)
+        return encode_integers(&header, request, claim.element_size, cut, room, chunk, chunk_size,
+                               error);
     return chunk_encode(cut, size, claim.element_size, CHUNK_FAST, chunk, chunk_size, error);
 }

@@ -1,5 +1,7 @@
 #include "common/simd/residuals.h"
 
+#include "common/simd/vector.h"
+
 #ifdef __BMI2__
 #include <immintrin.h>
 #endif
@@ -7,6 +9,11 @@
 enum { GROUPS = RESIDUALS_STRETCH / BOUNDED_GROUP };
 
 #define LOW_NIBBLES 0x0f0f0f0f0f0f0f0fU
+
+/* For VECTOR_PICK: the second vector moved up by `n` bytes, behind the end of the first; and the
+ * first vector's last `n` bytes, repeated. */
+#define MOVED_UP(i, n) (VECTOR_BYTES + (i) - (n))
+#define LAST_REPEATED(i, n) (VECTOR_BYTES - (n) + (i) % (n))
 
 /* A group's bytes of one plane are a word, in which the first number is lowest. */
 ALWAYS_INLINE uint64_t load_word(const void *from) {

@@ -20,6 +20,46 @@ ALWAYS_INLINE void OF_WIDTH(walk_short)(INTEGER *values, size_t count, size_t la
     *previous = last;
 }
 
+typedef INTEGER OF_WIDTH(lanes) __attribute__((vector_size(VECTOR_BYTES)));
+
+/* Each lane becomes the sum of those up to it. */
+ALWAYS_INLINE OF_WIDTH(lanes) OF_WIDTH(running_sums)(OF_WIDTH(lanes) own) {
+    const byte_vector zeros = {0};
+#define ADD_MOVED_UP(n) own += (OF_WIDTH(lanes))VECTOR_PICK(zeros, (byte_vector)own, MOVED_UP, n)
+#if WIDTH == 32
+    ADD_MOVED_UP(4);
+#endif
+    ADD_MOVED_UP(8);
+#if VECTOR_BYTES > 16
+    ADD_MOVED_UP(16);
+#endif
+#if VECTOR_BYTES > 32
+    ADD_MOVED_UP(32);
+#endif
+    return own;
+}
+
+/* The same as walk_short with a lag of 1, which is the usual one. */
+ALWAYS_INLINE void OF_WIDTH(walk_neighbours)(INTEGER *values, size_t count, INTEGER *previous,
+                                             bool sums) {
+    enum { LANES = VECTOR_BYTES / sizeof *values };
+    OF_WIDTH(lanes) last = (OF_WIDTH(lanes)){0} + *previous;
+    for (; count >= LANES; count -= LANES, values += LANES) {
+        byte_vector own = vector_load(values);
+        if (sums) {
+            own = (byte_vector)OF_WIDTH(running_sums)((OF_WIDTH(lanes))own);
+            vector_store(values, (byte_vector)((OF_WIDTH(lanes))own + last));
+            last += (OF_WIDTH(lanes))VECTOR_PICK(own, own, LAST_REPEATED, WIDTH / 8);
+        } else {
+            byte_vector before = VECTOR_PICK((byte_vector)last, own, MOVED_UP, WIDTH / 8);
+            last = (OF_WIDTH(lanes))own;
+            vector_store(values, (byte_vector)(last - (OF_WIDTH(lanes))before));
+        }
+    }
+    *previous = last[LANES - 1];
+    OF_WIDTH(walk_short)(values, count, 1, previous, sums);
+}
+
 ALWAYS_INLINE void OF_WIDTH(walk_long)(INTEGER *restrict values, size_t count,
                                        INTEGER *restrict previous, bool sums) {
     for (size_t i = 0; i < count; i++) {
@@ -43,7 +83,7 @@ ALWAYS_INLINE void OF_WIDTH(walk)(residuals_axis *axis, INTEGER *values, size_t 
         else if (!at)
             memset(previous, 0, lag * sizeof *previous);
         if (lag == 1)
-            OF_WIDTH(walk_short)(values, taken, 1, previous, sums);
+            OF_WIDTH(walk_neighbours)(values, taken, previous, sums);
         else if (!is_short)
             OF_WIDTH(walk_long)(values, taken, previous + slot, sums);
         for (size_t i = 0; lag > 1 && is_short && i < lag && i < taken; i++)

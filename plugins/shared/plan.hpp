@@ -107,7 +107,7 @@ struct StepChoice {
     }
 };
 
-// Adds what one number would cost, in 16ths of a bit, to `costs[depth order][rows order][row
+// Adds about what one number would cost, in 16ths of a bit, to `costs[depth order][rows order][row
 // order]`. The bits of a float serve as its logarithm.
 template <class Number, class Load>
 PORTABLE void add_costs(const TileShape &shape, const Quantizer<Number> &quantize, Load load,
@@ -141,7 +141,7 @@ PORTABLE void add_costs(const TileShape &shape, const Quantizer<Number> &quantiz
         const Integer own = cube[0][i / 3 % 3][i % 3];
         const auto residual =
             static_cast<typename Number::Signed>(i < 9 ? own : own - cube[1][i / 3 % 3][i % 3]);
-        const float size = 1 + 2 * std::fabs(static_cast<float>(residual));
+        const float size = 1 + 4 * std::fabs(static_cast<float>(residual));
         costs[i / 9][i / 3 % 3][i % 3] += (bits_as<int>(size) - bits_as<int>(1.0F)) >> 19;
     }
 }

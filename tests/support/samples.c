@@ -240,7 +240,7 @@ double median(double *values, size_t count) {
     return values[count / 2];
 }
 
-static bool field_load(const char *path, field *result) {
+bool field_load(const char *path, field *result) {
     FILE *file = fopen(path, "rb");
     if (!file)
         return false;

@@ -37,6 +37,9 @@ typedef struct field {
 
 enum { MAX_FIELDS = 32 };
 
+/* Loads one .npy file of float32, float64 or int32. */
+bool field_load(const char *path, field *result);
+
 /* Loads the .npy files of GSTAGE_TEST_DATA in the order of their names, and returns how many. */
 size_t fields_load(field fields[MAX_FIELDS]);
 void fields_free(field *fields, size_t count);
