@@ -51,6 +51,14 @@ typedef struct gstage_sink {
     size_t current;
 } gstage_sink;
 
+/* Of the values that a range counts, and for complex ones of their moduli. If one is infinite, so
+ * is the mean, or it is NaN; `squares` is then NaN. */
+typedef struct gstage_moments {
+    uint64_t count; /* 0 also if the backend has not taken them */
+    double mean;
+    double squares; /* the sum of the squared deviations from the mean */
+} gstage_moments;
+
 /* A box within a dense array. Its chunk holds the elements with the last axis fastest. A tile that
  * is not to be compressed is always contiguous in memory. */
 typedef struct gstage_tile {
@@ -72,8 +80,9 @@ typedef struct gstage_tile {
     uint64_t fill;     /* the bits of an element that is neither rounded nor part of the range */
     gstage_sink *sink; /* for a chunk that is made on the host */
     /* Set by `encode`: */
-    gstage_range range; /* of the values before rounding */
-    uint8_t *chunk;     /* one Blosc2 chunk, in the sink or in a GPU's scratch memory */
+    gstage_range range;     /* of the values before rounding */
+    gstage_moments moments; /* from the same pass */
+    uint8_t *chunk;         /* one Blosc2 chunk, in the sink or in a GPU's scratch memory */
     uint8_t header[GSTAGE_HEADER_BYTES]; /* stands for the first bytes of a chunk on a GPU */
     uint32_t chunk_size;
     bool has_checksum; /* a backend may leave the checksum to the daemon */
