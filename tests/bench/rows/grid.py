@@ -45,8 +45,10 @@ def beside_peer(
     """Adds ADIOS2's best over its transports."""
     results: dict[str, Result] = {}
     for transport in adios2_peer.SST:
+        # Small steps are so slow over TCP that a full stretch would take minutes.
+        few = {"steps": min(settings["steps"], 40)} if transport == "TCP" else {}
         with contextlib.suppress(Skip):
-            results[transport] = adios2_peer.stream(machine, transport, **settings)
+            results[transport] = adios2_peer.stream(machine, transport, **(settings | few))
     if results:
         winner = best(results, key=lambda transport: results[transport][key])
         figure.peer_name, figure.peer_details = f"ADIOS2 over {winner}", results[winner]
