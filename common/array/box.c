@@ -101,10 +101,12 @@ uint64_t tiling_count(int ndim, const uint64_t *count, const uint64_t *tile) {
 box tiling_box(int ndim, const uint64_t *count, const uint64_t *tile, uint64_t number) {
     box result = {{0}, {0}};
     for (int axis = ndim - 1; axis >= 0; axis--) {
-        uint64_t across = divide_up(count[axis], tile[axis]);
-        result.start[axis] = number % across * tile[axis];
+        if (number) { /* a small array has only tile 0, and is spared the divisions */
+            uint64_t across = divide_up(count[axis], tile[axis]);
+            result.start[axis] = number % across * tile[axis];
+            number /= across;
+        }
         result.count[axis] = min_u64(tile[axis], count[axis] - result.start[axis]);
-        number /= across;
     }
     return result;
 }
