@@ -167,7 +167,7 @@ static bool apply_change(variable_table *table, static_entry *entry, uint64_t st
 }
 
 withdrawal variables_end_step(variable_table *table, uint64_t step, step_outcome outcome) {
-    map_clear(&table->in_step);
+    map_reuse(&table->in_step);
     if (outcome == STEP_SKIPPED) {
         VECTOR_EACH (each, &table->pending)
             (*each)->is_loss_told &= !apply_change(table, *each, step, outcome);

@@ -2,12 +2,11 @@
 
 #include "common/error.h"
 #include "common/os/plugin.h"
-#include "common/os/process.h"
 #include "common/text.h"
 
 #include <link.h>
 #include <pthread.h>
-#include <sys/uio.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static const gpu_api *_Atomic loaded;
@@ -44,11 +43,12 @@ static const gpu_api *plugin(void) {
     return loaded;
 }
 
+/* The kernel reads the set of signals before it finds that it has been given no valid action for
+ * them. That is the cheapest way to have it try an address. */
 static bool cpu_can_read(const void *data) {
-    char byte;
-    struct iovec into = {&byte, 1};
-    struct iovec from = {(void *)data, 1};
-    return process_vm_readv(process_id(), &into, 1, &from, 1, 0) == 1 || errno != EFAULT;
+    const char *word = (const char *)data - (uintptr_t)data % sizeof(uint64_t);
+    return word &&
+           (!syscall(SYS_rt_sigprocmask, -1, word, NULL, sizeof(uint64_t)) || errno != EFAULT);
 }
 
 gstage_status gpu_find_plugin(const gpu_api **api, gstage_error *error) {
