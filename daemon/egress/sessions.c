@@ -183,6 +183,7 @@ static gstage_status receive_seek(sessions *all, const peer *from, wire *message
         return GSTAGE_OK;
     }
     s->peer = *from;
+    ledger_place_reader(s->reader, from->is_local);
     s->question = question;
     s->answered = s->dismissed = false;
     s->offered = 0;
