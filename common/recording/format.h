@@ -57,9 +57,9 @@ typedef struct recorded_part {
 
 void wire_recorded_part(wire *w, recorded_part *part);
 
-static inline blob_ref recorded_part_tile(const recorded_part *part, size_t number) {
+static inline blob_ref recorded_part_tile(const recorded_part *contents, size_t number) {
     blob_ref chunk;
-    memcpy(&chunk, part->tiles.data + number * sizeof chunk, sizeof chunk);
+    memcpy(&chunk, contents->tiles.data + number * sizeof chunk, sizeof chunk);
     return chunk;
 }
 
