@@ -5,7 +5,7 @@ target_include_directories(gstage_common SYSTEM PUBLIC ${XXHASH_INCLUDE_DIRS})
 target_compile_definitions(gstage_common
   PUBLIC GSTAGE_VERSION="${PROJECT_VERSION}" PRIVATE GSTAGE_BIN_TO_LIB="${GSTAGE_BIN_TO_LIB}")
 target_link_libraries(gstage_common
-  PUBLIC PkgConfig::BLOSC2 PkgConfig::MSGPACK PkgConfig::ZSTD Threads::Threads ${CMAKE_DL_LIBS} m)
+  PUBLIC PkgConfig::BLOSC2 PkgConfig::MSGPACK Threads::Threads ${CMAKE_DL_LIBS} m)
 
 # common/simd.h says why these files are compiled again.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)

@@ -55,6 +55,14 @@ def test_arrays_that_need_converting(step_of):
     assert (step["f4"].error_bound, step["f4"].static) == (0.0, False)
 
 
+def test_an_address_that_nothing_can_read_is_refused(start):
+    with start().writer() as writer, writer.step() as step:
+        for address in (3, 4096, 2**60 + 1):
+            interface = {"data": (address, False), "shape": (1,), "typestr": "|u1", "version": 3}
+            with pytest.raises(gstage.Invalid, match="is not host memory"):
+                step.put("u", types.SimpleNamespace(__cuda_array_interface__=interface))
+
+
 def test_what_cannot_be_put_is_refused_by_name(start):
     with start().writer() as writer, writer.step() as step:
         for array, options, message in [
