@@ -10,7 +10,6 @@ pkg_check_modules(UV REQUIRED IMPORTED_TARGET libuv>=1.44)
 pkg_check_modules(XXHASH REQUIRED libxxhash>=0.8)
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(ZMQ REQUIRED IMPORTED_TARGET libzmq>=4.3)
-pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
 
 option(GSTAGE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(GSTAGE_WERROR "Treat warnings as errors" OFF)

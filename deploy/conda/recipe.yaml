@@ -28,7 +28,7 @@ requirements:
     - cmake
     - ninja
     - pkg-config
-  host: [c-blosc2, libsodium, libuv, msgpack-c, python, ucx, xxhash, yaml, zeromq, zstd]
+  host: [c-blosc2, libsodium, libuv, msgpack-c, python, ucx, xxhash, yaml, zeromq]
   run: [numpy, python]
   ignore_run_exports:
     by_name: [cuda-version, xxhash] # both are linked in

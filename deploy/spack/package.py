@@ -28,7 +28,7 @@ class Gstage(CMakePackage, CudaPackage):
         depends_on(tool, type="build")
     for library in ("c-blosc2@2.10:", "libsodium", "libuv@1.44:", "libyaml", "libzmq+libsodium"):
         depends_on(library)
-    for library in ("msgpack-c@3.1:", "xxhash@0.8:", "zstd"):
+    for library in ("msgpack-c@3.1:", "xxhash@0.8:"):
         depends_on(library)
     depends_on("cuda@12:", when="+cuda")
     depends_on("fortran", type="build", when="+fortran")

@@ -11,7 +11,6 @@ dependencies:
   - xxhash
   - yaml
   - zeromq=4.3.4  # Later builds need a libstdc++ that such machines lack.
-  - zstd
   - gcc_linux-64=12
   - gxx_linux-64=12
   - sysroot_linux-64=2.28
