@@ -114,15 +114,21 @@ void fuzz_index(span input) {
 void fuzz_chunk(span input) {
     enum { ELEMENTS = 100 };
     size_t size = sizeof(chunk_header) + input.size;
-    chunk_header header = chunk_header_planes(4 * ELEMENTS, 4, 65536, (uint32_t)size);
+    uint32_t element_size = 1U << input.size % 5;
+    chunk_header header =
+        chunk_header_planes(element_size * ELEMENTS, element_size, 65536, (uint32_t)size);
     char *chunk = malloc(size);
     char *room = malloc(header.size);
     if (chunk && room) {
         header.flags ^= input.size % 2 ? (uint8_t)input.data[input.size - 1] : 0;
         memcpy(chunk, &header, sizeof header);
         memcpy(chunk + sizeof header, input.data, input.size);
-        chunk_decode(&(chunk_claim){chunk, size, chunk_checksum(chunk, size), ELEMENTS, 4, 0, 0},
-                     room, NULL, NULL);
+        chunk_claim claim = {.data = chunk,
+                             .size = size,
+                             .checksum = chunk_checksum(chunk, size),
+                             .elements = ELEMENTS,
+                             .element_size = element_size};
+        chunk_decode(&claim, room, NULL, NULL);
     }
     free(chunk);
     free(room);
