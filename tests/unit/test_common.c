@@ -1,5 +1,6 @@
 /* Seeded properties of boxes, copies, the codec and text. */
 #include "common/array/copy.h"
+#include "common/map.h"
 #include "common/simd.h"
 #include "common/wire/protocol.h"
 #include "tests/support/samples.h"
@@ -106,6 +107,24 @@ TEST(strided_copies_agree_with_a_plain_loop) {
     }
 }
 
+TEST(a_map_agrees_with_an_array) {
+    static char *expected[1000];
+    static char values[1000];
+    map m = {0};
+    for (uint64_t seed = 4, round = 0; round < 40; round++) {
+        size_t keys = 1 + random_below(&seed, LENGTH(values) >> round % 8);
+        for (size_t i = 0; i < 4 * keys; i++) {
+            uint64_t key = random_below(&seed, keys);
+            assert_ptr_equal(map_get(&m, key << round), expected[key]);
+            expected[key] = i % 5 ? &values[i / 4] : NULL;
+            assert_true(map_put(&m, key << round, expected[key]));
+        }
+        map_reuse(&m);
+        memset((void *)expected, 0, sizeof expected);
+    }
+    map_clear(&m);
+}
+
 TEST(a_message_reads_back_and_fails_when_cut_short) {
     for (uint64_t seed = 3, round = 0; round < 200; round++) {
         seek_request sent = {
@@ -142,6 +161,7 @@ int main(void) {
         cmocka_unit_test(slabs_are_contiguous_and_cover_the_array),
         cmocka_unit_test(tiles_are_bounded_and_cover_the_slab),
         cmocka_unit_test(strided_copies_agree_with_a_plain_loop),
+        cmocka_unit_test(a_map_agrees_with_an_array),
         cmocka_unit_test(a_message_reads_back_and_fails_when_cut_short),
         cmocka_unit_test(names_are_utf8_and_are_quoted_safely),
     };
