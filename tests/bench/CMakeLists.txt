@@ -6,6 +6,12 @@ add_subdirectory(stream)
 add_executable(bench_encoder encoder.c)
 target_link_libraries(bench_encoder PRIVATE test_support)
 
+add_executable(bench_decoder decoder.c)
+target_link_libraries(bench_decoder PRIVATE reader_decode)
+
+add_executable(bench_ratios ratios.c)
+target_link_libraries(bench_ratios PRIVATE test_support)
+
 add_executable(bench_index index.c)
 target_link_libraries(bench_index PRIVATE test_support gstage::writer gstage::reader)
 
