@@ -9,7 +9,7 @@ enum { INLINE_BYTES = 16 << 10 };
 
 /* While one thread wakes from its landing, the other's copies keep the bus busy. A landing is small
  * enough that memory on the GPU comes free about once a millisecond. */
-enum { LANDING_THREADS = 2, LANDING_BYTES = 60 << 20 };
+enum { LANDING_THREADS = 2, LANDING_BYTES = 60 << 20, SLOW_BYTES = 64 << 20 };
 
 /* Arenas always leave this much of a GPU's budget for scratch memory, which holds two jobs. */
 enum { LEAST_SCRATCH = 32 << 20, MOST_KEPT = 64 << 20 };
@@ -64,7 +64,8 @@ gstage_status engine_create_gpu(const backend *b, int device, engine *host, size
     *gpu = (engine){.facts = {.device = device,
                               .about = b->devices[device],
                               .finds_bounds = b->api->finds_bounds,
-                              .job_size = least / 2},
+                              .job_size = least / 2,
+                              .slow_bytes = SLOW_BYTES},
                     .budget = {.total = memory,
                                .most = memory - least,
                                .limit = memory - least,
@@ -174,7 +175,7 @@ static size_t scratch_needed(const engine *gpu, const gstage_tile *tile) {
 }
 
 size_t engine_tile_cost(const engine *gpu, const gstage_tile *tile) {
-    return max_u64(gstage_tile_bytes(tile), scratch_needed(gpu, tile));
+    return max_u64(gstage_chunk_bound(gstage_tile_bytes(tile)), scratch_needed(gpu, tile));
 }
 
 /* The end of a job, on the loop thread. */
@@ -280,7 +281,7 @@ static void land(engine *gpu, encode_job *job) {
         needs_arena |= gstage_tile_codec(tile) == GSTAGE_CODEC_NONE;
     if (!needs_arena)
         job->consumed(job);
-    if (gpu->next_landing->bytes >= LANDING_BYTES && !job->is_read_in_arena)
+    if (gpu->next_landing->bytes >= LANDING_BYTES)
         start_landing(gpu);
 }
 
@@ -292,6 +293,7 @@ static void end_burst(task *done) {
     gpu_note_failure(gpu, &b->failure);
     if (!b->failure.status)
         burst_keep_chunks(b, gpu->scratch);
+    engine_flush(gpu); /* The next burst need not wait for what follows. */
     for (encode_job *job; (job = take_first(&b->jobs));) {
         if (b->failure.status || !gstage_tile_makes_chunk(job->work.tiles))
             job_finish(job);

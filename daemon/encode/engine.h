@@ -27,8 +27,9 @@ typedef struct engine_facts {
     int device;          /* -1 for the host */
     gstage_device about; /* of a GPU */
     bool finds_bounds;   /* it takes tiles that have a relative bound */
-    size_t job_size; /* of a GPU: the most that engine_tile_cost should come to in one job */
-    size_t jobs;     /* that have not finished */
+    size_t job_size;     /* of a GPU: the most that engine_tile_cost should come to in one job */
+    size_t slow_bytes;   /* of a GPU: fewer have landed before a reader's copy of them could end */
+    size_t jobs;         /* that have not finished */
     double busy_seconds;
 } engine_facts;
 
@@ -54,7 +55,7 @@ static inline bool engine_is_gpu(const engine *on) {
 /* True if it has enough jobs waiting that more would only hold room in the store. */
 bool engine_is_busy(const engine *on);
 
-/* The bytes that a tile takes of a GPU's arena or scratch memory, whichever is more. */
+/* The bytes that a tile takes of the store or of a GPU's scratch memory, whichever is more. */
 size_t engine_tile_cost(const engine *gpu, const gstage_tile *tile);
 
 /* Does the tiles' operations. A tiny job on the host has finished by the time this returns. A GPU's

@@ -22,8 +22,7 @@ typedef struct encode_job {
     block_range *latest_block;    /* its writer's, which a GPU's thread then has to itself */
     const gstage_extent *extents; /* of the tiles' sink */
     size_t extent_count;
-    bool is_followed;      /* more of its step has yet to be put */
-    bool is_read_in_arena; /* by a reader, so it ends no sooner than the jobs that came with it */
+    bool is_followed;         /* more of its step has yet to be put */
     gstage_transfer transfer; /* for engine_download */
     /* These run on the loop thread. The first two are called only if their news comes before the
      * job's end, in either order. */

@@ -4,10 +4,14 @@
 #include "daemon/ingest/range_scan.h"
 #include "daemon/ingest/tile_job.h"
 
+/* Encoding this much takes about as long as the context switches of its burst. */
+enum { EARLY_BURST_BYTES = 192 << 20 };
+
 struct dispatcher {
     const writer_context *writer;
     queue *queue;
     admission *admission;
+    uint64_t arrived_sequence; /* no slab up to this one has to wait for bytes */
     block_range scanned_block;
     block_range encoded_blocks[GSTAGE_MAX_DEVICES]; /* for GPUs that find bounds themselves */
 };
@@ -29,17 +33,29 @@ void dispatcher_destroy(dispatcher *d) {
 }
 
 /* Whether the slabs have arrived that the next job must have. Kernels wait for all that can share
- * their burst, and a step that is read in the arena lands all at once. A scan on the host waits for
- * the slabs of one block. Any other job takes what is there. */
-static bool job_has_arrived(const item *it) {
+ * their burst, and a scan on the host for those of one block. Any other job takes what is there.
+ * In the middle of a step, the writer is probably waiting for its arena. A burst then starts early,
+ * so that one part of the arena is filled again while another is being encoded. */
+static bool job_has_arrived(dispatcher *d, const item *it) {
+    const queue_facts *queued = queue_describe(d->queue);
+    bool is_in_step = queued->dispatch_step == queued->writing_step;
+    uint64_t bytes = 0;
+    if (it->sequence <= d->arrived_sequence)
+        return true;
     for (const item *next; slab_has_arrived(&it->slab); it = next) {
         const slab *s = &it->slab;
-        if (!(next = tile_job_next_slab(it)))
+        bytes += slab_bytes(s);
+        next = tile_job_next_slab(it);
+        bool is_scanned = s->state == SLAB_NEEDS_RANGE || s->state == SLAB_SCANNING;
+        bool needs_next =
+            next &&
+            (is_scanned
+                 ? slab_is_on_gpu(s) || next->slab.record.info.block_id == s->record.info.block_id
+                 : slab_needs_kernel(s) && !(is_in_step && bytes >= EARLY_BURST_BYTES));
+        if (!needs_next) {
+            d->arrived_sequence = it->sequence;
             return true;
-        bool needs_next = (s->state == SLAB_NEEDS_RANGE || s->state == SLAB_SCANNING) &&
-                          next->slab.record.info.block_id == s->record.info.block_id;
-        if (!slab_needs_kernel(s) && !s->is_published_early && !needs_next)
-            return true;
+        }
     }
     return false;
 }
@@ -74,7 +90,7 @@ static outcome dispatch_item(dispatcher *d, item *it) {
         return PROGRESSED;
     }
     slab *s = item_slab(it);
-    if (s && s->engine && !job_has_arrived(it))
+    if (s && s->engine && !job_has_arrived(d, it))
         return WAITS_FOR_BYTES;
     part *p = queue_assign_part(d->queue);
     const part_facts *facts = part_describe(p);

@@ -10,4 +10,7 @@
  * queued. */
 void early_choose(const ingest_context *shared, const queue *q, uint64_t step_bytes);
 
+/* Readers turn from the arena to the store. It is called just before the slab is released. */
+void early_end(const ingest_context *shared, slab *s);
+
 #endif

@@ -8,6 +8,7 @@ struct queue {
     uint32_t rank;
     STAILQ_HEAD(, item) items;
     item *unreleased, *unrecorded; /* the first such items, or NULL */
+    uint64_t landed_sequence;      /* no slab up to this one is kept for readers */
     map persistent_parts;          /* those of facts.parts, by key */
 };
 
@@ -18,7 +19,8 @@ item *item_create(item_kind kind) {
 }
 
 void item_destroy(item *it) {
-    assert(it->kind != ITEM_SLAB || (it->slab.state == SLAB_DONE && !it->slab.host_copy));
+    assert(it->kind != ITEM_SLAB ||
+           (it->slab.state == SLAB_DONE && !it->slab.host_copy && !it->slab.landed.count));
     if (it->kind == ITEM_ATTRIBUTE)
         free(it->attribute.record.items);
     else if (it->kind == ITEM_END_STEP)
@@ -150,9 +152,27 @@ void queue_mark_dispatched(queue *q) {
     map_clear(&q->persistent_parts);
 }
 
+/* A step that is published early stays in the arena until all of it has landed. Otherwise its first
+ * slabs would leave while a reader is copying them. A step that is held up keeps nothing. */
+static bool is_kept_for_readers(queue *q, const item *it) {
+    if (!it->slab.is_published_early || it->sequence <= q->landed_sequence)
+        return false;
+    bool is_landing = false;
+    uint64_t last = 0;
+    for (; it != q->facts.undispatched && it->kind != ITEM_END_STEP; it = item_next(it)) {
+        is_landing |= it->kind == ITEM_SLAB && it->slab.state != SLAB_DONE;
+        last = it->sequence;
+    }
+    if (is_landing && it != q->facts.undispatched)
+        return true;
+    q->landed_sequence = last;
+    return false;
+}
+
 item *queue_release(queue *q) {
     item *it = q->unreleased;
-    if (it == q->facts.undispatched || (it->kind == ITEM_SLAB && it->slab.state < SLAB_CONSUMED))
+    if (it == q->facts.undispatched ||
+        (it->kind == ITEM_SLAB && (it->slab.state < SLAB_CONSUMED || is_kept_for_readers(q, it))))
         return NULL;
     q->unreleased = item_next(it);
     assert(!it->sequence || it->sequence == q->facts.last_released + 1);

@@ -51,6 +51,7 @@ typedef struct slab {
     size_t reading_jobs;     /* those of them that still read `data` */
     size_t placing_jobs;     /* those of them whose tiles are not in the part yet */
     bool is_published_early; /* it is recorded once its tiles are placed, before they have landed */
+    VECTOR(struct piece *) landed; /* if so, readers go on using the arena for these pieces */
     struct slab *next_in_job;
 } slab;
 

@@ -54,8 +54,11 @@ static void list_tiles(tile_job *job, const item *it) {
         const slab *s = &it->slab;
         gstage_tile tile = tile_of(s, number);
         tile.sink = &job->sink;
-        cost += on_gpu ? engine_tile_cost(on, &tile) : gstage_tile_bytes(&tile);
-        if (job->tiles.count && cost > most)
+        size_t own = on_gpu ? engine_tile_cost(on, &tile) : gstage_tile_bytes(&tile);
+        cost += own;
+        if (!job->tiles.count)
+            must(VECTOR_RESERVE(&job->tiles, min_u64(s->tile_count - number, most / own)));
+        else if (cost > most)
             break;
         must(VECTOR_PUSH(&job->tiles, tile));
         if (++number < s->tile_count)
@@ -76,7 +79,6 @@ static void add_slabs(tile_job *job, queue *q) {
         slab *s = &queue_describe(q)->undispatched->slab;
         if (s->state == SLAB_READY)
             s->record.first_tile = job->first_tile + added;
-        job->job.base.is_read_in_arena |= s->is_published_early;
         size_t taken = min_u64(job->tiles.count - added, s->tile_count - s->submitted_tiles);
         s->submitted_tiles += taken;
         added += taken;
@@ -135,8 +137,15 @@ static void take_chunks(slab_job *done) {
 static void finish(slab_job *done) {
     tile_job *job = (tile_job *)done;
     const gstage_error *error = &done->base.error;
-    VECTOR_EACH (each, &job->landing)
-        piece_end_landing(job->writer->shared->store, *each, !error->status);
+    slab *early = NULL;
+    SLAB_JOB_EACH (each, done)
+        early = !early && each->is_published_early ? each : early;
+    VECTOR_EACH (each, &job->landing) {
+        if (early && !error->status)
+            must(VECTOR_PUSH(&early->landed, *each));
+        else
+            piece_end_landing(job->writer->shared->store, *each, !error->status);
+    }
     /* A step that has been published has left with its part. Reads of what is damaged fail. */
     if (error->status && job->step < queue_describe(job->queue)->recorded_steps)
         admission_report_refusal(job->admission, job->step, error);

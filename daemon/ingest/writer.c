@@ -255,9 +255,12 @@ static void store_item(writer *w, item *it) {
 
 /* Takes the items out of the queue that are done, and stores them if `keeps` is set. */
 static bool retire_items(writer *w, bool keeps) {
-    for (const item *it; (it = queue_release(w->queue));)
-        if (it->kind == ITEM_SLAB)
-            arena_remove_slab(w->arena, &it->slab);
+    for (item *it; (it = queue_release(w->queue));) {
+        if (it->kind != ITEM_SLAB)
+            continue;
+        early_end(w->context.shared, &it->slab);
+        arena_remove_slab(w->arena, &it->slab);
+    }
     bool any = false;
     for (item *it; (it = queue_record(w->queue)); any = true)
         if (keeps && !it->discarded)

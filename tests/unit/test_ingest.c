@@ -1,5 +1,6 @@
 /* Drives ingest with a writer's messages, on a real store and ledger. The encoder is the test's
  * own, so that jobs can be held back, finished in any order, and failed. */
+#include "common/codec/codec.h"
 #include "daemon/ingest/arena.h"
 #include "daemon/ingest/ingest.h"
 #include "tests/support/samples.h"
@@ -32,6 +33,7 @@ typedef struct block {
 typedef struct step {
     uint64_t blocks;
     bool cancelled, job_failed, refused, read;
+    bool landing_failed; /* after the step may have been published */
 } step;
 
 typedef struct pending_job {
@@ -57,7 +59,7 @@ static struct rig {
     VECTOR(pending_job) jobs;
     bool fails_jobs;
     bool is_random; /* jobs may fail, or finish at once */
-    size_t downloads, tile_jobs[ENGINES];
+    size_t arena_reads, downloads, tile_jobs[ENGINES];
 
     writer *writer; /* NULL once it has gone */
     channel daemon_end, writer_end;
@@ -71,6 +73,7 @@ static struct rig {
     step steps[EVENTS + 1];
 
     ledger_reader *reader;
+    bool reads_on_gpu;
     seek_request question;
 } g;
 
@@ -121,8 +124,32 @@ static void run_job(encode_job *job) {
     bool lands = engine_is_gpu(job->engine) && job->extent_count && !fails;
     if (lands)
         job->placed(job);
-    if (!lands || job->work.tiles->codec != GSTAGE_CODEC_NONE)
+    bool needs_arena = false;
+    EACH_TILE (tile, job) {
+        needs_arena |= lands && tile->codec == GSTAGE_CODEC_NONE;
+        if (lands && tile->codec == GSTAGE_CODEC_NONE)
+            memset(tile->chunk, 0xff, tile->chunk_size);
+    }
+    if (!needs_arena)
         job->consumed(job);
+}
+
+static void land_job(encode_job *job) {
+    if (!engine_is_gpu(job->engine) || job->error.status)
+        return;
+    bool fails = g.is_random && !pick(25);
+    EACH_TILE (tile, job) {
+        if (!tile->sink || tile->codec != GSTAGE_CODEC_NONE)
+            continue;
+        const float *values = tile->data;
+        EXPECT(values[0] >= 0);
+        if (fails) {
+            error_format(&job->error, GSTAGE_GPU_ERROR, 0, "the test has failed this landing");
+            g.steps[g.blocks[(uint64_t)values[0] / PERIOD].step].landing_failed = true;
+        } else {
+            memcpy(tile->chunk, values, tile->chunk_size);
+        }
+    }
 }
 
 /* Takes a job one stage on: first it runs, and then it finishes. */
@@ -134,6 +161,7 @@ static void advance_job(size_t index) {
         return;
     }
     VECTOR_REMOVE(&g.jobs, index, 1);
+    land_job(chosen.job);
     chosen.job->engine->facts.jobs--;
     chosen.job->finished(chosen.job);
 }
@@ -374,7 +402,14 @@ static void check_slab(wire *records, const part_facts *p, uint64_t number) {
     uint64_t index = 0;
     for (size_t i = 0; i < record.rows.size / sizeof(tile_row); i++) {
         const stored_tile *tile = &p->tiles[record.first_tile + i];
-        const float *values = (const float *)tile->chunk;
+        if (piece_describe(tile->home) == PIECE_DAMAGED) {
+            EXPECT(g.steps[number].landing_failed);
+            index += tile->row.chunk_size / sizeof(float);
+            continue;
+        }
+        bool is_in_arena = piece_describe(tile->home) == PIECE_LANDING && tile->in_arena;
+        const float *values = is_in_arena ? tile->in_arena : (const void *)tile->chunk;
+        g.arena_reads += is_in_arena;
         for (size_t at = 0; at < tile->row.chunk_size / sizeof(float); at++)
             EXPECT(values[at] == value_at(record.info.block_id, index++));
     }
@@ -383,6 +418,10 @@ static void check_slab(wire *records, const part_facts *p, uint64_t number) {
         return;
     double bound = 0;
     double most = RELATIVE_BOUND * (double)(min_u64(b->count, PERIOD) - 1);
+    uint32_t codec = 0;
+    wire_u32(records, &kind, UINT32_MAX);
+    wire_codec(records, &codec);
+    EXPECT(kind == RECORD_CODEC && codec == CODEC_ID_BOUNDED);
     wire_u32(records, &kind, UINT32_MAX);
     wire_bound(records, &bound);
     EXPECT(kind == RECORD_BOUND && bound <= most && bound > 0.999 * most);
@@ -454,6 +493,13 @@ static void rig_open(uint64_t trial, size_t store_bytes) {
     }
 }
 
+/* From now on steps stay uncompressed, and are published while they are in the arena. */
+static void read_on_the_gpu(void) {
+    g.reads_on_gpu = true;
+    ledger_place_reader(g.reader, true);
+    shares_count_reader(store_shares(g.store), g.engines[GPU].facts.about.uuid, 1);
+}
+
 static void finish_jobs(void) {
     for (turn(); g.jobs.count; turn())
         advance_job(0);
@@ -477,6 +523,8 @@ static void rig_close(void) {
         EXPECT(!g.engines[on].budget.used && !g.engines[on].budget.writers);
         munmap(g.slots[on][0].data, SLOTS * SLOT_BYTES);
     }
+    if (g.reads_on_gpu)
+        shares_count_reader(store_shares(g.store), g.engines[GPU].facts.about.uuid, -1);
     ledger_detach(g.reader, false);
     ledger_destroy(g.ledger);
     EXPECT(!store_measure(g.store).data);
@@ -533,6 +581,24 @@ TEST(a_small_gpu_step_is_encoded_on_the_host_unless_another_is_waiting) {
     /* The first step's slabs are neighbours, and the second's share a burst. */
     EXPECT(g.downloads == 1 && g.tile_jobs[HOST] && g.tile_jobs[GPU] == 1);
     EXPECT(g.steps[0].read && g.steps[1].read);
+    rig_close();
+}
+
+TEST(a_step_for_the_gpu_is_read_in_the_arena_until_all_of_it_has_landed) {
+    rig_open(0, 64 * MIB);
+    read_on_the_gpu();
+    for (int i = 0; i < 6; i++)
+        put(GPU, SLOT_VALUES, false, false);
+    end_step(false);
+    turn();
+    for (size_t i = 0; i < g.jobs.count; i++)
+        advance_job(i);
+    for (turn(); g.jobs.count > 1; turn())
+        advance_job(0);
+    EXPECT(!g.progress.released && !g.progress.stored && read_step());
+    EXPECT(g.arena_reads >= 6);
+    finish_jobs();
+    EXPECT(g.progress.released == 6 && g.progress.stored == 1);
     rig_close();
 }
 
@@ -612,6 +678,10 @@ TEST(each_step_is_stored_intact_unless_it_is_cancelled_or_a_job_fails) {
     for (uint64_t trial = 0; trial < TRIALS; trial++) {
         rig_open(trial, trial % 2 ? 32 * MIB : 12 * MIB);
         g.is_random = true;
+        if (trial % 4 >= 2) {
+            g.settings.small_steps = SMALL_STEPS_GPU;
+            read_on_the_gpu();
+        }
         uint64_t leaves_at = pick(2 * EVENTS);
         for (uint64_t event = 0; event < EVENTS; event++) {
             if (event == leaves_at) {
@@ -623,8 +693,10 @@ TEST(each_step_is_stored_intact_unless_it_is_cancelled_or_a_job_fails) {
         if (pick(4)) {
             drain_and_read();
             for (const step *s = g.steps; s < g.steps + g.ended; s++) {
-                EXPECT(s->read == (!s->cancelled && !s->job_failed));
-                EXPECT(!g.writer || s->cancelled || s->refused == s->job_failed);
+                bool is_whole = !s->cancelled && !s->job_failed;
+                EXPECT(s->read == is_whole || (is_whole && s->landing_failed));
+                EXPECT(!g.writer || s->cancelled ||
+                       s->refused == (s->job_failed || s->landing_failed));
             }
             EXPECT(!g.steps[g.ended].read);
             EXPECT(g.writer ? g.progress.released == g.last_sequence && g.progress.stored == g.ended
@@ -639,6 +711,7 @@ int main(void) {
         cmocka_unit_test(every_state_leads_to_done_and_none_leads_back_from_it),
         cmocka_unit_test(the_arena_is_released_before_the_step_is_stored),
         cmocka_unit_test(a_small_gpu_step_is_encoded_on_the_host_unless_another_is_waiting),
+        cmocka_unit_test(a_step_for_the_gpu_is_read_in_the_arena_until_all_of_it_has_landed),
         cmocka_unit_test(a_full_store_blocks_the_writer_until_steps_are_read),
         cmocka_unit_test(a_step_larger_than_the_store_is_refused_and_the_next_is_kept),
         cmocka_unit_test(the_writer_hears_of_each_refused_step_when_a_later_one_fails_first),
