@@ -13,7 +13,6 @@ dependencies:
   - xxhash
   - yaml
   - zeromq
-  - zstd
   - cmake>=3.24
   - ninja
   - pkg-config
