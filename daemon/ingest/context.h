@@ -18,8 +18,15 @@ typedef struct ingest_context {
     char ucx_devices[128];             /* for writers on other nodes */
     LIST_HEAD(, arena) arenas;         /* arena.c keeps this */
     LIST_HEAD(, admission) admissions; /* admission.c keeps this */
+    uint64_t step_bytes;               /* of one step of each writer; writer.c keeps this */
     size_t host_copy_bytes;            /* host_encode.c keeps this */
 } ingest_context;
+
+/* Uncompressed steps of this size could not be written while the ones before them are read, and
+ * might not fit at all. */
+static inline bool steps_crowd_store(const ingest_context *shared) {
+    return shared->step_bytes > shared->store_capacity / 2;
+}
 
 /* Only writer.c changes this. */
 typedef struct writer_context {

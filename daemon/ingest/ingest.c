@@ -76,6 +76,10 @@ ingest_activity ingest_advance(ingest *in) {
     return activity;
 }
 
+bool ingest_is_crowded(const ingest *in) {
+    return steps_crowd_store(&in->shared);
+}
+
 const writer *ingest_writer_at(const ingest *in, size_t index) {
     return index < in->writers.count ? in->writers.items[index] : NULL;
 }

@@ -38,6 +38,9 @@ typedef struct ingest_activity {
 /* Moves every writer's queue on as far as it can go, and says how things then stand. */
 ingest_activity ingest_advance(ingest *in);
 
+/* Whether steps are so large that `compression: auto` compresses them for any reader. */
+bool ingest_is_crowded(const ingest *in);
+
 /* The writers in the order of their opening. Returns NULL past the last. */
 const writer *ingest_writer_at(const ingest *in, size_t index);
 

@@ -23,6 +23,7 @@ struct writer {
     admission *admission;
     dispatcher *dispatcher;
     uint64_t step_bytes;        /* of the step that it has not ended yet */
+    uint64_t expected_bytes;    /* of that step, going by its blocks and by the step before */
     bool step_stays_on_node;    /* that step is not worth compressing */
     bool step_declared_missing; /* that step has declared missing values */
     control_progress sent_progress;
@@ -77,6 +78,13 @@ static void push_if_valid(writer *w, item *it, const wire *message) {
         queue_push(w->queue, it);
 }
 
+static void expect_bytes(writer *w, uint64_t bytes) {
+    ingest_context *shared = w->context.shared;
+    bytes = min_u64(bytes, shared->store_capacity);
+    shared->step_bytes += bytes - w->expected_bytes;
+    w->expected_bytes = bytes;
+}
+
 static void receive_slab(writer *w, wire *message) {
     control_slab announced = {0};
     wire_control_slab(message, &announced);
@@ -95,7 +103,9 @@ static void receive_slab(writer *w, wire *message) {
     if (!w->step_bytes)
         w->step_stays_on_node =
             ledger_writer_destination(w->context.entry) == DESTINATION_THIS_NODE;
-    if (wanted.is_auto && w->step_stays_on_node)
+    expect_bytes(
+        w, max_u64(w->expected_bytes, max_u64(w->step_bytes + slab_bytes(s), slab_block_bytes(s))));
+    if (wanted.is_auto && w->step_stays_on_node && !steps_crowd_store(w->context.shared))
         wanted.codec = GSTAGE_CODEC_NONE;
     bounds_choose(s, &wanted, w->declarations);
     w->step_bytes += slab_bytes(s);
@@ -159,6 +169,7 @@ static void receive_end_step(writer *w, bool cancelled) {
     item *it = item_create(ITEM_END_STEP);
     it->end_step.cancelled = cancelled;
     queue_push(w->queue, it);
+    expect_bytes(w, w->step_bytes);
     w->step_bytes = 0;
     w->step_declared_missing = false;
 }
@@ -314,6 +325,7 @@ void writer_disconnect(writer *w) {
     assert(w->context.link);
     w->context.link = NULL;
     w->gone_at = clock_now();
+    expect_bytes(w, 0);
     bool lost_steps = admission_describe(w->admission)->was_blocked || w->step_bytes;
     if (!w->closed)
         ledger_disconnect_writer(w->context.entry, lost_steps ? WRITER_LOST_STEPS : WRITER_LOST);

@@ -86,3 +86,16 @@ def test_a_setting_other_than_auto_does_not_ask_for_the_readers(start, reader, s
         reader().next_step()
         assert compresses(daemon, writer) == (setting == "lossless")
     assert daemon.stream()["compression"] == setting.lower()
+
+
+@pytest.mark.parametrize("blocks", [1, 64])
+def test_a_step_that_fits_the_store_only_if_compressed_is_kept(start, reader, blocks):
+    daemon, block = start("32M"), np.zeros(64 * MIB // blocks, "u1")
+    steps = reader()
+    with daemon.writer() as writer:
+        await_reason(daemon, "all readers are on this node")
+        for _ in range(2):
+            with writer.step() as step:
+                for i in range(blocks):
+                    step.put(f"u{i}", block)
+            assert sum(u[...].size for u in steps.next_step().values()) == 64 * MIB
