@@ -50,6 +50,7 @@ nav:
       - troubleshooting.md
       - promises.md
       - gpus.md
+      - gpu-decoder.md
       - compression.md
       - viewing.md
       - adios2.md
