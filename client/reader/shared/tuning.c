@@ -53,6 +53,12 @@ bool tuning_prefers_cut(size_t chunk_size, uint64_t wanted_bytes) {
     return chunk_size > wanted_bytes + wanted_bytes / 2 + 64;
 }
 
+/* Copying is several times faster than decoding, and reads at most a cache line for each element.
+ */
+size_t tuning_copy_cost(size_t tile_bytes, uint64_t wanted_elements) {
+    return min_u64(tile_bytes, 64 * wanted_elements) / 4;
+}
+
 /* Waking a thread takes about as long as decoding BATCH_BYTES. */
 bool tuning_batch_is_full(size_t tiles, size_t bytes) {
     return tiles == TUNING_BATCH_TILES || bytes >= BATCH_BYTES;

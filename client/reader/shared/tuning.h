@@ -35,6 +35,10 @@ uint32_t tuning_grow_ahead(uint32_t ahead);
 /* Whether the daemon should send only the wanted elements of a tile. */
 bool tuning_prefers_cut(size_t chunk_size, uint64_t wanted_bytes);
 
+/* How many bytes could be decoded in the time that it takes to copy elements out of an uncompressed
+ * tile in place. */
+size_t tuning_copy_cost(size_t tile_bytes, uint64_t wanted_elements);
+
 /* Whether tiles of this many decoded bytes are worth waking a thread for. */
 bool tuning_batch_is_full(size_t tiles, size_t bytes);
 
