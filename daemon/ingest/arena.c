@@ -1,5 +1,6 @@
 #include "daemon/ingest/arena.h"
 
+#include "common/os/shared_memory.h"
 #include "daemon/ingest/receiver.h"
 
 #include <fcntl.h>
@@ -40,21 +41,21 @@ arena *arena_create(const writer_context *writer) {
 
 gstage_status shared_memory_create(gstage_arena *memory, gstage_error *error) {
     int fd = memfd_create("gstage-arena", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    void *data = MAP_FAILED;
+    void *data = NULL;
     if (fd >= 0 && !ftruncate(fd, (off_t)memory->size) &&
         !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
-        data = mmap(NULL, memory->size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+        data = shared_memory_map(fd, memory->size, PROT_READ | PROT_WRITE);
     gstage_status status = GSTAGE_OK;
-    if (data == MAP_FAILED)
+    if (!data)
         status = FAIL_ERRNO(error, "the daemon cannot make %s of shared memory",
                             text_size(memory->size).text);
     else
-        madvise(data, memory->size, MADV_HUGEPAGE);
+        shared_memory_populate(data, memory->size / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES);
     if (fd >= 0 && (status || !memory->exported)) {
         close(fd);
         fd = -1;
     }
-    memory->data = status ? NULL : data;
+    memory->data = data;
     memory->fd = fd;
     return status;
 }
