@@ -49,9 +49,7 @@ struct alignas(16) Pair {
 // A little-endian number at any address.
 DEVICE uint64_t number_at(const uint8_t *bytes, int size = 8) {
     uint64_t number = 0;
-#pragma unroll 1
-    for (int i = size - 1; i >= 0; i--)
-        number = number << 8 | bytes[i];
+    memcpy(&number, bytes, size);
     return number;
 }
 
@@ -167,6 +165,7 @@ class Checksummer {
             }
             return sum;
         }
+#pragma unroll 4
         for (int i = 0; i < stripes; i++)
             sum.add(values[4 * i], own_keys[i], own_keys[i + 1]);
         const uint8_t *last = data + size - STRIPE + 16 * part;

@@ -1,4 +1,4 @@
-// Scans, reductions and unaligned vector loads, for the kernels.
+// Scans, reductions, barriers and unaligned vector loads, for the kernels.
 #pragma once
 
 #include "plugins/shared/task.hpp"
@@ -69,47 +69,66 @@ struct WarpTeam {
     }
 };
 
-// A prefix sum over the thread block with one barrier. Unlike CUB's, it leaves every warp with the
-// totals of all, from which the Huffman streams get their places.
-template <int WARPS>
-struct BlockSum {
-    uint32_t before;  // the sum over the threads before this one
-    uint32_t of_warp; // in lane n, the total of warp n; 0 past the last warp
+// The sum over this lane and those below it.
+DEVICE uint32_t warp_scan(uint32_t value) {
+    typename cub::WarpScan<uint32_t>::TempStorage unused;
+    cub::WarpScan<uint32_t>(unused).InclusiveSum(value, value);
+    return value;
+}
 
-    DEVICE BlockSum(uint32_t value, uint32_t *warp_totals) {
-        typename cub::WarpScan<uint32_t>::TempStorage unused;
-        uint32_t within;
-        cub::WarpScan<uint32_t>(unused).InclusiveSum(value, within);
-        if (lane_id() == 31)
-            warp_totals[warp_id()] = within;
-        __syncthreads();
-        of_warp = lane_id() < WARPS ? warp_totals[lane_id()] : 0;
-        before = within - value + of_warps(warp_id());
+// The encoder's thread blocks have this size, unless a kernel says otherwise.
+constexpr int BLOCK_THREADS = 256;
+constexpr int BLOCK_WARPS = BLOCK_THREADS / 32;
+
+// Consecutive warps of a thread block, with a barrier of their own.
+template <int THREADS>
+struct Warps {
+    static constexpr int SIZE = THREADS;
+    static constexpr int COUNT = THREADS / 32;
+
+    static DEVICE int number() {
+        return THREADS == BLOCK_THREADS ? 0 : static_cast<int>(threadIdx.x / THREADS);
     }
-    DEVICE uint32_t of_warps(int count) const {
-        return warp_sum(lane_id() < count ? of_warp : 0);
+    static DEVICE int rank() {
+        return static_cast<int>(threadIdx.x % THREADS);
+    }
+    static DEVICE int warp() {
+        return rank() / 32;
+    }
+    static DEVICE void sync() {
+        if constexpr (THREADS == BLOCK_THREADS)
+            __syncthreads();
+        else
+            __barrier_sync_count(1 + number(), THREADS);
     }
 };
 
-template <class Element>
-DEVICE void publish_range(const KeyRange<Element> &range, TileResult &result) {
-    using Wide = std::conditional_t<sizeof(range.low) == 8, long long, int>;
-    Wide low = range.low;
-    Wide high = range.high;
-    if constexpr (sizeof(Wide) == 8) {
-        low = warp_reduce(low, [](Wide a, Wide b) { return lesser(a, b); });
-        high = warp_reduce(high, [](Wide a, Wide b) { return greater(a, b); });
-    } else {
-        low = warp_min(low);
-        high = warp_max(high);
+// Gives every warp of a team the totals of all, with one barrier.
+template <class Team>
+struct WarpTotals {
+    uint32_t of_warp; // in lane n, the total of warp n; 0 past the last warp
+
+    // Only the `total` of lane 31 counts.
+    DEVICE WarpTotals(uint32_t total, uint32_t *room) {
+        if (lane_id() == 31)
+            room[Team::warp()] = total;
+        Team::sync();
+        of_warp = lane_id() < Team::COUNT ? room[lane_id()] : 0;
     }
-    const uint32_t nans = warp_sum(range.nans);
-    if (lane_id() != 0)
-        return;
-    atomicMin(&result.low, static_cast<long long>(low));
-    atomicMax(&result.high, static_cast<long long>(high));
-    if (nans)
-        atomicAdd(&result.nans, nans);
+    DEVICE uint32_t of_first(int warps) const {
+        return warp_sum(lane_id() < warps ? of_warp : 0);
+    }
+    DEVICE uint32_t of_earlier() const {
+        return of_first(Team::warp());
+    }
+    DEVICE uint32_t of_all() const {
+        return warp_sum(of_warp);
+    }
+};
+
+// The lowest `count` bits, for any count.
+DEVICE uint32_t low_bits(int count) {
+    return __funnelshift_lc(~0U, 0, greater(count, 0));
 }
 
 template <int WORDS>

@@ -1,37 +1,64 @@
-// Turns a plane, in place, into one Zstandard block.
+// Codes a plane's literals and runs, in place, as the parts of one Zstandard block.
 #pragma once
 
 #include "plugins/cuda/runs.cuh"
 
 namespace gstage {
 
-// The word of a table in shared memory that byte `i` selects, found with one instruction.
-DEVICE uint32_t *entry_for(const Granule &granule, int i, const uint32_t *table) {
-    const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(table));
-    return static_cast<uint32_t *>(
-        __cvta_shared_to_generic(__dp4a(granule.at[i / 4], 4U << 8 * (i % 4), address)));
-}
+// What has become of a plane. Its literals, raw or coded, lie at its start.
+struct alignas(16) CodedPlane {
+    uint16_t streams[4]; // the size of each Huffman stream; zeros if the literals are raw
+    uint16_t literals, runs, sequence_bytes;
 
-// A granule's Huffman codes, two to a word: the codes in the top bits, their length in the bottom.
-// A funnel shift then appends a pair to a stream in one instruction.
-struct CodedGranule {
-    uint32_t pairs[GRANULE / 2];
+    static DEVICE CodedPlane raw(int size) {
+        return {{}, static_cast<uint16_t>(size), 0, 0};
+    }
+};
+
+// One thread's stretch of a Huffman stream, which has 1, 5, 9, 13 or 17 words of literals. The
+// number is odd, so that the lanes read from different banks.
+class CodedStretch {
+  public:
     uint32_t bits = 0;
 
-    template <bool WHOLE>
-    DEVICE void look_up(const Granule &granule, int valid, const uint32_t *table) {
-        const auto entry = [&](int i) {
-            const uint32_t found = *entry_for(granule, i, table);
-            return WHOLE || i < valid ? found : 0;
-        };
+    // The stream is the bytes from `start` to `end`, and this is thread `member` of `members`. The
+    // longest of the four streams has `most` bytes.
+    DEVICE CodedStretch(int start, int end, uint32_t most, int member, uint32_t members)
+        : groups(static_cast<int>((most + 12 * members - 1) / (16 * members))) {
+        const int first = member * (1 + 4 * groups);
+        left = ((end - start + 3) >> 2) - first;
+        from = end - 4 * left;
+        skipped = start - from;
+    }
+    DEVICE bool is_empty() const {
+        return left <= 0;
+    }
+    DEVICE bool is_last() const {
+        return left > 0 && left <= 1 + 4 * groups;
+    }
+
+    DEVICE void look_up(const uint32_t *plane, const uint32_t *table) {
+        const uint32_t *words = plane + (from >> 2);
+        uint32_t below = words[0];
+        for_each_word([&](int i) {
+            const uint32_t above = words[i + 1];
+            const uint32_t word = __funnelshift_r(below, above, 8 * from);
+            below = above;
 #pragma unroll
-        for (int i = 0; i < GRANULE / 2; i++) {
-            const uint32_t a = entry(2 * i);
-            const uint32_t b = entry(2 * i + 1);
-            pairs[i] = ((a | __funnelshift_r(b, 0, a)) & ~1023U) | ((a + b) & 1023U);
-            bits += pairs[i];
-        }
-        bits &= 1023;
+            for (int half = 0; half < 2; half++) {
+                const auto entry = [&](int byte) {
+                    const uint32_t found = *entry_for(word, byte, table);
+                    return i || byte >= skipped ? found : 0;
+                };
+                const uint32_t a = entry(2 * half);
+                const uint32_t b = entry(2 * half + 1);
+                const uint32_t pair =
+                    ((a | __funnelshift_r(b, 0, a)) & ~LENGTH) | ((a + b) & LENGTH);
+                pairs[2 * i + half] = !i || i < left ? pair : 0;
+                bits += pairs[2 * i + half];
+            }
+        });
+        bits &= LENGTH;
     }
 
     // Zstandard reads a stream from its highest bit down, so the codes are written downwards from
@@ -39,18 +66,46 @@ struct CodedGranule {
     // fills its lowest bit. This returns the thread's bits for the last, unfinished word, which
     // the caller ORs in after a barrier.
     DEVICE uint32_t emit(uint32_t *words, uint32_t top, uint32_t above) const {
-        uint32_t *word = words + top / 32;
+        auto address = static_cast<uint32_t>(__cvta_generic_to_shared(words + top / 32));
         uint32_t recent = above;
+        for_each_word([&](int i) {
 #pragma unroll
-        for (const uint32_t pair : pairs) {
-            const uint32_t next = top - pair; // only its low six bits matter
-            const uint32_t full = __funnelshift_l(pair, recent, top);
-            if ((top ^ next) & 32)
-                *word-- = full;
-            recent = __funnelshift_l(pair, recent, pair);
-            top = next;
-        }
+            for (int half = 0; half < 2; half++) {
+                const uint32_t pair = pairs[2 * i + half];
+                const uint32_t next = top - pair; // only its low six bits matter
+                const uint32_t full = __funnelshift_l(pair, recent, top);
+                const uint32_t crosses = (top ^ next) & 32;
+                if (crosses)
+                    *static_cast<uint32_t *>(__cvta_shared_to_generic(address)) = full;
+                // Small integers are denormal floats, so this subtracts 4 or 0 in one instruction.
+                address = bits_as<uint32_t>(
+                    fmaf(bits_as<float>(crosses), -0.125F, bits_as<float>(address)));
+                recent = __funnelshift_l(pair, recent, pair);
+                top = next;
+            }
+        });
         return __funnelshift_l(0, recent, top);
+    }
+
+  private:
+    static constexpr int MOST_WORDS = 17;
+    static constexpr uint32_t LENGTH = 1023;
+    int groups;  // of four words, after the first word
+    int left;    // words from this stretch's start to the stream's end
+    int from;    // the byte at which the stretch starts, so that its words end with the stream
+    int skipped; // bytes of its first word that lie before the stream, if it is above 0
+    // Two codes in the top bits of a word, and their length in the bottom. A funnel shift then
+    // appends a pair to a stream in one instruction.
+    uint32_t pairs[2 * MOST_WORDS] = {};
+
+    template <class Visit>
+    DEVICE void for_each_word(Visit visit) const {
+#pragma unroll
+        for (int i = 0; i < MOST_WORDS; i++) {
+            if (i % 4 == 1 && i / 4 >= groups)
+                break;
+            visit(i);
+        }
     }
 };
 
@@ -65,142 +120,96 @@ DEVICE void emit_field(uint32_t *words, uint32_t at, uint64_t value) {
         atomicOr(words + at / 32 + i, pieces[i]);
 }
 
-// Writes the sequences section at byte `at`, and returns where it ends.
-DEVICE int emit_sequences(uint32_t *words, int at, int runs, bool repeats_tables,
-                          const SequenceTables &tables, Field own, int bits_before, int bits) {
-    const int thread = static_cast<int>(threadIdx.x);
-    const Field header = sequences_header(runs, repeats_tables);
-    if (thread == 0)
-        emit_field(words, 8 * at, header.value);
-    at += header.bytes();
-    if (!repeats_tables) {
-        if (thread < tables.description_size)
-            emit_field(words, 8 * (at + thread), tables.description[thread]);
-        at += tables.description_size;
+// One thread's sequences. It has two only if there are more runs than threads.
+struct OwnSequences {
+    Field first = {0, 0}, second = {0, 0};
+
+    template <class Team>
+    DEVICE void find(const SequenceTables &tables, const uint32_t *starts, int runs) {
+        const bool has_two = runs > Team::SIZE;
+        const int number = Team::rank() << has_two;
+        if (number < runs)
+            first = tables.sequence_of(starts, number);
+        if (has_two && number + 1 < runs)
+            second = tables.sequence_of(starts, number + 1);
     }
-    if (own.bits)
-        emit_field(words, 8 * at + bits - bits_before - own.bits,
-                   own.value | static_cast<uint64_t>(thread == 0) << own.bits);
-    return at + bits / 8 + 1;
-}
+    DEVICE int bits() const {
+        return first.bits + second.bits;
+    }
+    // They go downwards from bit `top`. The team's first has the end mark above it.
+    DEVICE void emit(uint32_t *words, uint32_t top, bool has_mark) const {
+        if (first.bits)
+            emit_field(words, top - first.bits,
+                       first.value | static_cast<uint64_t>(has_mark) << first.bits);
+        if (second.bits)
+            emit_field(words, top - bits(), second.value);
+    }
+};
 
-// Puts the headers in front of the `size` bytes that the plane has become.
-template <int SIZE>
-DEVICE void finish_plane(Block<SIZE> &block, int number, Field literals_header, int tree_size,
-                         int size) {
-    const int start = PLANE_HEAD - tree_size - literals_header.bytes();
-    const Field header = block_header(PLANE_HEAD - start + size, literals_header.bits, false);
-    uint8_t *head = block.planes[number].head;
-    literals_header.store(head + start);
-    header.store(head + start - header.bytes());
-    block.coded[number] =
-        (start - header.bytes()) << 16 | (PLANE_HEAD - start + header.bytes() + size);
-}
+// The Huffman code to try on a plane.
+struct CodeToTry {
+    const uint32_t *table; // in shared memory
+    int tree_size;         // 0: leave the literals raw
+};
 
-// Consecutive planes of zeros become one RLE block, which the first of them holds.
-template <int SIZE>
-DEVICE void finish_zeros(Block<SIZE> &block, int number, int size) {
-    int end = number + 1;
-    while (end < SIZE && !block.bits_in(end))
-        end++;
-    const Field whole = zeros_block((end - number) * size);
-    whole.store(block.planes[number].head);
-    block.coded[number] = number && !block.bits_in(number - 1) ? 0 : whole.bytes();
-}
-
-// Codes the first `size` bytes of a plane. `has_tables` says whether an earlier plane of the block
-// had sequences. The plane's head holds its tree already.
-template <int SIZE>
-DEVICE void code_plane(Block<SIZE> &block, int number, int size, const SequenceTables &tables,
-                       bool &has_tables) {
-    constexpr int WARPS = Block<SIZE>::WARPS;
-    constexpr int STREAM_WARPS = WARPS / 4;
-    constexpr int PER_STREAM = 32 * STREAM_WARPS;
+// The team has one or two warps for each stream, and 64 bytes or fewer for each thread. `totals`
+// has a word for each warp. The plane and `result` are complete after the caller's next barrier.
+template <class Team, int SIZE>
+DEVICE void code_plane(Plane<SIZE> &plane, Literals literals, CodeToTry code,
+                       const SequenceTables *tables, uint32_t *totals, CodedPlane &result) {
+    constexpr int STREAM_WARPS = Team::COUNT / 4;
+    constexpr int MEMBERS = 32 * STREAM_WARPS;
     constexpr int SEQUENCE_SHIFT = 18; // sums of literal and of sequence bits share a word
     constexpr uint32_t LITERAL_BITS = (1U << SEQUENCE_SHIFT) - 1;
-    const int thread = static_cast<int>(threadIdx.x);
-    const bool writes_headers = thread == (number * 32 + 63) % Block<SIZE>::THREADS;
-    uint8_t *plane = block.planes[number].bytes;
-    auto *words = reinterpret_cast<uint32_t *>(plane);
+    static_assert(STREAM_WARPS <= 2 && SIZE <= 64 * Team::SIZE);
+    const bool tries_codes = code.tree_size && literals.count >= FEWEST_CODED_LITERALS;
+    const int stream = Team::rank() / MEMBERS;
+    const int member = Team::rank() % MEMBERS;
+    const int quarter = (literals.count + 3) >> 2;
+    OwnSequences sequences;
+    if (literals.runs)
+        sequences.find<Team>(*tables, literals.starts_in(plane), literals.runs);
+    CodedStretch stretch(stream * quarter, lesser((stream + 1) * quarter, literals.count), quarter,
+                         member, MEMBERS);
+    if (tries_codes && !stretch.is_empty())
+        stretch.look_up(plane.words, code.table);
+    const uint32_t own = stretch.bits | sequences.bits() << SEQUENCE_SHIFT;
+    const uint32_t within = warp_scan(own);
+    const WarpTotals<Team> sums(within, totals);
+    const uint32_t before = within - own + sums.of_earlier();
+    const uint32_t sequence_bits = sums.of_all() >> SEQUENCE_SHIFT;
+    sequences.emit(plane.words + literals.sequences_word(),
+                   sequence_bits - (before >> SEQUENCE_SHIFT), Team::rank() == 0);
 
-    const uint32_t set_bits = block.bits_in(number);
-    if (!set_bits) {
-        if (writes_headers)
-            finish_zeros(block, number, size);
-        return;
-    }
-    const Literals literals =
-        block.has_runs[number] ? remove_runs(block, plane, size) : Literals{size, 0};
-    const int tree_size = static_cast<int>(block.tree_sizes[number]);
-    const bool tries_codes = tree_size && literals.count >= FEWEST_CODED_LITERALS &&
-                             !(set_bits & block.uncoded_bits[number]);
-    if (!tries_codes && !literals.runs) {
-        if (writes_headers)
-            finish_plane(block, number, {0, 0}, 0, size);
-        return;
-    }
-
-    const int stream = thread / PER_STREAM;
-    const int stream_length = (literals.count + 3) / 4;
-    const int first = stream * stream_length + thread % PER_STREAM * GRANULE;
-    const int valid =
-        tries_codes ? lesser((stream + 1) * stream_length, literals.count) - first : 0;
-    CodedGranule coded;
-    if (__all_sync(ALL_LANES, valid >= GRANULE))
-        coded.look_up<true>(load_unaligned<GRANULE / 4>(plane, first), valid, block.tables[number]);
-    else if (valid > 0)
-        coded.look_up<false>(load_unaligned<GRANULE / 4>(plane, first), valid,
-                             block.tables[number]);
-    const Field sequence =
-        thread < literals.runs ? tables.sequence_of(block.run_starts, thread) : Field{0, 0};
-    const BlockSum<WARPS> sum(coded.bits | sequence.bits << SEQUENCE_SHIFT,
-                              block.code_sums[number]);
-
-    // Lane n has the figures of the stream that warp n works on.
-    uint32_t stream_bits = sum.of_warp & LITERAL_BITS;
-#pragma unroll
-    for (int distance = 1; distance < STREAM_WARPS; distance *= 2)
-        stream_bits += __shfl_xor_sync(ALL_LANES, stream_bits, distance);
-    const bool leads = lane_id() % STREAM_WARPS == 0 && lane_id() < WARPS;
+    // The lane with the number of a stream's first warp has the stream's size.
+    uint32_t stream_bits = sums.of_warp & LITERAL_BITS;
+    if constexpr (STREAM_WARPS == 2)
+        stream_bits += __shfl_xor_sync(ALL_LANES, stream_bits, 1);
+    const bool leads = lane_id() % STREAM_WARPS == 0 && lane_id() < Team::COUNT;
     const uint32_t stream_size = leads ? stream_bits / 8 + 1 : 0;
     const int coded_size = static_cast<int>(warp_sum(stream_size));
-    const int head_size = tree_size + JUMP_TABLE_BYTES;
-    const bool uses_codes = tries_codes && head_size + coded_size + 4 < literals.count;
-    if (uses_codes) {
-        const uint32_t start = warp_sum(lane_id() < stream * STREAM_WARPS ? stream_size : 0);
-        const uint32_t below = sum.of_warps((stream + 1) * STREAM_WARPS) - sum.before;
-        const uint32_t top = 8 * start + (below & LITERAL_BITS);
-        const uint32_t bottom = top - coded.bits;
-        const uint32_t rest = valid > 0 ? coded.emit(words, top, thread % PER_STREAM == 0) : 0;
-        if (valid > 0 && valid <= GRANULE && bottom % 32 == 0)
-            words[bottom / 32] = 0; // the stream ends here, so no other thread stores it
-        const int stale = literals.runs ? literals.count : coded_size + 1;
-        for (int i = (coded_size + 3) / 4 + thread; 4 * i < stale; i += Block<SIZE>::THREADS)
-            words[i] = 0;
-        if (warp_id() == 0 && leads && lane_id() < 3 * STREAM_WARPS)
-            reinterpret_cast<uint16_t *>(plane - JUMP_TABLE_BYTES)[lane_id() / STREAM_WARPS] =
-                static_cast<uint16_t>(stream_size);
-        __syncthreads();
-        if (rest)
-            atomicOr(words + bottom / 32, rest);
+    const bool uses_codes =
+        tries_codes && code.tree_size + JUMP_TABLE_BYTES + coded_size + 6 < literals.count;
+    if (Team::warp() == Team::COUNT - 1 && leads) {
+        result.streams[lane_id() / STREAM_WARPS] = static_cast<uint16_t>(uses_codes * stream_size);
+        if (lane_id() == 0) {
+            result.literals = static_cast<uint16_t>(literals.count);
+            result.runs = static_cast<uint16_t>(literals.runs);
+            result.sequence_bytes = literals.runs ? sequence_bits / 8 + 1 : 0;
+        }
     }
-    int end = uses_codes ? coded_size : literals.count;
-    if (literals.runs)
-        end = emit_sequences(words, end, literals.runs, has_tables, tables, sequence,
-                             static_cast<int>(sum.before >> SEQUENCE_SHIFT),
-                             static_cast<int>(sum.of_warps(WARPS) >> SEQUENCE_SHIFT));
-    else
-        end += uses_codes; // a zero byte: no sequences
-    has_tables |= literals.runs > 0;
-    if (!writes_headers)
+    if (!uses_codes)
         return;
-    if (uses_codes) {
-        finish_plane(block, number, huffman_literals_header(literals.count, head_size + coded_size),
-                     head_size, end);
-    } else {
-        finish_plane(block, number,
-                     literals.runs ? raw_literals_header(literals.count) : Field{0, 0}, 0, end);
-    }
+    const uint32_t start = warp_sum(lane_id() < stream * STREAM_WARPS ? stream_size : 0);
+    const uint32_t top =
+        8 * start + ((sums.of_first((stream + 1) * STREAM_WARPS) - before) & LITERAL_BITS);
+    const uint32_t bottom = top - stretch.bits;
+    const uint32_t rest = stretch.is_empty() ? 0 : stretch.emit(plane.words, top, member == 0);
+    if (stretch.is_last() && bottom % 32 == 0)
+        plane.words[bottom / 32] = 0; // the stream ends here, so no other thread stores it
+    Team::sync();
+    if (rest)
+        atomicOr(plane.words + bottom / 32, rest);
 }
 
 } // namespace gstage

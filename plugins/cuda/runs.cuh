@@ -8,92 +8,159 @@ namespace gstage {
 
 using Granule = Words<GRANULE / 4>;
 
-// Bit n is set if byte n is zero.
-DEVICE uint32_t zero_bytes(const Granule &granule) {
-    uint32_t zeros = 0;
+// A warp looks for runs in this many bytes. A lane has one granule in each half of them.
+constexpr int SPAN = 2 * 32 * GRANULE;
+
+// The zeros at the ends of a granule, of which `valid` bytes count: lead | trail << 8.
+DEVICE uint32_t ends_of(const Granule &granule, int valid) {
+    uint32_t nonzero = 0;
 #pragma unroll
-    for (int i = GRANULE / 4 - 1; i >= 0; i--)
-        zeros = __funnelshift_l(zero_bytes_of(granule.at[i]), zeros, 4);
-    return zeros;
-}
-
-DEVICE uint32_t low_bits(int count) {
-    return __funnelshift_lc(~0U, 0, greater(count, 0));
-}
-
-struct GranuleRuns : GranuleLiterals {
-    Granule granule;
-    bool plane_has_runs; // may be true of a plane that turns out to have none
-
-    // Has one barrier, which all reads of the plane precede.
-    template <int SIZE>
-    DEVICE GranuleRuns(Block<SIZE> &block, const uint8_t *plane, int size) {
-        const int thread = static_cast<int>(threadIdx.x);
-        const int valid = lesser(greater(size - thread * GRANULE, 0), GRANULE);
-        uint32_t repeats = 0;
-        granule = {};
-        if (valid) {
-            granule = load_unaligned<GRANULE / 4>(plane, thread * GRANULE);
-            const uint32_t zeros = zero_bytes(granule) & low_bits(valid);
-            repeats = zeros & (zeros << 1 | (thread && !plane[thread * GRANULE - 1]));
-        }
-        const int lead = __clz(static_cast<int>(__brev(~repeats)));
-        const int trail = __clz(static_cast<int>(~repeats));
-        const GranuleEdges own = {static_cast<uint8_t>(lead), static_cast<uint8_t>(trail)};
-        block.edges[thread + 1] = own;
-        if (thread < 2)
-            block.edges[thread ? Block<SIZE>::THREADS + 1 : 0] = {};
-        plane_has_runs = __syncthreads_or(2 * greater(lead, trail) >= MIN_RUN);
-        static_cast<GranuleLiterals &>(*this) =
-            plane_has_runs ? between(block.edges[thread], own, block.edges[thread + 2], valid)
-                           : GranuleLiterals{0, valid, false};
+    for (int i = GRANULE / 4 - 2; i >= 0; i -= 2) {
+        // The products of the two words' top bits give a mask of eight bits, times 128.
+        const uint32_t eight = __dp4a(nonzero_bytes_of(granule.at[i]), 0x08040201U,
+                                      __dp4a(nonzero_bytes_of(granule.at[i + 1]), 0x80402010U, 0U));
+        nonzero += i ? eight << (4 * i - 7) : eight >> 7;
     }
+    nonzero |= ~low_bits(valid);
+    return __clz(static_cast<int>(__brev(nonzero))) | __clz(static_cast<int>(nonzero)) << 8;
+}
 
-    // ORs the literals into zeroed memory, from byte `to` of the plane on. The granule's other
-    // bytes are zeros, so ORing them too changes nothing.
-    DEVICE void scatter(uint8_t *plane, int to) const {
-        const int shifted = to - first;
-        uint32_t *words = reinterpret_cast<uint32_t *>(plane) + (shifted >> 2);
-        uint32_t below = 0;
-#pragma unroll
-        for (int i = 0; i <= GRANULE / 4; i++) {
-            const uint32_t word = i < GRANULE / 4 ? granule.at[i] : 0;
-            atomicOr(words + i, __funnelshift_l(below, word, 8 * shifted));
-            below = word;
-        }
+DEVICE GranuleZeros zeros_in(uint32_t ends) {
+    return {static_cast<int>(ends & 255), static_cast<int>(ends >> 8 & 255)};
+}
+
+// The ends of the first and the last granule of each warp's part of a plane. They let a warp clear
+// its span without waiting for its neighbours to look at it.
+struct Borders {
+    uint16_t of_granule[2 * BLOCK_WARPS + 2]; // with one before the plane, and one behind it
+
+    // Each lane notes one granule of one plane, which its warp has filled.
+    template <int PLANES, int SIZE>
+    static DEVICE void note(Borders (&borders)[PLANES], const Plane<SIZE> *planes, int size) {
+        constexpr int PART = SIZE / BLOCK_WARPS;
+        const int plane = lane_id() / 2;
+        const int side = lane_id() % 2;
+        const int at = warp_id() * PART + side * (PART - GRANULE);
+        __syncwarp();
+        if (plane >= PLANES)
+            return;
+        uint16_t *ends = borders[plane].of_granule;
+        ends[1 + 2 * warp_id() + side] = static_cast<uint16_t>(
+            ends_of(*reinterpret_cast<const Granule *>(planes[plane].words + at / 4), size - at));
+        if (warp_id() == 0)
+            ends[side * (2 * BLOCK_WARPS + 1)] = 0;
     }
 };
 
+// A plane's literals lie at its start, and have zeros behind them.
 struct Literals {
     int count;
     int runs;
+
+    // The plane has room for these, since each run has left MIN_RUN bytes free.
+    PORTABLE int sequences_word() const {
+        return (count + 3) >> 2;
+    }
+    // Each run's position << 16 | the literals before it, and then the same for the plane's end.
+    template <int SIZE>
+    DEVICE uint32_t *starts_in(Plane<SIZE> &plane) const {
+        return plane.words + (SIZE + Plane<SIZE>::TAIL) / 4 - 1 - runs;
+    }
 };
 
-// If there may be runs, leaves the literals at the start of the plane, zeros after them, and the
-// runs in `block.run_starts`.
-template <int SIZE>
-DEVICE Literals remove_runs(Block<SIZE> &block, uint8_t *plane, int size) {
-    constexpr int WARPS = Block<SIZE>::WARPS;
-    const GranuleRuns own(block, plane, size);
-    if (!own.plane_has_runs)
-        return {size, 0};
-    reinterpret_cast<Words<4> *>(plane)[threadIdx.x] = {};
-    reinterpret_cast<Words<4> *>(plane)[threadIdx.x + Block<SIZE>::THREADS] = {};
-    if (threadIdx.x < PLANE_TAIL / 4)
-        reinterpret_cast<uint32_t *>(plane + Block<SIZE>::ELEMENTS)[threadIdx.x] = 0;
-    const int count = own.end - own.first;
-    const BlockSum<WARPS> sum(count | own.starts_run << 16, block.run_sums);
-    const uint32_t total = sum.of_warps(WARPS);
-    const int before = static_cast<int>(sum.before & 0xffff);
-    if (count)
-        own.scatter(plane, before);
-    if (own.starts_run)
-        block.run_starts[sum.before >> 16] =
-            (threadIdx.x * GRANULE + own.end) << 16 | (before + count);
-    if (threadIdx.x == 0)
-        block.run_starts[total >> 16] = size << 16 | (total & 0xffff);
-    __syncthreads();
-    return {static_cast<int>(total & 0xffff), static_cast<int>(total >> 16)};
+// ORs a granule's literals into zeroed memory, from byte `to` on. Its other bytes are zeros, so
+// ORing them too changes nothing.
+DEVICE void scatter(const Granule &granule, GranuleLiterals literals, uint32_t *words, int to) {
+    const int shifted = to - literals.first;
+    uint32_t below = 0;
+#pragma unroll
+    for (int i = 0; i <= GRANULE / 4; i++) {
+        const uint32_t word = i < GRANULE / 4 ? granule.at[i] : 0;
+        atomicOr(words + (shifted >> 2) + i, __funnelshift_l(below, word, 8 * shifted));
+        below = word;
+    }
+}
+
+// One lane's two granules.
+struct SpanRuns {
+    Granule granules[2];
+    GranuleLiterals literals[2] = {};
+    bool has_nonzeros = false; // anywhere in the span
+
+    // Takes the granules out of a plane of `size` bytes, and leaves zeros in their places.
+    template <int SIZE>
+    DEVICE void take(Plane<SIZE> &plane, int size, int start, const Borders &borders) {
+        constexpr int PART = SIZE / BLOCK_WARPS;
+        auto *span = reinterpret_cast<Granule *>(plane.words + start / 4);
+        const int valid = size - start - lane_id() * GRANULE;
+        uint32_t set_bits = 0;
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            granules[half] = span[32 * half + lane_id()];
+#pragma unroll
+            for (const uint32_t word : granules[half].at)
+                set_bits |= word;
+        }
+        has_nonzeros = __any_sync(ALL_LANES, set_bits || start + SPAN > size);
+        uint32_t ends = 0x20202020;
+        if (has_nonzeros) {
+            ends = ends_of(granules[0], valid) | ends_of(granules[1], valid - SPAN / 2) << 16;
+#pragma unroll
+            for (int i = 0; i < SPAN / 16; i += 32)
+                reinterpret_cast<Words<4> *>(span)[i + lane_id()] = {};
+        }
+        const uint32_t earlier = borders.of_granule[start / PART * 2];
+        const uint32_t later = borders.of_granule[(start + SPAN) / PART * 2 + 1];
+        const uint32_t before = __shfl_sync(
+            ALL_LANES, lane_id() == 31 ? ends << 16 | earlier : ends, (lane_id() + 31) % 32);
+        const uint32_t after = __shfl_sync(
+            ALL_LANES, lane_id() == 0 ? later << 16 | ends >> 16 : ends, (lane_id() + 1) % 32);
+#pragma unroll
+        for (int half = 0; half < 2; half++)
+            literals[half] = GranuleLiterals::of(
+                zeros_in(before >> 16 * half), zeros_in(ends >> 16 * half),
+                zeros_in(after >> 16 * half), lesser(greater(valid - half * SPAN / 2, 0), GRANULE));
+    }
+
+    // The literals | the runs << `shift`.
+    DEVICE uint32_t counts(int half, int shift) const {
+        return (literals[half].end - literals[half].first) | literals[half].starts_run << shift;
+    }
+};
+
+// The team has a warp for each span. `totals` has a word for each warp.
+template <class Team, int SIZE>
+DEVICE Literals remove_runs(Plane<SIZE> &plane, int size, const Borders &borders,
+                            uint32_t *totals) {
+    const int start = Team::warp() * SPAN;
+    SpanRuns own;
+    if (start < size)
+        own.take(plane, size, start, borders);
+    // What the lanes below have of either half fits into 16 bits.
+    const uint32_t both = own.counts(0, 10) | own.counts(1, 10) << 16;
+    const uint32_t below = warp_scan(both) - both;
+    const uint32_t first_half = warp_sum(own.counts(0, 16));
+    const WarpTotals<Team> sums(first_half + warp_sum(own.counts(1, 16)), totals);
+    const uint32_t earlier = sums.of_earlier();
+    const uint32_t total = sums.of_all();
+    const Literals literals = {static_cast<int>(total & 0xffff), static_cast<int>(total >> 16)};
+    uint32_t *starts = literals.starts_in(plane);
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        const GranuleLiterals &found = own.literals[half];
+        const uint32_t base = earlier + half * first_half;
+        const int to = static_cast<int>((base & 0xffff) + (below >> 16 * half & 1023));
+        const int position = start + half * SPAN / 2 + lane_id() * GRANULE + found.end;
+        if (own.has_nonzeros && found.end > found.first)
+            scatter(own.granules[half], found, plane.words, to);
+        if (found.starts_run)
+            starts[(base >> 16) + (below >> (16 * half + 10) & 63)] =
+                position << 16 | (to + found.end - found.first);
+    }
+    if (Team::rank() == 0)
+        starts[literals.runs] = size << 16 | literals.count;
+    Team::sync();
+    return literals;
 }
 
 } // namespace gstage

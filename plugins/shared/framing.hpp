@@ -13,17 +13,9 @@ PORTABLE uint32_t nonzero_bytes_of(uint32_t word) {
     return (((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080;
 }
 
-PORTABLE uint32_t zero_bytes_of(uint32_t word) {
-    return (~(((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080) * 0x00204081;
-}
-
 // A thread looks at a granule of 32 bytes. A run counts only if it touches the boundary between two
 // granules, and has MIN_RUN bytes in those two. So a granule's literals are always contiguous.
-struct alignas(2) GranuleEdges {
-    uint8_t lead, trail; // bytes at each end that are zeros and follow a zero
-};
-
-// The zeros at each end of a granule. A run's first zero stays a literal, which the others repeat.
+// A run's first zero stays a literal, which the others repeat. This counts a granule's outer zeros.
 struct GranuleZeros {
     int lead, trail;
 };
@@ -37,14 +29,6 @@ struct GranuleLiterals {
         const int first = before.trail && before.trail + own.lead > MIN_RUN ? own.lead : 0;
         const bool starts = own.trail && own.trail + after.lead > MIN_RUN && first < 32;
         return {first, starts ? 33 - own.trail : valid, starts};
-    }
-
-    static PORTABLE GranuleLiterals between(GranuleEdges before, GranuleEdges own,
-                                            GranuleEdges after, int valid) {
-        const int first = before.trail + own.lead >= MIN_RUN ? own.lead : 0;
-        if (own.trail + after.lead < MIN_RUN)
-            return {first, valid, false};
-        return {first, greater(32 - own.trail, first), own.trail < 32};
     }
 };
 

@@ -42,16 +42,17 @@ struct HuffmanWorkspace {
 
 // Decides from a sample of `size` bytes whether to look for runs of zeros, and puts the number of
 // zeros that will remain literals into the histogram. Finding runs takes time, so they must save
-// 2% of the plane. A rounded plane comes out far smaller, so there 0.1% is enough.
-PORTABLE void choose_runs(PlaneCode &code, bool rounded, int size, int literals, int nonzero,
-                          int runs) {
+// 2% of the plane.
+PORTABLE void choose_runs(PlaneCode &code, int size, int literals, int nonzero, int runs) {
     constexpr int BITS_PER_RUN = 22;
     const int zeros = size - nonzero;
     const int bits_per_zero = zeros ? lesser(floor_log2(size / zeros) + 1, 8) : 0;
-    code.has_runs =
-        ((size - literals) * bits_per_zero - runs * BITS_PER_RUN) * (rounded ? 1000 : 50) >
-        8 * size;
+    code.has_runs = ((size - literals) * bits_per_zero - runs * BITS_PER_RUN) * 50 > 8 * size;
     code.entries[0] = code.has_runs ? literals - nonzero : zeros;
+}
+
+PORTABLE void choose_runs(PlaneCode &code, bool, int size, int literals, int nonzero, int runs) {
+    choose_runs(code, size, literals, nonzero, runs);
 }
 
 // A code of length n takes this much of a total of code_space(0).

@@ -29,6 +29,12 @@ struct IntegerElement {
     static PORTABLE gstage_value value(Key sorted) {
         return gstage_value{static_cast<int64_t>(static_cast<Integer>(key(sorted)))};
     }
+    static PORTABLE double real(Bits bits) {
+        return static_cast<double>(static_cast<Integer>(bits));
+    }
+    static PORTABLE double real_of(Key sorted) {
+        return real(key(sorted));
+    }
 };
 
 template <class Signed, int FRACTION_BITS>
@@ -50,6 +56,20 @@ struct FloatElement {
                                 ? HUGE_VAL
                                 : ldexp(digits, greater(exponent, 1) - bias - FRACTION_BITS);
         return bits_as<gstage_value>(bits < 0 ? -size : size);
+    }
+    // This is faster than `value`, but right only for finite numbers.
+    static PORTABLE double real(Bits bits) {
+        if constexpr (sizeof(Bits) == 2) {
+            // Its fields move to those of a double, and the product corrects the exponent.
+            const uint64_t upper = (bits & 0x8000U) << 16 | (bits & 0x7fffU)
+                                                                << (20 - FRACTION_BITS);
+            return bits_as<double>(upper << 32) * (FRACTION_BITS == 10 ? 0x1p1008 : 0x1p896);
+        } else {
+            return bits_as<std::conditional_t<sizeof(Bits) == 4, float, double>>(bits);
+        }
+    }
+    static PORTABLE double real_of(Key sorted) {
+        return real(key(sorted));
     }
 };
 
@@ -73,6 +93,9 @@ struct ComplexElement : FloatElement<int64_t, 52> {
             im *= scale;
         }
         return bits_as<Key>(sqrt(fma(re, re, im * im)) * unscale) & KEY_MAX<Key>;
+    }
+    static PORTABLE double real(Bits bits) {
+        return bits_as<double>(key(bits));
     }
 };
 
@@ -116,6 +139,11 @@ struct RangeRules {
     long long least, most; // no key from `least` to `most` is left out
     long long fill;
     bool has_fill, finite_only;
+
+    // The same rules, but without the infinities. `infinite` is the key of the positive one.
+    PORTABLE RangeRules of_finite(long long infinite) const {
+        return {greater(least, -infinite), lesser(most, infinite - 1), fill, has_fill, true};
+    }
 };
 
 inline RangeRules range_rules_for(const gstage_tile &tile) {
@@ -154,15 +182,17 @@ struct KeyRange {
     }
 
     // Takes the plain minimum and maximum of a group first. Only if those show that it may hold a
-    // value that the rules leave out does it go over the elements again.
-    PORTABLE void add(const typename Element::Bits *values, int count, const RangeRules &rules) {
+    // value that the rules leave out does it go over the elements again, and return false.
+    PORTABLE bool add(const typename Element::Bits *values, int count, const RangeRules &rules) {
         Key least = low;
         Key most = high;
         for (int i = 0; i < count; i++) {
             least = lesser(least, Element::key(values[i]));
             most = greater(most, Element::key(values[i]));
         }
-        if (most > static_cast<Key>(rules.most) || least < static_cast<Key>(rules.least)) {
+        const bool all_count =
+            most <= static_cast<Key>(rules.most) && least >= static_cast<Key>(rules.least);
+        if (!all_count) {
             if (is_nan(least) | is_nan(most)) {
                 uint32_t found = 0;
                 for (int i = 0; i < count; i++)
@@ -180,6 +210,56 @@ struct KeyRange {
         }
         low = least;
         high = most;
+        return all_count;
+    }
+};
+
+// Sums from which the mean and the variance follow. They are of the distances from an origin that
+// is one of the values, so they stay accurate however far from zero the values lie.
+struct MomentSums {
+    double origin = 0, sum = 0, squares = 0;
+    uint32_t count = 0;
+
+    // `range` has just taken these values, and its `add` has returned `all_count`.
+    template <class Element>
+    PORTABLE void add(const typename Element::Bits *values, int added, const RangeRules &rules,
+                      const KeyRange<Element> &range, bool all_count) {
+        if (!count)
+            origin = Element::real_of(range.low);
+        if (all_count) {
+            for (int i = 0; i < added; i++)
+                add(Element::real(values[i]));
+        } else {
+            for (int i = 0; i < added; i++)
+                if (range.counts(Element::key(values[i]), rules))
+                    add(Element::real(values[i]));
+        }
+    }
+
+    // The same values, measured from another origin. Sums with one origin can be added up.
+    PORTABLE MomentSums from(double other) const {
+        const double shift = count ? origin - other : 0;
+        const double moved = sum + count * shift;
+        return {other, moved, squares + shift * (sum + moved), count};
+    }
+
+    // `range` is that of the same values.
+    gstage_moments moments(gstage_type type, const gstage_range &range) const {
+        if (!count)
+            return {};
+        if (type >= GSTAGE_FLOAT16 && (std::isinf(range.min.f) || std::isinf(range.max.f)))
+            return {count, range.min.f + range.max.f, NAN};
+        const double offset = sum / count;
+        return {count, origin + offset,
+                std::isinf(squares) ? squares : greater(squares - offset * sum, 0.0)};
+    }
+
+  private:
+    PORTABLE void add(double value) {
+        const double distance = value - origin;
+        sum += distance;
+        squares += distance * distance;
+        count++;
     }
 };
 

@@ -3,9 +3,10 @@
 
 #include "common/codec/chunk_header.h"
 #include "plugins/shared/addressing.hpp"
+#include "plugins/shared/payload_room.hpp"
 #include "plugins/shared/pieces.hpp"
 #include "plugins/shared/plan.hpp"
-#include "plugins/shared/rounding.hpp"
+#include "plugins/shared/range.hpp"
 
 #include <gstage/backend.h>
 
@@ -18,6 +19,8 @@ PORTABLE constexpr int block_elements(size_t element_size) {
     return lesser(16384, static_cast<int>(65536 / element_size));
 }
 
+constexpr unsigned long long NO_ORIGIN = ~0ULL; // the bits of a NaN
+
 struct TileResult {
     long long low, high; // the range, as the keys of range.hpp
     // Blocks take their places in the chunk by adding to these two, which CUDA does at once.
@@ -26,8 +29,20 @@ struct TileResult {
     uint32_t finished_warps;
     uint32_t nans;
     uint32_t payload_size; // of a bounded chunk, and 0 for a plain one
+    MomentSums sums;       // the first to add to them replaces NO_ORIGIN by its own origin
     uint64_t checksum;
     bool has_checksum;
+    // The rest is for the bounded codec.
+    uint32_t lossless_size;          // of the planes of a lossless chunk, as the sample suggests it
+    uint32_t rival_size;             // of a bounded chunk that waits for the lossless one
+    long long block_low, block_high; // in a block's first tile: the range of the block's samples
+    double error_bound;              // what a relative bound has come to
+
+    // Forgets what a second pass over the values would count twice.
+    PORTABLE void start_over() {
+        nans = 0;
+        sums = {bits_as<double>(NO_ORIGIN)};
+    }
 };
 
 struct TileTask {
@@ -38,12 +53,16 @@ struct TileTask {
     PlaneCode *codes;                // one for each byte of an element
     uint8_t *chunk;
     RangeRules rules;
-    Rounding rounding;
     // The rest is for the bounded codec.
     TileShape shape;
     double error_bound;
     bool has_fill;
     uint64_t fill;
+    uint8_t *payload; // a PayloadRoom, and afterwards the place where a rival waits
+    double relative_bound;
+    gstage_range block_range;
+    uint32_t tiles_before; // in the writer's block. Their tasks and results precede this one's.
+    uint64_t block_size;   // in a block's first tile: the bytes of all its tiles in the job
 };
 
 // Tiles of one type, operation and codec, which share their kernel launches. With
@@ -60,7 +79,12 @@ inline size_t scratch_needed(const gstage_tile &tile) {
     const size_t size = gstage_type_size(tile.type);
     if (gstage_tile_codec(&tile) == GSTAGE_CODEC_NONE)
         return 0;
-    return size * sizeof(PlaneCode) + gstage_chunk_bound(gstage_tile_bytes(&tile));
+    const size_t lossless = size * sizeof(PlaneCode) + gstage_chunk_bound(gstage_tile_bytes(&tile));
+    if (!takes_bound(tile.type, gstage_tile_codec(&tile)))
+        return lossless;
+    const TileShape shape = TileShape::of(tile);
+    return lossless +
+           PayloadRoom(nullptr, shape.numbers, static_cast<uint32_t>(size / shape.parts)).size();
 }
 
 inline void prepare_task(const gstage_tile &tile, uint8_t *scratch, TileTask &task,
@@ -83,23 +107,41 @@ inline void prepare_task(const gstage_tile &tile, uint8_t *scratch, TileTask &ta
     task.codes = reinterpret_cast<PlaneCode *>(scratch);
     task.chunk = scratch + size * sizeof(PlaneCode);
     task.rules = range_rules_for(tile);
-    task.rounding = rounding_for(tile);
     task.shape = TileShape::of(tile);
     task.error_bound = tile.error_bound;
     task.has_fill = tile.has_fill;
     task.fill = tile.fill;
+    task.payload = task.chunk + gstage_chunk_bound(gstage_tile_bytes(&tile));
+    task.relative_bound = tile.relative_bound;
+    task.block_range = tile.block_range;
+    task.tiles_before = 0;
+    task.block_size = gstage_tile_bytes(&tile);
     const uint32_t blocks = (task.elements - 1) / block_elements(size) + 1;
     result = {};
-    result.low = KEY_MAX<long long>;
-    result.high = KEY_MIN<long long>;
+    result.start_over();
+    result.low = result.block_low = KEY_MAX<long long>;
+    result.high = result.block_high = KEY_MIN<long long>;
     result.chunk_size = static_cast<uint32_t>(sizeof(chunk_header) + blocks * sizeof(uint32_t));
+}
+
+inline bool share_bound(const gstage_tile &earlier, const gstage_tile &tile) {
+    return earlier.relative_bound > 0 && tile.relative_bound > 0 && earlier.block == tile.block;
+}
+
+// Has a task that was just prepared share its relative bound with the one before it in memory.
+inline void continue_block(TileTask *task) {
+    task->tiles_before = task[-1].tiles_before + 1;
+    (task - task->tiles_before)->block_size += task->block_size;
 }
 
 // Gives the tile its range and its place in the sink, and writes its header there. Returns where
 // the rest of the chunk is on the GPU.
 inline const void *finish_tile(const TileTask &task, const TileResult &result, gstage_tile &tile) {
     tile.range = range_from_keys(tile.type, result.low, result.high, result.nans);
+    tile.moments = result.sums.moments(tile.type, tile.range);
     tile.chunk_size = 0;
+    if (tile.relative_bound > 0)
+        tile.error_bound = result.error_bound;
     tile.checksum = result.checksum;
     tile.has_checksum = result.has_checksum;
     if (!gstage_tile_makes_chunk(&tile))
