@@ -10,7 +10,7 @@ struct mailbox {
     task_queue tasks;
 };
 
-static void deliver(mailbox *box) {
+void mailbox_deliver(mailbox *box) {
     task_queue taken = STAILQ_HEAD_INITIALIZER(taken);
     pthread_mutex_lock(&box->lock);
     STAILQ_CONCAT(&taken, &box->tasks);
@@ -22,7 +22,7 @@ static void deliver(mailbox *box) {
 }
 
 static void on_bell(uv_async_t *bell) {
-    deliver(bell->data);
+    mailbox_deliver(bell->data);
 }
 
 mailbox *mailbox_create(uv_loop_t *loop) {
@@ -42,7 +42,7 @@ void mailbox_destroy(mailbox *box) {
 
 void mailbox_drain(mailbox *box) {
     while (!STAILQ_EMPTY(&box->tasks))
-        deliver(box);
+        mailbox_deliver(box);
 }
 
 void mailbox_post(mailbox *box, task *work, void (*run)(task *)) {

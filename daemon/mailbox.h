@@ -16,6 +16,9 @@ void mailbox_destroy(mailbox *box);
 /* From any thread: has the loop thread call `run`, in the order of posting. */
 void mailbox_post(mailbox *box, task *work, void (*run)(task *));
 
+/* Runs what has been posted so far, for when the loop is not running. */
+void mailbox_deliver(mailbox *box);
+
 /* Runs what is posted until nothing is left. Every other thread that posts has stopped. */
 void mailbox_drain(mailbox *box);
 
