@@ -149,10 +149,21 @@ arrival *decoder_prepare(decoder *d, tile_fetch *fetch, uint64_t checksum) {
     return tile;
 }
 
+/* In bytes to decode. */
+static size_t work_of(const arrival *tile) {
+    const slab *s = tile->fetch->slab;
+    size_t bytes = box_volume((int)s->ndim, s->tile) * gstage_type_size(s->type);
+    if (!tile->is_mapped || tile->chunk.size < bytes)
+        return bytes;
+    box wanted = {{0}, {0}};
+    box place = slab_tile_box(s, tile->fetch->tile);
+    read_target_select(tile->fetch->target, &place, &wanted);
+    return tuning_copy_cost(bytes, box_volume((int)s->ndim, wanted.count));
+}
+
 gstage_status decoder_submit(decoder *d, gstage_error *error) {
     decode_batch *batch = d->filling;
     arrival *tile = &batch->tiles[batch->count];
-    const slab *s = tile->fetch->slab;
     tile->fetch->has_arrived = true;
     d->awaited--;
     /* The calling thread queues these itself and in order, so that neighbours share a copy. */
@@ -165,7 +176,7 @@ gstage_status decoder_submit(decoder *d, gstage_error *error) {
         }
     }
     batch->count++;
-    batch->bytes += box_volume((int)s->ndim, s->tile) * gstage_type_size(s->type);
+    batch->bytes += work_of(tile);
     /* The calling thread decodes the last batch itself, since it would otherwise only wait. */
     if (!d->awaited || !tuning_batch_is_full(batch->count, batch->bytes))
         return GSTAGE_OK;
