@@ -40,6 +40,13 @@ typedef struct gpu_tile {
     bounded_header bounded;
 } gpu_tile;
 
+static inline uint32_t gpu_tile_elements(const gpu_tile *tile) {
+    uint32_t elements = 1;
+    for (int axis = 0; axis < tile->wanted.ndim; axis++)
+        elements *= tile->shape[axis];
+    return elements;
+}
+
 /* Streams and memory in one context. */
 typedef struct gpu_session gpu_session;
 

@@ -13,6 +13,10 @@
 enum { SMALL_BYTES = 1 << 20, LEAST_LANE_BYTES = 4 << 20, MOST_LANE_BYTES = 192 << 20 };
 enum { SCRATCH_ALIGNMENT = 256 };
 
+/* However small its chunks are, a wave decodes about this much at most. So DMA still overlaps with
+ * the kernels, and yet the lanes take 1 GiB at once. */
+enum { MOST_DECODED_BYTES = 344 << 20 };
+
 /* DMA moves this much in less time than it takes to start another copy. */
 enum { WIDEST_GAP = 64 << 10 };
 
@@ -29,7 +33,7 @@ typedef struct wave {
     char *small;   /* the small chunks, on the host */
     VECTOR(gpu_tile) tiles;
     VECTOR(origin) origins;
-    size_t small_end, chunks_end, scratch_start;
+    size_t small_end, chunks_end, scratch_start, decoded_bytes;
     uint64_t mapping_number; /* of the last chunk, if `mapped_end` is not NULL */
     const char *mapped_end;
     gstage_transfer chunks, values; /* the copies that later tiles may still join */
@@ -143,7 +147,7 @@ static gstage_status retire(waves *w, int lane, bool has_failed, gstage_error *e
     for (size_t i = 0; i < own->tiles.count && declined && !status && !has_failed; i++)
         if (declined[i])
             status = decode_on_cpu(w, lane, i, error);
-    own->tiles.count = own->origins.count = own->small_end = 0;
+    own->tiles.count = own->origins.count = own->small_end = own->decoded_bytes = 0;
     own->mapped_end = NULL;
     own->chunks = own->values = (gstage_transfer){0};
     own->has_work = own->is_running = false;
@@ -189,7 +193,7 @@ static bool find_room(const wave *own, const arrival *from, const gpu_tile *tile
         *start = joins ? end + gap : round_up(end, GPU_CHUNK_ALIGNMENT);
         end = *start + tile->size;
     }
-    return own->tiles.count < GPU_WAVE_TILES &&
+    return own->tiles.count < GPU_WAVE_TILES && own->decoded_bytes < MOST_DECODED_BYTES &&
            end + GPU_CHUNK_MARGIN + round_up(tile->scratch_size, SCRATCH_ALIGNMENT) <=
                own->scratch_start;
 }
@@ -241,6 +245,8 @@ gstage_status waves_add(waves *w, const arrival *from, gpu_tile *tile, wave_sour
     }
     if (source == WAVE_PINNED || source == WAVE_UPLOAD)
         own->chunks_end = start + tile->size;
+    own->decoded_bytes +=
+        tile->scratch_size ? gpu_tile_elements(tile) * tile->wanted.element_size : 0;
     own->scratch_start -= round_up(tile->scratch_size, SCRATCH_ALIGNMENT);
     tile->scratch = (char *)own->memory.data + own->scratch_start;
     tile->chunk = source == WAVE_IN_PLACE ? from->chunk.data : (char *)own->memory.data + start;

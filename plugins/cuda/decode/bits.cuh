@@ -22,16 +22,34 @@ DEVICE uint32_t warp_prefix_sum(uint32_t value) {
     return value;
 }
 
-// Also reads the rest of the aligned words at both ends, and one word more.
+// Words at any address. Only `get` waits for them.
+template <int WORDS>
+struct UnalignedWords {
+    uint32_t around[WORDS + 1];
+    uint32_t shift;
+
+    // Reads up to four bytes outside them.
+    DEVICE void load(const uint8_t *bytes) {
+        const auto skew = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(bytes) % 4);
+        shift = 8 * skew;
+#pragma unroll
+        for (int i = 0; i <= WORDS; i++)
+            around[i] = reinterpret_cast<const uint32_t *>(bytes - skew)[i];
+    }
+    DEVICE Words<WORDS> get() const {
+        Words<WORDS> result;
+#pragma unroll
+        for (int i = 0; i < WORDS; i++)
+            result.at[i] = __funnelshift_r(around[i], around[i + 1], shift);
+        return result;
+    }
+};
+
 template <int WORDS>
 DEVICE Words<WORDS> words_at(const uint8_t *bytes) {
-    const auto skew = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(bytes) % 4);
-    const auto *aligned = reinterpret_cast<const uint32_t *>(bytes - skew);
-    Words<WORDS> result;
-#pragma unroll
-    for (int i = 0; i < WORDS; i++)
-        result.at[i] = __funnelshift_r(aligned[i], aligned[i + 1], 8 * skew);
-    return result;
+    UnalignedWords<WORDS> words;
+    words.load(bytes);
+    return words.get();
 }
 
 DEVICE uint32_t word_at(const uint8_t *bytes) {

@@ -56,34 +56,40 @@ class Unpacker {
   public:
     explicit DEVICE Unpacker(const Task &given) : task(given) {}
 
-    // Unpacks up to SUM_THREADS groups, from a multiple of 16 on. False if a stream is too short.
+    // Unpacks up to EACH groups for each thread, from a multiple of 16 on. Each stage goes through
+    // all of a thread's groups, so that their loads overlap. False if a stream is too short.
+    template <int EACH>
     DEVICE bool unpack(uint32_t first, uint32_t count, Integer *to) {
-        // Lane n has the classes of the groups from 16 n on.
-        const int in_word = static_cast<int>(count) - 16 * lane_id();
-        const uint32_t word =
-            in_word > 0 ? stream<uint32_t>(BOUNDED_STREAM_CLASSES)[first / 16 + lane_id()] &
-                              low_groups(in_word)
-                        : 0;
-        const uint32_t of_word = tally(word);
-        const int own_lane = static_cast<int>(threadIdx.x / 16);
-        const uint32_t own_word = __shfl_sync(ALL_LANES, word, own_lane);
-        const uint32_t of_warps = warp_sum(lane_id() < 2 * warp_id() ? of_word : 0);
-        const uint32_t of_half = __shfl_sync(ALL_LANES, of_word, 2 * warp_id());
-        const uint32_t before =
-            of_warps + (own_lane % 2 ? of_half : 0) + tally(own_word & low_groups(lane_id() % 16));
-        const uint32_t total = warp_sum(of_word);
-        const uint32_t kind = own_word >> 2 * (threadIdx.x % 16) & 3;
-        uint32_t place = 0;
-        bool fits = true;
+        uint32_t classes[EACH]; // lane n has those of the groups from 16 n on
 #pragma unroll
-        for (uint32_t i = 0; i < 3; i++) {
-            place = kind == i + 1 ? taken[i] + (before >> TALLY_BITS * i & TALLY_MASK) : place;
-            taken[i] += total >> TALLY_BITS * i & TALLY_MASK;
-            fits &= taken[i] <= task.bounded.header.groups[i];
+        for (int i = 0; i < EACH; i++) {
+            const int done = i * SUM_THREADS + 16 * lane_id();
+            const int left = static_cast<int>(count) - done;
+            classes[i] = left > 0 ? stream<uint32_t>(BOUNDED_STREAM_CLASSES)[(first + done) / 16] &
+                                        low_groups(left)
+                                  : 0;
         }
-        if (fits && threadIdx.x < count)
-            unpack_group(kind, place, to + BOUNDED_GROUP * threadIdx.x);
-        return fits;
+        Found found[EACH];
+#pragma unroll
+        for (int i = 0; i < EACH; i++)
+            found[i] = find(classes[i]);
+        const bounded_header &header = task.bounded.header;
+        if (taken[0] > header.groups[0] || taken[1] > header.groups[1] ||
+            taken[2] > header.groups[2])
+            return false;
+        // Two groups of nibbles take as much as one of bytes.
+        Words<2> bytes[EACH] = {};
+#pragma unroll
+        for (int i = 0; i < EACH; i++)
+            if (found[i].kind != BOUNDED_ZERO &&
+                (found[i].kind != BOUNDED_WIDE || header.wide_planes))
+                bytes[i] = stream<Words<2>>(
+                    BOUNDED_STREAM_CLASSES +
+                    found[i].kind)[found[i].place >> (found[i].kind == BOUNDED_NIBBLE)];
+#pragma unroll
+        for (int i = 0; i < EACH; i++)
+            expand(found[i], bytes[i], to + BOUNDED_GROUP * (i * SUM_THREADS + threadIdx.x));
+        return true;
     }
 
     // The classes after the last group are padding, and have to be 0.
@@ -103,11 +109,16 @@ class Unpacker {
     static constexpr uint32_t TALLY_BITS = 10, TALLY_MASK = (1U << TALLY_BITS) - 1;
     static_assert(SUM_THREADS == 32 * 16 && SUM_THREADS <= TALLY_MASK);
 
+    // A group's class, and its place among the groups of that class.
+    struct Found {
+        uint32_t kind, place;
+    };
+
     const Task &task;
     uint32_t taken[3] = {};
 
     template <class T>
-    DEVICE const T *stream(int number) const {
+    DEVICE const T *stream(uint32_t number) const {
         return reinterpret_cast<const T *>(in_global(task.scratch) +
                                            task.bounded.stream_at[number]);
     }
@@ -124,21 +135,35 @@ class Unpacker {
                (__popc(low & high) << 2 * TALLY_BITS);
     }
 
-    DEVICE void unpack_group(uint32_t kind, uint32_t place, Integer *to) const {
-        const int planes =
-            kind == BOUNDED_WIDE ? task.bounded.header.wide_planes : kind != BOUNDED_ZERO;
-        // The streams of bytes start at multiples of eight, and a word of nibbles is half of that.
-        const bool has_nibbles = kind == BOUNDED_NIBBLE;
-        const int first = BOUNDED_STREAM_CLASSES + static_cast<int>(kind);
-        Words<2> bytes = {};
-        if (planes)
-            bytes = stream<Words<2>>(first)[place >> has_nibbles];
-        if (has_nibbles) {
-            const uint32_t nibbles = place % 2 ? bytes.at[1] : bytes.at[0];
+    DEVICE Found find(uint32_t classes) {
+        const uint32_t of_lane = tally(classes);
+        const int own_lane = static_cast<int>(threadIdx.x / 16);
+        const uint32_t own_word = __shfl_sync(ALL_LANES, classes, own_lane);
+        const uint32_t of_warps = warp_sum(lane_id() < 2 * warp_id() ? of_lane : 0);
+        const uint32_t of_half = __shfl_sync(ALL_LANES, of_lane, 2 * warp_id());
+        const uint32_t before =
+            of_warps + (own_lane % 2 ? of_half : 0) + tally(own_word & low_groups(lane_id() % 16));
+        const uint32_t total = warp_sum(of_lane);
+        const uint32_t kind = own_word >> 2 * (threadIdx.x % 16) & 3;
+        const uint32_t place = (kind == BOUNDED_NIBBLE ? taken[0]
+                                : kind == BOUNDED_BYTE ? taken[1]
+                                                       : taken[2]) +
+                               (before >> (TALLY_BITS * (kind - 1) & 31) & TALLY_MASK);
+#pragma unroll
+        for (uint32_t i = 0; i < 3; i++)
+            taken[i] += total >> TALLY_BITS * i & TALLY_MASK;
+        return {kind, place};
+    }
+
+    // `bytes` has the group's nibbles, or its lowest bytes.
+    DEVICE void expand(Found group, Words<2> bytes, Integer *to) const {
+        if (group.kind == BOUNDED_NIBBLE) {
+            const uint32_t nibbles = group.place % 2 ? bytes.at[1] : bytes.at[0];
             const uint32_t even = nibbles & 0x0f0f0f0f;
             const uint32_t odd = nibbles >> 4 & 0x0f0f0f0f;
             bytes = {{__byte_perm(even, odd, 0x5140), __byte_perm(even, odd, 0x7362)}};
         }
+        const uint32_t planes = group.kind == BOUNDED_WIDE ? task.bounded.header.wide_planes : 0;
         struct alignas(16) {
             Integer at[BOUNDED_GROUP];
         } codes;
@@ -149,8 +174,8 @@ class Unpacker {
         for (int i = 0; i < BOUNDED_GROUP; i++)
             codes.at[i] = byte(i);
 #pragma unroll 1
-        for (int plane = 1; plane < planes; plane++) {
-            bytes = stream<Words<2>>(first + plane)[place];
+        for (uint32_t plane = 1; plane < planes; plane++) {
+            bytes = stream<Words<2>>(BOUNDED_STREAM_WIDE + plane)[group.place];
 #pragma unroll
             for (int i = 0; i < BOUNDED_GROUP; i++)
                 codes.at[i] |= byte(i) << 8 * plane;
@@ -177,7 +202,7 @@ DEVICE bool store_exceptions(const Task &task) {
         if (position >= bounded.numbers)
             return false;
         if (char *place = task.placement.locate(position))
-            task.placement.store_one(place, reinterpret_cast<const Bytes<SIZE> *>(values)[i]);
+            task.placement.store_one<SIZE>(place, reinterpret_cast<const Bytes<SIZE> *>(values)[i]);
     }
     return true;
 }
@@ -192,15 +217,9 @@ DEVICE bool restore_tile(BoundedWorkspace<Integer> &work) {
     uint32_t first = 0;
     for (; first < task.placement.end; first += plan.stretch) {
         const uint32_t count = lesser(plan.stretch, task.bounded.numbers - first);
-        const uint32_t groups = bounded_group_count(count);
-        bool fits = true;
-#pragma unroll
-        for (uint32_t done = 0; done < EACH / BOUNDED_GROUP * SUM_THREADS; done += SUM_THREADS)
-            fits &= unpacker.unpack(first / BOUNDED_GROUP + done,
-                                    lesser<uint32_t>(groups - lesser(done, groups), SUM_THREADS),
-                                    work.sums.numbers + BOUNDED_GROUP * done);
-        if (!fits) // for all threads alike
-            return false;
+        if (!unpacker.template unpack<EACH / BOUNDED_GROUP>(
+                first / BOUNDED_GROUP, bounded_group_count(count), work.sums.numbers))
+            return false; // for all threads alike
         __syncthreads();
 #pragma unroll 1
         for (const AxisSum *axis = plan.axes; axis < plan.axes + plan.count; axis++) {

@@ -50,7 +50,7 @@ class Burst {
             launch(check_chunks, dim3(tile_count), CHECK_THREADS,
                    sizeof(Checksummer<CHECK_THREADS>), wave, make_checksum_secret());
         if (piece_groups)
-            launch(decode_pieces, dim3(piece_groups, tile_count), PIECE_THREADS,
+            launch(decode_pieces, dim3(tile_count, piece_groups), PIECE_THREADS,
                    sizeof(PieceWorkspace), wave);
         join<1, 2, 4, 8, 16>(wave, launch);
         restore<GSTAGE_FLOAT16, GSTAGE_BFLOAT16, GSTAGE_FLOAT32, GSTAGE_FLOAT64>(wave, launch);

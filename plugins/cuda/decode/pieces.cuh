@@ -27,10 +27,10 @@ struct PieceWorkspace {
 };
 
 // In a lossless chunk, the pieces of a thread block are the same plane of consecutive blocks.
-DEVICE bool find_plane(Task &task, const SequenceTables &tables, Assignment &own) {
+DEVICE bool find_plane(Task &task, uint32_t group, const SequenceTables &tables, Assignment &own) {
     const uint32_t planes = task.element_size;
-    const uint32_t plane = blockIdx.x % planes;
-    const uint32_t block = task.first_block + blockIdx.x / planes * PIECES_AT_ONCE + threadIdx.x;
+    const uint32_t plane = planes - 1 - group % planes;
+    const uint32_t block = task.first_block + group / planes * PIECES_AT_ONCE + threadIdx.x;
     if (block >= task.end_block)
         return true;
     Piece &piece = own.piece;
@@ -62,9 +62,10 @@ DEVICE bool find_plane(Task &task, const SequenceTables &tables, Assignment &own
 }
 
 // In a bounded chunk, they are consecutive pieces of one stream.
-DEVICE bool find_stream_piece(const Task &task, const SequenceTables &tables, Assignment &own) {
+DEVICE bool find_stream_piece(const Task &task, uint32_t group, const SequenceTables &tables,
+                              Assignment &own) {
     const BoundedTask &bounded = task.bounded;
-    uint32_t group = blockIdx.x;
+    const bool is_last_group = group == task.piece_groups - 1;
     uint32_t earlier = 1; // pieces, of which the header is the first
     int stream = BOUNDED_STREAM_CLASSES;
     uint32_t size;
@@ -92,7 +93,7 @@ DEVICE bool find_stream_piece(const Task &task, const SequenceTables &tables, As
     for (uint32_t i = 0; i < earlier + number; i++)
         if (!frame.next(tables, piece) || piece.runs)
             return false;
-    const bool is_last = blockIdx.x == task.piece_groups - 1 && start + own.size == size;
+    const bool is_last = is_last_group && start + own.size == size;
     return piece.count == own.size && (!is_last || frame.close());
 }
 
@@ -145,14 +146,15 @@ DEVICE bool decode_stream(PieceWorkspace &work, const uint8_t *chunk, const Assi
                 lesser(quarter, count - stream * quarter));
 }
 
-DEVICE bool decode_group(Task &task, const SequenceCodes &codes) {
+DEVICE bool decode_group(Task &task, uint32_t group, const SequenceCodes &codes) {
     PieceWorkspace &work = *reinterpret_cast<PieceWorkspace *>(shared_memory);
     const uint8_t *chunk = in_global(task.chunk);
     bool is_good = true;
     if (threadIdx.x < PIECES_AT_ONCE) {
         Assignment found = {};
-        is_good = task.form == GPU_TILE_BOUNDED ? find_stream_piece(task, codes.tables, found)
-                                                : find_plane(task, codes.tables, found);
+        is_good = task.form == GPU_TILE_BOUNDED
+                      ? find_stream_piece(task, group, codes.tables, found)
+                      : find_plane(task, group, codes.tables, found);
         work.assignments[threadIdx.x] = found;
     }
     if (__syncthreads_or(!is_good))
@@ -182,11 +184,12 @@ DEVICE bool decode_group(Task &task, const SequenceCodes &codes) {
     return !is_coded || decode_stream(work, chunk, own);
 }
 
-// In the grid, x is the group of pieces and y is the tile.
+// In the grid, x is the tile and y is the group of pieces. The GPU deals thread blocks out in turn,
+// so the other way round, some multiprocessors would get only the planes that need no work.
 __global__ void __launch_bounds__(PIECE_THREADS, 16) decode_pieces(Wave *wave) {
-    Task &task = wave->tasks()[blockIdx.y];
-    if (blockIdx.x < task.piece_groups && !decode_group(task, wave->codes))
-        wave->declined[blockIdx.y] = 1;
+    Task &task = wave->tasks()[blockIdx.x];
+    if (blockIdx.y < task.piece_groups && !decode_group(task, blockIdx.y, wave->codes))
+        wave->declined[blockIdx.x] = 1;
 }
 
 } // namespace gstage::decode

@@ -4,6 +4,8 @@
 #include "plugins/cuda/decode/bits.cuh"
 #include "plugins/shared/addressing.hpp"
 
+#include <cstdlib>
+
 extern "C" {
 #include "common/os/gpu_decoder.h"
 }
@@ -11,9 +13,9 @@ extern "C" {
 namespace gstage::decode {
 
 template <int SIZE>
-struct alignas(SIZE) Bytes {
-    uint8_t at[SIZE];
-};
+using Bytes =
+    std::conditional_t<SIZE == 1, uint8_t,
+                       std::conditional_t<SIZE == 2, uint16_t, Words<greater(SIZE / 4, 1)>>>;
 
 // Counts in values, which are the tile's elements or else equal parts of them.
 class Placement {
@@ -29,11 +31,13 @@ class Placement {
         uint64_t places = reinterpret_cast<uintptr_t>(p.to = wanted.to);
         bool is_whole = true;
         uint32_t last = 0;
+        uint64_t reach = 0;
         const auto add = [&](uint32_t size, uint32_t start, uint32_t stride, uint64_t taken,
                              int64_t to_stride) {
             const auto span = static_cast<uint32_t>(taken - 1) * stride;
             count[p.axis_count] = taken;
-            strides[p.axis_count] = to_stride;
+            strides[p.axis_count] = to_stride / value_size;
+            reach += (taken - 1) * llabs(strides[p.axis_count]);
             p.axes[p.axis_count++] = {{}, {}, size, start, span, stride, to_stride};
             p.first = p.first * size + start;
             last = last * size + start + span;
@@ -52,14 +56,18 @@ class Placement {
             axis->by_size = Divider::by(axis->size);
             axis->by_stride = Divider::by(axis->stride);
         }
-        const auto all = Addressing<int64_t>::of(p.axis_count, count, strides);
+        const auto all = Addressing<uint32_t>::of(p.axis_count, count, strides);
         p.rows = {all.step, {all.jumps[0], all.jumps[1]}};
-        const uint64_t row_places = reinterpret_cast<uintptr_t>(p.to) | all.row * value_size |
-                                    all.jumps[0].by | all.jumps[1].by;
-        p.way = places % value_size                                             ? Way::MISALIGNED
-                : !is_whole || all.jump_count > 2                               ? Way::SELECTED
-                : has_vectors && all.step == value_size && row_places % 16 == 0 ? Way::VECTORS
-                                                                                : Way::VALUES;
+        const uint64_t row_places =
+            reinterpret_cast<uintptr_t>(p.to) |
+            uint64_t{all.row | all.jumps[0].by | all.jumps[1].by} * value_size;
+        if (places % value_size)
+            p.way = Way::MISALIGNED;
+        else if (!is_whole || all.jump_count > 2 || reach > INT32_MAX)
+            p.way = Way::SELECTED;
+        else
+            p.way =
+                has_vectors && all.step == 1 && row_places % 16 == 0 ? Way::VECTORS : Way::VALUES;
         return p;
     }
 
@@ -77,7 +85,7 @@ class Placement {
 #pragma unroll 1
             for (int i = thread; i < count; i += THREADS)
                 if (char *place = locate(start + i))
-                    store_one(place, source.template load<Bytes<SIZE>>(i));
+                    store_one<SIZE>(place, source.template load<Bytes<SIZE>>(i));
         }
     }
 
@@ -106,14 +114,14 @@ class Placement {
         }
 #pragma unroll
         for (int i = 0; i < SIZE; i++)
-            static_cast<volatile char *>(place)[i] = static_cast<char>(value.at[i]);
+            static_cast<volatile char *>(place)[i] = reinterpret_cast<const char *>(&value)[i];
     }
 
   private:
     static constexpr int MAX_AXES = GSTAGE_MAX_DIMS + 1;
 
     // The fastest come first. The first two are for a whole tile, with up to three axes that do not
-    // join in the target.
+    // join in the target, and with offsets of 32 bits.
     enum class Way { VECTORS, VALUES, SELECTED, MISALIGNED };
 
     struct Axis {
@@ -122,8 +130,8 @@ class Placement {
         int64_t to_stride;
     };
     struct Rows {
-        int64_t step;
-        Addressing<int64_t>::Jump jumps[2];
+        uint32_t step; // offsets count values, and wrap around to signed ones
+        Addressing<uint32_t>::Jump jumps[2];
     };
 
     char *to;
@@ -135,26 +143,29 @@ class Placement {
     template <class Unit, int VALUES, int THREADS, int EACH, class Source>
     DEVICE void store_all(const Source &source, uint32_t start, int count) const {
         constexpr int IN_FLIGHT = lesser(EACH, 4);
+        constexpr int APART = THREADS * VALUES;
         const Rows own = rows;
-        char *const base = in_global(to);
+        auto *const base = reinterpret_cast<Bytes<sizeof(Unit) / VALUES> *>(in_global(to));
+        const auto place = [&](uint32_t number) {
+            const uint32_t offset = number * own.step +
+                                    own.jumps[0].wraps(number) * own.jumps[0].by +
+                                    own.jumps[1].wraps(number) * own.jumps[1].by;
+            return reinterpret_cast<Unit *>(base + static_cast<int32_t>(offset));
+        };
+        int i = static_cast<int>(threadIdx.x % THREADS) * VALUES;
 #pragma unroll 1
-        for (int i = static_cast<int>(threadIdx.x % THREADS) * VALUES; i < count;
-             i += IN_FLIGHT * THREADS * VALUES) {
+        for (; i + (IN_FLIGHT - 1) * APART < count; i += IN_FLIGHT * APART) {
             Unit units[IN_FLIGHT];
 #pragma unroll
             for (int k = 0; k < IN_FLIGHT; k++)
-                units[k] =
-                    source.template load<Unit>(lesser(i + k * THREADS * VALUES, count - VALUES));
+                units[k] = source.template load<Unit>(i + k * APART);
 #pragma unroll
-            for (int k = 0; k < IN_FLIGHT; k++) {
-                const uint32_t number = start + i + k * THREADS * VALUES;
-                const int64_t offset = number * own.step +
-                                       own.jumps[0].wraps(number) * own.jumps[0].by +
-                                       own.jumps[1].wraps(number) * own.jumps[1].by;
-                if (i + k * THREADS * VALUES < count)
-                    *reinterpret_cast<Unit *>(base + offset) = units[k];
-            }
+            for (int k = 0; k < IN_FLIGHT; k++)
+                *place(start + i + k * APART) = units[k];
         }
+#pragma unroll 1
+        for (; i < count; i += APART)
+            *place(start + i) = source.template load<Unit>(i);
     }
 };
 

@@ -9,9 +9,16 @@ namespace gstage::decode {
 constexpr int PLANE_WARPS = 8;
 constexpr int PLANE_THREADS = 32 * PLANE_WARPS;
 
+// A plane is cut into 1,024 parts, one for each thread and step. This is about 32 of them.
+struct alignas(8) SegmentMarks {
+    uint32_t starts;  // a bit for each part in which a segment starts after a run
+    uint32_t earlier; // such starts before these parts
+};
+
 struct PlaneWorkspace {
     Words<4> elements[PLANE_WARPS][128]; // through which a warp's stores become consecutive
     PlaneSource sources[16];
+    SegmentMarks marks[16][32];
     uint32_t totals[2][8][PLANE_WARPS];
     Task task;
 };
@@ -59,16 +66,14 @@ class PlaneJoiner {
         const Task &task = work.task;
         if (threadIdx.x < SIZE)
             work.sources[threadIdx.x] = task.sources_of(block)[threadIdx.x];
-        __syncthreads();
         const int size = static_cast<int>(task.elements_in(block));
+        const bool repeats_zeros = mark_segments(work, size);
         const WarpElements<SIZE> elements = {work.elements[warp_id()]};
         uint32_t carries[PAIRS] = {};
         for (int step = 0; step * STEP < size; step++) {
             const int position = step * STEP + static_cast<int>(threadIdx.x) * EACH;
             Part parts[SIZE];
-#pragma unroll
-            for (int plane = 0; plane < SIZE; plane++)
-                parts[plane] = load(task, work.sources[plane], lesser(position, size - 1));
+            load_parts(work, lesser(position, size - 1) & -EACH, parts);
             uint32_t before[PAIRS];
             sum_earlier(parts, work.totals[step % 2], carries, before);
             unfilter(parts, before, elements);
@@ -77,7 +82,7 @@ class PlaneJoiner {
             task.placement.store<SIZE, 32, EACH>(elements, block * block_elements(SIZE) + first,
                                                  lesser(size - first, 32 * EACH));
         }
-        return runs_are_zeros(work);
+        return repeats_zeros;
     }
 
   private:
@@ -92,50 +97,76 @@ class PlaneJoiner {
         return reinterpret_cast<const uint32_t *>(in_global(task.scratch) + source.segments_at);
     }
 
-    // In Zstandard, a run repeats the literal before it.
-    static DEVICE bool runs_are_zeros(const PlaneWorkspace &work) {
+    // Has barriers, the first of which lets all threads see the sources. In Zstandard, a run
+    // repeats the literal before it. This returns false if it finds one that is not 0.
+    static DEVICE bool mark_segments(PlaneWorkspace &work, int size) {
+        static_assert(block_elements(SIZE) == 1024 * EACH && MIN_RUN >= EACH);
+        for (int plane = warp_id(); plane < SIZE; plane += PLANE_WARPS)
+            work.marks[plane][lane_id()] = {};
+        if (!__syncthreads_or(threadIdx.x < SIZE && work.sources[threadIdx.x].runs))
+            return true;
+        constexpr int TEAM = PLANE_THREADS / SIZE;
+        const PlaneSource &source = work.sources[threadIdx.x / TEAM];
         uint32_t repeated = 0;
-#pragma unroll 1
-        for (const PlaneSource *source = work.sources; source < work.sources + SIZE; source++)
-            for (uint32_t run = threadIdx.x; run < source->runs; run += PLANE_THREADS)
-                repeated |=
-                    source->literals[(segments_of(work.task, *source)[run + 1] & 0xffff) - 1];
+#pragma unroll 4
+        for (uint32_t run = threadIdx.x % TEAM; run < source.runs; run += TEAM) {
+            const uint32_t segment = segments_of(work.task, source)[run + 1];
+            const uint32_t part = (segment >> 16) / EACH;
+            repeated |= in_global(source.literals)[(segment & 0xffff) - 1];
+            if (static_cast<int>(segment >> 16) < size)
+                atomicOr(&work.marks[threadIdx.x / TEAM][part / 32].starts, 1U << part % 32);
+        }
+        __syncthreads();
+        for (int plane = warp_id(); plane < SIZE; plane += PLANE_WARPS) {
+            SegmentMarks &marks = work.marks[plane][lane_id()];
+            marks.earlier = warp_prefix_sum(__popc(marks.starts)) - __popc(marks.starts);
+        }
+        __syncthreads();
         return !repeated;
     }
 
-    static DEVICE Part load(const Task &task, const PlaneSource &source, int position) {
-        if (!source.literals)
-            return {};
-        position &= -EACH;
-        if (source.runs)
-            return load_with_runs(source, segments_of(task, source), position);
-        if constexpr (WORDS == 4) {
-            const int skew = static_cast<int>(reinterpret_cast<uintptr_t>(source.literals) % 16);
-            return load_unaligned<4>(in_global(source.literals) - skew, skew + position);
-        } else {
-            return words_at<WORDS>(in_global(source.literals) + position);
-        }
-    }
-
-    // A run is longer than a thread's part, so the part has literals of one segment at most.
-    static DEVICE Part load_with_runs(const PlaneSource &source, const uint32_t *segments,
-                                      int position) {
-        static_assert(MIN_RUN >= EACH);
-        const uint32_t past = (position + EACH) << 16;
-        uint32_t number = 0;
-        for (uint32_t step = 1U << floor_log2(source.runs); step; step /= 2)
-            if (const uint32_t later = lesser(number + step, source.runs); segments[later] < past)
-                number = later;
-        const int before = static_cast<int>(segments[number] & 0xffff);
-        const int start = static_cast<int>(segments[number] >> 16) - position;
-        const int end = start + static_cast<int>(segments[number + 1] & 0xffff) - before;
-        if (end <= greater(start, 0))
-            return {};
-        Part part = words_at<WORDS>(in_global(source.literals) + before - start);
+    // A run is longer than a part, so a part has literals of one segment at most. Each stage goes
+    // through several planes before the next begins, so that their loads overlap.
+    static DEVICE void load_parts(const PlaneWorkspace &work, int position, Part (&parts)[SIZE]) {
+        constexpr int AT_ONCE = lesser(SIZE, 4);
+        const uint32_t number = position / EACH;
 #pragma unroll
-        for (int i = 0; i < WORDS; i++)
-            part.at[i] &= low_bytes(end - 4 * i) & ~low_bytes(start - 4 * i);
-        return part;
+        for (int first = 0; first < SIZE; first += AT_ONCE) {
+            const PlaneSource *sources = work.sources + first;
+            uint32_t bounds[AT_ONCE][2] = {};
+#pragma unroll
+            for (int k = 0; k < AT_ONCE; k++) {
+                if (!sources[k].runs)
+                    continue;
+                const SegmentMarks marks = work.marks[first + k][number / 32];
+                const uint32_t *segment = segments_of(work.task, sources[k]) + marks.earlier +
+                                          __popc(marks.starts << (31 - number % 32));
+                bounds[k][0] = segment[0];
+                bounds[k][1] = segment[1];
+            }
+            int starts[AT_ONCE]; // of the literals, from the part's own start
+            int ends[AT_ONCE];
+            UnalignedWords<WORDS> loaded[AT_ONCE] = {};
+#pragma unroll
+            for (int k = 0; k < AT_ONCE; k++) {
+                const int before = static_cast<int>(bounds[k][0] & 0xffff);
+                starts[k] = static_cast<int>(bounds[k][0] >> 16) - position;
+                ends[k] = sources[k].runs
+                              ? starts[k] + static_cast<int>(bounds[k][1] & 0xffff) - before
+                              : EACH;
+                if (sources[k].literals && ends[k] > 0)
+                    loaded[k].load(in_global(sources[k].literals) + (before - starts[k]));
+            }
+#pragma unroll
+            for (int k = 0; k < AT_ONCE; k++) {
+                Part &part = parts[first + k] = loaded[k].get();
+                if (!sources[k].runs)
+                    continue;
+#pragma unroll
+                for (int i = 0; i < WORDS; i++)
+                    part.at[i] &= low_bytes(ends[k] - 4 * i) & ~low_bytes(starts[k] - 4 * i);
+            }
+        }
     }
 
     static DEVICE uint32_t low_bytes(int count) {

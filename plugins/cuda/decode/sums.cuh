@@ -82,19 +82,25 @@ struct Sums {
     }
 
   private:
+    // The remainder of a value below twice the period.
+    static DEVICE uint32_t wrapped(uint32_t value, uint32_t period) {
+        return lesser(value, value - period);
+    }
+
     // A thread takes whole columns, and loads ACROSS x DOWN numbers at once.
     template <int ACROSS, int DOWN>
     DEVICE void walk_columns(const AxisSum axis, Integer *carries, uint32_t first, uint32_t count) {
         const uint32_t columns = lesser(axis.lag, count);
+        const uint32_t first_phase = first - axis.by_period(first) * axis.period;
+        const uint32_t first_slot = first - axis.by_lag(first) * axis.lag;
         for (uint32_t left = threadIdx.x; left < columns; left += ACROSS * SUM_THREADS) {
             uint32_t phases[ACROSS]; // the place in the period
             uint32_t slots[ACROSS];
             Integer sums[ACROSS];
 #pragma unroll
             for (int k = 0; k < ACROSS; k++) {
-                const uint32_t number = first + left + k * SUM_THREADS;
-                phases[k] = number - axis.by_period(number) * axis.period;
-                slots[k] = number - axis.by_lag(number) * axis.lag;
+                phases[k] = wrapped(first_phase + left + k * SUM_THREADS, axis.period);
+                slots[k] = wrapped(first_slot + left + k * SUM_THREADS, axis.lag);
                 sums[k] = phases[k] >= axis.lag && left + k * SUM_THREADS < columns
                               ? carries[slots[k]]
                               : 0;
@@ -116,7 +122,7 @@ struct Sums {
                     uint32_t &phase = phases[i % ACROSS];
                     if (exists(i))
                         numbers[place(i)] = sum = loaded[i] + (phase < axis.lag ? 0 : sum);
-                    phase = lesser(phase + axis.lag, phase + axis.lag - axis.period);
+                    phase = wrapped(phase + axis.lag, axis.period);
                 }
             }
 #pragma unroll
@@ -166,10 +172,10 @@ struct Sums {
         }
         if (!is_active)
             return;
-        const uint32_t continued = (restarts - 1) & ~restarts;
+        Integer *place = column;
 #pragma unroll
-        for (int i = 0; i < ROWS; i++)
-            column[i * lag] = continued >> i & 1 ? own[i] + before : own[i];
+        for (uint32_t i = 0; i < ROWS; i++, place += lag)
+            *place = own[i] + (i < to_restart ? before : 0);
         if (const uint32_t last = axis.by_lag(count - 1 - top); last < ROWS)
             *carry = column[last * lag];
     }

@@ -69,16 +69,9 @@ struct alignas(16) Wave {
     }
 };
 
-inline uint32_t elements_of(const gpu_tile &tile) {
-    uint32_t elements = 1;
-    for (int axis = 0; axis < tile.wanted.ndim; axis++)
-        elements *= tile.shape[axis];
-    return elements;
-}
-
 inline uint32_t plane_count(const gpu_tile &tile) {
     const auto size = static_cast<uint32_t>(tile.wanted.element_size);
-    return parts_of(elements_of(tile), block_elements(size)) * size;
+    return parts_of(gpu_tile_elements(&tile), block_elements(size)) * size;
 }
 
 // Returns the size of the scratch memory.
@@ -86,7 +79,7 @@ inline uint32_t lay_out_bounded(const gpu_tile &tile, BoundedTask &task) {
     task.header = tile.bounded;
     const uint32_t number_size = bounded_number_size(task.header.type);
     task.numbers =
-        elements_of(tile) * static_cast<uint32_t>(tile.wanted.element_size) / number_size;
+        gpu_tile_elements(&tile) * static_cast<uint32_t>(tile.wanted.element_size) / number_size;
     uint32_t end = 0;
     for (int stream = BOUNDED_STREAM_CLASSES; stream < BOUNDED_STREAMS; stream++) {
         task.stream_at[stream] = end;
@@ -114,7 +107,7 @@ inline bool recognize_bounded(const uint8_t *chunk, uint32_t bytes, gpu_tile &ti
 
 inline bool recognize(const void *chunk, gpu_tile *tile) {
     const auto size = static_cast<uint32_t>(tile->wanted.element_size);
-    const uint32_t bytes = elements_of(*tile) * size;
+    const uint32_t bytes = gpu_tile_elements(tile) * size;
     const uint32_t planes = plane_count(*tile);
     chunk_header header;
     if (tile->size < sizeof header + 4 * planes / size + BlockFrame::PREFIX)
@@ -136,7 +129,7 @@ inline void prepare_task(const gpu_tile &tile, Task &task) {
     const auto size = static_cast<uint32_t>(tile.wanted.element_size);
     task.form = tile.form;
     task.size = tile.size;
-    task.elements = elements_of(tile);
+    task.elements = gpu_tile_elements(&tile);
     task.element_size = size;
     task.chunk = reinterpret_cast<const uint8_t *>(tile.chunk);
     task.scratch = reinterpret_cast<uint8_t *>(tile.scratch);
