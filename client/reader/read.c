@@ -54,8 +54,23 @@ static gstage_status fetch_tiles(gstage_reader *r, tile_fetch_list *fetches, gst
     return status;
 }
 
+/* Whether a target wants all elements in a box of its variable. */
+static bool wants_all(const read_target *t, const box *place) {
+    box wanted;
+    return read_target_select(t, place, &wanted) &&
+           box_volume(t->ndim, wanted.count) == box_volume(t->ndim, place->count);
+}
+
 static void count_whole_tiles(gstage_reader *r, const tile_fetch_list *fetches) {
+    bool wants_slab = false;
     VECTOR_EACH (each, fetches) {
+        if (each == fetches->items || each->slab != each[-1].slab ||
+            each->target != each[-1].target)
+            wants_slab = wants_all(each->target, &each->slab->place);
+        if (wants_slab) {
+            tuning_count_tile(&r->tuning, 1, 1);
+            continue;
+        }
         box wanted = {{0}, {0}};
         fetch_request request = tile_fetch_request(each, &wanted);
         int ndim = (int)each->slab->ndim;

@@ -230,6 +230,8 @@ TEST(lossless_chunks_are_decoded_on_the_gpu) {
 
 TEST(bounded_chunks_give_the_bits_that_the_cpu_gives) {
     check_codec(&host_encoder, GSTAGE_CODEC_BOUNDED);
+    if (!is_emulated)
+        check_codec(&encoder, GSTAGE_CODEC_BOUNDED);
 }
 
 TEST(chunks_of_the_cpu_encoder_are_left_to_the_cpu) {

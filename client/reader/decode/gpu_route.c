@@ -17,7 +17,7 @@ enum { SMALL_READ_TILES = 16, SMALL_READ_BYTES = 512 << 10 };
  * at most one for this many bytes. DMA would take longer over the whole tile. */
 enum { SPARSE_BYTES = 256 };
 
-enum { MOST_GPUS = 64 };
+enum { LONG_COPY_BYTES = 64 << 20, MOST_GPUS = 64 };
 
 typedef struct gpu_state {
     waves *waves;
@@ -165,12 +165,15 @@ static gstage_status queue_copy(gpu_route *g, int gpu, gstage_error *error) {
     return all.count[0] ? own->copied_by->copy(gpu, GPU_THREAD_STREAM, &all, error) : GSTAGE_OK;
 }
 
-/* This needs no decoder, so it serves on every GPU. */
+/* This needs no decoder, so it serves on every GPU. A long copy starts once a quarter of what is
+ * left has been joined. It then lasts until the next is queued, so the GPU makes no pause in which
+ * it would turn to another process. */
 static gstage_status copy_within_gpu(gpu_route *g, const read_target *t,
                                      const gstage_transfer *copy, gstage_error *error) {
     gpu_state *own = state_for(g, t);
     own->copied_by = t->access.api;
-    if (joined_copy_extend(&own->copy, copy))
+    bool is_long = own->copy.size >= max_u64(LONG_COPY_BYTES, g->tiles_left * copy->size / 3);
+    if (!is_long && joined_copy_extend(&own->copy, copy))
         return GSTAGE_OK;
     TRY(queue_copy(g, t->access.gpu, error));
     own->copy = *copy;
