@@ -81,7 +81,7 @@ static void list_tiles(burst *b) {
             last_writer = job->latest_block;
             last_block = given->block;
             tile->block = blocks;
-            if (tile->relative_bound > 0 && job->latest_block->block_id == given->block)
+            if (job->latest_block && job->latest_block->block_id == given->block)
                 tile->block_range = job->latest_block->range;
         }
     }

@@ -22,36 +22,37 @@ typedef enum slab_state {
 } slab_state;
 
 typedef struct slab {
-    slab_state state; /* only slab_set_state changes it */
     slab_record record;
 
     /* Where its bytes are. A slab with no elements has no engine. */
     engine *engine;
     const char *data;
-    uint32_t segment;
     const _Atomic uint32_t *flag; /* NULL if the bytes were there when it was announced */
     uint32_t flag_value;
+    uint32_t segment;
     put_range_request put_ranges; /* valid once its bytes have arrived; `rows` may be NULL */
 
     /* How it is encoded. */
-    gstage_codec codec;
     double error_bound;
     double relative_bound; /* 0 once it is part of `error_bound` */
     double applied_bound;  /* the largest that any of its tiles has got */
-    bool was_scanned;      /* so its missing values can no longer change */
-    bool has_fill;
     uint64_t fill;
+    gstage_codec codec;
+    bool has_fill;
+    bool was_scanned;          /* so its missing values can no longer change */
     bool host_encodes;         /* although it came from a GPU */
     const engine *copied_from; /* that GPU, once the slab has been downloaded */
     char *host_copy;           /* of this slab, and of those before it in the same download */
     size_t host_copy_size;
 
-    uint64_t tile_count, submitted_tiles;
-    size_t jobs;             /* that have not finished */
-    size_t reading_jobs;     /* those of them that still read `data` */
-    size_t placing_jobs;     /* those of them whose tiles are not in the part yet */
+    /* How far it has come. */
+    slab_state state;        /* only slab_set_state changes it */
     bool is_published_early; /* it is recorded once its tiles are placed, before they have landed */
     VECTOR(struct piece *) landed; /* if so, readers go on using the arena for these pieces */
+    uint64_t tile_count, submitted_tiles;
+    size_t jobs;         /* that have not finished */
+    size_t reading_jobs; /* those of them that still read `data` */
+    size_t placing_jobs; /* those of them whose tiles are not in the part yet */
     struct slab *next_in_job;
 } slab;
 

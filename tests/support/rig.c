@@ -130,6 +130,8 @@ static gstage_status encode_on_gpu(rig *r, gstage_job *job, size_t scratch_limit
 
 gstage_status rig_encode(rig *r, size_t extent_size, size_t scratch_limit, double *device_seconds,
                          gstage_error *error) {
+    if (!r->tiles.items)
+        return FAIL(error, GSTAGE_INVALID, "there are no tiles to encode");
     gstage_extent *extents = calloc(r->tiles.count + 1, sizeof *extents);
     if (!extents)
         return FAIL_MEMORY(error);

@@ -466,3 +466,31 @@ def test_a_reader_on_the_gpu_gets_a_step_that_has_not_landed(gpus, reader, fault
             writer.flush()
         with pytest.raises(gstage.Error):
             on_the_host[...]
+
+
+@pytest.mark.parametrize("seed", range(2))
+@with_mock_driver
+def test_any_mix_of_sizes_and_codecs_passes_through_a_small_budget(gpus, reader, cleanup, seed):
+    rules = {"raw*": {"compression": "none"}, "near*": {"compression": {"relative_bound": 1e-3}}}
+    daemon = gpus.start(host="1G", device="20M", streams={"*": {"variables": rules}})
+    rng, source = np.random.default_rng(seed), field(3 * MIB)
+    writers = {name: cleanup.enter_context(daemon.writer(name)) for name in "ab"}
+    written = {name: [] for name in writers}
+    for name in rng.choice(list(writers), 12):
+        arrays = {}
+        for i in range(rng.integers(1, 9)):
+            kind, count = rng.choice(["raw", "near", "exact"]), int(2 ** rng.uniform(15, 21.5))
+            array = source[rng.integers(1000) :][:count] * np.float32(rng.uniform(1e-3, 1e3))
+            arrays[f"{kind}{i}"] = array.view("u4") if kind == "raw" and i % 2 else array
+        with writers[name].step() as step:
+            for key, array in arrays.items():
+                step.put(key, GpuArray(array))
+        written[name].append(arrays)
+        gpu = daemon.status()["gpus"][0]
+        assert gpu["arena_bytes"] + gpu["scratch_bytes"] <= 20 * MIB
+    for name, steps in written.items():
+        writers[name].close()
+        for step, arrays in zip(reader(name), steps, strict=True):
+            for key, array in arrays.items():
+                (check_near if key.startswith("near") else check)(step[key], array)
+    assert "from now on" not in daemon.log.read_text()
