@@ -45,7 +45,7 @@ module gstage
   end type
 
   type, bind(c) :: gstage_progress
-    integer(c_int64_t) :: ended, stored, delivered, skipped
+    integer(c_int64_t) :: ended, stored, delivered, skipped, on_disk
   end type
 
   type, bind(c) :: gstage_step
@@ -155,6 +155,7 @@ module gstage
   procedure(gstage_action), bind(c, name="gstage_fortran_end_step") :: gstage_end_step
   procedure(gstage_action), bind(c, name="gstage_fortran_cancel_step") :: gstage_cancel_step
   procedure(gstage_action), bind(c, name="gstage_fortran_flush") :: gstage_flush
+  procedure(gstage_action), bind(c, name="gstage_fortran_flush_to_disk") :: gstage_flush_to_disk
   procedure(gstage_action), bind(c, name="gstage_fortran_await_copies") :: gstage_await_copies
 
   interface
