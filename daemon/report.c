@@ -74,7 +74,8 @@ static void describe_reader(report_writer *out, const claim_listing *reader, siz
 }
 
 /* The stream's setting, and for `auto` what that comes to at present, and why. */
-static void describe_compression(report_writer *out, bool for_people, const stream_listing *s) {
+static void describe_compression(report_writer *out, bool for_people, const stream_listing *s,
+                                 bool is_crowded) {
     static const char *const codecs[] = {[GSTAGE_CODEC_LOSSLESS] = "lossless",
                                          [GSTAGE_CODEC_NONE] = "none",
                                          [GSTAGE_CODEC_BOUNDED] = "bounded"};
@@ -84,14 +85,16 @@ static void describe_compression(report_writer *out, bool for_people, const stre
                                           [DESTINATION_OTHER_NODE] = "a reader is on another node",
                                           [DESTINATION_DISK] = "steps go to a disk"};
     const coding *wanted = &s->coding;
-    bool is_left_out = wanted->is_auto && s->destination == DESTINATION_THIS_NODE;
+    bool stays = s->destination == DESTINATION_THIS_NODE;
     line_begin(out, for_people, "compression");
     report_text(out, for_people ? "setting" : "compression",
                 wanted->is_auto ? "auto" : codecs[wanted->codec]);
     if (wanted->is_auto) {
         report_text(out, for_people ? "now" : "compression_now",
-                    codecs[is_left_out ? GSTAGE_CODEC_NONE : wanted->codec]);
-        report_text(out, for_people ? "because" : "compression_because", reasons[s->destination]);
+                    codecs[stays && !is_crowded ? GSTAGE_CODEC_NONE : wanted->codec]);
+        report_text(out, for_people ? "because" : "compression_because",
+                    stays && is_crowded ? "steps take over half of the store"
+                                        : reasons[s->destination]);
     }
     line_end(out, for_people);
 }
@@ -144,7 +147,7 @@ static void describe_stream(void *context, stream_listing *s) {
                 totals.stored_bytes ? (double)totals.raw_bytes / (double)totals.stored_bytes : 1);
     report_time(out, for_people, "blocked_seconds", totals.blocked_seconds);
     line_end(out, for_people);
-    describe_compression(out, for_people, s);
+    describe_compression(out, for_people, s, ingest_is_crowded(to->ingest));
     report_list(out, "writers");
     VECTOR_EACH (each, &writers)
         describe_writer(out, each);

@@ -100,6 +100,9 @@ void ledger_add_totals(ledger_writer *w, stream_totals added);
 /* Counts steps that the writer has ended, and that will never reach the store. */
 void ledger_lose_steps(ledger_writer *w, uint64_t count);
 
+/* A step that was ended has turned out to be damaged. If it is kept, readers now miss it. */
+void ledger_refuse_step(ledger_writer *w, uint64_t number);
+
 /* Passes a line on to the users of the run's jobs. */
 void ledger_tell(const ledger_writer *w, const char *text);
 

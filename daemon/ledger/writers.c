@@ -238,6 +238,14 @@ void ledger_lose_steps(ledger_writer *w, uint64_t count) {
     entry_count_lost(e, count);
 }
 
+void ledger_refuse_step(ledger_writer *w, uint64_t number) {
+    const kept_step *step = run_step_from(w->entry->run, number);
+    if (!step || step->number != number)
+        return;
+    run_remove_step(w->entry->run, number, GSTAGE_MISSED_REFUSED);
+    entry_changed(w->entry);
+}
+
 void ledger_tell(const ledger_writer *w, const char *text) {
     entry_tell(w->entry, "%s", text);
 }
