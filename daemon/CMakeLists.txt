@@ -9,7 +9,7 @@ file(GLOB sources CONFIGURE_DEPENDS ingest/*.c)
 add_library(gstage_ingest STATIC ${sources})
 target_link_libraries(gstage_ingest PUBLIC gstage_daemon_core PkgConfig::UV)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c egress/*.c encode/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c disk/*.c egress/*.c encode/*.c)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/base.c)
 add_executable(gstaged ${sources})
 target_link_libraries(gstaged

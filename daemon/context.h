@@ -18,6 +18,7 @@ typedef struct daemon_context {
     uv_loop_t loop;
     store *store;
     ledger *ledger;
+    disk *disk; /* or NULL */
     holders *holders;
     encoder *encoder;
     ingest *ingest;

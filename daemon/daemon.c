@@ -107,6 +107,8 @@ static gstage_status start(daemon_state *state, gstage_error *error) {
         log_line(LOG_INFO, "writers on other nodes come through UCX on %s%s", ucx_devices,
                  strchr(ucx_devices, ',') ? "" : " by TCP, as it has no RDMA port");
     TRY(open_ledger(state, error));
+    disk_setup on_disk = {settings, d->directory.node, d->store, d->ledger, state->mail, &d->loop};
+    TRY(state->lock ? disk_open(&on_disk, &d->disk, error) : disk_check(settings, error));
     TRY(pool_create(threads, "gstage-worker", &state->workers, error));
     encoder_setup encoding = {.settings = settings,
                               .store = store_heap(d->store),
@@ -120,7 +122,8 @@ static gstage_status start(daemon_state *state, gstage_error *error) {
     memcpy(d->contact.host, d->directory.host, sizeof d->contact.host);
     random_hex(d->contact.id, sizeof d->contact.id);
     random_hex(d->contact.secret, sizeof d->contact.secret);
-    egress_context lent = {settings, d->store, d->ledger, state->workers, state->mail, &d->contact};
+    egress_context lent = {settings,    d->store,    d->ledger, state->workers,
+                           state->mail, &d->contact, d->disk};
     int io_threads = (int)min_u64((uint64_t)(threads + 1) / 2, PROTOCOL_MAX_PORTS);
     TRY(egress_open(&lent, &d->loop, io_threads, address[0] ? address : NULL, &d->egress, error));
     if (!state->lock) /* A rehearsal leaves the contact directory alone. */
@@ -146,11 +149,13 @@ static void stop(daemon_state *state) {
     egress_stop(d->egress);
     encoder_stop(d->encoder);
     pool_destroy(state->workers);
+    disk_stop(d->disk);
     mailbox_drain(state->mail);
     control_close(state->control);
     ingest_destroy(d->ingest);
     egress_close(d->egress);
     encoder_destroy(d->encoder);
+    disk_close(d->disk);
     ledger_destroy(d->ledger);
     holders_destroy(d->holders);
     store_close(d->store);
@@ -172,9 +177,11 @@ static gstage_status run_daemon(daemon_state *state, gstage_error *error) {
     d->started_at = clock_now();
     gstage_status status = start(state, error);
     if (!status && state->lock) {
-        event_loop_run(state->loop);
+        bool is_hurried = event_loop_run(state->loop);
+        disk_finish(d->disk, is_hurried);
         ingest_give_up(d->ingest);
         ledger_give_up(d->ledger, NULL);
+        disk_finish(d->disk, true);
         holders_answer_last(d->holders);
         state->has_lost_steps = ledger_lost_steps(d->ledger);
     }

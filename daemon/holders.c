@@ -2,8 +2,9 @@
 
 typedef enum holder_phase {
     HOLD_RUNNING,
-    HOLD_DRAINING, /* its job's steps are waited for */
-    HOLD_LAST,     /* those of no job are, and then the daemon ends */
+    HOLD_DRAINING,  /* its job's steps are waited for */
+    HOLD_RECORDING, /* only its job's recordings are */
+    HOLD_LAST,      /* those of no job are, and then the daemon ends */
     HOLD_ANSWERED,
 } holder_phase;
 
@@ -173,7 +174,9 @@ bool holder_release(holder *h, bool interrupted) {
         ledger_interrupt_job(h->job);
     /* A daemon that outlives the job loses nothing at its end. */
     if (!all->transient || (h->job && !ends_job)) {
-        answer(h);
+        h->phase = HOLD_RECORDING;
+        if (!ends_job)
+            answer(h);
         return true;
     }
     const config *settings = h->job ? ledger_job_settings(all->ledger, h->id) : all->for_streams;
@@ -197,7 +200,9 @@ void holder_close(holder *h) {
 
 static void advance_drain(holder *h) {
     ledger *l = h->all->ledger;
-    if (h->job && clock_now() < ledger_drain_deadline(l, &h->waiting)) {
+    bool is_over = !h->job || clock_now() >= ledger_drain_deadline(l, &h->waiting);
+    saving_stage stage = is_over ? SAVING_AFTER_READERS : SAVING_BESIDE_READERS;
+    if ((h->job && ledger_save_owed(l, &h->waiting, stage)) || !is_over) {
         /* Readers that keep up are done within moments, and need no word. */
         if (!h->announced && clock_now() > h->waiting.since + 0.5)
             h->announced = announce(h->all, &h->waiting, h->id);
@@ -210,9 +215,13 @@ static void advance_drain(holder *h) {
 }
 
 void holders_advance(holders *all) {
-    VECTOR_EACH (each, &all->list)
+    VECTOR_EACH (each, &all->list) {
         if ((*each)->phase == HOLD_DRAINING)
             advance_drain(*each);
+        else if ((*each)->phase == HOLD_RECORDING &&
+                 !ledger_finish_recordings(all->ledger, (*each)->job))
+            answer(*each);
+    }
     bool is_kept = holders_keep_daemon(all);
     VECTOR_EACH (each, &all->list) {
         holder *h = *each;

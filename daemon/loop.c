@@ -20,7 +20,7 @@ struct event_loop {
     double flags_awaited_since; /* or 0 */
     bool tick_found_nothing;    /* in this turn, so no other has to follow */
     double pinged_at;
-    bool signalled, terminating;
+    bool signalled, terminating, is_hurried;
     double draining_since; /* or 0 */
     bool announced_drain;
 };
@@ -45,8 +45,11 @@ static void check_drain(event_loop *l) {
         l->draining_since = now;
     drain waiting = {NULL, l->draining_since, l->daemon->settings->drain_timeout,
                      l->terminating || holders_were_interrupted(l->daemon->holders)};
-    if (now >= ledger_drain_deadline(l->daemon->ledger, &waiting) &&
-        (!l->ingest.steps_are_coming || now >= waiting.since + waiting.timeout))
+    bool is_over = now >= ledger_drain_deadline(l->daemon->ledger, &waiting) &&
+                   (!l->ingest.steps_are_coming || now >= waiting.since + waiting.timeout);
+    bool is_saving = ledger_save_owed(l->daemon->ledger, &waiting,
+                                      is_over ? SAVING_AFTER_READERS : SAVING_BESIDE_READERS);
+    if (is_over && !is_saving)
         uv_stop(&l->daemon->loop);
     else if (!l->announced_drain)
         l->announced_drain = holders_announce_drain(l->daemon->holders, &waiting);
@@ -119,9 +122,10 @@ static void advance(uv_prepare_t *before_sleep) {
     egress_answer(l->daemon->egress);
     holders_advance(l->daemon->holders);
     check_drain(l);
+    bool has_disk_news = disk_advance(l->daemon->disk);
     bool links_ended = control_flush(l->control);
     watch_flags(l);
-    if (egress_has_requests(l->daemon->egress) || links_ended)
+    if (egress_has_requests(l->daemon->egress) || links_ended || has_disk_news)
         uv_idle_start(&l->busy, stay_awake);
     set_tick(l);
 }
@@ -138,6 +142,7 @@ static void on_signal(uv_signal_t *handle, int number) {
     }
     log_line(LOG_INFO, "%s: %s", strsignal(number),
              l->terminating ? "stopping now" : "draining; a second signal stops at once");
+    l->is_hurried = l->terminating;
     if (l->terminating)
         uv_stop(&l->daemon->loop);
     l->terminating = true;
@@ -171,10 +176,11 @@ gstage_status event_loop_create(daemon_context *d, control *c, event_loop **resu
     return GSTAGE_OK;
 }
 
-void event_loop_run(event_loop *l) {
+bool event_loop_run(event_loop *l) {
     uv_prepare_start(&l->before_sleep, advance);
     uv_run(&l->daemon->loop, UV_RUN_DEFAULT);
     uv_prepare_stop(&l->before_sleep);
+    return l->is_hurried;
 }
 
 void event_loop_destroy(event_loop *l) {

@@ -11,8 +11,8 @@ typedef struct event_loop event_loop;
 gstage_status event_loop_create(daemon_context *d, control *c, event_loop **result,
                                 gstage_error *error);
 
-/* Returns when the daemon has drained. */
-void event_loop_run(event_loop *l);
+/* Returns when the daemon has drained; or true, when a second signal has cut that short. */
+bool event_loop_run(event_loop *l);
 
 /* Comes after libuv has closed its handles. `l` may be NULL. */
 void event_loop_destroy(event_loop *l);

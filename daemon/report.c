@@ -49,6 +49,21 @@ static void describe_gpu(report_writer *out, bool for_people, engine *gpu) {
     report_end(out);
 }
 
+static void describe_disk(report_writer *out, bool for_people, disk_usage usage) {
+    report_section(out, "disk");
+    report_text(out, "directory", usage.directory);
+    report_text(out, "state", usage.state);
+    if (usage.trouble[0])
+        report_text(out, "trouble", usage.trouble);
+    line_begin(out, for_people, "files");
+    report_number(out, "limit_bytes", usage.limit);
+    report_number(out, "spilled_bytes", usage.spilled);
+    report_number(out, "recorded_bytes", usage.recorded);
+    report_number(out, "written_bytes", usage.written);
+    line_end(out, for_people);
+    report_end(out);
+}
+
 static void describe_writer(report_writer *out, const writer_status *w) {
     char text[128];
     snprintf(text, sizeof text, "%u", w->rank);
@@ -103,6 +118,7 @@ typedef struct report {
     report_writer *out;
     bool for_people;
     const ingest *ingest;
+    bool has_disk;
 } report;
 
 static void describe_stream(void *context, stream_listing *s) {
@@ -111,10 +127,12 @@ static void describe_stream(void *context, stream_listing *s) {
     bool for_people = to->for_people;
     uint64_t kept = 0;
     uint64_t owed = 0;
+    uint64_t on_disk = 0;
     bool is_live = false;
     VECTOR_EACH (each, &s->runs) {
         kept += each->kept_steps;
         owed += each->owed_steps;
+        on_disk += each->disk_steps;
         is_live |= each->live;
     }
     stream_totals totals = s->totals;
@@ -130,6 +148,8 @@ static void describe_stream(void *context, stream_listing *s) {
     report_item(out, "stream", "name", s->name);
     report_text(out, "state", !s->runs.count ? "awaited" : is_live ? "open" : "ended");
     report_text(out, "on_full", s->drops ? "drop" : "block");
+    if (s->records)
+        report_text(out, "record", "true");
     if (!for_people)
         report_number(out, "run",
                       s->runs.count ? run_listing_id(&s->runs.items[s->runs.count - 1]) : 0);
@@ -139,6 +159,8 @@ static void describe_stream(void *context, stream_listing *s) {
     report_number(out, for_people ? "owed" : "owed_steps", owed);
     report_number(out, for_people ? "dropped" : "dropped_steps", s->counts.dropped);
     report_number(out, for_people ? "refused" : "refused_steps", s->counts.refused);
+    if (to->has_disk)
+        report_number(out, for_people ? "on_disk" : "disk_steps", on_disk);
     line_end(out, for_people);
     line_begin(out, for_people, "data");
     report_number(out, "in_bytes", totals.raw_bytes);
@@ -184,12 +206,14 @@ char *report_make(const daemon_context *d, gstage_format format) {
     report_number(out, for_people ? "capacity_bytes" : "store_capacity_bytes", usage.data_limit);
     line_end(out, for_people);
     report_end(out);
+    if (d->disk)
+        describe_disk(out, for_people, disk_measure(d->disk));
     report_list(out, "gpus");
     for (int i = 0; i < encoding->gpu_count; i++)
         describe_gpu(out, for_people, encoding->gpus[i]);
     report_end(out);
     report_list(out, "streams");
-    ledger_list(d->ledger, describe_stream, &(report){out, for_people, d->ingest});
+    ledger_list(d->ledger, describe_stream, &(report){out, for_people, d->ingest, d->disk});
     report_end(out);
     return report_writer_finish(out);
 }

@@ -44,6 +44,10 @@ GSTAGE_API void gstage_fortran_flush(gstage_writer *const *w, outcome *o) {
     act(w, o, gstage_flush);
 }
 
+GSTAGE_API void gstage_fortran_flush_to_disk(gstage_writer *const *w, outcome *o) {
+    act(w, o, gstage_flush_to_disk);
+}
+
 GSTAGE_API void gstage_fortran_await_copies(gstage_writer *const *w, outcome *o) {
     MUST(o, begin(w, o));
     MUST(o, gstage_await_copies(*w, true, &o->error));

@@ -132,6 +132,8 @@ static void receive_message(connection *c, wire *message) {
         arenas_receive_recall(c->arenas, message);
     } else if (kind == CONTROL_BLOCKED) {
         wire_error(message, &c->daemon.blocked);
+    } else if (kind == CONTROL_DISK) {
+        wire_error(message, &c->daemon.disk);
     } else if (kind == CONTROL_STEP_REFUSED) {
         receive_refusal(c->step, message);
     } else if (kind == CONTROL_WELCOME && !c->daemon.has_welcomed) {

@@ -12,6 +12,7 @@ typedef struct connection connection;
 typedef struct daemon_status {
     gstage_error lost;    /* why the connection is of no more use */
     gstage_error blocked; /* why the daemon takes nothing more for now */
+    gstage_error disk;    /* why its disk takes no steps */
     bool is_loss_reported;
     bool has_welcomed; /* a best-effort writer goes on without waiting for that */
     control_welcome welcome;

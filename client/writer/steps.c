@@ -193,6 +193,45 @@ gstage_status steps_flush(gstage_writer *w, deadline *d, gstage_error *error) {
     return step_absorb_failure(step, await_stored(w, d, false, error));
 }
 
+static gstage_status await_on_disk(gstage_writer *w, deadline *d, gstage_error *error) {
+    const daemon_status *daemon = daemon_of(w);
+    for (uint64_t had; (had = daemon->progress.on_disk) < w->step.daemon.ended;) {
+        gstage_status status = connection_wait(w->connection, d, "the daemon's disk", error);
+        if (daemon->progress.on_disk > had && status != GSTAGE_INTERRUPTED) {
+            *d = deadline_start(w->step.timeout);
+        } else if (status == GSTAGE_TIMEOUT) {
+            bool is_alone = w->identity.size == 1;
+            return FAIL(error, status, "timed out waiting for step %llu to reach the disk: %.800s",
+                        (unsigned long long)had,
+                        daemon->disk.status ? daemon->disk.text
+                        : is_alone          ? "the disk or the daemon is slow, or frozen"
+                                            : "another rank on this node has yet to end it, or the "
+                                              "disk is slow");
+        } else if (status) {
+            return status;
+        }
+    }
+    return GSTAGE_OK;
+}
+
+gstage_status steps_flush_to_disk(gstage_writer *w, deadline *d, gstage_error *error) {
+    step_state *step = &w->step;
+    const daemon_status *daemon = daemon_of(w);
+    if (daemon->has_welcomed && !daemon->welcome.has_disk)
+        return FAIL(error, GSTAGE_BAD_STATE,
+                    "the daemon has no disk; set disk.directory in its configuration");
+    if (daemon->has_welcomed && !daemon->lost.status && step->phase != CLOSING &&
+        daemon->progress.on_disk < step->daemon.ended) {
+        wire message = channel_message(connection_channel(w->connection), CONTROL_SAVE);
+        wire_u64(&message, &step->daemon.ended);
+        connection_check(w->connection, &message);
+    }
+    TRY(steps_flush(w, d, error));
+    if (step->daemon.is_stalled)
+        return GSTAGE_OK;
+    return step_absorb_failure(step, await_on_disk(w, d, error));
+}
+
 static gstage_status write_close(gstage_writer *w, deadline *d, gstage_error *error) {
     step_state *step = &w->step;
     if (step->phase == CLOSING)

@@ -7,7 +7,7 @@
 
 typedef gstage_status steps_call(gstage_writer *w, deadline *d, gstage_error *error);
 
-steps_call steps_begin, steps_end, steps_cancel, steps_flush;
+steps_call steps_begin, steps_end, steps_cancel, steps_flush, steps_flush_to_disk;
 
 /* Each ends the stream: waiting until its steps are stored, not waiting, or as a failed one. */
 steps_call steps_finish, steps_finish_at_once, steps_abort;

@@ -189,6 +189,10 @@ gstage_status gstage_flush(gstage_writer *w, gstage_error *error) {
     return call_locked(w, steps_flush, error);
 }
 
+gstage_status gstage_flush_to_disk(gstage_writer *w, gstage_error *error) {
+    return call_locked(w, steps_flush_to_disk, error);
+}
+
 static bool are_copies_done(gstage_writer *w) {
     lock(w);
     bool done = window_copies_done(connection_window(w->connection));
@@ -217,7 +221,8 @@ gstage_progress gstage_writer_progress(gstage_writer *w) {
     connection_receive(w->connection);
     const control_progress *known = &connection_status(w->connection)->progress;
     gstage_progress now = {w->step.ended, known->stored, known->delivered,
-                           w->step.best_effort ? w->step.skipped + known->dropped : 0};
+                           w->step.best_effort ? w->step.skipped + known->dropped : 0,
+                           known->on_disk};
     unlock(w, GSTAGE_OK);
     return now;
 }

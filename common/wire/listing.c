@@ -2,12 +2,13 @@
 
 #include <inttypes.h>
 
-const char *const holder_state_names[] = {"first", "expected", "attached", "closed", "failed"};
+const char *const holder_state_names[] = {"first",  "expected", "attached",
+                                          "closed", "failed",   "recording"};
 
 static void wire_claim_listing(wire *w, claim_listing *value) {
     wire_text(w, value->holder.name, sizeof value->holder.name);
     wire_process_name(w, &value->holder.process);
-    wire_u32(w, &value->state, HOLDER_FAILED);
+    wire_u32(w, &value->state, HOLDER_RECORDING);
     wire_bool(w, &value->latest);
     wire_bool(w, &value->viewer);
     wire_u64(w, &value->next_step);
@@ -30,6 +31,7 @@ void wire_run_listing(wire *w, run_listing *value) {
     wire_u64(w, &value->kept_steps);
     wire_u64(w, &value->owed_steps);
     wire_u64(w, &value->bytes);
+    wire_u64(w, &value->disk_steps);
     uint64_t count = value->claims.count;
     wire_u64(w, &count);
     for (uint64_t i = 0; i < count && !w->failed; i++) {
@@ -51,13 +53,15 @@ phrase holder_label(const holder_name *holder) {
 
 void holder_describe(const holder_name *holder, holder_state state, char *text, size_t size) {
     static const char *const endings[] = {", which has not come", ", which has not come", "",
-                                          ", which has closed", ", which has failed"};
+                                          ", which has closed",   ", which has failed",   ""};
     const process_name *process = &holder->process;
     char where[300] = "";
     if (process->pid)
         snprintf(where, sizeof where, " (%.100s, pid %" PRIu64 " on %.100s)",
                  text_quote(process->program).text, process->pid, text_quote(process->host).text);
-    const char *who = state == HOLDER_FIRST ? "its first reader" : "a reader without a name";
+    const char *who = state == HOLDER_FIRST       ? "its first reader"
+                      : state == HOLDER_RECORDING ? "its recording"
+                                                  : "a reader without a name";
     snprintf(text, size, "%s%.270s%s%s", holder->name[0] ? "reader " : who,
              holder->name[0] ? text_quote(holder->name).text : "", where, endings[state]);
 }

@@ -11,6 +11,7 @@ typedef enum holder_state {
     HOLDER_ATTACHED,
     HOLDER_CLOSED,
     HOLDER_FAILED,
+    HOLDER_RECORDING,
 } holder_state;
 
 extern const char *const holder_state_names[];
@@ -36,6 +37,7 @@ typedef struct run_listing {
     uint32_t size, ranks;
     bool live, cut_short, read, left_behind;
     uint64_t steps, kept_steps, owed_steps, bytes;
+    uint64_t disk_steps; /* of those that are kept */
     claim_listings claims;
 } run_listing;
 

@@ -27,7 +27,7 @@ typedef struct rule rule;
 typedef VECTOR(rule) rule_list;
 struct rule {
     char *pattern;
-    int on_full, compression;           /* -1 where not given */
+    int on_full, compression, record;   /* -1 where not given */
     double error_bound, relative_bound; /* 0 where not given */
     long double fill_value;             /* NaN where not given; infinite for none */
     name_list readers;
@@ -37,6 +37,8 @@ struct rule {
 typedef struct config {
     int backend, ingest, small_steps, log;
     amount device_memory, host_memory;
+    char *disk_directory; /* an absolute path, or NULL */
+    amount disk_limit;
     uint64_t threads; /* 0: from the CPU mask */
     char *cpus;
     char *interface;
@@ -57,6 +59,8 @@ void config_print(const config *settings, FILE *file);
 
 /* Of the matching rules that set a key, the one with the most specific pattern wins. */
 bool config_drops(const config *settings, const char *stream);
+bool config_records(const config *settings, const char *stream);
+bool config_records_any(const config *settings);
 
 typedef struct coding {
     gstage_codec codec;

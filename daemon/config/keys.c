@@ -14,7 +14,7 @@ static const char *const on_full_names[] = {"block", "drop", NULL};
 static const char *const codec_names[] = {"lossless", "none", "auto", NULL};
 
 static const char *const none[] = {"none", NULL};
-static const char *const no_interface[] = {"none", "off", "false", "no", NULL};
+static const char *const turned_off[] = {"none", "off", "false", "no", NULL};
 static const char *const any_cpus[] = {"all", "all allowed", "auto", NULL};
 
 static const key bound_keys[] = {
@@ -32,6 +32,7 @@ static const key variable_keys[] = {
 
 static const key stream_keys[] = {
     {"on_full", KEY_CHOICE, offsetof(rule, on_full), .choices = on_full_names},
+    {"record", KEY_SWITCH, .offset = offsetof(rule, record)},
     {"readers", KEY_NAMES, offsetof(rule, readers), .unset = none},
     {"compression", KEY_CHOICE, offsetof(rule, compression), .choices = codec_names,
      .children = bound_keys},
@@ -46,8 +47,14 @@ static const key memory_keys[] = {
     {0},
 };
 
+static const key disk_keys[] = {
+    {"directory", KEY_PATH, offsetof(config, disk_directory), .unset = turned_off},
+    {"limit", KEY_AMOUNT, offsetof(config, disk_limit), "80%", .limit = MIB},
+    {0},
+};
+
 static const key listen_keys[] = {
-    {"interface", KEY_TEXT, offsetof(config, interface), .unset = no_interface},
+    {"interface", KEY_TEXT, offsetof(config, interface), .unset = turned_off},
     {"port", KEY_COUNT, offsetof(config, port), "auto", .limit = 65528},
     {"encrypt", KEY_FLAG, offsetof(config, encrypt), .fallback = "true"},
     {"writers", KEY_FLAG, offsetof(config, remote_writers), .fallback = "false"},
@@ -59,6 +66,7 @@ const key config_keys[] = {
     {"ingest", KEY_CHOICE, offsetof(config, ingest), "auto", .choices = ingest_names},
     {"small_steps", KEY_CHOICE, offsetof(config, small_steps), "cpu", .choices = small_steps_names},
     {"memory", KEY_SECTION, .children = memory_keys},
+    {"disk", KEY_SECTION, .children = disk_keys},
     {"listen", KEY_SECTION, .children = listen_keys},
     {"threads", KEY_COUNT, offsetof(config, threads), "auto", .limit = 256},
     {"cpus", KEY_CPUS, offsetof(config, cpus), .unset = any_cpus},
@@ -112,6 +120,7 @@ gstage_status key_set(const key *which, void *object, const char *text, gstage_e
     void *field = field_of(which, object);
     const char *wrong = NULL;
     cpu_set_t unused;
+    bool is_on = false;
     switch (which->kind) {
     case KEY_CHOICE:
         return set_choice(which, field, text, error);
@@ -141,6 +150,15 @@ gstage_status key_set(const key *which, void *object, const char *text, gstage_e
         break;
     case KEY_FLAG:
         wrong = parse_flag(text, field);
+        break;
+    case KEY_SWITCH:
+        wrong = parse_flag(text, &is_on);
+        *(int *)field = is_on;
+        break;
+    case KEY_PATH:
+        free(*(char **)field);
+        *(char **)field = NULL;
+        wrong = key_means_unset(which, text) ? NULL : parse_path(text, field);
         break;
     case KEY_NAMES:
         TRY(name_check("reader", text, error));
@@ -173,7 +191,7 @@ static void keys_free(const key *keys, void *object) {
         void *field = field_of(each, object);
         if (each->kind == KEY_SECTION) {
             keys_free(each->children, object);
-        } else if (each->kind == KEY_TEXT || each->kind == KEY_CPUS) {
+        } else if (each->kind == KEY_TEXT || each->kind == KEY_PATH || each->kind == KEY_CPUS) {
             free(*(char **)field);
         } else if (each->kind == KEY_NAMES) {
             VECTOR_EACH (name, (name_list *)field)
@@ -248,6 +266,8 @@ static bool is_given(const key *which, const void *object) {
     }
     if (which->kind == KEY_BOUND || which->kind == KEY_SHARE)
         return *(const double *)field > 0;
+    if (which->kind == KEY_SWITCH)
+        return *(const int *)field >= 0;
     if (which->kind == KEY_NUMBER)
         return !isnan(*(const long double *)field);
     if (which->kind == KEY_NAMES)
@@ -275,6 +295,8 @@ static void print_value(FILE *file, const key *which, const void *field) {
         print_number(file, *(const long double *)field, false);
     } else if (which->kind == KEY_FLAG) {
         fputs(*(const bool *)field ? "true" : "false", file);
+    } else if (which->kind == KEY_SWITCH) {
+        fputs(*(const int *)field ? "true" : "false", file);
     } else if (which->kind == KEY_NAMES) {
         const name_list *names = field;
         for (size_t i = 0; i < names->count; i++) {

@@ -13,7 +13,9 @@ typedef enum key_kind {
     KEY_SHARE,    /* the same, and below 1 */
     KEY_NUMBER,   /* long double; NaN if not given, and infinite if given as none */
     KEY_FLAG,     /* bool */
+    KEY_SWITCH,   /* int: 0 or 1, or -1 if not given */
     KEY_TEXT,     /* char *, or NULL */
+    KEY_PATH,     /* the same, made absolute */
     KEY_CPUS,     /* the same; each value that is set adds to it */
     KEY_NAMES,    /* name_list */
     KEY_SECTION,  /* `children`, which lie in the same object */

@@ -163,6 +163,9 @@ static gstage_status load_mapping(loader *l, const key *owner, void *object, yam
 static gstage_status load_value(loader *l, const key *which, void *object, yaml_node_t *node) {
     if (which->kind == KEY_RULES && scalar_of(node) && key_means_unset(which, scalar_of(node)))
         return GSTAGE_OK;
+    if (which->kind == KEY_SECTION && which->children->kind == KEY_PATH && !is_null(node) &&
+        scalar_of(node)) /* `disk: /scratch` can mean only one thing. */
+        return load_scalar(l, which->children, object, node, false);
     if (which->children && (which->kind != KEY_CHOICE || node->type == YAML_MAPPING_NODE))
         return load_mapping(l, which, object, node);
     if (is_null(node))
@@ -222,7 +225,8 @@ static gstage_status load_rule(loader *l, const key *owner, void *object, const 
                        "quotes",
                        text_quote(given->name).text);
     rule_list *rules = (rule_list *)((char *)object + owner->offset);
-    must(VECTOR_PUSH(rules, (rule){.on_full = -1, .compression = -1, .fill_value = NAN}));
+    must(VECTOR_PUSH(rules,
+                     (rule){.on_full = -1, .compression = -1, .record = -1, .fill_value = NAN}));
     rule *added = &rules->items[rules->count - 1];
     gstage_error cause;
     if (expand_variables(given->name, &added->pattern, &cause) ||
@@ -331,6 +335,10 @@ static gstage_status load_document(loader *l, yaml_parser_t *parser, const char 
         status =
             FAIL(l->error, GSTAGE_INVALID,
                  "%s: listen.writers needs listen.interface, and ingest: auto or ucx", l->file);
+    if (!status && config_records_any(result) && !result->disk_directory)
+        status = FAIL(l->error, GSTAGE_INVALID,
+                      "%s: `record: true` needs a place, as in `disk: {directory: /scratch/run7}`",
+                      l->file);
     yaml_document_delete(&l->document);
     return status;
 }

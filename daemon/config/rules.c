@@ -72,6 +72,22 @@ bool config_drops(const config *settings, const char *stream) {
     return found && found->on_full == ON_FULL_DROP;
 }
 
+static bool sets_record(const rule *candidate) {
+    return candidate->record >= 0;
+}
+
+bool config_records(const config *settings, const char *stream) {
+    const rule *found = best_of(&settings->streams, stream, sets_record);
+    return found && found->record;
+}
+
+bool config_records_any(const config *settings) {
+    VECTOR_EACH (each, &settings->streams)
+        if (each->record > 0)
+            return true;
+    return false;
+}
+
 coding config_coding(const config *settings, const char *stream, const char *variable) {
     const rule *filling = rule_for(settings, stream, variable, sets_fill);
     const rule *found = rule_for(settings, stream, variable, sets_compression);

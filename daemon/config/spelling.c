@@ -52,6 +52,10 @@ bool is_synonym_of(const char *typed, const char *word) {
         {"none", "off", "false", "no", "raw", "uncompressed"},
         {"error_bound", "abs", "abs_bound", "absolute_bound", "accuracy", "tolerance"},
         {"relative_bound", "rel", "rel_bound", "relative", "relative_error"},
+        {"directory", "dir", "path", "folder", "location"},
+        {"limit", "size", "max", "max_size", "quota", "capacity"},
+        {"disk", "spill", "storage"},
+        {"record", "recording", "save", "keep", "persist"},
         {"fill_value", "fill", "missing_value", "_FillValue"},
     };
     for (size_t i = 0; i < LENGTH(families); i++)

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <math.h>
 #include <strings.h>
+#include <unistd.h>
 
 static const char *skip_spaces(const char *text) {
     return text + strspn(text, " \t");
@@ -63,6 +64,32 @@ const char *parse_duration(const char *text, double *seconds) {
         }
     }
     return "is not a duration such as 500ms, 30s or 5 min";
+}
+
+const char *parse_path(const char *text, char **result) {
+    enum { MOST_BYTES = 3500 }; /* which leaves room for the names of files in it */
+    char working[MAX_VALUE_BYTES];
+    const char *start = "";
+    if (*text == '~') {
+        if (*++text && *text != '/')
+            return "names a user; write out the path of that home directory";
+        if (!(start = getenv("HOME")) || *start != '/')
+            return "begins with ~, but HOME is not set";
+    } else if (*text != '/' && !(start = getcwd(working, sizeof working))) {
+        return "is relative, and the working directory is gone";
+    }
+    must(asprintf(result, "%s/%s/", start, text) >= 0);
+    /* Spellings of one path have to compare as equal. */
+    char *to = *result;
+    for (const char *from = *result; *from; from++)
+        if (!strncmp(from, "/./", 3))
+            from++;
+        else if (*from != '/' || (from[1] && from[1] != '/'))
+            *to++ = *from;
+    to[to == *result] = '\0';
+    if (!text_is_utf8(*result, strlen(*result)))
+        return "is in a directory whose name is not UTF-8";
+    return strlen(*result) > MOST_BYTES ? "is too long for a directory" : NULL;
 }
 
 const char *parse_count(const char *text, uint64_t *result) {

@@ -16,6 +16,9 @@ const char *parse_number(const char *text, long double *result);
 const char *parse_flag(const char *text, bool *result);
 const char *parse_cpus(const char *text, cpu_set_t *result);
 
+/* Takes ~ and the working directory as a shell does. The caller frees `*result`. */
+const char *parse_path(const char *text, char **result);
+
 /* Replaces ${NAME} and ${NAME:-default}; $$ is a dollar sign. The result is UTF-8. The caller
  * frees `*result`. */
 gstage_status expand_variables(const char *text, char **result, gstage_error *error);

@@ -3,8 +3,7 @@
 #define DAEMON_EGRESS_CONTEXT_H
 
 #include "common/os/contact.h"
-#include "daemon/ledger/ledger.h"
-#include "daemon/mailbox.h"
+#include "daemon/disk/disk.h"
 
 typedef struct egress_context {
     const config *settings;
@@ -13,6 +12,7 @@ typedef struct egress_context {
     pool *workers;
     mailbox *mail;
     contact *contact;
+    disk *disk; /* or NULL */
 } egress_context;
 
 #endif

@@ -1,6 +1,7 @@
 #include "daemon/egress/fetch.h"
 
 #include "common/codec/cut.h"
+#include "daemon/disk/reading.h"
 
 #include <stdatomic.h>
 #include <sys/queue.h>
@@ -18,6 +19,7 @@ struct fetcher {
     LIST_HEAD(, account) accounts;
     uint64_t sent_bytes;
     bool has_stopped;
+    atomic_bool has_warned;
 };
 
 typedef struct tile_send {
@@ -26,6 +28,8 @@ typedef struct tile_send {
     account *account;
     size_t cost;
     stored_tile tile;
+    log_name log;    /* of a tile that is only on the disk */
+    uint8_t *loaded; /* its chunk, from malloc */
     tile_reply reply;
     uint8_t *cut; /* from malloc */
     uint32_t cut_size;
@@ -81,6 +85,7 @@ static void tile_send_free(task *work) {
         piece_release(s->owner->context->store, s->tile.home);
     account_release(s->account);
     free(s->cut);
+    free(s->loaded);
     free(s);
 }
 
@@ -138,11 +143,34 @@ static void prepare_tile(task *work) {
     mailbox_post(s->owner->context->mail, &s->task, send_tile);
 }
 
+/* On one of the disk's threads. The reader checks a whole chunk, and making a cut does too. */
+static void load_tile(task *work) {
+    tile_send *s = (tile_send *)work;
+    blob_ref blob = {s->tile.address, s->tile.row.chunk_size, s->tile.checksum};
+    s->tile.chunk = s->loaded = malloc(blob.size + 1);
+    must(s->loaded);
+    gstage_error cause;
+    s->reply.status = disk_files_read_chunk(disk_get_files(s->owner->context->disk), s->log, blob,
+                                            s->loaded, &cause);
+    if (!s->reply.status) {
+        prepare_tile(work);
+        return;
+    }
+    if (!atomic_exchange(&s->owner->has_warned, true))
+        log_line(LOG_WARNING, "a tile cannot be read back, and others may not: %s", cause.text);
+    mailbox_post(s->owner->context->mail, &s->task, send_tile);
+}
+
 static void start_send(task *work) {
     tile_send *s = (tile_send *)work;
     piece *home = s->tile.home;
     if (home && piece_describe(home) == PIECE_LANDING) {
         piece_await_landing(home, work);
+        return;
+    }
+    if (!home && s->tile.address && !s->owner->has_stopped) {
+        work->run = load_tile;
+        disk_submit(s->owner->context->disk, work);
         return;
     }
     if (!home || piece_describe(home) == PIECE_DAMAGED)
@@ -174,6 +202,8 @@ static gstage_status fetch_one(fetcher *f, account *payer, const fetch_request *
     payer->references++;
     if (tile.home)
         piece_acquire(tile.home);
+    else if (tile.address)
+        s->log = part_describe(store_find_part(f->context->store, request->part))->log;
     start_send(&s->task);
     return GSTAGE_OK;
 }

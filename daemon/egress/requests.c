@@ -11,27 +11,45 @@ static void add_runs(void *context, stream_listing *stream) {
     wire_run_listing(context, &awaited);
 }
 
-gstage_status request_receive(const egress_context *context, const peer *from, uint32_t kind,
-                              wire *message, gstage_error *error) {
+typedef struct request {
+    task task;
+    const egress_context *context;
+    peer from;
+    uint32_t kind;
     name_buffer stream, reader;
-    if (kind == PROTOCOL_DISCARD) {
-        wire_text(message, stream, sizeof stream);
-        wire_text(message, reader, sizeof reader);
-    }
-    if (message->failed)
-        return FAIL(error, GSTAGE_CORRUPT, "the request is malformed");
+} request;
+
+static void answer(task *work) {
+    request *r = (request *)work;
+    ledger *l = r->context->ledger;
     buffer out = {0};
     wire reply = wire_writer(&out);
-    wire_kind(&reply, kind == PROTOCOL_LIST ? PROTOCOL_LISTING : PROTOCOL_DISCARDED);
-    wire_u64(&reply, &(uint64_t){contact_id(context->contact)});
-    if (kind == PROTOCOL_LIST) {
-        ledger_list(context->ledger, add_runs, &reply);
+    wire_kind(&reply, r->kind == PROTOCOL_LIST ? PROTOCOL_LISTING : PROTOCOL_DISCARDED);
+    wire_u64(&reply, &(uint64_t){contact_id(r->context->contact)});
+    if (r->kind == PROTOCOL_LIST) {
+        ledger_list(l, add_runs, &reply);
     } else {
         uint64_t steps;
-        wire_bool(&reply, &(bool){ledger_discard(context->ledger, stream, reader, &steps)});
+        wire_bool(&reply, &(bool){ledger_discard(l, r->stream, r->reader, &steps)});
         wire_u64(&reply, &steps);
     }
     must(!reply.failed);
-    peer_send(from, &out, NULL);
+    peer_send(&r->from, &out, NULL);
+    free(r);
+}
+
+/* The answer covers what other nodes have left on the disk. */
+gstage_status request_receive(const egress_context *context, const peer *from, uint32_t kind,
+                              wire *message, gstage_error *error) {
+    request received = {{.run = answer}, context, *from, .kind = kind};
+    if (kind == PROTOCOL_DISCARD) {
+        wire_text(message, received.stream, sizeof received.stream);
+        wire_text(message, received.reader, sizeof received.reader);
+    }
+    if (message->failed)
+        return FAIL(error, GSTAGE_CORRUPT, "the request is malformed");
+    request *kept = must_allocate(sizeof *kept);
+    *kept = received;
+    disk_search_for_all(context->disk, &kept->task);
     return GSTAGE_OK;
 }

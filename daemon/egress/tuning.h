@@ -14,7 +14,7 @@ typedef enum inline_tiles {
 } inline_tiles;
 
 inline_tiles tuning_choose_inline(const seek_request *question, bool is_local,
-                                  const kept_step *step);
+                                  const part_list *parts);
 
 /* Whether the daemon goes on to offer the next step without waiting to be asked for it. */
 bool tuning_offers_next(const seek_request *question, const seek_result *found);

@@ -13,6 +13,7 @@ struct admission {
     const writer_context *writer;
     const queue *queue;
     double reported_at;             /* when its job last heard that it waits; or 0 */
+    double slowed_since;            /* when it began to wait for the disk; or 0 */
     VECTOR(uint64_t) refused_steps; /* the recent ones that have been reported */
 };
 
@@ -74,6 +75,8 @@ size_t admission_reserve(admission *a, const gstage_tile *tiles, size_t count,
     store *s = a->writer->shared->store;
     size_t capacity = a->writer->shared->store_capacity;
     size_t most = max_u64(LEAST_EXTENT, min_u64(MOST_EXTENT, capacity / 64));
+    const queue_facts *queued = queue_describe(a->queue);
+    ledger_note_open_part(a->writer->entry, queued->dispatch_step, queued->own_part);
     size_t placed = 0;
     while (placed < count) {
         size_t least = gstage_chunk_bound(gstage_tile_bytes(&tiles[placed]));
@@ -131,10 +134,11 @@ static void block(admission *a, const char *cause) {
 }
 
 void admission_unblock(admission *a) {
-    if (a->facts.blocked_since > 0)
+    double since = a->slowed_since > 0 ? a->slowed_since : a->facts.blocked_since;
+    if (since > 0)
         ledger_add_totals(a->writer->entry,
-                          (stream_totals){.blocked_seconds = clock_now() - a->facts.blocked_since});
-    a->facts.blocked_since = 0;
+                          (stream_totals){.blocked_seconds = clock_now() - since});
+    a->facts.blocked_since = a->slowed_since = 0;
     send_cause(a, "");
 }
 
@@ -195,21 +199,33 @@ static bool others_may_free_memory(const admission *a, const part *p) {
 
 static void refuse_as_too_large(admission *a, part *p) {
     store_usage usage = store_measure(a->writer->shared->store);
+    const char *trouble = ledger_disk_trouble(a->writer->shared->ledger);
     gstage_error cause;
     error_format(&cause, GSTAGE_TOO_LARGE, 0,
                  "it does not fit into the daemon's store (%s of data, %s of index); raise "
-                 "memory.host",
-                 text_size(usage.data_limit).text, text_size(usage.index_limit).text);
+                 "memory.host%s%s",
+                 text_size(usage.data_limit).text, text_size(usage.index_limit).text,
+                 !trouble   ? ", or set disk.directory"
+                 : *trouble ? ". Besides, "
+                            : "",
+                 trouble ? trouble : "");
     admission_refuse(a, p, queue_describe(a->queue)->dispatch_step, &cause);
 }
 
 full_outcome admission_apply_full_policy(admission *a, part *p) {
+    if (ledger_awaits_disk(a->writer->entry)) {
+        if (a->slowed_since <= 0)
+            a->slowed_since = a->facts.blocked_since > 0 ? a->facts.blocked_since : clock_now();
+        return FULL_WAIT;
+    }
     /* Work that is under way may yet free memory, or store a step that can give way. */
     if (!encoder_is_idle(a->writer->shared->encoder) || queue_has_dispatched(a->queue))
         return FULL_WAIT;
     bool leaves_share = share_to_leave(a) > 0;
     char cause[sizeof a->facts.blocked_by];
-    int length = snprintf(cause, sizeof cause, "the store is full, and ");
+    const char *trouble = ledger_disk_trouble(a->writer->shared->ledger);
+    int length = snprintf(cause, sizeof cause, "the store is full, %.400s%sand ",
+                          trouble ? trouble : "", trouble && *trouble ? ", " : "");
     char *rest = cause + length;
     size_t left = sizeof cause - (size_t)length;
     if (!ledger_explain(a->writer->entry, rest, left)) {

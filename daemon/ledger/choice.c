@@ -76,8 +76,11 @@ static offer judge(const ledger_reader *reader, entry *e, bool keeps_to_job) {
     if (reader->job && !is_own && (keeps_to_job || e->has_own_reader) && !reader->include_ended)
         return withhold(WITHHELD_OTHER_JOB);
     offer made = reader->viewer ? judge_for_viewer(e) : judge_for_analysis(reader, e, is_own);
-    if (!made.entry && wants_ended(reader, e))
-        made = (offer){e, OFFER_ENDED, 0, 0};
+    if (!made.entry && wants_ended(reader, e)) {
+        const claim *left = reader->holder.name[0] ? waiting_claim(reader, e) : NULL;
+        made = (offer){e, OFFER_ENDED, 0,
+                       left && left->is_waived && left->phase != CLAIM_DONE ? left->finished : 0};
+    }
     made.reason += made.entry && is_own ? OFFER_OWN_JOB : 0;
     return made;
 }
@@ -104,7 +107,8 @@ static claim *book(ledger_reader *reader, entry *e, uint32_t reason) {
         return NULL;
     if (!c)
         c = claim_create(e, HOLDER_ATTACHED, &reader->holder);
-    if (reason % OFFER_OWN_JOB == OFFER_ENDED || c->phase == CLAIM_DONE) { /* it starts again */
+    bool starts_again = reason % OFFER_OWN_JOB == OFFER_ENDED && !c->is_waived;
+    if (starts_again || c->phase == CLAIM_DONE) {
         c->phase = CLAIM_BOOKED;
         c->finished = 0;
         c->released.count = 0;

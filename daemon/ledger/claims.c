@@ -5,6 +5,7 @@ claim *claim_create(entry *e, holder_state state, const holder_name *holder) {
     claim *c = must_allocate(sizeof *c);
     *c = (claim){.entry = e, .holder = *holder, .state = state, .every = 1};
     must(VECTOR_PUSH(&e->claims, c));
+    entry_note_change(e);
     return c;
 }
 
@@ -21,6 +22,7 @@ static void unlink_reader(claim *c) {
 void claim_destroy(claim *c) {
     unlink_reader(c);
     VECTOR_REMOVE_VALUE(&c->entry->claims, c);
+    entry_note_change(c->entry);
     free(c->released.items);
     free(c);
 }
@@ -35,8 +37,9 @@ void claim_attach(claim *c, ledger_reader *reader) {
     c->viewer = reader->viewer;
     c->every = reader->every;
     c->owed_from = c->finished;
-    c->lapsed = c->given_up = c->has_had_step = false;
+    c->lapsed = c->given_up = c->is_waived = c->has_had_step = false;
     c->left_at = c->lapses_at = 0;
+    entry_note_change(c->entry);
 }
 
 void claim_detach(claim *c, holder_state state) {
@@ -48,6 +51,7 @@ void claim_detach(claim *c, holder_state state) {
     c->left_at = entry_now(c->entry);
     c->lapses_at = c->configured ? 0 : c->left_at + c->entry->reader_timeout;
     memset(c->open_steps, 0, sizeof c->open_steps);
+    entry_note_change(c->entry);
 }
 
 /* The released range that has the step, or else the first after it. */
@@ -63,20 +67,20 @@ bool claim_wants(const claim *c, uint64_t number) {
     return index == c->released.count || c->released.items[index].first > number;
 }
 
-static const kept_step *first_wanted_from(const claim *c, uint64_t number) {
+static uint64_t first_wanted_from(const claim *c, uint64_t from) {
     if (c->phase == CLAIM_DONE || c->latest)
-        return NULL;
-    const kept_step *step;
-    while ((step = run_step_from(c->entry->run, round_up(number, c->every))) &&
-           !claim_wants(c, step->number)) {
-        size_t index = find_released(c, step->number);
-        bool released = index < c->released.count && c->released.items[index].first <= step->number;
-        number = released ? c->released.items[index].end : step->number + 1;
+        return NO_STEP;
+    uint64_t number;
+    while ((number = run_step_from(c->entry->run, round_up(from, c->every))) != NO_STEP &&
+           !claim_wants(c, number)) {
+        size_t index = find_released(c, number);
+        bool released = index < c->released.count && c->released.items[index].first <= number;
+        from = released ? c->released.items[index].end : number + 1;
     }
-    return step;
+    return number;
 }
 
-const kept_step *claim_first_wanted(const claim *c) {
+uint64_t claim_first_wanted(const claim *c) {
     return first_wanted_from(c, c->owed_from);
 }
 
@@ -89,6 +93,11 @@ void claim_advance(claim *c, uint64_t finished, uint64_t passed) {
         c->finished = max_u64(c->finished, c->released.items[absorbed].end);
     VECTOR_REMOVE(&c->released, 0, absorbed);
     c->owed_from = max_u64(c->owed_from, max_u64(c->finished, passed));
+    entry *e = c->entry;
+    if (!c->viewer)
+        e->finished =
+            max_u64(e->finished, min_u64(round_up(c->finished, c->every), entry_facts(e)->whole));
+    entry_note_change(e);
 }
 
 /* Ranges are joined unless a wanted step lies between them, so there are no more than steps. */
@@ -96,8 +105,7 @@ static void join_released(claim *c, size_t index) {
     if (index + 1 >= c->released.count)
         return;
     step_range *low = &c->released.items[index];
-    const kept_step *between = first_wanted_from(c, low->end);
-    if (between && between->number < low[1].first)
+    if (first_wanted_from(c, low->end) < low[1].first)
         return;
     low->end = low[1].end;
     VECTOR_REMOVE(&c->released, index + 1, 1);
@@ -129,13 +137,30 @@ bool claim_is_spent(const claim *c) {
 }
 
 bool claim_insists(const claim *c) {
-    if (c->entry->drops || c->viewer || c->phase == CLAIM_DONE || c->given_up)
+    if (c->entry->drops || c->viewer || c->phase == CLAIM_DONE || c->given_up || c->is_waived)
         return false;
     if (c->state == HOLDER_FIRST)
         return !c->entry->viewed;
     if (c->state == HOLDER_CLOSED && !c->configured)
         return c->phase == CLAIM_READING && !c->lapsed;
     return true;
+}
+
+bool entry_has_attached(const entry *e, bool viewer) {
+    VECTOR_EACH (each, &e->claims)
+        if ((*each)->reader && (*each)->viewer == viewer && (*each)->phase != CLAIM_DONE)
+            return true;
+    return false;
+}
+
+/* A run never waits for its first reader while a viewer is attached. */
+bool claim_is_firm(const claim *c) {
+    return claim_holds(c) && !c->entry->drops &&
+           !(c->state == HOLDER_FIRST && entry_has_attached(c->entry, true));
+}
+
+bool claim_is_due(const claim *c) {
+    return !c->viewer && (claim_holds(c) || claim_insists(c));
 }
 
 const claim *entry_creditor(const entry *e, uint64_t number, claim_test *test) {
@@ -146,33 +171,67 @@ const claim *entry_creditor(const entry *e, uint64_t number, claim_test *test) {
     return found;
 }
 
-const kept_step *entry_first_owed(const entry *e, claim_test *test) {
-    const kept_step *first = NULL;
-    VECTOR_EACH (each, &e->claims) {
-        const kept_step *own = test(*each) ? claim_first_wanted(*each) : NULL;
-        if (own && (!first || own->number < first->number))
-            first = own;
-    }
+static uint64_t first_owed_from(const entry *e, claim_test *test, uint64_t from) {
+    uint64_t first = NO_STEP;
+    VECTOR_EACH (each, &e->claims)
+        if (test(*each))
+            first = min_u64(first, first_wanted_from(*each, max_u64(from, (*each)->owed_from)));
     return first;
 }
 
-uint64_t entry_count_owed(const entry *e, claim_test *test) {
-    uint64_t count = 0;
-    for (const kept_step *step = entry_first_owed(e, test); step;
-         step = run_step_from(e->run, step->number + 1))
-        count += entry_creditor(e, step->number, test) != NULL;
-    return count;
+uint64_t entry_first_owed(const entry *e, claim_test *test) {
+    return first_owed_from(e, test, 0);
 }
 
-uint64_t claim_count_owed(const claim *c) {
-    uint64_t count = 0;
-    for (const kept_step *step = claim_first_wanted(c); step && claim_holds(c);
-         step = first_wanted_from(c, step->number + 1))
+static uint64_t all_wanted_from(const claim *c) {
+    size_t ranges = c->released.count;
+    if (c->every > 1 || c->phase == CLAIM_DONE || c->latest)
+        return NO_STEP;
+    return max_u64(c->owed_from, ranges ? c->released.items[ranges - 1].end : 0);
+}
+
+uint64_t entry_all_owed_from(const entry *e, claim_test *test) {
+    uint64_t from = NO_STEP;
+    VECTOR_EACH (each, &e->claims)
+        if (test(*each))
+            from = min_u64(from, all_wanted_from(*each));
+    return from;
+}
+
+uint64_t entry_count_owed(const entry *e, claim_test *test) {
+    uint64_t rest = entry_all_owed_from(e, test);
+    uint64_t count = run_count_steps(e->run, rest);
+    for (uint64_t number = 0; (number = first_owed_from(e, test, number)) < rest; number++)
         count++;
     return count;
 }
 
+uint64_t claim_count_owed(const claim *c) {
+    if (!claim_holds(c))
+        return 0;
+    uint64_t rest = all_wanted_from(c);
+    uint64_t count = run_count_steps(c->entry->run, rest);
+    for (uint64_t number = c->owed_from; (number = first_wanted_from(c, number)) < rest; number++)
+        count++;
+    return count;
+}
+
+bool entry_has_given(const entry *e, uint64_t number) {
+    VECTOR_EACH (each, &e->claims) {
+        const claim *c = *each;
+        uint64_t end = c->open_steps[0];
+        if (c->phase != CLAIM_DONE &&
+            (end == number + 1 || c->open_steps[1] == number + 1 ||
+             (number < end && (end - number) / c->every <= PROTOCOL_MAX_AHEAD + 1 &&
+              claim_wants(c, number))))
+            return true;
+    }
+    return false;
+}
+
 destination stream_destination(const stream *s, const entry *e) {
+    if (e && (e->records || entry_facts(e)->on_disk))
+        return DESTINATION_DISK;
     destination found = DESTINATION_NO_READER;
     VECTOR_EACH (each, &s->readers) {
         if ((*each)->dismissal)
@@ -189,9 +248,9 @@ destination stream_destination(const stream *s, const entry *e) {
     return found;
 }
 
-claim *entry_first_reader(const entry *e) {
+claim *entry_find_claim(const entry *e, holder_state state) {
     VECTOR_EACH (each, &e->claims)
-        if ((*each)->state == HOLDER_FIRST)
+        if ((*each)->state == state)
             return *each;
     return NULL;
 }

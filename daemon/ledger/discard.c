@@ -35,10 +35,10 @@ static uint64_t discard_run(entry *e) {
         entry_tell(e, "%" PRIu64 " steps of stream %s were given up with `gstage discard`", owed,
                    text_quote(e->stream->name).text);
     for (size_t i = e->claims.count; i-- > 0;)
-        if (!e->claims.items[i]->reader)
+        if (claim_is_absent(e->claims.items[i]))
             claim_destroy(e->claims.items[i]);
-    for (const kept_step *step; (step = run_step_from(e->run, 0));)
-        run_remove_step(e->run, step->number, GSTAGE_MISSED_DISCARDED);
+    for (uint64_t number; (number = run_step_from(e->run, 0)) != NO_STEP;)
+        run_remove_step(e->run, number, GSTAGE_MISSED_DISCARDED);
     e->read = e->read_by_own_job = true;
     entry_changed(e);
     return owed;

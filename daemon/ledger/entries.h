@@ -1,9 +1,9 @@
-/* The ledger's entries, which only its own files see. Calls run one way: claims.c is used by
- * ledger.c, both by choice.c, and these three by the rest. */
+/* The ledger's entries, which only its own files see. Calls run one way: each of claims.c,
+ * cohorts.c, runs.c, choice.c and saving.c uses only those before it, and the rest use these. */
 #ifndef LEDGER_ENTRIES_H
 #define LEDGER_ENTRIES_H
 
-#include "daemon/ledger/ledger.h"
+#include "daemon/ledger/saving.h"
 
 #include <sys/queue.h>
 
@@ -32,6 +32,7 @@ typedef struct claim {
     bool configured;     /* it never lapses */
     bool lapsed;         /* it holds nothing any more */
     bool given_up;       /* nor is anything lost by that: it has been counted */
+    bool is_waived;      /* it holds steps while the disk has room, and their loss is no failure */
     bool had_ended;      /* the run, when the claim was booked */
     bool has_had_step;
     bool stands_in;            /* it was booked in the place of a failed reader without a name */
@@ -42,6 +43,24 @@ typedef struct claim {
     VECTOR(step_range) released; /* after that, and finished out of order */
     uint64_t open_steps[2];      /* plus 1: the last two that it was sent, which give way last */
 } claim;
+
+typedef struct cohort_member {
+    uint64_t rank, nonce;
+    uint64_t pid, stamp; /* of its process; 0 if that is on another host */
+} cohort_member;
+
+struct cohort {
+    cohort_facts facts;
+    entry *entry; /* or NULL */
+    size_t holds;
+    VECTOR(cohort_member) members; /* by rank */
+    bool is_closed;
+    uint64_t wanted_below;      /* a writer wants these steps on the disk */
+    uint64_t settled, settling; /* the run's changes for which nothing is left to save */
+};
+
+/* Whose steps a run puts on the disk although memory has room for them. */
+typedef enum saving_scope { FOR_NOBODY, FOR_ABSENT, FOR_ALL } saving_scope;
 
 /* A run, and the claims on it. */
 struct run_entry {
@@ -65,6 +84,18 @@ struct run_entry {
     double starved_at;   /* when it last had to take room from others' owed steps; or 0 */
     step_counts counted; /* what of the run's counts has been accounted for */
     uint64_t lost;
+    uint64_t finished; /* some reader that is no viewer has finished the steps below this */
+    /* The rest stays zero without a disk. */
+    cohort_list cohorts;
+    VECTOR(ledger_writer *) writers;
+    step_set begun; /* the disk has some of their chunks */
+    bool records, uses_disk;
+    bool is_restored; /* it was begun with an earlier daemon, and no rank has come back */
+    bool is_put_away; /* its job has ended, and has left steps on the disk */
+    saving_scope saves_for;
+    uint64_t changes, due;  /* the first counts, and the second is the count that has to be saved */
+    uint64_t ended_changes; /* the count when its last rank left */
+    double restored_at, damage_told_at;
 };
 
 /* How many runs have been opened under a label. */
@@ -107,6 +138,10 @@ struct ledger_writer {
     entry *entry;
     uint32_t rank;
     ledger_job *job; /* or NULL */
+    cohort *cohort;  /* NULL without a disk */
+    part *open_part; /* or NULL */
+    uint64_t open_step;
+    bool awaits_disk;
 };
 
 struct ledger_job {
@@ -129,7 +164,33 @@ struct ledger {
     VECTOR(entry *) writing;   /* those with ranks that have steps to come */
     VECTOR(ledger_job *) jobs; /* that have a holder */
     uint64_t lost, lost_of_no_job;
+    uint64_t changes;
+    struct {
+        disk_state state;
+        bool is_outdated; /* steps may have left the disk since it was found in that state */
+        bool is_awaited;  /* by a writer that has no room */
+        bool is_called;   /* by someone who waits until steps are on it */
+        bool is_writing, has_stopped;
+        const char *directory;
+        process_stamper *stamp;
+        char trouble[500];
+    } disk;
 };
+
+static inline bool ledger_has_hope_of_disk(const ledger *l) {
+    return l->disk.state == DISK_READY || (l->disk.state && l->disk.is_outdated);
+}
+
+/* From here on, steps go to the disk so that no writer has to wait for it. */
+static inline bool ledger_is_crowded(const ledger *l) {
+    store_usage usage = store_measure(l->setup.store);
+    return usage.data - usage.stranded > usage.data_limit / 4 * 3 ||
+           usage.index > usage.index_limit / 4 * 3;
+}
+
+static inline bool member_may_return(const ledger *l, const cohort_member *m) {
+    return !m->stamp || l->disk.stamp(m->pid) == m->stamp;
+}
 
 static inline double ledger_now(const ledger *l) {
     return l->setup.now(l->setup.context);
@@ -143,6 +204,13 @@ static inline const run_facts *entry_facts(const entry *e) {
     return run_describe(e->run);
 }
 
+/* To be called after any change to what a later daemon would have to know of the run. */
+static inline void entry_note_change(entry *e) {
+    ledger *l = e->stream->ledger;
+    e->changes = ++l->changes;
+    l->disk.is_outdated |= e->uses_disk;
+}
+
 /* claims.c */
 claim *claim_create(entry *e, holder_state state, const holder_name *holder);
 void claim_destroy(claim *c);
@@ -151,12 +219,21 @@ void claim_detach(claim *c, holder_state state);
 void claim_advance(claim *c, uint64_t finished, uint64_t passed);
 void claim_release(claim *c, uint64_t number);
 
+static inline bool claim_is_absent(const claim *c) {
+    return !c->reader && c->state != HOLDER_RECORDING;
+}
+
 /* Whether the claim keeps steps from giving way. */
 bool claim_holds(const claim *c);
 
-/* Whether the step is one that the holder has yet to finish; and the first kept one that is. */
+/* Whether the step is one that the holder has yet to finish; and the first kept one that is, or
+ * NO_STEP. */
 bool claim_wants(const claim *c, uint64_t number);
-const kept_step *claim_first_wanted(const claim *c);
+uint64_t claim_first_wanted(const claim *c);
+
+static inline bool claim_wants_any(const claim *c) {
+    return claim_first_wanted(c) != NO_STEP;
+}
 
 /* Whether the run has ended, and the holder has finished all of it. */
 bool claim_is_spent(const claim *c);
@@ -164,26 +241,65 @@ bool claim_is_spent(const claim *c);
 /* Whether it is a failure if a step that the claim wants is given up. */
 bool claim_insists(const claim *c);
 
+/* Whether a writer waits rather than have such a step give way. */
+bool claim_is_firm(const claim *c);
+
+/* Whether such a step is to outlast the daemon. */
+bool claim_is_due(const claim *c);
+
 typedef bool claim_test(const claim *c);
 
 /* Of the claims that pass the test and want the step, the one that tells users the most. */
 const claim *entry_creditor(const entry *e, uint64_t number, claim_test *test);
 
-/* The oldest kept step that a claim which passes the test wants, or NULL; and their number. */
-const kept_step *entry_first_owed(const entry *e, claim_test *test);
+/* The oldest kept step that a claim which passes the test wants, or NO_STEP; and their number. */
+uint64_t entry_first_owed(const entry *e, claim_test *test);
 uint64_t entry_count_owed(const entry *e, claim_test *test);
 uint64_t claim_count_owed(const claim *c);
+
+static inline bool entry_owes(const entry *e, claim_test *test) {
+    return entry_first_owed(e, test) != NO_STEP;
+}
+
+/* The step from which one claim that passes the test wants them all, or NO_STEP. */
+uint64_t entry_all_owed_from(const entry *e, claim_test *test);
+
+/* Whether a reader may have the step open, or has been sent it ahead. */
+bool entry_has_given(const entry *e, uint64_t number);
+bool entry_has_attached(const entry *e, bool viewer);
 
 /* `e` is a run of the stream, or NULL. */
 destination stream_destination(const stream *s, const entry *e);
 
-claim *entry_first_reader(const entry *e);
+claim *entry_find_claim(const entry *e, holder_state state); /* or NULL */
 
 /* The claim of the last reader without a name that failed before the run's end, or NULL. */
 claim *entry_last_failed(const entry *e);
 bool entry_has_job(const entry *e, uint64_t job);
 
-/* ledger.c */
+/* cohorts.c */
+cohort *cohort_create(entry *e);
+void cohort_add_member(cohort *c, cohort_member added);
+cohort_member *cohort_find_member(const cohort *c, uint32_t rank);
+cohort *entry_join_cohort(entry *e, const control_open *request);
+
+/* Each of its ranks has ended the steps below this. */
+uint64_t cohort_whole(const cohort *c);
+
+/* Brings the recording's claim up to date with the cohorts. */
+void entry_advance_recording(entry *e);
+
+/* Whether the disk is still to take something that the run's jobs wait for. */
+bool entry_is_saving(const entry *e);
+
+/* runs.c */
+void stream_destroy(stream *s);
+
+/* Forgets the runs that are of no more use. */
+void stream_tidy(stream *s);
+
+/* Another key, for a restored run whose own is taken. All daemons come to the same. */
+uint64_t key_after(uint64_t key);
 stream *stream_find(const ledger *l, const char *name);
 gstage_status stream_get(ledger *l, const char *name, stream **result, gstage_error *error);
 entry *stream_find_run(const stream *s, uint64_t key);
@@ -225,5 +341,16 @@ void entry_book_readers(entry *e);
 
 /* Gives up the bookings that would hold up live runs while the reader is in another. */
 void reader_unbook_live(ledger_reader *reader);
+
+/* saving.c. Whether the disk could take anything that would make room in memory. */
+bool ledger_has_steps_to_spill(const ledger *l);
+
+/* Frees the oldest step that the disk has and no reader has open; or only chunks. False if there
+ * are none. */
+bool ledger_unload_step(ledger *l);
+bool ledger_displace_chunks(ledger *l, bool of_open_parts);
+
+/* Takes the steps off the disk that their readers have finished. */
+void entry_release_finished(entry *e);
 
 #endif

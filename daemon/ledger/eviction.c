@@ -14,44 +14,34 @@
 #define STARVED_SECONDS 2.0
 #define TAKING_SECONDS 10.0
 
-static bool has_attached(const entry *e, bool viewer) {
-    VECTOR_EACH (each, &e->claims)
-        if ((*each)->reader && (*each)->viewer == viewer && (*each)->phase != CLAIM_DONE)
-            return true;
-    return false;
-}
-
-/* A run never waits for its first reader while a viewer is attached. */
-static bool claim_is_firm(const claim *c) {
-    return claim_holds(c) && !c->entry->drops &&
-           !(c->state == HOLDER_FIRST && has_attached(c->entry, true));
-}
-
 unsigned ledger_cause_when_full(const ledger_writer *w) {
     const entry *e = w->entry;
     VECTOR_EACH (each, &e->claims)
         if (claim_is_firm(*each))
             return 0;
-    return e->drops ? GSTAGE_MISSED_DROPPED : has_attached(e, true) ? GSTAGE_MISSED_EXPIRED : 0;
+    return e->drops                      ? GSTAGE_MISSED_DROPPED
+           : entry_has_attached(e, true) ? GSTAGE_MISSED_EXPIRED
+                                         : 0;
 }
 
 /* The run whose owed steps the writer's reader has to get through first, or NULL. */
 static const entry *find_backlog(const entry *e) {
-    if (entry_first_owed(e, claim_is_firm))
+    if (entry_owes(e, claim_is_firm))
         return e;
     VECTOR_EACH (each, &e->claims)
         if ((*each)->reader && (*each)->phase == CLAIM_READING)
             return NULL;
     for (entry **earlier = e->stream->entries.items; !e->drops && *earlier != e; earlier++)
-        if (entry_has_job(*earlier, e->jobs.items[0]) && entry_first_owed(*earlier, claim_is_firm))
+        if (entry_has_job(*earlier, e->jobs.items[0]) && entry_owes(*earlier, claim_is_firm))
             return *earlier;
     return NULL;
 }
 
 /* An attached reader is owed no more than the step that it is working on. */
 static bool keeps_up(const entry *e) {
-    const kept_step *first = entry_first_owed(e, claim_is_firm);
-    return has_attached(e, false) && first && !run_step_from(e->run, first->number + 1);
+    uint64_t first = entry_first_owed(e, claim_is_firm);
+    return entry_has_attached(e, false) && first != NO_STEP &&
+           run_step_from(e->run, first + 1) == NO_STEP;
 }
 
 /* Until a reader has had a step, more ranks may be about to come. */
@@ -59,7 +49,7 @@ static bool is_ahead(const entry *e, uint64_t step) {
     const run_facts *facts = entry_facts(e);
     bool was_whole = false;
     VECTOR_EACH (each, &e->claims)
-        was_whole |= (*each)->finished > 0;
+        was_whole |= (*each)->finished > 0 && (*each)->state != HOLDER_RECORDING;
     return run_lags(e->run, step) || (facts->ranks < facts->size && facts->kept && !was_whole);
 }
 
@@ -73,7 +63,7 @@ double ledger_share_to_leave(const ledger_writer *w, uint64_t step) {
     share = fmax(share, SHARE_FOR_OTHER_RUNS);
     VECTOR_EACH (each, &l->writing) { /* Another run's next step may need more than that. */
         const run_facts *other = entry_facts(*each);
-        if (*each != e && !(*each)->drops && !entry_first_owed(*each, claim_holds))
+        if (*each != e && !(*each)->drops && !entry_owes(*each, claim_holds))
             share = fmax(share, 1.125 * (double)other->last_step_bytes / capacity);
     }
     return fmin(share, MOST_SHARE);
@@ -84,22 +74,16 @@ static bool is_in_view(const entry *e, uint64_t number) {
     VECTOR_EACH (each, &e->claims)
         if ((*each)->open_steps[0] == number + 1 || (*each)->open_steps[1] == number + 1)
             return true;
-    return entry_facts(e)->writing && !run_step_from(e->run, number + 1);
+    return entry_facts(e)->writing && run_step_from(e->run, number + 1) == NO_STEP;
 }
 
-/* The oldest step that no claim which passes the test wants. */
+/* The oldest step in memory that no claim which passes the test wants. */
 static const kept_step *first_unowed(const entry *e, claim_test *test, bool spare_views) {
-    uint64_t end = UINT64_MAX; /* from which one claim wants them all */
-    VECTOR_EACH (each, &e->claims) {
-        const claim *c = *each;
-        size_t ranges = c->released.count;
-        if (test(c) && c->every == 1)
-            end = min_u64(end, ranges ? c->released.items[ranges - 1].end : c->owed_from);
-    }
-    const kept_step *step = run_step_from(e->run, 0);
+    uint64_t end = min_u64(entry_all_owed_from(e, test), entry_facts(e)->whole);
+    const kept_step *step = run_in_memory_from(e->run, 0);
     while (step && step->number < end &&
            (entry_creditor(e, step->number, test) || (spare_views && is_in_view(e, step->number))))
-        step = run_step_from(e->run, step->number + 1);
+        step = run_in_memory_from(e->run, step->number + 1);
     return step && step->number < end ? step : NULL;
 }
 
@@ -111,13 +95,11 @@ typedef struct victim {
 /* The order in which steps give way. */
 typedef enum tier { TIER_UNOWED, TIER_ONLY_VIEWED, TIER_DROPPABLE, TIERS } tier;
 
-static victim oldest_in_tier(entry *own, tier which, bool spare_views) {
-    if (which == TIER_ONLY_VIEWED)
-        return (victim){own, own->drops ? NULL : first_unowed(own, claim_is_firm, spare_views)};
+static victim oldest_of_any_run(const ledger *l, tier which, bool spare_views) {
     victim oldest = {0};
     entry *e;
-    TAILQ_FOREACH (e, &own->stream->ledger->entries, link) {
-        if (!entry_facts(e)->kept || (which == TIER_DROPPABLE && !e->drops))
+    TAILQ_FOREACH (e, &l->entries, link) {
+        if (!entry_facts(e)->in_memory || (which == TIER_DROPPABLE && !e->drops))
             continue;
         const kept_step *step =
             first_unowed(e, which == TIER_UNOWED ? claim_holds : claim_is_firm, spare_views);
@@ -125,6 +107,37 @@ static victim oldest_in_tier(entry *own, tier which, bool spare_views) {
             oldest = (victim){e, step};
     }
     return oldest;
+}
+
+static victim oldest_in_tier(entry *own, tier which, bool spare_views) {
+    if (which == TIER_ONLY_VIEWED)
+        return (victim){own, own->drops ? NULL : first_unowed(own, claim_is_firm, spare_views)};
+    return oldest_of_any_run(own->stream->ledger, which, spare_views);
+}
+
+/* Frees a step whose leaving memory costs nobody anything. */
+static bool free_harmlessly(ledger *l) {
+    if (l->disk.state && ledger_unload_step(l))
+        return true;
+    victim chosen = oldest_of_any_run(l, TIER_UNOWED, true);
+    if (chosen.step)
+        entry_evict(chosen.entry, chosen.step->number, GSTAGE_MISSED_EXPIRED);
+    return chosen.step;
+}
+
+bool ledger_relieve_store(ledger *l) {
+    bool is_ready = l->disk.state == DISK_READY;
+    while (is_ready && ledger_is_crowded(l) && free_harmlessly(l))
+        continue;
+    return is_ready && ledger_is_crowded(l);
+}
+
+/* The oldest step in memory that a claim holds, or NO_STEP. */
+static uint64_t first_held_in_memory(const entry *e) {
+    const kept_step *step = run_in_memory_from(e->run, entry_first_owed(e, claim_holds));
+    while (step && !entry_creditor(e, step->number, claim_holds))
+        step = run_in_memory_from(e->run, step->number + 1);
+    return step && step->number < entry_facts(e)->whole ? step->number : NO_STEP;
 }
 
 static bool has_moving_reader(const entry *e) {
@@ -137,12 +150,21 @@ static bool has_moving_reader(const entry *e) {
     return false;
 }
 
-/* Of the other runs that pass the test, the one whose owed steps take the most room. */
+/* Steps that only the recording has take no room that a reader could give back. */
+static bool is_out_of_the_way(const entry *e) {
+    return e->records && first_held_in_memory(e) == NO_STEP;
+}
+
+static bool cannot_be_taken_from(const entry *e) {
+    return has_moving_reader(e) || first_held_in_memory(e) == NO_STEP;
+}
+
+/* Of the other runs that are not passed over, the one whose owed steps take the most memory. */
 static entry *largest_other(const entry *own, bool (*passed_over)(const entry *)) {
     entry *largest = NULL;
     entry *e;
     TAILQ_FOREACH (e, &own->stream->ledger->entries, link)
-        if (e != own && entry_first_owed(e, claim_holds) && !(passed_over && passed_over(e)) &&
+        if (e != own && entry_owes(e, claim_holds) && !passed_over(e) &&
             (!largest || entry_facts(e)->bytes > entry_facts(largest)->bytes))
             largest = e;
     return largest;
@@ -154,26 +176,38 @@ static bool take_owed_step(entry *own, const room_request *request) {
     double now = entry_now(own);
     bool is_starved = request->waited >= STARVED_SECONDS ||
                       (own->starved_at > 0 && now - own->starved_at < TAKING_SECONDS);
-    if (own->drops || !has_attached(own, false) || !is_starved ||
+    if (own->drops || !entry_has_attached(own, false) || !is_starved ||
         request->bytes > store_measure(own->stream->ledger->setup.store).data_limit)
         return false;
-    entry *other = largest_other(own, has_moving_reader);
+    entry *other = largest_other(own, cannot_be_taken_from);
     if (!other)
         return false;
     own->starved_at = now;
-    entry_evict(other, entry_first_owed(other, claim_holds)->number, GSTAGE_MISSED_EXPIRED);
+    entry_evict(other, first_held_in_memory(other), GSTAGE_MISSED_EXPIRED);
     return true;
 }
 
 /* A run that has had only viewers waits for its first reader no longer than for one that left. */
 static void start_waiting(const entry *e) {
-    claim *first = e->viewed ? entry_first_reader(e) : NULL;
-    if (first && !first->lapsed && first->lapses_at <= 0 && claim_first_wanted(first))
+    claim *first = e->viewed ? entry_find_claim(e, HOLDER_FIRST) : NULL;
+    if (first && !first->lapsed && first->lapses_at <= 0 && claim_wants_any(first))
         first->lapses_at = entry_now(e) + e->reader_timeout;
 }
 
 bool ledger_make_room(ledger_writer *w, const room_request *request) {
     entry *own = w->entry;
+    ledger *l = own->stream->ledger;
+    w->awaits_disk = false;
+    if (l->disk.state) {
+        /* A job that has just ended may have a chunk that is still to be looked at. */
+        if (free_harmlessly(l) || ledger_displace_chunks(l, request->may_drop))
+            return true;
+        w->awaits_disk =
+            l->disk.is_writing || (ledger_has_hope_of_disk(l) && ledger_has_steps_to_spill(l));
+        l->disk.is_awaited |= w->awaits_disk && !l->disk.is_writing;
+        if (w->awaits_disk)
+            return false;
+    }
     /* Room that is only to be left to others is not worth a step that someone is looking at. */
     bool is_urgent = ledger_share_to_leave(w, request->step) <= 0;
     for (int spare_views = 1; spare_views >= !is_urgent; spare_views--) {
@@ -194,13 +228,23 @@ bool ledger_make_room(ledger_writer *w, const room_request *request) {
     return is_urgent && !backlog && take_owed_step(own, request);
 }
 
+bool ledger_awaits_disk(const ledger_writer *w) {
+    return w->awaits_disk;
+}
+
 bool ledger_explain(const ledger_writer *w, char *text, size_t size) {
     assert(w->entry);
     const entry *e = find_backlog(w->entry);
-    e = e ? e : largest_other(w->entry, NULL);
+    e = e ? e : largest_other(w->entry, is_out_of_the_way);
     if (!e)
         return false;
-    uint64_t number = entry_first_owed(e, claim_holds)->number;
+    const claim *recording = entry_find_claim(e, HOLDER_RECORDING);
+    if (recording && claim_holds(recording) && claim_wants_any(recording)) {
+        snprintf(text, size, "step %" PRIu64 " of stream %s is still to be recorded",
+                 claim_first_wanted(recording), text_quote(e->stream->name).text);
+        return true;
+    }
+    uint64_t number = entry_first_owed(e, claim_holds);
     const claim *c = entry_creditor(e, number, claim_holds);
     char who[700];
     holder_describe(&c->holder, c->state, who, sizeof who);

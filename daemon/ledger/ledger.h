@@ -1,6 +1,7 @@
 /* The ledger: which runs each stream has, which of their steps are owed to whom, and what gives way
- * when the store is full. docs/promises.md states its rules. It does no I/O and reads no clock, so
- * a test can drive it alone. Only the loop thread uses it. */
+ * when the store is full; saving.h has its dealings with the disk. docs/promises.md states its
+ * rules. It does no I/O and reads no clock, so a test can drive it alone. Only the loop thread uses
+ * it. */
 #ifndef DAEMON_LEDGER_H
 #define DAEMON_LEDGER_H
 
@@ -49,6 +50,9 @@ bool ledger_tick(ledger *l);
 uint64_t ledger_lost_steps(const ledger *l);
 uint64_t ledger_lost_steps_of_no_job(const ledger *l);
 
+/* Why the disk takes no steps; "" if it does, and NULL if there is none. */
+const char *ledger_disk_trouble(const ledger *l);
+
 /* writers.c */
 gstage_status ledger_open_writer(ledger *l, const control_open *request, ledger_writer **result,
                                  gstage_error *error);
@@ -58,6 +62,8 @@ typedef struct writer_standing {
     const config *settings;
     uint64_t delivered; /* no step below this is owed */
     uint64_t dropped;
+    uint64_t on_disk; /* every step below this is on the disk, finished or gone */
+    bool is_recorded;
 } writer_standing;
 
 writer_standing ledger_writer_standing(const ledger_writer *w);
@@ -72,6 +78,15 @@ typedef enum destination {
 } destination;
 
 destination ledger_writer_destination(const ledger_writer *w);
+
+/* The writer is this process of the daemon's host. A later daemon waits for it while it lives. */
+void ledger_place_writer(ledger_writer *w, uint64_t pid);
+
+/* The part that the writer is filling, whose chunks may go to the disk before it is whole. */
+void ledger_note_open_part(ledger_writer *w, uint64_t step, part *p);
+
+/* The writer wants its steps below this number on the disk. */
+void ledger_save_steps(ledger_writer *w, uint64_t end);
 
 /* No step from here on can be whole. */
 uint64_t ledger_writer_end(const ledger_writer *w);
@@ -125,7 +140,8 @@ uint64_t ledger_version(const ledger_reader *reader);
 typedef struct seek_result {
     seek_answer answer;    /* all but `serial`, `daemon` and `continues` */
     const run *run;        /* with ANSWER_STEP, until the ledger changes */
-    const kept_step *step; /* the same */
+    const kept_step *step; /* the same; NULL if the step is only on the disk */
+    bool needs_disk;       /* for the parts of some ranks, or of all */
     bool holds_steps;      /* later steps of the run stay until this reader has finished them */
 } seek_result;
 
@@ -150,8 +166,11 @@ typedef struct room_request {
 /* The share of the store, and of its index, that the writer has to leave to others. */
 double ledger_share_to_leave(const ledger_writer *w, uint64_t step);
 
-/* Removes the one step that is first to give way. False if none has to. */
+/* Frees the memory of the one step that is first to give way. False if none has to. */
 bool ledger_make_room(ledger_writer *w, const room_request *request);
+
+/* Whether the last such call made no room because the disk is going to. */
+bool ledger_awaits_disk(const ledger_writer *w);
 
 /* The GSTAGE_MISSED_ cause with which a step is given up that finds no room; 0 if it waits. */
 unsigned ledger_cause_when_full(const ledger_writer *w);
@@ -186,13 +205,25 @@ typedef struct drain {
 double ledger_drain_deadline(const ledger *l, const drain *d);
 uint64_t ledger_drain_steps(const ledger *l, const drain *d); /* that are waited for */
 
-/* What is still owed of the runs of a job, or with NULL of all, is lost. */
+typedef enum saving_stage {
+    SAVING_BESIDE_READERS, /* those that are attached may yet take their steps */
+    SAVING_AFTER_READERS,
+    SAVING_AT_EXIT, /* no more steps come, even from writers that are connected */
+} saving_stage;
+
+/* Has the disk take what those runs owe. Returns true until it has, or has been found unable to.
+ * The second only waits for a job's recordings. */
+bool ledger_save_owed(ledger *l, const drain *d, saving_stage stage);
+bool ledger_finish_recordings(ledger *l, const ledger_job *job);
+
+/* What is still owed of the runs of a job, or with NULL of all, is lost unless it is on the disk.
+ */
 void ledger_give_up(ledger *l, const ledger_job *job);
 
 /* listing.c */
 typedef struct stream_listing {
     const char *name;
-    bool drops;
+    bool drops, records;
     coding coding;           /* of the variables that have no rule of their own */
     destination destination; /* of the latest run */
     stream_totals totals;

@@ -20,7 +20,8 @@ static run_listing list_run(const entry *e) {
                         .steps = facts->whole,
                         .kept_steps = facts->kept,
                         .owed_steps = entry_count_owed(e, claim_holds),
-                        .bytes = facts->bytes};
+                        .bytes = facts->bytes,
+                        .disk_steps = facts->on_disk};
     snprintf(made.stream, sizeof made.stream, "%s", e->stream->name);
     VECTOR_EACH (each, &e->claims) {
         const claim *c = *each;
@@ -55,6 +56,7 @@ void ledger_list(const ledger *l, void (*visit)(void *context, stream_listing *s
         stream_listing made = {.name = s->name, .totals = s->totals, .counts = s->counts};
         const entry *latest = s->entries.count ? s->entries.items[s->entries.count - 1] : NULL;
         made.drops = latest ? latest->drops : config_drops(l->setup.settings, s->name);
+        made.records = latest ? latest->records : config_records(l->setup.settings, s->name);
         made.coding = latest ? latest->coding : config_coding(l->setup.settings, s->name, NULL);
         made.destination = stream_destination(s, latest);
         VECTOR_EACH (each, &s->readers)
@@ -64,7 +66,8 @@ void ledger_list(const ledger *l, void (*visit)(void *context, stream_listing *s
             must(VECTOR_PUSH(&made.runs, list_run(*each)));
         VECTOR_EACH (listed, &made.runs)
             VECTOR_EACH (each, &listed->claims)
-                if (each->state != HOLDER_FIRST && each->state != HOLDER_ATTACHED)
+                if (each->state != HOLDER_FIRST && each->state != HOLDER_ATTACHED &&
+                    each->state != HOLDER_RECORDING)
                     add_absent_reader(&made.readers, each);
         if (made.runs.count || made.readers.count)
             visit(context, &made);

@@ -18,7 +18,7 @@ static bool was_replaced(const ledger_reader *reader) {
 
 static bool keeps_claim(const claim *c, bool failed) {
     const ledger_reader *reader = c->reader;
-    if (c->entry->left_behind && (c->given_up || !claim_first_wanted(c) || !failed))
+    if (c->entry->left_behind && (c->given_up || !claim_wants_any(c) || !failed))
         return false;
     if (reader->holder.name[0])
         return true;
@@ -70,6 +70,7 @@ static void replace_namesake(const ledger_reader *reader) {
 static void end_claim(claim *c) {
     c->phase = CLAIM_DONE;
     c->reader->has_finished_run = true;
+    entry_note_change(c->entry);
     if (c->reader->current == c)
         c->reader->current = NULL;
     c->entry->stream->version++;
@@ -133,7 +134,8 @@ static void mark_read(claim *c) {
         return;
     e->read = true;
     e->read_by_own_job |= c->reader->job && entry_has_job(e, c->reader->job);
-    claim *replaced[] = {entry_first_reader(e), c->holder.name[0] ? NULL : entry_last_failed(e)};
+    claim *replaced[] = {entry_find_claim(e, HOLDER_FIRST),
+                         c->holder.name[0] ? NULL : entry_last_failed(e)};
     for (size_t i = 0; i < LENGTH(replaced); i++)
         if (replaced[i])
             claim_destroy(replaced[i]);
@@ -151,11 +153,12 @@ static void leave_run(ledger_reader *reader) {
 }
 
 static void note_progress(ledger_reader *reader, uint64_t number) {
-    const kept_step *step = run_step_from(reader->current->entry->run, number);
+    const kept_step *step = run_in_memory_from(reader->current->entry->run, number);
     double now = ledger_now(reader->stream->ledger);
-    double since = !step                              ? now
-                   : step->time > reader->progress_at ? step->time
-                                                      : reader->progress_at;
+    bool was_on_disk = step_set_has(run_steps_on_disk(reader->current->entry->run), number) &&
+                       !(step && step->number == number);
+    double came_at = was_on_disk ? 0 : step ? step->time : now;
+    double since = came_at > reader->progress_at ? came_at : reader->progress_at;
     if (now - since > reader->slowest_step)
         reader->slowest_step = now - since;
     reader->progress_at = now;
@@ -227,7 +230,7 @@ static void enter_run(ledger_reader *reader, const seek_request *request) {
 }
 
 static uint64_t milliseconds_since(const ledger *l, double then) {
-    return then > 0 ? (uint64_t)((ledger_now(l) - then) * 1e3) + 1 : 0;
+    return (uint64_t)((ledger_now(l) - then) * 1e3) + 1;
 }
 
 static void describe_offer(const ledger_reader *reader, seek_answer *answer) {
@@ -241,13 +244,12 @@ static void describe_offer(const ledger_reader *reader, seek_answer *answer) {
     answer->age_ms = milliseconds_since(reader->stream->ledger, best.entry->opened_at);
 }
 
-static const kept_step *find_wanted(const run *r, uint64_t from, uint64_t every, bool newest) {
-    const kept_step *step =
-        newest ? run_step_below(r, UINT64_MAX) : run_step_from(r, round_up(from, every));
-    while (step && step->number % every)
-        step = newest ? run_step_below(r, step->number / every * every + 1)
-                      : run_step_from(r, round_up(step->number, every));
-    return step && step->number >= from ? step : NULL;
+static uint64_t find_wanted(const run *r, uint64_t from, uint64_t every, bool newest) {
+    uint64_t number = newest ? run_step_below(r, NO_STEP) : run_step_from(r, round_up(from, every));
+    while (number != NO_STEP && number % every)
+        number = newest ? run_step_below(r, number / every * every + 1)
+                        : run_step_from(r, round_up(number, every));
+    return number >= from ? number : NO_STEP;
 }
 
 static void describe_run(const claim *c, seek_answer *answer) {
@@ -263,7 +265,8 @@ static void describe_run(const claim *c, seek_answer *answer) {
     answer->had_ended = c->had_ended;
     answer->age_ms = milliseconds_since(e->stream->ledger, e->opened_at);
     answer->marks = e->marks;
-    answer->marks.counted_ms = count ? milliseconds_since(e->stream->ledger, count->used_since) : 0;
+    if (count && count->used_since > 0 && !e->is_restored)
+        answer->marks.counted_ms = milliseconds_since(e->stream->ledger, count->used_since);
 }
 
 static void seek_in_run(const claim *c, const seek_request *request, seek_result *result) {
@@ -273,12 +276,14 @@ static void seek_in_run(const claim *c, const seek_request *request, seek_result
     describe_run(c, answer);
     answer->kind = ANSWER_WAIT;
     answer->at = request->target;
-    result->step =
+    uint64_t number =
         find_wanted(r, request->target.step, request->aim == SEEK_NUMBER ? 1 : request->every,
                     request->aim == SEEK_NEWEST);
-    if (result->step) {
+    if (number != NO_STEP) {
         answer->kind = ANSWER_STEP;
-        answer->at.step = result->step->number;
+        answer->at.step = number;
+        result->step = run_in_memory(r, number);
+        result->needs_disk = !result->step || result->step->parts.count < facts->ranks;
         answer->base = run_check_base(r, answer->at.step, request->base);
         result->run = r;
         result->holds_steps = claim_holds(c) && !c->entry->drops;

@@ -8,14 +8,24 @@
 enum { MOST_COUNTS = 64 };
 
 static bool lacks_rank(const entry *e, const control_open *request) {
-    return entry_facts(e)->ranks < entry_facts(e)->size && !run_has_rank(e->run, request->rank);
+    return entry_facts(e)->ranks < entry_facts(e)->size && !run_find_member(e->run, request->rank);
+}
+
+static bool may_resume(const entry *e, const control_open *request) {
+    const member_facts *known = run_find_member(e->run, request->rank);
+    if (!e->marks.resumed || entry_facts(e)->size != request->size)
+        return false;
+    return known ? known->is_restored && known->state != MEMBER_CLOSED &&
+                       known->ended <= request->first_step
+                 : lacks_rank(e, request);
 }
 
 /* A process that started after a run had lost a rank is of a later attempt. */
 static bool may_join(const entry *e, const control_open *request) {
     double started_at = entry_now(e) - (double)request->age_ms / 1e3;
     return e->label == request->label && e->team == request->team && lacks_rank(e, request) &&
-           !e->left_behind && (e->lost_rank_at <= 0 || started_at < e->lost_rank_at);
+           !e->left_behind && !e->is_restored &&
+           (e->lost_rank_at <= 0 || started_at < e->lost_rank_at);
 }
 
 /* The oldest run that waits for this rank, and of those one of its own job. */
@@ -26,7 +36,8 @@ static gstage_status find_run(const stream *s, const control_open *request, entr
         entry *e = *each;
         const run_facts *facts = entry_facts(e);
         bool is_own = entry_has_job(e, request->job);
-        if (is_own && run_is_connected(e->run, request->rank))
+        const member_facts *known = run_find_member(e->run, request->rank);
+        if (is_own && known && known->connected)
             return FAIL(error, GSTAGE_REFUSED, "stream %s already has a writer of rank %u",
                         text_quote(s->name).text, request->rank);
         if (request->key || !may_join(e, request))
@@ -40,8 +51,7 @@ static gstage_status find_run(const stream *s, const control_open *request, entr
             *result = e;
     }
     const entry *e = *result;
-    if (request->key && e &&
-        (!e->marks.resumed || !lacks_rank(e, request) || entry_facts(e)->size != request->size))
+    if (request->key && e && !may_resume(e, request))
         return FAIL(error, GSTAGE_REFUSED,
                     "stream %s: rank %u cannot go on with its run, which this daemon has ended or "
                     "given to another writer",
@@ -65,6 +75,20 @@ static uint64_t key_of(const control_open *request, uint64_t earlier_runs) {
     return run_id_from(chunk_checksum(facts, sizeof facts));
 }
 
+/* Other daemons may know nothing of a restored run, and would give its key to the new one. */
+static void vacate_key(stream *s, uint64_t key) {
+    entry *e = stream_find_run(s, key);
+    if (!e || !e->is_restored || entry_facts(e)->writing)
+        return;
+    VECTOR_EACH (each, &e->claims)
+        if ((*each)->reader)
+            return;
+    while (stream_find_run(s, key))
+        key = key_after(key);
+    e->key = key;
+    entry_changed(e);
+}
+
 static void name_run(entry *e, const control_open *request) {
     stream *s = e->stream;
     bool is_first = true;
@@ -74,7 +98,9 @@ static void name_run(entry *e, const control_open *request) {
     uint64_t key = request->key;
     count->runs += key != 0;
     while (!key || stream_find_run(s, key))
-        key = key_of(request, count->runs++);
+        vacate_key(s, key = key_of(request, count->runs++));
+    VECTOR_EACH (each, &s->entries)
+        is_first &= !(*each)->is_restored || (*each)->label != request->label;
     e->key = key;
     e->label = request->label;
     e->team = request->team;
@@ -107,7 +133,7 @@ static void expect_configured_readers(entry *e, const config *settings) {
 static void expect_absent_readers(entry *e, const entry *before) {
     VECTOR_EACH (each, &before->claims) {
         const claim *c = *each;
-        if (!c->holder.name[0] || c->lapses_at <= 0 || claim_named(e, c->holder.name))
+        if (!c->holder.name[0] || c->lapses_at <= entry_now(e) || claim_named(e, c->holder.name))
             continue;
         claim *next = claim_create(e, c->state, &c->holder);
         next->every = c->every;
@@ -130,10 +156,32 @@ static gstage_status open_run(stream *s, const control_open *request, const conf
     e->reader_timeout = settings->reader_timeout;
     claim_create(e, HOLDER_FIRST, &(holder_name){0});
     expect_configured_readers(e, settings);
+    e->records = s->ledger->disk.state && config_records(settings, s->name);
     const entry *before = s->entries.count > 1 ? s->entries.items[s->entries.count - 2] : NULL;
     if (before && entry_has_job(before, request->job))
         expect_absent_readers(e, before);
     return GSTAGE_OK;
+}
+
+/* A rank may come back after its readers have been told that it was lost. */
+static void join_disk(entry *e, ledger_writer *w, const control_open *request) {
+    if (e->records && !entry_find_claim(e, HOLDER_RECORDING)) {
+        claim *c = claim_create(e, HOLDER_RECORDING, &(holder_name){0});
+        c->phase = CLAIM_READING;
+        c->configured = true;
+    }
+    bool has_reader = false;
+    VECTOR_EACH (each, &e->claims)
+        has_reader |= (*each)->state != HOLDER_RECORDING && claim_is_due(*each);
+    if (e->is_restored && !has_reader) {
+        claim_advance(claim_create(e, HOLDER_FIRST, &(holder_name){0}), e->finished, 0);
+        e->read = false;
+    }
+    e->is_restored = e->is_put_away = false;
+    e->saves_for = FOR_NOBODY;
+    w->cohort = entry_join_cohort(e, request);
+    must(VECTOR_PUSH(&e->writers, w));
+    e->stream->ledger->disk.is_called |= e->records;
 }
 
 gstage_status ledger_open_writer(ledger *l, const control_open *request, ledger_writer **result,
@@ -147,8 +195,12 @@ gstage_status ledger_open_writer(ledger *l, const control_open *request, ledger_
         TRY(open_run(s, request, settings_of(l, job), &e, error));
     if (!entry_facts(e)->writing)
         must(VECTOR_PUSH(&l->writing, e));
+    e->marks.nonce += run_find_member(e->run, request->rank) ? 0 : request->nonce;
     run_join(e->run, request->rank, request->first_step);
-    e->marks.nonce += request->nonce;
+    *result = must_allocate(sizeof **result);
+    **result = (ledger_writer){.entry = e, .rank = request->rank, .job = job};
+    if (l->disk.state)
+        join_disk(e, *result, request);
     e->active_at = ledger_now(l);
     if (!entry_has_job(e, request->job)) {
         must(VECTOR_PUSH(&e->jobs, request->job));
@@ -157,8 +209,6 @@ gstage_status ledger_open_writer(ledger *l, const control_open *request, ledger_
     entry_changed(e);
     if (job)
         job->users++;
-    *result = must_allocate(sizeof **result);
-    **result = (ledger_writer){e, request->rank, job};
     return GSTAGE_OK;
 }
 
@@ -169,8 +219,48 @@ writer_standing ledger_writer_standing(const ledger_writer *w) {
     VECTOR_EACH (each, &e->claims)
         if (claim_holds(*each))
             delivered = min_u64(delivered, (*each)->owed_from);
-    return (writer_standing){e->key, settings_of(e->stream->ledger, w->job), delivered,
-                             facts->counts.dropped};
+    return (writer_standing){e->key,
+                             settings_of(e->stream->ledger, w->job),
+                             delivered,
+                             facts->counts.dropped,
+                             w->cohort ? w->cohort->facts.safe : 0,
+                             e->records};
+}
+
+void ledger_place_writer(ledger_writer *w, uint64_t pid) {
+    if (!w->cohort)
+        return;
+    cohort_member *member = cohort_find_member(w->cohort, w->rank);
+    member->pid = pid;
+    member->stamp = pid ? w->entry->stream->ledger->disk.stamp(pid) : 0;
+}
+
+void ledger_note_open_part(ledger_writer *w, uint64_t step, part *p) {
+    if (!w->cohort || w->open_part == p)
+        return;
+    if (p)
+        part_acquire(p);
+    if (w->open_part)
+        part_destroy(w->open_part);
+    w->open_part = p;
+    w->open_step = step;
+}
+
+void ledger_save_steps(ledger_writer *w, uint64_t end) {
+    if (!w->cohort)
+        return;
+    w->cohort->wanted_below = max_u64(w->cohort->wanted_below, end);
+    w->entry->stream->ledger->disk.is_called = true;
+}
+
+/* To be called after the rank has ended steps. */
+static void note_steps(ledger_writer *w) {
+    entry *e = w->entry;
+    if (w->open_part && w->open_step < run_find_member(e->run, w->rank)->ended)
+        ledger_note_open_part(w, 0, NULL);
+    e->stream->ledger->disk.is_called |=
+        w->cohort && w->cohort->facts.safe < w->cohort->wanted_below;
+    entry_changed(e);
 }
 
 destination ledger_writer_destination(const ledger_writer *w) {
@@ -185,13 +275,13 @@ bool ledger_end_step(ledger_writer *w, part_list *parts) {
     entry *e = w->entry;
     e->active_at = entry_now(e);
     bool fits = run_end_step(e->run, w->rank, parts, e->active_at);
-    entry_changed(e);
+    note_steps(w);
     return fits;
 }
 
 void ledger_skip_steps(ledger_writer *w, uint64_t count) {
     run_skip_steps(w->entry->run, w->rank, count);
-    entry_changed(w->entry);
+    note_steps(w);
 }
 
 void ledger_disconnect_writer(ledger_writer *w, writer_end how) {
@@ -215,9 +305,14 @@ void ledger_disconnect_writer(ledger_writer *w, writer_end how) {
 void ledger_leave(ledger_writer *w, bool lost) {
     entry *e = w->entry;
     run_leave(e->run, w->rank, lost);
+    ledger_note_open_part(w, 0, NULL);
+    if (w->cohort)
+        VECTOR_REMOVE_VALUE(&e->writers, w);
+    e->stream->ledger->disk.is_called |= e->records;
     if (!entry_facts(e)->writing)
         VECTOR_REMOVE_VALUE(&e->stream->ledger->writing, e);
     entry_changed(e);
+    e->ended_changes = e->changes;
     job_release(w->job);
     free(w);
 }
@@ -239,8 +334,7 @@ void ledger_lose_steps(ledger_writer *w, uint64_t count) {
 }
 
 void ledger_refuse_step(ledger_writer *w, uint64_t number) {
-    const kept_step *step = run_step_from(w->entry->run, number);
-    if (!step || step->number != number)
+    if (!run_in_memory(w->entry->run, number))
         return;
     run_remove_step(w->entry->run, number, GSTAGE_MISSED_REFUSED);
     entry_changed(w->entry);

@@ -25,11 +25,14 @@ struct piece {
     piece_state state;
     uint64_t ticket; /* 0 until a reader is told where it is */
     task_queue waiting;
+    bool is_only_copy; /* for part_displace */
 };
 
 struct part {
     part_facts facts;
     store *store;
+    size_t holds;   /* from part_acquire */
+    size_t on_disk; /* tiles that are also in memory */
     buffer records;
     VECTOR(stored_tile) tiles;
     VECTOR(piece *) pieces;
@@ -88,11 +91,15 @@ void store_count_persistent(store *s, int64_t bytes) {
     s->persistent_index += (size_t)bytes;
 }
 
-stored_tile store_find_tile(const store *s, uint64_t part_id, uint64_t number) {
-    uint32_t slot = (uint32_t)part_id;
+const part *store_find_part(const store *s, uint64_t id) {
+    uint32_t slot = (uint32_t)id;
     const part *p = slot < s->slots.count ? s->slots.items[slot].holder : NULL;
-    bool found = p && p->facts.id == part_id && number < p->tiles.count;
-    return found ? p->tiles.items[number] : (stored_tile){0};
+    return p && p->facts.id == id ? p : NULL;
+}
+
+stored_tile store_find_tile(const store *s, uint64_t part_id, uint64_t number) {
+    const part *p = store_find_part(s, part_id);
+    return p && number < p->tiles.count ? p->tiles.items[number] : (stored_tile){0};
 }
 
 uint64_t stored_tile_checksum(const stored_tile *tile) {
@@ -194,17 +201,40 @@ part *part_create(store *s, uint32_t rank, const persistent_name *name) {
     return p;
 }
 
+part *part_create_loaded(store *s, uint32_t rank, log_name log, span records,
+                         const stored_tile *tiles, size_t tile_count) {
+    part *p = part_create(s, rank, NULL);
+    part_add_records(p, records);
+    part_add_tiles(p, tile_count);
+    for (size_t i = 0; i < tile_count; i++) {
+        p->tiles.items[i] = tiles[i];
+        p->facts.chunk_bytes += tiles[i].row.chunk_size;
+        p->facts.is_displaced |= !tiles[i].chunk;
+    }
+    store_charge_index(s, -(int64_t)p->facts.index_bytes);
+    p->facts.index_bytes = 0;
+    part_mark_saved(p, log);
+    part_seal(p);
+    return p;
+}
+
+void part_acquire(part *p) {
+    p->holds++;
+}
+
 static void release_tiles(part *p) {
     p->store->stranded += p->facts.data_bytes;
     VECTOR_EACH (each, &p->pieces)
         piece_release(p->store, *each);
-    p->facts.data_bytes = 0;
+    p->facts.data_bytes = p->facts.chunk_bytes = 0;
     VECTOR_CLEAR(&p->pieces);
     VECTOR_CLEAR(&p->tiles);
 }
 
 void part_destroy(part *p) {
     store *s = p->store;
+    if (p->holds--)
+        return;
     if (p->facts.id) {
         s->slots.items[(uint32_t)p->facts.id].holder = NULL;
         must(VECTOR_PUSH(&s->free_slots, (uint32_t)p->facts.id));
@@ -232,9 +262,17 @@ bool part_has_landed(const part *p) {
     return true;
 }
 
+bool part_is_damaged(const part *p) {
+    VECTOR_EACH (each, &p->pieces)
+        if ((*each)->state == PIECE_DAMAGED)
+            return true;
+    return false;
+}
+
 size_t part_add_tiles(part *p, size_t count) {
     must(VECTOR_RESERVE(&p->tiles, count));
-    p->tiles.count += count;
+    for (size_t i = 0; i < count; i++)
+        p->tiles.items[p->tiles.count++] = (stored_tile){0};
     part_changed(p);
     return p->tiles.count - count;
 }
@@ -252,6 +290,7 @@ piece *part_adopt(part *p, const gstage_extent *extent) {
     *kept = (piece){.data = extent->data, .size = extent->used, .users = 1};
     must(VECTOR_PUSH(&p->pieces, kept));
     p->facts.data_bytes += kept->size;
+    p->facts.chunk_bytes += kept->size;
     part_changed(p);
     return kept;
 }
@@ -304,4 +343,59 @@ void part_seal(part *p) {
     slot->generation = slot->generation % UINT32_MAX + 1;
     p->facts.id = (uint64_t)slot->generation << 32 | index;
     p->facts.checksum = chunk_checksum(p->records.items, p->records.count);
+}
+
+void part_set_address(part *p, log_name log, size_t number, uint64_t address, uint64_t checksum) {
+    assert(number < p->tiles.count && !p->facts.key);
+    stored_tile *tile = &p->tiles.items[number];
+    p->on_disk += tile->home && !tile->address;
+    tile->address = address;
+    tile->checksum = checksum;
+    tile->lacks_checksum = false;
+    p->facts.log = log;
+}
+
+void part_mark_saved(part *p, log_name log) {
+    p->facts.log = log;
+    p->facts.is_saved = true;
+}
+
+bool part_displace(part *p) {
+    if (!p->on_disk)
+        return false;
+    VECTOR_EACH (each, &p->pieces)
+        (*each)->is_only_copy = false;
+    VECTOR_EACH (tile, &p->tiles)
+        if (tile->home && !tile->address)
+            tile->home->is_only_copy = true;
+    VECTOR_EACH (tile, &p->tiles) {
+        if (!tile->home || tile->home->is_only_copy)
+            continue;
+        tile->chunk = NULL;
+        tile->home = NULL;
+        p->on_disk--;
+    }
+    size_t before = p->pieces.count;
+    p->pieces.count = 0;
+    for (size_t i = 0; i < before; i++) {
+        piece *each = p->pieces.items[i];
+        if (each->is_only_copy) {
+            p->pieces.items[p->pieces.count++] = each;
+            continue;
+        }
+        p->facts.is_displaced = true;
+        p->facts.data_bytes -= each->size;
+        p->store->stranded += each->size;
+        piece_release(p->store, each);
+    }
+    return p->pieces.count < before;
+}
+
+void part_forget_disk(part *p) {
+    assert(!p->facts.is_displaced);
+    VECTOR_EACH (tile, &p->tiles)
+        tile->address = 0;
+    p->on_disk = 0;
+    p->facts.log = (log_name){0};
+    p->facts.is_saved = false;
 }

@@ -22,7 +22,7 @@ void versions_prune(versions *all, uint64_t first, uint64_t end);
 /* Whether any version was put after this step. */
 bool versions_changed_after(const versions *all, uint64_t step);
 
-typedef void part_visitor(void *context, const part *p);
+typedef void part_visitor(void *context, part *p);
 
 /* Visits the versions that apply to `step` and were put in step `since` or later. */
 void versions_visit(const versions *all, uint64_t since, uint64_t step, part_visitor *visit,

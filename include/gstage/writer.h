@@ -43,6 +43,7 @@ typedef struct gstage_progress {
     uint64_t stored;    /* known to be in the daemon's store */
     uint64_t delivered; /* known to be owed to no reader any more */
     uint64_t skipped;   /* a plain count of those that a best-effort writer has given up */
+    uint64_t on_disk;   /* known to be on the daemon's disk, or to have no more need of it */
 } gstage_progress;
 
 /* Opens a stream for writing, and waits for this node's daemon. `options` may be NULL. */
@@ -104,6 +105,11 @@ GSTAGE_API gstage_status gstage_cancel_step(gstage_writer *writer, gstage_error 
 
 /* Waits until every ended step is in the daemon's store, where it outlives this process. */
 GSTAGE_API gstage_status gstage_flush(gstage_writer *writer, gstage_error *error);
+
+/* Waits until every ended step is on the daemon's disk, where it outlives the daemon and a power
+ * cut, unless its readers have finished it. The other ranks on this node have to end those steps
+ * too. The deadline starts again with each step. GSTAGE_BAD_STATE if the daemon has no disk. */
+GSTAGE_API gstage_status gstage_flush_to_disk(gstage_writer *writer, gstage_error *error);
 
 /* Waits until the GPU has made the copies of all puts so far, after which their arrays can be
  * freed on any stream. With `wait` false, returns GSTAGE_TIMEOUT at once if it has not. */

@@ -315,7 +315,7 @@ static bool choose_run(rig *g, int who) {
     return true;
 }
 
-static void take_attribute(void *context, const part *p) {
+static void take_attribute(void *context, part *p) {
     ((rig_reader *)context)->attributes[part_describe(p)->rank] = *part_describe(p)->records.data;
 }
 

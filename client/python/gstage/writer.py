@@ -130,6 +130,20 @@ class Writer(Puts):
         _native.flush(self._handle)
         self._release_copied()
 
+    def flush_to_disk(self) -> None:
+        """Waits until the ended steps are on the daemon's disk, where they outlive the daemon.
+
+        The daemon needs `disk.directory` in its configuration. A step that its readers have
+        finished is not written, unless the stream is recorded.
+        """
+        _native.flush_to_disk(self._handle)
+        self._release_copied()
+
+    @property
+    def on_disk(self) -> int:
+        """The number of steps that are on the daemon's disk, or have no more need of it."""
+        return _native.progress(self._handle)[4]
+
     @property
     def progress(self) -> Progress:
         """How many steps have come how far, as the named tuple `(ended, stored, delivered)`.

@@ -29,6 +29,7 @@ PLAIN_CALL(begin_step)
 PLAIN_CALL(end_step)
 PLAIN_CALL(cancel_step)
 PLAIN_CALL(flush)
+PLAIN_CALL(flush_to_disk)
 
 static void abort_at_once(void *writer) {
     gstage_writer_abort(writer, NULL);
@@ -172,7 +173,8 @@ static PyObject *progress(PyObject *self, PyObject *handle) {
     if (!parse_handle(handle, &writer))
         return NULL;
     gstage_progress now = gstage_writer_progress(writer);
-    return build_tuple(4, (uint64_t[]){now.ended, now.stored, now.delivered, now.skipped});
+    return build_tuple(
+        5, (uint64_t[]){now.ended, now.stored, now.delivered, now.skipped, now.on_disk});
 }
 
 static PyObject *copies_done(PyObject *self, PyObject *handle) {
@@ -188,6 +190,7 @@ PyMethodDef writer_methods[] = {{"writer_open", writer_open, METH_VARARGS, NULL}
                                 {"end_step", end_step, METH_O, NULL},
                                 {"cancel_step", cancel_step, METH_O, NULL},
                                 {"flush", flush, METH_O, NULL},
+                                {"flush_to_disk", flush_to_disk, METH_O, NULL},
                                 {"writer_finish", writer_finish, METH_O, NULL},
                                 {"lost_static", lost_static, METH_O, NULL},
                                 {"writer_abort", writer_abort, METH_O, NULL},
