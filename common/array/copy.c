@@ -14,7 +14,8 @@
 /* Edge of the squares in which a transposing copy works, so that both sides stay in the cache. */
 enum { SQUARE = 32 };
 
-enum { SHORTEST_STREAMED_ROW = 128 };
+/* One copy keeps back the tails of this many rows, which is enough to prefetch their lines. */
+enum { FEW_TAILS = 64 };
 
 void copy_simplify(strided_copy *copy) {
     int kept = 0;
@@ -103,31 +104,7 @@ static bool advance(const strided_copy *copy, int axes, int skipped, uint64_t *i
     return axis >= 0;
 }
 
-/* Runs the copy past the cache, two axes at a time, if its rows are long enough for that to pay. */
-static bool copy_past_cache(const strided_copy *copy) {
-    int last = copy->ndim - 1;
-    int outer = last ? last - 1 : 0;
-    int64_t size = (int64_t)copy->element_size;
-    stream_copy rows = {.to_pitch = copy->to_strides[outer],
-                        .from_pitch = copy->from_strides[outer],
-                        .size = copy->count[last] * copy->element_size,
-                        .count = last ? copy->count[outer] : 1};
-    if (copy->to_strides[last] != size || copy->from_strides[last] != size ||
-        rows.size < SHORTEST_STREAMED_ROW)
-        return false;
-    uint64_t index[GSTAGE_MAX_DIMS] = {0};
-    do {
-        rows.to = copy->to + box_offset(outer, index, copy->to_strides);
-        rows.from = copy->from + box_offset(outer, index, copy->from_strides);
-        SIMD_BEST(stream_rows)(rows);
-    } while (advance(copy, outer, -1, index));
-    return true;
-}
-
-void copy_run_unfenced(strided_copy *copy) {
-    copy_simplify(copy);
-    if (copy->past_cache && copy_past_cache(copy))
-        return;
+static void copy_through_cache(const strided_copy *copy) {
     int last = copy->ndim - 1;
     int across = transposed_axis(copy);
     uint64_t index[GSTAGE_MAX_DIMS] = {0};
@@ -139,6 +116,40 @@ void copy_run_unfenced(strided_copy *copy) {
         else
             copy_plane(copy, across, to, from);
     } while (advance(copy, last, across, index));
+}
+
+/* It takes two axes at a time. */
+static void copy_past_cache(const strided_copy *copy) {
+    int last = copy->ndim - 1;
+    int outer = last ? last - 1 : 0;
+    stream_copy rows = {.to_pitch = copy->to_strides[outer],
+                        .from_pitch = copy->from_strides[outer],
+                        .size = copy->count[last] * copy->element_size,
+                        .count = last ? copy->count[outer] : 1};
+    stream_tail places[FEW_TAILS];
+    stream_tails tails = {.places = places, .capacity = FEW_TAILS};
+    uint64_t index[GSTAGE_MAX_DIMS] = {0};
+    do {
+        rows.to = copy->to + box_offset(outer, index, copy->to_strides);
+        rows.from = copy->from + box_offset(outer, index, copy->from_strides);
+        SIMD_BEST(stream_rows)(&rows, &tails);
+    } while (advance(copy, outer, -1, index));
+    SIMD_BEST(stream_write_tails)(&tails);
+}
+
+bool copy_streams(const strided_copy *copy) {
+    int last = copy->ndim - 1;
+    int64_t size = (int64_t)copy->element_size;
+    return copy->past_cache && copy->to_strides[last] == size && copy->from_strides[last] == size &&
+           copy->count[last] * copy->element_size >= STREAM_SHORTEST_ROW;
+}
+
+void copy_run_unfenced(strided_copy *copy) {
+    copy_simplify(copy);
+    if (copy_streams(copy))
+        copy_past_cache(copy);
+    else
+        copy_through_cache(copy);
 }
 
 void copy_fence(void) {

@@ -26,6 +26,9 @@ static inline bool copy_is_dense(const strided_copy *copy) {
            copy->from_strides[0] == copy->to_strides[0];
 }
 
+/* Whether a simplified copy goes past the cache, which needs dense rows of some length. */
+bool copy_streams(const strided_copy *copy);
+
 /* Both arrays are in host memory, and have at least one element. */
 void copy_run(strided_copy *copy);
 

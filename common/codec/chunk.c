@@ -13,8 +13,8 @@
 
 enum { BLOCK_SIZE = 256 << 10 };
 
-/* The first two of a thread's buffers are for callers. */
-enum { PRIVATE_COPY = 2, WORKSPACE, BUFFERS };
+/* The first three of a thread's buffers are for callers. */
+enum { PRIVATE_COPY = 3, WORKSPACE, BUFFERS };
 
 typedef struct thread_state {
     blosc2_context *decoder, *encoder;

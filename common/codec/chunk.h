@@ -42,6 +42,7 @@ const void *chunk_mapped_values(const chunk_claim *claim);
 typedef struct chunk_sink {
     void (*take)(void *context, const void *values, size_t first, size_t count);
     void *context;
+    size_t best_bytes; /* the size of stretch that suits it, if that is below 16 KiB; or 0 */
 } chunk_sink;
 
 /* Checks the claim, and that the chunk uses only what gstage writes. The elements go to the sink,
@@ -49,7 +50,7 @@ typedef struct chunk_sink {
 gstage_status chunk_decode(const chunk_claim *claim, void *room, const chunk_sink *sink,
                            gstage_error *error);
 
-/* One of the calling thread's two buffers for a tile or its chunk, or NULL if memory ran out. */
+/* One of the calling thread's three buffers for a tile or its chunk, or NULL if memory ran out. */
 char *chunk_thread_buffer(int which);
 
 /* A further buffer of the calling thread, for the bounded codec alone, or NULL. */

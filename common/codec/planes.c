@@ -10,11 +10,8 @@ _Static_assert(GSTAGE_TILE_BYTES <= FRAMES_BYTES &&
                    GSTAGE_TILE_BYTES / LONGEST_PLANE <= MOST_FRAMES,
                "one call decodes all frames of a tile");
 
-/* A sink gets this much at a time, out of the first-level cache. */
-#ifndef PB
-#define PB 16384
-#endif
-enum { PIECE_BYTES = PB };
+/* A sink gets this much at a time at most, out of the first-level cache. */
+enum { PIECE_BYTES = 16384 };
 
 static size_t block_elements(size_t element_size) {
     return min_u64(LONGEST_PLANE, LONGEST_BLOCK / element_size);
@@ -63,7 +60,8 @@ static void unfilter_frame(const frame *f, size_t size, size_t first, uint8_t *r
         return;
     }
     _Alignas(64) uint8_t values[PIECE_BYTES];
-    for (size_t at = 0, most = PIECE_BYTES / size; at < f->plane_size; at += most) {
+    size_t most = (sink->best_bytes ? min_u64(sink->best_bytes, PIECE_BYTES) : PIECE_BYTES) / size;
+    for (size_t at = 0; at < f->plane_size; at += most) {
         size_t count = min_u64(most, f->plane_size - at);
         SIMD_BEST(unfilter)(f->planes, size, at, count, last, values);
         sink->take(sink->context, values, first + at, count);

@@ -10,9 +10,11 @@ enum { SINGLE_READ_AHEAD = 128, MULTIPLE_READ_AHEAD = 384 };
 /* The entries that run_single collects stay in the first-level cache. */
 enum { MOST_SINGLE_ROUNDS = 102, SINGLE_PITCH = 544 };
 
-/* The tables with several symbols in an entry are worth making for this many symbols, and are the
- * faster ones up to this mean length of a code. */
-enum { FEWEST_FOR_MULTIPLE = 8192, LONGEST_FOR_MULTIPLE = 5 };
+/* The tables with several symbols in an entry are worth making for this many symbols. */
+enum { FEWEST_FOR_MULTIPLE = 8192 };
+
+/* They beat single symbols, and vectors, up to these mean lengths of a code, in halves of a bit. */
+enum { MULTIPLE_BEATS_SINGLE = 10, MULTIPLE_BEATS_VECTORS = 5 };
 
 /* Makes the table for `bits` bits from the smaller ones. An entry is a symbol, followed by the
  * entry for the bits that remain after it. */
@@ -190,7 +192,8 @@ static void run_kernel(const lanes_kernel *kernel, const huffman_code *code, con
 }
 
 /* Whether the tables with several symbols in an entry pay for what is left of the streams. */
-static bool multiple_pays(const huffman_code *code, const huffman_stream *streams, size_t count) {
+static bool multiple_pays(const huffman_code *code, const huffman_stream *streams, size_t count,
+                          int64_t longest_mean) {
     int64_t symbols = 0;
     int64_t bits = 0;
     for (const huffman_stream *stream = streams; stream < streams + count; stream++) {
@@ -198,16 +201,18 @@ static bool multiple_pays(const huffman_code *code, const huffman_stream *stream
         bits += stream->bits.left;
     }
     return (code->most_in_entry || symbols >= FEWEST_FOR_MULTIPLE) &&
-           bits <= LONGEST_FOR_MULTIPLE * symbols;
+           2 * bits <= longest_mean * symbols;
 }
 
 void SIMD_NAME(huffman_lanes)(huffman_code *code, const uint8_t *base, huffman_stream *streams,
                               size_t count, read_ahead *ahead) {
 #ifdef __AVX512VBMI2__
-    run_kernel(&huffman_two_vectors, code, base, streams, count, ahead);
-    run_kernel(&huffman_one_vector, code, base, streams, count, ahead);
+    if (!multiple_pays(code, streams, count, MULTIPLE_BEATS_VECTORS)) {
+        run_kernel(&huffman_two_vectors, code, base, streams, count, ahead);
+        run_kernel(&huffman_one_vector, code, base, streams, count, ahead);
+    }
 #endif
-    bool is_multiple = multiple_pays(code, streams, count);
+    bool is_multiple = multiple_pays(code, streams, count, MULTIPLE_BEATS_SINGLE);
     if (is_multiple && !code->most_in_entry)
         build_multiple(code);
     run_kernel(is_multiple ? &multiple : &single, code, base, streams, count, ahead);

@@ -6,7 +6,7 @@
 #ifdef __SSE2__
 #include <immintrin.h>
 
-enum { LINE = 64, PAGE = 4096, ROWS_AHEAD = 8 };
+enum { LINE = STREAM_LINE, PAGE = 4096, ROWS_AHEAD = 4 };
 
 ALWAYS_INLINE void stream_line(char *to, const char *from) {
 #pragma GCC unroll 4
@@ -45,7 +45,7 @@ ALWAYS_INLINE void stream_lines(char *to, const char *from, size_t size, size_t 
             for (size_t pair = first; pair < at + stretch; pair += PAGE) {
 #pragma GCC unroll 2
                 for (size_t line = pair; line < pair + 2 * (size_t)LINE; line += LINE) {
-                    __builtin_prefetch(from + line + stretch, 0, 2);
+                    __builtin_prefetch(from + line + stretch);
                     stream_line(to + line, from + line);
                 }
             }
@@ -57,40 +57,102 @@ ALWAYS_INLINE void stream_lines(char *to, const char *from, size_t size, size_t 
     }
 }
 
-/* A row shares its first and last lines with its neighbours. If they cannot be streamed too, they
- * have to be read, which is started some rows ahead. */
-void SIMD_NAME(stream_rows)(stream_copy rows) {
-    const bool is_intel = __builtin_cpu_is("intel");
-    const bool streams_edges =
-        !is_intel && ((uintptr_t)rows.to | (size_t)rows.to_pitch | rows.size) % sizeof(int) == 0;
-    for (size_t row = 0; row < rows.count; row++) {
-        char *to = rows.to + (int64_t)row * rows.to_pitch;
-        const char *from = rows.from + (int64_t)row * rows.from_pitch;
-        size_t head = min_u64(-(uintptr_t)to % LINE, rows.size);
-        size_t tail = (rows.size - head) % LINE;
-        size_t end = rows.size - tail;
-        if (streams_edges) {
-            stream_edge(to, from, head);
-            stream_lines(to + head, from + head, end - head, 1);
-            stream_edge(to + end, from + end, tail);
-            continue;
-        }
-        const char *later = to + ROWS_AHEAD * rows.to_pitch;
-        if (head || rows.to_pitch % LINE)
-            __builtin_prefetch(later, 1);
-        if (tail || rows.to_pitch % LINE)
-            __builtin_prefetch(later + rows.size - 1, 1);
-        if (head)
-            memcpy(to, from, head);
-        stream_lines(to + head, from + head, end - head, is_intel ? 4 : 1);
-        if (tail)
-            memcpy(to + end, from + end, tail);
+static void write_tail(stream_tail *tail) {
+    size_t size = (uintptr_t)tail->end % LINE;
+    if (size)
+        memcpy(tail->end - size, tail->bytes + LINE - size, size);
+    tail->end = NULL;
+}
+
+/* Returns the place for the tail of a row. It has the tail that ends where the row starts, if that
+ * is to be found. */
+ALWAYS_INLINE stream_tail *take_place(stream_tails *tails, const char *row) {
+    if (tails->next && tails->places[tails->next - 1].end == row)
+        return &tails->places[tails->next - 1];
+    if (tails->next == tails->capacity)
+        tails->next = 0;
+    if (tails->next == tails->used)
+        tails->places[tails->used++].end = NULL;
+    return &tails->places[tails->next++];
+}
+
+/* A line that cannot be completed has to be read, which is started some rows ahead. */
+ALWAYS_INLINE void prefetch_edges(const stream_tails *tails, const char *row) {
+    size_t place = tails->next - 1 + ROWS_AHEAD;
+    const char *waiting = place < tails->used ? tails->places[place].end : NULL;
+    if (waiting == row)
+        return;
+    if (waiting)
+        __builtin_prefetch(waiting, 1);
+    if ((uintptr_t)row % LINE)
+        __builtin_prefetch(row, 1);
+}
+
+ALWAYS_INLINE void stream_row_with_tails(char *to, const char *from, const stream_copy *rows,
+                                         stream_tails *tails, size_t pages) {
+    size_t head = -(uintptr_t)to % LINE;
+    size_t end = rows->size - (rows->size - head) % LINE;
+    stream_tail *tail = take_place(tails, to);
+    if (rows->to_pitch != (int64_t)rows->size)
+        prefetch_edges(tails, to + ROWS_AHEAD * rows->to_pitch);
+    if (tail->end == to) {
+        char joined[2 * LINE];
+        memcpy(joined, tail->bytes, LINE);
+        memcpy(joined + LINE, from, LINE);
+        stream_line(to + head - LINE, joined + head);
+    } else {
+        write_tail(tail);
+        memcpy(to, from, head);
     }
+    stream_lines(to + head, from + head, end - head, pages);
+    tail->end = end < rows->size ? to + rows->size : NULL;
+    memcpy(tail->bytes, from + rows->size - LINE, LINE);
+}
+
+/* AMD's processors stream parts of lines at little cost, and so need no tails. Intel's take ten
+ * times as long over them. */
+void SIMD_NAME(stream_rows)(const stream_copy *rows, stream_tails *tails) {
+    const bool is_intel = __builtin_cpu_is("intel");
+    const size_t pages = is_intel ? 4 : 1;
+    const size_t size = rows->size;
+    const bool streams_edges =
+        ((uintptr_t)rows->to | (size_t)rows->to_pitch | size) % (is_intel ? LINE : sizeof(int)) ==
+        0;
+    for (int64_t row = 0; row < (int64_t)rows->count; row++) {
+        char *to = rows->to + row * rows->to_pitch;
+        const char *from = rows->from + row * rows->from_pitch;
+        if (size < STREAM_SHORTEST_ROW) {
+            memcpy(to, from, size);
+        } else if (streams_edges) {
+            size_t head = -(uintptr_t)to % LINE;
+            size_t end = size - (size - head) % LINE;
+            stream_edge(to, from, head);
+            stream_lines(to + head, from + head, end - head, pages);
+            stream_edge(to + end, from + end, size - end);
+        } else {
+            stream_row_with_tails(to, from, rows, tails, pages);
+        }
+    }
+}
+
+void SIMD_NAME(stream_write_tails)(stream_tails *tails) {
+    for (size_t i = 0; i < tails->used; i++) {
+        if (i + 2 * (size_t)ROWS_AHEAD < tails->used &&
+            tails->places[i + 2 * (size_t)ROWS_AHEAD].end)
+            __builtin_prefetch(tails->places[i + 2 * (size_t)ROWS_AHEAD].end, 1);
+        write_tail(&tails->places[i]);
+    }
+    tails->used = tails->next = 0;
 }
 #else
 /* Arm's processors notice by themselves that whole lines are being written. */
-void SIMD_NAME(stream_rows)(stream_copy rows) {
-    for (int64_t row = 0; row < (int64_t)rows.count; row++)
-        memcpy(rows.to + row * rows.to_pitch, rows.from + row * rows.from_pitch, rows.size);
+void SIMD_NAME(stream_rows)(const stream_copy *rows, stream_tails *tails) {
+    (void)tails;
+    for (int64_t row = 0; row < (int64_t)rows->count; row++)
+        memcpy(rows->to + row * rows->to_pitch, rows->from + row * rows->from_pitch, rows->size);
+}
+
+void SIMD_NAME(stream_write_tails)(stream_tails *tails) {
+    (void)tails;
 }
 #endif

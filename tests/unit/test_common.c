@@ -1,5 +1,5 @@
 /* Seeded properties of boxes, copies, the codec and text. */
-#include "common/array/copy.h"
+#include "common/array/scatter.h"
 #include "common/map.h"
 #include "common/simd.h"
 #include "common/wire/protocol.h"
@@ -107,6 +107,60 @@ TEST(strided_copies_agree_with_a_plain_loop) {
     }
 }
 
+/* Scatters one tile, which is dense, in stretches of random sizes. */
+static void scatter_randomly(uint64_t *seed, scatter *s, const strided_copy *whole,
+                             const char *from) {
+    size_t total = box_volume(whole->ndim, whole->count);
+    scatter_begin(s, whole);
+    for (size_t done = 0, count; done < total; done += count) {
+        count = min_u64(total - done, 1 + random_below(seed, (size_t)8 << random_below(seed, 12)));
+        scatter_take(s, from + done * whole->element_size, done, count);
+    }
+}
+
+/* Bytes at odd addresses are kept back as tails on every x86 processor. */
+TEST(scattered_tiles_make_up_the_array) {
+    const simd_level best = simd_level_in_use;
+    static char expected[1 << 20];
+    static char got[sizeof expected];
+    static char dense[sizeof expected];
+    static stream_tail places[100];
+    sample_fill(&(uint64_t){5}, GSTAGE_UINT8, expected, sizeof expected);
+    for (uint64_t seed = 5, round = 0; round < ROUNDS / 4; round++) {
+        simd_level_in_use = round % (best + 1);
+        size_t size = (size_t)1 << random_below(&seed, 3) * 2;
+        uint64_t count[] = {1 + random_below(&seed, 9), 1 + random_below(&seed, 30),
+                            1 + random_below(&seed, 3000 / size)};
+        uint64_t tile[3];
+        for (int axis = 0; axis < 3; axis++)
+            tile[axis] = 1 + random_below(&seed, count[axis]);
+        size_t offset = random_below(&seed, 64 / size) * size;
+        size_t bytes = box_volume(3, count) * size;
+        scatter s = {
+            .tails = {.places = places, .capacity = 1 + random_below(&seed, LENGTH(places))}};
+        memset(got, 0, offset + bytes + 64);
+        for (uint64_t number = 0; number < tiling_count(3, count, tile); number++) {
+            box place = tiling_box(3, count, tile, number);
+            strided_copy whole = {.element_size = size, .ndim = 3, .past_cache = round % 5};
+            memcpy(whole.count, place.count, sizeof whole.count);
+            box_dense_strides(3, count, size, whole.to_strides);
+            int64_t at = box_offset(3, place.start, whole.to_strides);
+            strided_copy gather = whole;
+            memcpy(gather.from_strides, whole.to_strides, sizeof gather.from_strides);
+            box_dense_strides(3, place.count, size, gather.to_strides);
+            gather.from = expected + at;
+            gather.to = dense;
+            copy_run(&gather);
+            whole.to = got + offset + at;
+            scatter_randomly(&seed, &s, &whole, dense);
+        }
+        scatter_finish(&s);
+        assert_true(!memcmp(got + offset, expected, bytes));
+        for (size_t i = 0; i < 64; i++)
+            assert_true(!got[offset + bytes + i] && (i >= offset || !got[i]));
+    }
+}
+
 TEST(a_map_agrees_with_an_array) {
     static char *expected[1000];
     static char values[1000];
@@ -161,6 +215,7 @@ int main(void) {
         cmocka_unit_test(slabs_are_contiguous_and_cover_the_array),
         cmocka_unit_test(tiles_are_bounded_and_cover_the_slab),
         cmocka_unit_test(strided_copies_agree_with_a_plain_loop),
+        cmocka_unit_test(scattered_tiles_make_up_the_array),
         cmocka_unit_test(a_map_agrees_with_an_array),
         cmocka_unit_test(a_message_reads_back_and_fails_when_cut_short),
         cmocka_unit_test(names_are_utf8_and_are_quoted_safely),

@@ -115,7 +115,8 @@ TEST(every_chunk_takes_the_fast_path_and_is_exact) {
         assert_true(planes_apply(&header));
         for (simd_level_in_use = 0; simd_level_in_use <= best_level; simd_level_in_use++) {
             memset(decoded, 0xee, sizeof decoded);
-            assert_true(planes_decode(decoder, &s->claim, NULL, &(chunk_sink){take_values, s}));
+            assert_true(planes_decode(decoder, &s->claim, NULL,
+                                      &(chunk_sink){.take = take_values, .context = s}));
             assert_true(!memcmp(decoded, s->values, bytes_of(s)));
         }
     }

@@ -64,6 +64,10 @@ bool tuning_batch_is_full(size_t tiles, size_t bytes) {
     return tiles == TUNING_BATCH_TILES || bytes >= BATCH_BYTES;
 }
 
+bool tuning_batch_can_grow(size_t tiles, size_t tiles_to_come, int threads) {
+    return tiles < TUNING_BATCH_TILES && tiles * (size_t)threads <= tiles_to_come;
+}
+
 size_t tuning_decode_budget(int threads) {
     return LEAST_BUDGET + (size_t)threads * BUDGET_PER_THREAD;
 }

@@ -42,6 +42,9 @@ size_t tuning_copy_cost(size_t tile_bytes, uint64_t wanted_elements);
 /* Whether tiles of this many decoded bytes are worth waking a thread for. */
 bool tuning_batch_is_full(size_t tiles, size_t bytes);
 
+/* Whether a full batch can take a further tile and still leave every thread its share. */
+bool tuning_batch_can_grow(size_t tiles, size_t tiles_to_come, int threads);
+
 /* How many bytes may have been requested and not yet decoded. */
 size_t tuning_decode_budget(int threads);
 
