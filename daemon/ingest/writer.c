@@ -1,5 +1,6 @@
 #include "daemon/ingest/writer.h"
 
+#include "common/recording/tiling.h"
 #include "daemon/ingest/arena.h"
 #include "daemon/ingest/bounds.h"
 #include "daemon/ingest/dispatch.h"
@@ -27,6 +28,9 @@ struct writer {
     bool step_stays_on_node;    /* that step is not worth compressing */
     bool step_declared_missing; /* that step has declared missing values */
     control_progress sent_progress;
+    bool is_recorded;
+    bool wants_disk;       /* it has waited for its steps to get there */
+    bool knows_disk_fails; /* it has been told why the disk takes none */
 };
 
 gstage_status writer_open(ingest_context *shared, channel *link, const control_open *request,
@@ -53,14 +57,16 @@ gstage_status writer_open(ingest_context *shared, channel *link, const control_o
                                   .flags = flags.data};
     memcpy(w->context.stream, request->stream, sizeof w->context.stream);
     w->pid = pid;
+    w->is_recorded = standing.is_recorded;
+    ledger_place_writer(entry, remote ? 0 : (uint64_t)pid);
     w->arena = arena_create(&w->context);
     w->declarations = declarations_create();
     w->queue = queue_create(shared->store, request->rank, request->first_step);
     w->admission = admission_create(&w->context, w->queue);
     w->dispatcher = dispatcher_create(&w->context, w->queue, w->admission);
-    control_welcome welcome = {standing.key,
-                               config_has_relative_bound(standing.settings, request->stream),
-                               store_measure(shared->store).index_limit / 3};
+    control_welcome welcome = {
+        standing.key, config_has_relative_bound(standing.settings, request->stream),
+        store_measure(shared->store).index_limit / 3, ledger_disk_trouble(shared->ledger) != NULL};
     wire message = channel_message(link, CONTROL_WELCOME);
     wire_control_welcome(&message, &welcome);
     log_line(LOG_DEBUG, "stream %s: rank %u of %u opened", text_quote(request->stream).text,
@@ -109,9 +115,14 @@ static void receive_slab(writer *w, wire *message) {
         wanted.codec = GSTAGE_CODEC_NONE;
     bounds_choose(s, &wanted, w->declarations);
     w->step_bytes += slab_bytes(s);
-    tiling_choose((int)info->ndim, info->slab.count, gstage_type_size(info->type),
-                  max_u64(w->step_bytes, slab_block_bytes(s)), s->codec == GSTAGE_CODEC_NONE,
-                  s->record.tile);
+    size_t element_size = gstage_type_size(info->type);
+    uint64_t step_bytes = max_u64(w->step_bytes, slab_block_bytes(s));
+    if (w->is_recorded)
+        recording_choose_tile((int)info->ndim, info->slab.count, element_size, step_bytes,
+                              s->record.tile);
+    else
+        tiling_choose((int)info->ndim, info->slab.count, element_size, step_bytes,
+                      s->codec == GSTAGE_CODEC_NONE, s->record.tile);
     s->tile_count = tiling_count((int)info->ndim, info->slab.count, s->record.tile);
     if (s->codec == GSTAGE_CODEC_NONE)
         s->put_ranges =
@@ -156,6 +167,13 @@ static void receive_skip(writer *w, wire *message) {
     wire_require(message, it->skip.steps && it->skip.steps <= BOX_LIMIT / MAX_OPEN_STEPS &&
                               queue_describe(w->queue)->dispatch_step <= BOX_LIMIT);
     push_if_valid(w, it, message);
+}
+
+static void receive_save(writer *w, wire *message) {
+    uint64_t steps = 0;
+    wire_u64(message, &steps);
+    ledger_save_steps(w->context.entry, steps);
+    w->wants_disk = true;
 }
 
 static void receive_end_step(writer *w, bool cancelled) {
@@ -211,6 +229,9 @@ gstage_status writer_receive(writer *w, uint32_t kind, wire *message, gstage_err
         break;
     case CONTROL_SKIP:
         receive_skip(w, message);
+        break;
+    case CONTROL_SAVE:
+        receive_save(w, message);
         break;
     case CONTROL_END_STEP:
     case CONTROL_CANCEL_STEP:
@@ -288,14 +309,27 @@ bool writer_retire(writer *w) {
     return retire_items(w, true);
 }
 
+static void send_disk_trouble(writer *w) {
+    const char *trouble = w->wants_disk ? ledger_disk_trouble(w->context.shared->ledger) : NULL;
+    if (!trouble || !*trouble == !w->knows_disk_fails || channel_backlog(w->context.link) > 4 * KIB)
+        return;
+    w->knows_disk_fails = *trouble;
+    gstage_error told;
+    error_format(&told, *trouble ? GSTAGE_TIMEOUT : GSTAGE_OK, 0, "%s", trouble);
+    wire message = channel_message(w->context.link, CONTROL_DISK);
+    wire_error(&message, &told);
+}
+
 void writer_send_progress(writer *w) {
     channel *link = w->context.link;
     if (!link)
         return;
+    send_disk_trouble(w);
     const queue_facts *queued = queue_describe(w->queue);
     writer_standing standing = ledger_writer_standing(w->context.entry);
     control_progress now = {queued->last_released, queued->stored_steps,
-                            min_u64(standing.delivered, queued->stored_steps), standing.dropped};
+                            min_u64(standing.delivered, queued->stored_steps), standing.dropped,
+                            min_u64(standing.on_disk, queued->stored_steps)};
     if (!memcmp(&now, &w->sent_progress, sizeof now) || channel_backlog(link) > 4 * KIB)
         return;
     w->sent_progress = now;
