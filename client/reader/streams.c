@@ -123,6 +123,7 @@ static bool merge_run(run_listing *into, run_listing *other) {
     into->kept_steps = min_u64(into->kept_steps, other->kept_steps);
     into->owed_steps = max_u64(into->owed_steps, other->owed_steps);
     into->bytes += other->bytes;
+    into->disk_steps = max_u64(into->disk_steps, other->disk_steps);
     size_t known = into->claims.count;
     bool whole = true;
     VECTOR_EACH (each, &other->claims) {
@@ -192,7 +193,10 @@ static void print_json_claims(FILE *out, const claim_listings *claims) {
     VECTOR_EACH (c, claims) {
         const process_name *process = &c->holder.process;
         fputs(c == claims->items ? "{" : ", {", out);
-        print_member(out, "reader", c->state == HOLDER_FIRST ? "" : holder_label(&c->holder).text);
+        print_member(out, "reader",
+                     c->state == HOLDER_FIRST || c->state == HOLDER_RECORDING
+                         ? ""
+                         : holder_label(&c->holder).text);
         print_member(out, "name", c->holder.name);
         print_member(out, "host", process->host);
         print_member(out, "program", process->program);
@@ -218,9 +222,9 @@ static void print_json_stream(FILE *out, const run_row *first, const run_row *en
             out,
             "\"read\": %s, \"age_seconds\": %.3f, \"ranks\": %u, \"size\": %u, \"daemons\": %zu, "
             "\"steps\": %" PRIu64 ", \"kept_steps\": %" PRIu64 ", \"owed_steps\": %" PRIu64
-            ", \"bytes\": %" PRIu64 ", ",
+            ", \"disk_steps\": %" PRIu64 ", \"bytes\": %" PRIu64 ", ",
             r->read ? "true" : "false", (double)r->age_ms / 1e3, r->ranks, r->size, row->daemons,
-            r->steps, r->kept_steps, r->owed_steps, r->bytes);
+            r->steps, r->kept_steps, r->owed_steps, r->disk_steps, r->bytes);
         print_json_claims(out, &r->claims);
         fputc('}', out);
     }
@@ -231,13 +235,17 @@ static void print_text_stream(FILE *out, const run_row *first, const run_row *en
     fprintf(out, "stream %s\n", text_quote(first->run.stream).text);
     for (const run_row *row = first; row < end; row++) {
         const run_listing *r = &row->run;
+        char on_disk[64] = "";
+        if (r->disk_steps)
+            snprintf(on_disk, sizeof on_disk, " of memory, with %" PRIu64 " on the disk",
+                     r->disk_steps);
         if (r->key)
             fprintf(out,
                     "  run %" PRIu64 ": %s, %s, begun %" PRIu64
                     " s ago, %u of %u ranks\n    %" PRIu64 " steps, of which %" PRIu64
-                    " are kept in %s\n",
+                    " are kept in %s%s\n",
                     run_listing_id(r), state_of(r), r->read ? "read" : "unread", r->age_ms / 1000,
-                    r->ranks, r->size, r->steps, r->kept_steps, text_size(r->bytes).text);
+                    r->ranks, r->size, r->steps, r->kept_steps, text_size(r->bytes).text, on_disk);
         else
             fputs("  no run has begun\n", out);
         VECTOR_EACH (c, &r->claims) {
