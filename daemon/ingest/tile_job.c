@@ -146,11 +146,13 @@ static void finish(slab_job *done) {
         else
             piece_end_landing(job->writer->shared->store, *each, !error->status);
     }
-    /* A step that has been published has left with its part. Reads of what is damaged fail. */
-    if (error->status && job->step < queue_describe(job->queue)->recorded_steps)
+    if (error->status && job->step < queue_describe(job->queue)->recorded_steps) {
+        /* The step has been published. Readers that are in it fail, and later ones miss it. */
         admission_report_refusal(job->admission, job->step, error);
-    else if (error->status)
+        ledger_refuse_step(job->writer->entry, job->step);
+    } else if (error->status) {
         admission_refuse(job->admission, job->part, job->step, error);
+    }
     free((void *)job->landing.items);
     free(job->tiles.items);
     free(job->extents.items);

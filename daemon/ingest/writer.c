@@ -117,7 +117,7 @@ static void receive_slab(writer *w, wire *message) {
     w->step_bytes += slab_bytes(s);
     size_t element_size = gstage_type_size(info->type);
     uint64_t step_bytes = max_u64(w->step_bytes, slab_block_bytes(s));
-    if (w->is_recorded)
+    if (w->is_recorded && s->codec != GSTAGE_CODEC_NONE) /* Uncompressed tiles are contiguous. */
         recording_choose_tile((int)info->ndim, info->slab.count, element_size, step_bytes,
                               s->record.tile);
     else

@@ -99,3 +99,15 @@ def test_a_step_that_fits_the_store_only_if_compressed_is_kept(start, reader, bl
                 for i in range(blocks):
                     step.put(f"u{i}", block)
             assert sum(u[...].size for u in steps.next_step().values()) == 64 * MIB
+
+
+@pytest.mark.parametrize("setting", ["auto", "none"])
+def test_a_recorded_stream_is_compressed_unless_it_says_otherwise(start, reader, tmp_path, setting):
+    rule = {"record": True, "compression": setting}
+    daemon = start(disk={"directory": str(tmp_path / "disk")}, streams={"s": rule})
+    steps, cube = reader(), np.arange(128**3, dtype="u4").reshape(128, 128, 128)
+    with daemon.writer() as writer:
+        with writer.step() as step:
+            step.put("u", cube)
+        assert np.array_equal(steps.next_step()["u"][...], cube)
+        assert compresses(daemon, writer) == (setting == "auto")

@@ -466,6 +466,7 @@ def test_a_reader_on_the_gpu_gets_a_step_that_has_not_landed(gpus, reader, fault
             writer.flush()
         with pytest.raises(gstage.Error):
             on_the_host[...]
+        assert daemon.stream()["refused_steps"] == 1
 
 
 @pytest.mark.parametrize("seed", range(2))
