@@ -7,25 +7,39 @@
 enum { MOST_BYTES = 16, PARTS = VECTOR_BYTES / PART_BYTES };
 
 /* These say where byte i of a result comes from. ZIP alternates between two vectors, from byte n of
- * each part on. UP moves each part up by n bytes, and UP_PARTS the whole vector. LAST repeats the
- * last n bytes of each part, and LAST_PART the last part. */
+ * each part on. LAST repeats the last n bytes of each part, and LAST_PART the last part. */
 #define ZIP(i, n) ((i) / 16 * 16 + (n) + (i) % 16 / 2 + (i) % 2 * VECTOR_BYTES)
-#define UP(i, n) ((i) % 16 < (n) ? (i) + 16 - (n) : (i) - (n) + VECTOR_BYTES)
-#define UP_PARTS(i, n) ((i) + VECTOR_BYTES - (n))
 #define LAST(i, n) ((i) / 16 * 16 + 16 - (n) + (i) % (n))
 #define LAST_PART(i, n) (VECTOR_BYTES - 16 + (i) % 16)
 
+/* MOVE_UP moves each part up by n bytes, and MOVE_PARTS_UP the whole vector. EVERY_OTHER_PART takes
+ * the even or the odd parts of two vectors. For AVX-512, GCC would choose slow instructions. */
+#if VECTOR_BYTES == 64
+#include <immintrin.h>
+#define MOVE_UP(v, n) (byte_vector) _mm512_bslli_epi128((__m512i)(v), n)
+#define MOVE_PARTS_UP(v, n)                                                                        \
+    (byte_vector) _mm512_alignr_epi64((__m512i)(v), (__m512i){0}, 8 - (n) / 8)
+#define EVERY_OTHER_PART(a, b, n)                                                                  \
+    (byte_vector) _mm512_shuffle_i64x2((__m512i)(a), (__m512i)(b), (n) ? 0xDD : 0x88)
+#else
+#define UP(i, n) ((i) % 16 < (n) ? (i) + 16 - (n) : (i) - (n) + VECTOR_BYTES)
+#define PARTS_UP(i, n) ((i) + VECTOR_BYTES - (n))
+#define OTHER(i, n) ((i) / 16 * 32 + 16 * (n) + (i) % 16)
+#define MOVE_UP(v, n) VECTOR_PICK((byte_vector){0}, v, UP, n)
+#define MOVE_PARTS_UP(v, n) VECTOR_PICK((byte_vector){0}, v, PARTS_UP, n)
+#define EVERY_OTHER_PART(a, b, n) VECTOR_PICK(a, b, OTHER, n)
+#endif
+
 /* Each element becomes the sum of those up to it in its part. */
 ALWAYS_INLINE byte_vector sum_elements(byte_vector v, size_t size) {
-    const byte_vector zero = {0};
     if (size <= 1)
-        v += VECTOR_PICK(zero, v, UP, 1);
+        v += MOVE_UP(v, 1);
     if (size <= 2)
-        v += VECTOR_PICK(zero, v, UP, 2);
+        v += MOVE_UP(v, 2);
     if (size <= 4)
-        v += VECTOR_PICK(zero, v, UP, 4);
+        v += MOVE_UP(v, 4);
     if (size <= 8)
-        v += VECTOR_PICK(zero, v, UP, 8);
+        v += MOVE_UP(v, 8);
     return v;
 }
 
@@ -47,16 +61,13 @@ ALWAYS_INLINE byte_vector repeat_last(byte_vector v, size_t size) {
 /* Each part becomes the sum of those up to it. */
 ALWAYS_INLINE byte_vector sum_parts(byte_vector v) {
 #if VECTOR_BYTES > 16
-    v += VECTOR_PICK((byte_vector){0}, v, UP_PARTS, 16);
+    v += MOVE_PARTS_UP(v, 16);
 #endif
 #if VECTOR_BYTES > 32
-    v += VECTOR_PICK((byte_vector){0}, v, UP_PARTS, 32);
+    v += MOVE_PARTS_UP(v, 32);
 #endif
     return v;
 }
-
-/* These take the even or the odd parts of two vectors. */
-#define EVERY_OTHER_PART(i, n) ((i) / 16 * 32 + 16 * (n) + (i) % 16)
 
 /* `before` has the element before these, in every place. Returns the last of them in that form. */
 ALWAYS_INLINE byte_vector unfilter_vectors(const uint8_t *const *planes, size_t size, size_t at,
@@ -91,8 +102,8 @@ ALWAYS_INLINE byte_vector unfilter_vectors(const uint8_t *const *planes, size_t 
     for (size_t round = 1; round < PARTS && size > 1; round *= 2) { /* puts the parts in order */
 #pragma GCC unroll 16
         for (size_t i = 0; i < size / 2; i++) {
-            mixed[i] = VECTOR_PICK(rows[2 * i], rows[2 * i + 1], EVERY_OTHER_PART, 0);
-            mixed[i + size / 2] = VECTOR_PICK(rows[2 * i], rows[2 * i + 1], EVERY_OTHER_PART, 1);
+            mixed[i] = EVERY_OTHER_PART(rows[2 * i], rows[2 * i + 1], 0);
+            mixed[i + size / 2] = EVERY_OTHER_PART(rows[2 * i], rows[2 * i + 1], 1);
         }
 #pragma GCC unroll 16
         for (size_t i = 0; i < size; i++)
