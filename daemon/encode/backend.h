@@ -4,9 +4,7 @@
 
 #include "daemon/config/config.h"
 
-#include <float.h>
 #include <gstage/backend.h>
-#include <math.h>
 
 /* An open plugin, and the GPUs that it has listed. */
 typedef struct backend {
@@ -30,16 +28,6 @@ void backend_close(backend *b);
 
 /* Does one tile's operation on the calling thread. `host` is a backend for host memory. */
 gstage_status backend_encode_tile(const backend *host, gstage_tile *tile, gstage_error *error);
-
-/* The absolute bound that a tile's two bounds come to, given the range of its block's finite
- * values. It is 0 if the values are to stay exact. */
-static inline double backend_absolute_bound(double error_bound, double relative_bound,
-                                            const gstage_range *range) {
-    double half = range->known ? range->max.f / 2 - range->min.f / 2 : 0;
-    /* The last factor is a little less than 2, so that rounding here cannot loosen the bound. */
-    double bound = fmin(error_bound, half * relative_bound * (2 - 0x1p-49));
-    return bound < DBL_MIN ? 0 : bound;
-}
 
 void backend_mark_unusable(gstage_device *gpu, const gstage_error *cause);
 

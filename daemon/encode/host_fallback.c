@@ -1,6 +1,7 @@
 #include "daemon/encode/host_fallback.h"
 
 #include "common/array/pitched.h"
+#include "common/codec/relative_bound.h"
 #include "daemon/base.h"
 
 typedef struct source {
@@ -24,8 +25,7 @@ static gstage_status find_bound(const backend *host, gstage_tile *tile, gstage_e
                         .has_fill = tile->has_fill,
                         .fill = tile->fill};
     TRY(backend_encode_tile(host, &scan, error));
-    tile->error_bound =
-        backend_absolute_bound(tile->error_bound, tile->relative_bound, &scan.range);
+    tile->error_bound = relative_bound_apply(tile->error_bound, tile->relative_bound, &scan.range);
     tile->relative_bound = 0;
     if (tile->error_bound <= 0)
         tile->codec = GSTAGE_CODEC_LOSSLESS;

@@ -1,5 +1,6 @@
 #include "daemon/ingest/bounds.h"
 
+#include "common/codec/relative_bound.h"
 #include <float.h>
 
 static void make_lossless(slab *s) {
@@ -41,7 +42,7 @@ void bounds_revise(slab *s, const declarations *declared) {
 }
 
 void bounds_apply_range(slab *s, const gstage_range *range) {
-    s->error_bound = backend_absolute_bound(s->error_bound, s->relative_bound, range);
+    s->error_bound = relative_bound_apply(s->error_bound, s->relative_bound, range);
     s->relative_bound = 0;
     s->was_scanned = true;
     if (s->error_bound <= 0)

@@ -74,6 +74,7 @@ constexpr gstage_backend_api make_table() {
     table.scratch_needed = scratch_share<scratch_needed>;
     table.fetch = fetch;
     table.leave = leave;
+    table.finds_bounds = true;
     return sharing::with_arenas(table);
 }
 

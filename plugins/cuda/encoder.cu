@@ -47,9 +47,7 @@ bool Encoder::runs_on(int device) {
     int shared = 0;
     cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
     cuDeviceGetAttribute(&shared, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device);
-    return major >= 7 &&
-           static_cast<size_t>(shared) >=
-               std::max({sizeof(Workspace<4>), sizeof(Workspace<8>), sizeof(Workspace<16>)});
+    return major >= 7 && static_cast<size_t>(shared) >= MOST_SHARED_BYTES;
 }
 
 gstage_status Encoder::start(gstage_error *error) {

@@ -85,6 +85,8 @@ class Pass {
             if (!slot || kind(i) != kind(by_kind[slot - 1]))
                 groups.push_back({tiles[i].type, gstage_tile_codec(&tiles[i]),
                                   on_device->tasks + slot, on_device->results + slot, 0, 0});
+            else if (share_bound(tiles[by_kind[slot - 1]], tiles[i]))
+                continue_block(&data.tasks[slot]);
             groups.back().count++;
             groups.back().most_elements =
                 greater(groups.back().most_elements, data.tasks[slot].elements);

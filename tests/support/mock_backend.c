@@ -22,6 +22,7 @@
 
 #include "common/array/copy.h"
 #include "common/codec/chunk.h"
+#include "common/codec/relative_bound.h"
 #include "common/os/plugin.h"
 #include "common/wire/index.h"
 #include "daemon/encode/backend.h"
@@ -134,7 +135,7 @@ static gstage_status find_bound(gstage_backend_state *state, const gstage_job *j
         range_merge(scan.type, &range, &scan.range);
     }
     for (gstage_tile *tile = first; tile < end; tile++) {
-        tile->error_bound = backend_absolute_bound(tile->error_bound, tile->relative_bound, &range);
+        tile->error_bound = relative_bound_apply(tile->error_bound, tile->relative_bound, &range);
         tile->relative_bound = 0;
     }
     return GSTAGE_OK;
