@@ -1,6 +1,7 @@
 #include "daemon/ingest/bounds.h"
 
 #include "common/codec/relative_bound.h"
+
 #include <float.h>
 
 static void make_lossless(slab *s) {

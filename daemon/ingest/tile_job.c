@@ -2,6 +2,8 @@
 
 #include "daemon/ingest/slab_job.h"
 
+#include <math.h>
+
 /* Host jobs are small, to spread over the workers. A GPU's engine says what size it wants. */
 enum { HOST_JOB_BYTES = 4 << 20, DOWNLOADED_JOB_BYTES = 256 << 10, JOB_TILES = 256 };
 
