@@ -126,8 +126,8 @@ static void check_decoding(const gstage_tile *tile, const char *decoded, char *r
     simd_level best = simd_level_in_use;
     simd_level_in_use = random_below(&seed, best + 1);
     strided_copy taken = {.to = memset(room, 0xee, count * size), .element_size = size};
-    assert_ok(bounded_decode(&claim, chunk_thread_buffer(1), &(chunk_sink){take_in_order, &taken},
-                             &error));
+    assert_ok(bounded_decode(&claim, chunk_thread_buffer(1),
+                             &(chunk_sink){.take = take_in_order, .context = &taken}, &error));
     assert_true(taken.count[0] == count && !memcmp(decoded, room, count * size));
     simd_level_in_use = best;
     claim.is_mapped = random_below(&seed, 2);
