@@ -128,7 +128,7 @@ struct Sample {
             uint32_t nonzero = 0;
             for (const uint32_t count : counts.of)
                 nonzero += count;
-            choose_runs(code, false, counts.seen, counts.literals, nonzero, counts.runs);
+            choose_runs(code, counts.seen, counts.literals, nonzero, counts.runs);
         });
     }
 };
