@@ -95,8 +95,9 @@ static double random_fraction(uint64_t *state) {
 /* A sum of one wave along each axis, which lies between -1 and 1. */
 static double waves_at(const gstage_array *array, const double *rates, size_t element) {
     double sum = 0;
-    for (int axis = array->ndim - 1; axis >= 0; element /= array->count[axis--])
-        sum += sin(axis + rates[axis] * (double)(element % array->count[axis]));
+    for (size_t axis = min_u64((size_t)array->ndim, GSTAGE_MAX_DIMS); axis--;
+         element /= array->count[axis])
+        sum += sin((double)axis + rates[axis] * (double)(element % array->count[axis]));
     return sum / fmax(array->ndim, 1);
 }
 
@@ -114,7 +115,7 @@ gstage_tile sample_field(uint64_t *state, const gstage_array *array) {
     double shore = random_below(state, 2) ? -2 : random_fraction(state) - 0.5;
     uint64_t awkward = random_below(state, 2) ? UINT64_MAX : 2U << random_below(state, 14);
     double rates[GSTAGE_MAX_DIMS];
-    for (int axis = 0; axis < array->ndim; axis++)
+    for (int axis = 0; axis < GSTAGE_MAX_DIMS; axis++)
         rates[axis] = ldexp(random_fraction(state), 1 - (int)random_below(state, 10));
     /* A bound that is a power of two, or the fill value being a multiple of it, leaves no slack. */
     double bound = ldexp(random_below(state, 3) ? 1 + random_fraction(state) : 1,

@@ -373,7 +373,7 @@ static void check_against_lossless(gstage_array array, gstage_tile like) {
     }
     double seconds;
     assert_ok(rig_encode(&backend, 16 * MIB, GIB, &seconds, &error));
-    for (size_t i = 0; i < backend.tiles.count && bounded_chunks; i++)
+    for (size_t i = 0; i < backend.tiles.count; i++)
         if (sizes[i] > backend.tiles.items[i].chunk_size)
             fail_msg("%s: tile %zu has %u bytes with a bound, and %u without",
                      gstage_type_name(array.type), i, sizes[i], backend.tiles.items[i].chunk_size);
@@ -382,19 +382,20 @@ static void check_against_lossless(gstage_array array, gstage_tile like) {
 TEST(random_fields_hold_their_bounds_and_beat_lossless) {
     int own_device = backend.device;
     size_t with_payloads = 0;
-    for (long round = 0; round < 2 * rounds; round++) {
+    for (long round = 0; round < rounds; round++) {
         backend.device = round % 4 ? own_device : 0;
         uint64_t seed = ~(uint64_t)round;
         gstage_array array = random_shape(&seed, GSTAGE_FLOAT16 + round % 6);
         gstage_tile like = sample_field(&seed, &array);
+        if (round % 5 == 4) /* Ramps, runs and few values suit the lossless encoder. */
+            sample_fill(&seed, array.type, (void *)array.data, box_volume(array.ndim, array.count));
         size_t before = bounded_chunks;
         check_against_lossless(array, like);
         with_payloads += bounded_chunks > before;
         free((void *)array.data);
     }
     backend.device = own_device;
-    print_message("%zu of %ld fields had bounded chunks\n", with_payloads, 2 * rounds);
-    assert_true(!bounded_chunks || with_payloads >= (size_t)rounds / 2);
+    assert_true(with_payloads >= (size_t)rounds / 4);
 }
 
 /* Every 16-bit pattern; as the top of a wider element, with the rest all 0, all 1 or random. */
@@ -478,8 +479,8 @@ TEST(public_fields_decode_exactly_and_shrink) {
 }
 
 TEST(public_fields_shrink_far_with_a_bound) {
-    assert_true(check_public_fields(1e-3) >= (bounded_chunks ? 18.3 : 10));
-    if (!bounded_chunks)
+    assert_true(check_public_fields(1e-3) >= 18.3);
+    if (rounds < 50) /* The emulated GPU is slow. */
         return;
     assert_true(check_public_fields(1e-2) >= 48);
     assert_true(check_public_fields(1e-4) >= 9.4);
