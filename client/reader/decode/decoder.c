@@ -112,6 +112,7 @@ static size_t run_batch(decode_batch *batch) {
     decoder *d = batch->owner;
     for (size_t i = 0; i < batch->count && !d->failures;)
         i += place_next(d, &batch->tiles[i], batch->count - i);
+    place_finish();
     size_t cost = 0;
     for (arrival *tile = batch->tiles; tile < batch->tiles + batch->count; tile++)
         cost += release(tile);
@@ -179,6 +180,10 @@ gstage_status decoder_submit(decoder *d, gstage_error *error) {
     batch->bytes += work_of(tile);
     /* The calling thread decodes the last batch itself, since it would otherwise only wait. */
     if (!d->awaited || !tuning_batch_is_full(batch->count, batch->bytes))
+        return GSTAGE_OK;
+    bool is_in_order = tile->is_mapped || tile->load;
+    if (is_in_order && tuning_batch_can_grow(batch->count, d->awaited, d->threads) &&
+        place_shares_lines(tile))
         return GSTAGE_OK;
     if (!d->pool)
         TRY(pool_create(d->threads, "gstage-decode", &d->pool, error));

@@ -1,6 +1,7 @@
 #include "client/reader/decode/place.h"
 
 #include "client/reader/decode/bounce.h"
+#include "common/array/scatter.h"
 #include "common/codec/cut.h"
 #include "common/error.h"
 
@@ -29,27 +30,30 @@ static void pack_source(strided_copy *copy, char *room) {
     copy_run(&packing);
 }
 
-/* Copies a stretch of decoded elements into the target while they are still in the cache. */
-static void scatter(void *context, const void *values, size_t first, size_t count) {
-    const strided_copy *whole = context;
-    for (size_t done = 0; done < count;) {
-        box piece = box_next_slab(whole->ndim, whole->count, first + done, count - done);
-        strided_copy copy = *whole;
-        copy.to += box_offset(copy.ndim, piece.start, copy.to_strides);
-        copy.from = (const char *)values + done * copy.element_size;
-        memcpy(copy.count, piece.count, sizeof copy.count);
-        done += box_volume(copy.ndim, piece.count);
-        copy_run_unfenced(&copy);
-    }
-}
+/* It copies decoded elements into the target while they are still in the cache. */
+static _Thread_local scatter scattered;
 
 static gstage_status decode_scattered(const chunk_codec *codec, const chunk_claim *claim,
-                                      char *room, strided_copy *whole, gstage_error *error) {
-    box_dense_strides(whole->ndim, whole->count, whole->element_size, whole->from_strides);
-    copy_simplify(whole);
-    gstage_status status = codec->decode(claim, room, &(chunk_sink){scatter, whole}, error);
-    copy_fence();
-    return status;
+                                      char *room, const strided_copy *whole, gstage_error *error) {
+    if (!(scattered.tails.places = (stream_tail *)chunk_thread_buffer(2)))
+        return FAIL_MEMORY(error);
+    scattered.tails.capacity = GSTAGE_TILE_BYTES / sizeof(stream_tail);
+    chunk_sink sink = {scatter_take, &scattered, scatter_begin(&scattered, whole)};
+    return codec->decode(claim, room, &sink, error);
+}
+
+void place_finish(void) {
+    scatter_finish(&scattered);
+}
+
+bool place_shares_lines(const arrival *tile) {
+    const read_target *t = tile->fetch->target;
+    const slab *s = tile->fetch->slab;
+    if (!t->past_cache || t->access.api || t->ndim < 2)
+        return false;
+    int last = t->ndim - 1;
+    bool is_aligned = ((uintptr_t)t->data | (uint64_t)t->strides[last - 1]) % STREAM_LINE == 0;
+    return !is_aligned && (tile->fetch->tile + 1) % divide_up(s->place.count[last], s->tile[last]);
 }
 
 fetch_request place_request(const arrival *tile, box *wanted) {

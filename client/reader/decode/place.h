@@ -8,6 +8,13 @@
 /* Checks and decodes a tile, and puts its wanted elements into the target. Runs on any thread. */
 gstage_status place_tile(const arrival *tile, gstage_error *error);
 
+/* Completes the tiles that this thread has placed in host memory. */
+void place_finish(void);
+
+/* Whether the tile's rows end inside cache lines that the slab's next tile goes on with. It is then
+ * cheaper to place that one on the same thread, before place_finish. */
+bool place_shares_lines(const arrival *tile);
+
 /* The shape of the array in a tile's chunk, and which of its elements are wanted. A cut from the
  * daemon is a tile of its own, which has only those. `*wanted` becomes their box in the target. */
 fetch_request place_request(const arrival *tile, box *wanted);
