@@ -9,8 +9,10 @@ import atexit
 import contextlib
 import sys
 import threading
+import weakref
 
 from . import _native
+from ._open_step import OpenStep
 
 _SETTLE_SECONDS = 1.0
 _dropped: set["Connection"] = set()
@@ -25,14 +27,24 @@ class Connection:
     """A reader's handle. `gather` has to outlive it, and is None unless closing is collective."""
 
     def __init__(self, handle: int, lock: "threading.RLock", gather: object) -> None:
-        self._handle, self._lock, self._gather = handle, lock, gather
+        self.handle, self._lock, self._gather = handle, lock, gather
         self.is_in_run = False
+        self.step: weakref.ref[OpenStep] | None = None
+
+    def leave_step(self) -> None:
+        step = self.step() if self.step else None
+        if step is not None:
+            step.leave()
 
     def _take(self) -> int:
-        """At exit, a daemon thread can still be inside a call. The handle is then left to it."""
+        """At exit, a daemon thread can still be inside a call. The handle is then left to it.
+
+        If such a thread is between two calls, its next one has to fail.
+        """
         if not self._lock.acquire(blocking=False):
             return 0
-        handle, self._handle = self._handle, 0
+        self.leave_step()
+        handle, self.handle = self.handle, 0
         self._lock.release()
         _dropped.discard(self)
         return handle

@@ -10,7 +10,6 @@ from typing import Any, Literal, NamedTuple, Self
 from . import _native
 from ._common import Communicator, Directory, encode_directory, encode_timeout
 from ._failures import guarded
-from ._open_step import OpenStep
 from ._unclosed import Connection
 from .errors import EndOfStream, Invalid, raise_status
 from .step import Step
@@ -85,10 +84,9 @@ class Reader:
         self._gather = None if comm is None else lambda mine: b"".join(comm.allgather(mine))
         rank, size = (0, 1) if comm is None else (comm.Get_rank(), comm.Get_size())
         self._lock = threading.RLock()
-        self._step: weakref.ref[OpenStep] | None = None
         self.end: Step | None = None
         self._timeout = encode_timeout(timeout)
-        self._handle = _native.reader_open(
+        handle = _native.reader_open(
             stream,
             encode_directory(directory),
             self._timeout,
@@ -104,27 +102,22 @@ class Reader:
             self._gather,
             *recorded,
         )
-        self._connection = Connection(self._handle, self._lock, self._gather)
+        self._connection = Connection(handle, self._lock, self._gather)
         self._finalizer = weakref.finalize(self, self._connection.forget)
         self._finalizer.atexit = comm is None  # type: ignore[misc]
 
-    def _leave_step(self) -> None:
-        step = self._step() if self._step else None
-        if step is not None:
-            step.leave()
-
     def _open(self, number: int, timeout: float) -> Step:
         with self._lock:
-            self._leave_step()
+            self._connection.leave_step()
             self._connection.is_in_run = True
-            status, text, fields = _native.open_step(self._handle, number, timeout)
-            step = Step(self, self._handle, self._lock, fields)
+            status, text, fields = _native.open_step(self._connection.handle, number, timeout)
+            step = Step(self, self._connection.handle, self._lock, fields)
             if status:
                 step._open.leave()
                 self.end = step
                 self._connection.is_in_run = False
                 raise_status(status, text)
-            self._step = weakref.ref(step._open)
+            self._connection.step = weakref.ref(step._open)
             return step
 
     def next_step(self, timeout: float | EllipsisType | None = ...) -> Step:
@@ -162,7 +155,7 @@ class Reader:
     def traffic(self) -> Traffic:
         """The bytes received so far, as the named tuple `(index_bytes, data_bytes)`."""
         with self._lock:
-            return Traffic(*_native.traffic(self._handle))
+            return Traffic(*_native.traffic(self._connection.handle))
 
     def close(self, *, abort: bool = False) -> None:
         """Closes the reader. An open step stays unfinished, so a named reader gets it again.
@@ -172,8 +165,6 @@ class Reader:
                 its place.
         """
         with self._lock:
-            self._leave_step()
-            self._handle = 0
             if self._finalizer.detach():
                 self._connection.close(abort)
 
