@@ -3,7 +3,7 @@
 #include "common/util.h"
 
 /* A plane should cross an eighth of the tiles at most, unless that makes them too small. */
-enum { PLANE_SHARE = 8, SHORT_EDGE = 64, SMALL_TILE_BYTES = 256 << 10, ROW_GRAIN = 32 };
+enum { PLANE_SHARE = 8, SHORT_EDGE = 64, SMALL_TILE_BYTES = 64 << 10, ROW_GRAIN = 32 };
 
 void recording_choose_tile(int ndim, const uint64_t *count, size_t element_size,
                            uint64_t step_bytes, uint64_t *tile) {

@@ -1,5 +1,5 @@
 /* The tiles of a stream that is recorded. A disk gives whole chunks, whatever is wanted of them, so
- * tiles are as near to cubes as their slab allows, even if they are not compressed. */
+ * compressed tiles are as near to cubes as their slab allows. */
 #ifndef COMMON_RECORDING_TILING_H
 #define COMMON_RECORDING_TILING_H
 
