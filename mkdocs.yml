@@ -52,6 +52,7 @@ nav:
       - gpus.md
       - gpu-decoder.md
       - compression.md
+      - recordings.md
       - viewing.md
       - adios2.md
       - performance.md
@@ -69,4 +70,5 @@ nav:
       - states.md
       - protocol.md
       - encoding.md
+      - recording-format.md
       - CONTRIBUTING.md
