@@ -122,8 +122,7 @@ static void reader_end(gstage_reader *r, bool failed) {
     if (r->in_step)
         group_barrier(&group, NULL); /* other members may still be reading */
     if (r->session)
-        session_tell(r->session, failed ? PROTOCOL_ABORT : PROTOCOL_LEAVE,
-                     r->state.question.finished);
+        session_leave(r->session, failed);
     reader_destroy(r);
     if (group.release)
         group.release(group.context);

@@ -146,8 +146,8 @@ void session_ask_next(session *s) {
 }
 
 void session_tell(session *s, uint32_t kind, position at) {
-    bool is_last = kind == PROTOCOL_LEAVE || kind == PROTOCOL_ABORT;
-    assert(is_last || kind == PROTOCOL_FINISH || kind == PROTOCOL_RELEASE);
+    assert(kind == PROTOCOL_LEAVE || kind == PROTOCOL_ABORT || kind == PROTOCOL_FINISH ||
+           kind == PROTOCOL_RELEASE);
     VECTOR_EACH (each, &s->links) {
         const daemon_link *d = *each;
         if (!d->control)
@@ -158,8 +158,6 @@ void session_tell(session *s, uint32_t kind, position at) {
         wire_u64(&message, &s->state->question.session);
         wire_position(&message, &at);
         connection_send(d->control, &out);
-        if (is_last && d->heard && d->listed && !d->unanswered)
-            connection_linger(d->control);
     }
 }
 
@@ -182,6 +180,20 @@ void session_await_confirmation(session *s) {
     VECTOR_EACH (each, &s->links) {
         const daemon_link *d = *each;
         while (d->slot && daemon_link_is_awaited(d) && d->listed && !d->lost &&
+               d->confirmed < s->state->confirmations && clock_now() < end)
+            session_listen(s, clock_wait_ms(end, DEADLINE_SLICE_MS));
+    }
+}
+
+/* A daemon that finds the connection closed before it has read this takes the reader for failed. */
+void session_leave(session *s, bool failed) {
+    session_tell(s, failed ? PROTOCOL_ABORT : PROTOCOL_LEAVE, s->state->question.finished);
+    s->state->question.stream[0] = '\0'; /* Asking again would start a new session. */
+    session_confirm(s);
+    double end = clock_now() + 1;
+    VECTOR_EACH (each, &s->links) {
+        const daemon_link *d = *each;
+        while (d->heard && daemon_link_is_awaited(d) && d->listed && !d->lost &&
                d->confirmed < s->state->confirmations && clock_now() < end)
             session_listen(s, clock_wait_ms(end, DEADLINE_SLICE_MS));
     }

@@ -40,6 +40,9 @@ void session_tell(session *s, uint32_t kind, position at);
 void session_confirm(session *s);
 void session_await_confirmation(session *s);
 
+/* Says goodbye, and waits up to a second until the daemons have heard it. */
+void session_leave(session *s, bool failed);
+
 /* Waits up to `milliseconds` for answers, and takes them. True if any came. */
 bool session_listen(session *s, int milliseconds);
 
