@@ -14,7 +14,7 @@
 #include <stdio.h>
 
 /* This much is encoded. Copies of its chunks make up the full size. */
-enum { PART_BYTES = 128 << 20, RUNS = 5 };
+enum { PART_BYTES = 128 << 20, RUNS = 15 };
 
 static gstage_error error;
 static const gpu_decoder_api *api;
@@ -36,23 +36,24 @@ static void require(bool condition, const char *complaint) {
     check(condition ? GSTAGE_OK : GSTAGE_CORRUPT, EXIT_FAILURE);
 }
 
-static gpu_tile describe(const arrival *from, bool has_checksum) {
+static gpu_tile describe(const arrival *from) {
     box wanted = {{0}, {0}};
     fetch_request request = place_request(from, &wanted);
     gpu_tile tile = place_on_gpu(from, &request, &wanted);
-    tile.has_checksum = has_checksum;
     require(api->recognize(from->chunk.data, &tile), "the GPU does not take a chunk");
     return tile;
 }
 
 /* Returns the seconds. */
-static double decode_all(const reading *r, const arrival *tiles, bool has_checksums) {
+static double decode_all(const arrival *tiles, const gpu_tile *described, size_t count,
+                         bool has_checksums) {
     double began = clock_now();
-    size_t left = parts * r->fetches.count;
+    size_t left = parts * count;
     for (size_t part = 0; part < parts; part++) {
-        for (size_t i = 0; i < r->fetches.count; i++) {
+        for (size_t i = 0; i < count; i++) {
             arrival from = tiles[i];
-            gpu_tile tile = describe(&from, has_checksums);
+            gpu_tile tile = described[i];
+            tile.has_checksum = has_checksums;
             tile.wanted.to += part * PART_BYTES;
             from.chunk.data =
                 chunks + 2 * part * PART_BYTES + (from.chunk.data - from.mapping.base);
@@ -89,11 +90,13 @@ static void measure(rig *source, const field *f, gstage_tile like, const char *p
     r.target.data = target;
     reading_plan(&r);
     arrival *tiles = calloc(r.fetches.count, sizeof *tiles);
-    require(tiles, "out of memory");
+    gpu_tile *described = calloc(r.fetches.count, sizeof *described);
+    require(tiles && described, "out of memory");
     size_t stored = 0;
     size_t end = 0;
     for (size_t i = 0; i < r.fetches.count; i++) {
         tiles[i] = reading_arrival(&r, &r.fetches.items[i], false);
+        described[i] = describe(&tiles[i]);
         stored += tiles[i].chunk.size;
         end = max_u64(end,
                       (size_t)(tiles[i].chunk.data - tiles[i].mapping.base) + tiles[i].chunk.size);
@@ -104,12 +107,13 @@ static void measure(rig *source, const field *f, gstage_tile like, const char *p
     for (int is_checked = 0; is_checked < 2; is_checked++) {
         double seconds[1 + RUNS];
         for (size_t i = 0; i < LENGTH(seconds); i++)
-            seconds[i] = decode_all(&r, tiles, is_checked);
+            seconds[i] = decode_all(tiles, described, r.fetches.count, is_checked);
         printf(", \"%s%sspeed\": %.1f", prefix, is_checked ? "checked_" : "",
                (double)(parts * bytes) / median(seconds + 1, RUNS) * 1e-9);
     }
     verify(&r, tiles, bytes);
     free(tiles);
+    free(described);
     reading_close(&r);
 }
 

@@ -9,6 +9,7 @@ namespace gstage::decode {
 template <class Integer>
 struct BoundedWorkspace {
     Sums<Integer> sums;
+    uint32_t tallies[SUM_THREADS / 32];
     Task task;
 };
 
@@ -50,45 +51,74 @@ struct Restored {
     }
 };
 
-// Reads the residuals of a tile's groups in order. A thread takes one group at a time.
+// Reads the residuals of a tile's groups in order, a stretch at a time. A thread takes one or two
+// consecutive groups. To find where they lie in their streams, the threads tally their classes.
 template <class Integer>
 class Unpacker {
   public:
-    explicit DEVICE Unpacker(const Task &given) : task(given) {}
+    static constexpr int EACH = numbers_each(sizeof(Integer));
 
-    // Unpacks up to EACH groups for each thread, from a multiple of 16 on. Each stage goes through
-    // all of a thread's groups, so that their loads overlap. False if a stream is too short.
-    template <int EACH>
-    DEVICE bool unpack(uint32_t first, uint32_t count, Integer *to) {
-        uint32_t classes[EACH]; // lane n has those of the groups from 16 n on
+    DEVICE Unpacker(const Task &given, uint32_t *warp_tallies)
+        : task(given), tallies(warp_tallies) {}
+
+    // The three steps for a stretch. The first starts a load, and a barrier must follow the second.
+    DEVICE void load_classes(uint32_t first, uint32_t stretch) {
+        const uint32_t group = first / BOUNDED_GROUP + GROUPS * threadIdx.x;
+        const uint32_t end = bounded_group_count(lesser(first + stretch, task.bounded.numbers));
+        const uint32_t count = group < end ? lesser<uint32_t>(end - group, GROUPS) : 0;
+        classes = count ? stream<uint8_t>(BOUNDED_STREAM_CLASSES)[group / 4] : 0;
+        mask = (1U << 2 * count) - 1;
+    }
+
+    DEVICE void tally_classes() {
+        classes = classes >> 2 * (GROUPS * threadIdx.x % 4) & mask;
+        const uint32_t own = tally(classes & 3) + tally(classes >> 2);
+        const uint32_t sum = warp_prefix_sum(own);
+        if (lane_id() == 31)
+            tallies[warp_id()] = sum;
+        before = sum - own;
+    }
+
+    // False, for all threads alike, if a stream is too short.
+    DEVICE bool unpack(Integer (&residuals)[EACH]) {
+        const uint32_t of_warp = lane_id() < SUM_THREADS / 32 ? tallies[lane_id()] : 0;
+        const uint32_t total = warp_sum(of_warp);
+        before += warp_sum(lane_id() < warp_id() ? of_warp : 0);
+        uint32_t kinds[GROUPS];
+        uint32_t places[GROUPS]; // among the groups of the same class
 #pragma unroll
-        for (int i = 0; i < EACH; i++) {
-            const int done = i * SUM_THREADS + 16 * lane_id();
-            const int left = static_cast<int>(count) - done;
-            classes[i] = left > 0 ? stream<uint32_t>(BOUNDED_STREAM_CLASSES)[(first + done) / 16] &
-                                        low_groups(left)
-                                  : 0;
+        for (int i = 0; i < GROUPS; i++) {
+            const uint32_t kind = kinds[i] = classes >> 2 * i & 3;
+            places[i] = (kind == BOUNDED_NIBBLE ? taken[0]
+                         : kind == BOUNDED_BYTE ? taken[1]
+                                                : taken[2]) +
+                        (before >> (TALLY_BITS * (kind - 1) & 31) & TALLY_MASK);
+            before += tally(kind);
         }
-        Found found[EACH];
-#pragma unroll
-        for (int i = 0; i < EACH; i++)
-            found[i] = find(classes[i]);
         const bounded_header &header = task.bounded.header;
-        if (taken[0] > header.groups[0] || taken[1] > header.groups[1] ||
-            taken[2] > header.groups[2])
+        bool fits = true;
+#pragma unroll
+        for (uint32_t i = 0; i < 3; i++)
+            fits &= (taken[i] += total >> TALLY_BITS * i & TALLY_MASK) <= header.groups[i];
+        if (!fits || (taken[2] && !header.wide_planes))
             return false;
         // Two groups of nibbles take as much as one of bytes.
-        Words<2> bytes[EACH] = {};
+        Words<2> bytes[GROUPS] = {};
 #pragma unroll
-        for (int i = 0; i < EACH; i++)
-            if (found[i].kind != BOUNDED_ZERO &&
-                (found[i].kind != BOUNDED_WIDE || header.wide_planes))
-                bytes[i] = stream<Words<2>>(
-                    BOUNDED_STREAM_CLASSES +
-                    found[i].kind)[found[i].place >> (found[i].kind == BOUNDED_NIBBLE)];
+        for (int i = 0; i < GROUPS; i++)
+            if (kinds[i] != BOUNDED_ZERO)
+                bytes[i] = stream<Words<2>>(BOUNDED_STREAM_CLASSES +
+                                            kinds[i])[places[i] >> (kinds[i] == BOUNDED_NIBBLE)];
 #pragma unroll
-        for (int i = 0; i < EACH; i++)
-            expand(found[i], bytes[i], to + BOUNDED_GROUP * (i * SUM_THREADS + threadIdx.x));
+        for (int i = 0; i < GROUPS; i++) {
+            if (kinds[i] == BOUNDED_WIDE)
+                expand_wide(bytes[i], places[i], residuals + BOUNDED_GROUP * i);
+            else
+                expand(kinds[i] == BOUNDED_NIBBLE
+                           ? spread(places[i] % 2 ? bytes[i].at[1] : bytes[i].at[0])
+                           : bytes[i],
+                       residuals + BOUNDED_GROUP * i);
+        }
         return true;
     }
 
@@ -106,15 +136,12 @@ class Unpacker {
     }
 
   private:
+    static constexpr int GROUPS = EACH / BOUNDED_GROUP;
     static constexpr uint32_t TALLY_BITS = 10, TALLY_MASK = (1U << TALLY_BITS) - 1;
-    static_assert(SUM_THREADS == 32 * 16 && SUM_THREADS <= TALLY_MASK);
-
-    // A group's class, and its place among the groups of that class.
-    struct Found {
-        uint32_t kind, place;
-    };
 
     const Task &task;
+    uint32_t *tallies;
+    uint32_t classes = 0, mask = 0, before = 0;
     uint32_t taken[3] = {};
 
     template <class T>
@@ -123,71 +150,48 @@ class Unpacker {
                                            task.bounded.stream_at[number]);
     }
 
-    static DEVICE uint32_t low_groups(int count) {
-        return __funnelshift_lc(~0U, 0, 2 * count);
+    // A word counts the groups of each class but the first.
+    static DEVICE uint32_t tally(uint32_t kind) {
+        return 1U << TALLY_BITS * kind >> TALLY_BITS;
     }
 
-    // How many of a word's groups have each class but the first.
-    static DEVICE uint32_t tally(uint32_t classes) {
-        const uint32_t low = classes & 0x55555555;
-        const uint32_t high = classes >> 1 & 0x55555555;
-        return __popc(low & ~high) + (__popc(high & ~low) << TALLY_BITS) +
-               (__popc(low & high) << 2 * TALLY_BITS);
+    static DEVICE Words<2> spread(uint32_t nibbles) {
+        const uint32_t even = nibbles & 0x0f0f0f0f;
+        const uint32_t odd = nibbles >> 4 & 0x0f0f0f0f;
+        return {{__byte_perm(even, odd, 0x5140), __byte_perm(even, odd, 0x7362)}};
     }
 
-    DEVICE Found find(uint32_t classes) {
-        const uint32_t of_lane = tally(classes);
-        const int own_lane = static_cast<int>(threadIdx.x / 16);
-        const uint32_t own_word = __shfl_sync(ALL_LANES, classes, own_lane);
-        const uint32_t of_warps = warp_sum(lane_id() < 2 * warp_id() ? of_lane : 0);
-        const uint32_t of_half = __shfl_sync(ALL_LANES, of_lane, 2 * warp_id());
-        const uint32_t before =
-            of_warps + (own_lane % 2 ? of_half : 0) + tally(own_word & low_groups(lane_id() % 16));
-        const uint32_t total = warp_sum(of_lane);
-        const uint32_t kind = own_word >> 2 * (threadIdx.x % 16) & 3;
-        const uint32_t place = (kind == BOUNDED_NIBBLE ? taken[0]
-                                : kind == BOUNDED_BYTE ? taken[1]
-                                                       : taken[2]) +
-                               (before >> (TALLY_BITS * (kind - 1) & 31) & TALLY_MASK);
+    // Undoes the zigzag of four bytes at a time.
+    static DEVICE void expand(Words<2> codes, Integer *residuals) {
 #pragma unroll
-        for (uint32_t i = 0; i < 3; i++)
-            taken[i] += total >> TALLY_BITS * i & TALLY_MASK;
-        return {kind, place};
+        for (int i = 0; i < BOUNDED_GROUP; i++) {
+            const uint32_t four =
+                (codes.at[i / 4] >> 1 & 0x7f7f7f7f) ^ (codes.at[i / 4] & 0x01010101) * 255;
+            residuals[i] = static_cast<Integer>(static_cast<int8_t>(four >> 8 * (i % 4)));
+        }
     }
 
-    // `bytes` has the group's nibbles, or its lowest bytes.
-    DEVICE void expand(Found group, Words<2> bytes, Integer *to) const {
-        if (group.kind == BOUNDED_NIBBLE) {
-            const uint32_t nibbles = group.place % 2 ? bytes.at[1] : bytes.at[0];
-            const uint32_t even = nibbles & 0x0f0f0f0f;
-            const uint32_t odd = nibbles >> 4 & 0x0f0f0f0f;
-            bytes = {{__byte_perm(even, odd, 0x5140), __byte_perm(even, odd, 0x7362)}};
-        }
-        const uint32_t planes = group.kind == BOUNDED_WIDE ? task.bounded.header.wide_planes : 0;
-        struct alignas(16) {
-            Integer at[BOUNDED_GROUP];
-        } codes;
+    DEVICE void expand_wide(Words<2> bytes, uint32_t place, Integer *residuals) const {
         const auto byte = [&](int i) -> Integer {
             return __byte_perm(bytes.at[i / 4], 0, 0x4440 + i % 4);
         };
 #pragma unroll
         for (int i = 0; i < BOUNDED_GROUP; i++)
-            codes.at[i] = byte(i);
+            residuals[i] = byte(i);
 #pragma unroll 1
-        for (uint32_t plane = 1; plane < planes; plane++) {
-            bytes = stream<Words<2>>(BOUNDED_STREAM_WIDE + plane)[group.place];
+        for (uint32_t plane = 1; plane < task.bounded.header.wide_planes; plane++) {
+            bytes = stream<Words<2>>(BOUNDED_STREAM_WIDE + plane)[place];
 #pragma unroll
             for (int i = 0; i < BOUNDED_GROUP; i++)
-                codes.at[i] |= byte(i) << 8 * plane;
+                residuals[i] |= byte(i) << 8 * plane;
         }
 #pragma unroll
-        for (Integer &code : codes.at) {
-            if constexpr (sizeof code == 8)
-                code = bounded_unzigzag64(code);
+        for (int i = 0; i < BOUNDED_GROUP; i++) {
+            if constexpr (sizeof(Integer) == 8)
+                residuals[i] = bounded_unzigzag64(residuals[i]);
             else
-                code = bounded_unzigzag32(code);
+                residuals[i] = bounded_unzigzag32(residuals[i]);
         }
-        *reinterpret_cast<decltype(codes) *>(to) = codes;
     }
 };
 
@@ -213,19 +217,19 @@ DEVICE bool restore_tile(BoundedWorkspace<Integer> &work) {
     constexpr int EACH = numbers_each(sizeof(Integer));
     const Task &task = work.task;
     const SumPlan &plan = task.bounded.sums;
-    Unpacker<Integer> unpacker(task);
+    Unpacker<Integer> unpacker(task, work.tallies);
+    unpacker.load_classes(0, plan.stretch);
+    unpacker.tally_classes();
+    __syncthreads();
     uint32_t first = 0;
     for (; first < task.placement.end; first += plan.stretch) {
         const uint32_t count = lesser(plan.stretch, task.bounded.numbers - first);
-        if (!unpacker.template unpack<EACH / BOUNDED_GROUP>(
-                first / BOUNDED_GROUP, bounded_group_count(count), work.sums.numbers))
-            return false; // for all threads alike
-        __syncthreads();
-#pragma unroll 1
-        for (const AxisSum *axis = plan.axes; axis < plan.axes + plan.count; axis++) {
-            work.sums.add_up(*axis, in_global(task.scratch), first, count);
-            __syncthreads();
-        }
+        Integer residuals[EACH];
+        if (!unpacker.unpack(residuals))
+            return false;
+        unpacker.load_classes(first + plan.stretch, plan.stretch);
+        work.sums.add_up(plan, in_global(task.scratch), first, count, residuals);
+        unpacker.tally_classes();
         if (first + count > task.placement.first)
             task.placement.store<SIZE, SUM_THREADS, EACH>(
                 Restored<TYPE>(work.sums.numbers, task.bounded.header), first,

@@ -22,24 +22,28 @@ class Placement {
   public:
     uint32_t first, end; // no value outside these is wanted
 
-    // `has_vectors` says whether the source can give 16 bytes at a time.
-    static Placement of(const gpu_tile &tile, uint32_t value_size, bool has_vectors) {
+    // `has_vectors` says whether the source can give 16 bytes at a time, and `locates` whether
+    // there will be calls of `locate`. This writes only what will be used, since it runs for every
+    // tile.
+    void set(const gpu_tile &tile, uint32_t value_size, bool has_vectors, bool locates) {
         const strided_copy &wanted = tile.wanted;
-        Placement p = {};
+        Axis own[MAX_AXES];
+        axis_count = 0;
+        first = 0;
         uint64_t count[MAX_AXES];
         int64_t strides[MAX_AXES];
-        uint64_t places = reinterpret_cast<uintptr_t>(p.to = wanted.to);
+        uint64_t places = reinterpret_cast<uintptr_t>(to = wanted.to);
         bool is_whole = true;
         uint32_t last = 0;
         uint64_t reach = 0;
         const auto add = [&](uint32_t size, uint32_t start, uint32_t stride, uint64_t taken,
                              int64_t to_stride) {
             const auto span = static_cast<uint32_t>(taken - 1) * stride;
-            count[p.axis_count] = taken;
-            strides[p.axis_count] = to_stride / value_size;
-            reach += (taken - 1) * llabs(strides[p.axis_count]);
-            p.axes[p.axis_count++] = {{}, {}, size, start, span, stride, to_stride};
-            p.first = p.first * size + start;
+            count[axis_count] = taken;
+            strides[axis_count] = to_stride / value_size;
+            reach += (taken - 1) * llabs(strides[axis_count]);
+            own[axis_count++] = {{}, {}, size, start, span, stride, to_stride};
+            first = first * size + start;
             last = last * size + start + span;
             places |= taken > 1 ? to_stride : 0;
             is_whole &= taken == size;
@@ -49,26 +53,25 @@ class Placement {
                 add(tile.shape[axis], tile.start[axis], tile.stride[axis], wanted.count[axis],
                     wanted.to_strides[axis]);
         const auto parts = static_cast<uint32_t>(wanted.element_size / value_size);
-        if (parts > 1 || !p.axis_count)
+        if (parts > 1 || !axis_count)
             add(parts, 0, 1, parts, value_size);
-        p.end = last + 1;
-        for (Axis *axis = p.axes; axis < p.axes + p.axis_count; axis++) {
-            axis->by_size = Divider::by(axis->size);
-            axis->by_stride = Divider::by(axis->stride);
-        }
-        const auto all = Addressing<uint32_t>::of(p.axis_count, count, strides);
-        p.rows = {all.step, {all.jumps[0], all.jumps[1]}};
+        end = last + 1;
+        const auto all = Addressing<uint32_t>::of(axis_count, count, strides);
+        rows = {all.step, {all.jumps[0], all.jumps[1]}};
         const uint64_t row_places =
-            reinterpret_cast<uintptr_t>(p.to) |
+            reinterpret_cast<uintptr_t>(to) |
             uint64_t{all.row | all.jumps[0].by | all.jumps[1].by} * value_size;
         if (places % value_size)
-            p.way = Way::MISALIGNED;
+            way = Way::MISALIGNED;
         else if (!is_whole || all.jump_count > 2 || reach > INT32_MAX)
-            p.way = Way::SELECTED;
+            way = Way::SELECTED;
         else
-            p.way =
-                has_vectors && all.step == 1 && row_places % 16 == 0 ? Way::VECTORS : Way::VALUES;
-        return p;
+            way = has_vectors && all.step == 1 && row_places % 16 == 0 ? Way::VECTORS : Way::VALUES;
+        for (int i = 0; i < axis_count && (locates || way >= Way::SELECTED); i++) {
+            axes[i] = own[i];
+            axes[i].by_size = Divider::by(own[i].size);
+            axes[i].by_stride = Divider::by(own[i].stride);
+        }
     }
 
     // THREADS threads store `count` values from number `start` on, which is a multiple of 16 bytes.

@@ -18,9 +18,9 @@ PORTABLE constexpr int numbers_each(uint32_t integer_size) {
 // A running sum along one axis. Seen as a matrix of `lag` columns, the tile's numbers are summed
 // down each column, starting afresh after every `period` numbers.
 struct AxisSum {
-    uint32_t lag, period;
+    uint32_t lag, period, length; // the axis has `length` rows
     Divider by_lag, by_period;
-    uint32_t restarts;   // has the bits at multiples of the axis's length
+    uint32_t restarts;   // has the bits at multiples of `length`
     uint32_t carries_at; // in the scratch memory: each column's sum at the end of the last stretch
 
     // With so few columns, several threads have to share each.
@@ -30,7 +30,7 @@ struct AxisSum {
 };
 
 struct SumPlan {
-    uint32_t stretch; // a multiple of the numbers whose classes fill a word
+    uint32_t stretch; // a multiple of 32 numbers, and fewer than 1,024 groups
     int count;
     AxisSum axes[5];
 
@@ -38,21 +38,21 @@ struct SumPlan {
     static SumPlan of(const bounded_header &header, uint32_t numbers, uint32_t &scratch_size) {
         const uint32_t integer_size = header.type == GSTAGE_FLOAT64 ? 8 : 4;
         const uint32_t lengths[] = {header.depth, header.rows, header.row};
-        SumPlan plan = {static_cast<uint32_t>(SUM_THREADS * numbers_each(integer_size)), 0, {}};
+        SumPlan plan = {lesser<uint32_t>(SUM_THREADS * numbers_each(integer_size), 8160), 0, {}};
         uint32_t lag = header.components;
         for (int axis = 2; axis >= 0; lag *= lengths[axis--]) {
             const uint32_t period = lag * lengths[axis];
-            AxisSum sum = {lag, period, Divider::by(lag), Divider::by(period), 0, 0};
+            AxisSum sum = {lag, period, lengths[axis], Divider::by(lag), Divider::by(period), 0, 0};
             for (uint32_t row = 0; row < 32; row += lengths[axis])
                 sum.restarts |= 1U << row;
             for (int order = 0; order < header.orders[axis] && period > lag; order++) {
                 sum.carries_at = scratch_size;
                 scratch_size += (lesser(lag, numbers) * integer_size + 31) & ~31U;
                 plan.axes[plan.count++] = sum;
-                if (sum.is_narrow())
-                    plan.stretch = lesser(
-                        plan.stretch,
-                        (SUM_THREADS / lag * lag * (numbers_each(integer_size) + 1)) & ~127U);
+                if (sum.is_narrow() && lag > 1)
+                    plan.stretch =
+                        lesser(plan.stretch,
+                               (SUM_THREADS / lag * lag * (numbers_each(integer_size) + 1)) & ~31U);
             }
         }
         return plan;
@@ -62,23 +62,48 @@ struct SumPlan {
 // Lies in shared memory.
 template <class Integer>
 struct Sums {
-    // An odd number of rows for each thread keeps the banks from conflicting.
-    static constexpr int ROWS = numbers_each(sizeof(Integer)) + 1;
+    static constexpr int EACH = numbers_each(sizeof(Integer));
+    static constexpr int ROWS = EACH + 1; // an odd number keeps the banks from conflicting
     static constexpr uint32_t NEAR = 16;
 
     alignas(16) Integer numbers[SUM_THREADS * ROWS];
     Integer ends[SUM_THREADS], near_ends[SUM_THREADS];
 
-    // Sums the `count` numbers, which start at number `first` of the tile. Barriers must precede
-    // and follow it.
-    DEVICE void add_up(const AxisSum &axis, uint8_t *scratch, uint32_t first, uint32_t count) {
-        auto *carries = reinterpret_cast<Integer *>(scratch + axis.carries_at);
-        if (axis.is_narrow())
-            share_columns(axis, carries, first, count);
-        else if (axis.lag <= 2 * SUM_THREADS)
-            walk_columns<1, 4>(axis, carries, first, count);
-        else
-            walk_columns<4, 1>(axis, carries, first, count);
+    // Sums the `count` residuals from number `first` of the tile on, of which each thread brings
+    // EACH consecutive ones. All threads can then see the sums in `numbers`.
+    DEVICE void add_up(const SumPlan &plan, uint8_t *scratch, uint32_t first, uint32_t count,
+                       Integer (&own)[EACH]) {
+        const auto carries_of = [&](const AxisSum *axis) {
+            return reinterpret_cast<Integer *>(scratch + axis->carries_at);
+        };
+        const AxisSum *axis = plan.axes;
+        const AxisSum *const end = axis + plan.count;
+#pragma unroll 1
+        for (; axis < end && axis->lag == 1; axis++) {
+            if (axis > plan.axes)
+                __syncthreads();
+            sum_own(*axis, carries_of(axis), first + EACH * threadIdx.x, threadIdx.x, own);
+            if (EACH * (threadIdx.x + 1) == count)
+                *carries_of(axis) = own[EACH - 1];
+        }
+        struct alignas(16) Consecutive {
+            Integer at[EACH];
+        } all;
+#pragma unroll
+        for (int i = 0; i < EACH; i++)
+            all.at[i] = own[i];
+        reinterpret_cast<Consecutive *>(numbers)[threadIdx.x] = all;
+        __syncthreads();
+#pragma unroll 1
+        for (; axis < end; axis++) {
+            if (axis->is_narrow())
+                share_columns(*axis, carries_of(axis), first, count);
+            else if (axis->lag <= 2 * SUM_THREADS)
+                walk_columns<1, 4>(*axis, carries_of(axis), first, count);
+            else
+                walk_columns<4, 1>(*axis, carries_of(axis), first, count);
+            __syncthreads();
+        }
     }
 
   private:
@@ -132,52 +157,61 @@ struct Sums {
         }
     }
 
-    // A thread takes ROWS numbers of a column, and then adds what the threads above it end with.
-    DEVICE void share_columns(const AxisSum axis, Integer *carries, uint32_t first,
-                              uint32_t count) {
+    // Each thread has LENGTH numbers of a column, from `top` on, and `above` threads have the
+    // column's earlier ones. It sums its own, and adds what those threads end with. Has barriers.
+    template <int LENGTH>
+    DEVICE void sum_own(const AxisSum &axis, const Integer *carries, uint32_t top, uint32_t above,
+                        Integer (&own)[LENGTH]) {
         const uint32_t lag = axis.lag;
-        const uint32_t above = axis.by_lag(threadIdx.x); // threads in the same column
-        const uint32_t top = threadIdx.x + above * (ROWS - 1) * lag;
-        const bool is_active = top < count;
-        const uint32_t number = first + top;
-        const uint32_t phase = number - axis.by_period(number) * axis.period;
+        const uint32_t phase = top - axis.by_period(top) * axis.period;
         const uint32_t row = axis.by_lag(phase); // since the last restart
-        const uint32_t to_restart = row ? axis.by_lag(axis.period) - row : 0;
-        const uint32_t restarts = to_restart < ROWS ? axis.restarts << to_restart : 0;
-        Integer *const carry = carries + (phase - row * lag);
-        Integer *const column = numbers + (is_active ? top : 0);
-        Integer own[ROWS];
-        if (is_active) {
+        const uint32_t to_restart = row ? axis.length - row : 0;
+        const uint32_t restarts = to_restart < LENGTH ? axis.restarts << to_restart : 0;
+        if (row && !above)
+            own[0] += carries[phase - row * lag];
 #pragma unroll
-            for (int i = 0; i < ROWS; i++)
-                own[i] = column[i * lag];
-            if (row && !above)
-                own[0] += *carry;
-#pragma unroll
-            for (int i = 1; i < ROWS; i++)
-                if (!(restarts >> i & 1))
-                    own[i] += own[i - 1];
-            ends[threadIdx.x] = own[ROWS - 1];
-        }
+        for (int i = 1; i < LENGTH; i++)
+            if (!(restarts >> i & 1))
+                own[i] += own[i - 1];
+        ends[threadIdx.x] = own[LENGTH - 1];
         __syncthreads();
-        const uint32_t needed = is_active ? lesser(above, (row + ROWS - 1) / ROWS) : 0;
+        const uint32_t needed = lesser(above, (row + LENGTH - 1) / LENGTH);
         Integer before = 0;
+#pragma unroll 2
         for (uint32_t i = 1; i <= lesser(needed, NEAR); i++)
             before += ends[threadIdx.x - i * lag];
-        if (axis.period > NEAR * ROWS * lag) {
+        if (axis.length > NEAR * LENGTH) {
             near_ends[threadIdx.x] = before;
             __syncthreads();
             for (uint32_t i = NEAR; i < needed; i += NEAR)
                 before += near_ends[threadIdx.x - i * lag];
         }
+#pragma unroll
+        for (uint32_t i = 0; i < LENGTH; i++)
+            own[i] += i < to_restart ? before : 0;
+    }
+
+    // A thread takes ROWS numbers of a column.
+    DEVICE void share_columns(const AxisSum axis, Integer *carries, uint32_t first,
+                              uint32_t count) {
+        const uint32_t above = axis.by_lag(threadIdx.x);
+        const uint32_t top = threadIdx.x + above * (ROWS - 1) * axis.lag;
+        const bool is_active = top < count;
+        Integer own[ROWS] = {};
+        if (is_active) {
+#pragma unroll
+            for (int i = 0; i < ROWS; i++)
+                own[i] = numbers[top + i * axis.lag];
+        }
+        sum_own(axis, carries, first + top, above, own);
         if (!is_active)
             return;
-        Integer *place = column;
 #pragma unroll
-        for (uint32_t i = 0; i < ROWS; i++, place += lag)
-            *place = own[i] + (i < to_restart ? before : 0);
+        for (int i = 0; i < ROWS; i++)
+            numbers[top + i * axis.lag] = own[i];
         if (const uint32_t last = axis.by_lag(count - 1 - top); last < ROWS)
-            *carry = column[last * lag];
+            carries[first + top - axis.by_lag(first + top) * axis.lag] =
+                numbers[top + last * axis.lag];
     }
 };
 

@@ -139,7 +139,8 @@ inline void prepare_task(const gpu_tile &tile, Task &task) {
     task.first_block = task.end_block = task.piece_groups = 0;
     if (tile.form == GPU_TILE_BOUNDED) {
         lay_out_bounded(tile, task.bounded);
-        task.placement = Placement::of(tile, bounded_number_size(tile.bounded.type), true);
+        task.placement.set(tile, bounded_number_size(tile.bounded.type), true,
+                           tile.bounded.exceptions);
         for (int stream = BOUNDED_STREAM_CLASSES; stream < BOUNDED_STREAMS; stream++)
             task.piece_groups +=
                 parts_of(bounded_stream_size(&tile.bounded, task.bounded.numbers, stream),
@@ -147,8 +148,8 @@ inline void prepare_task(const gpu_tile &tile, Task &task) {
         return;
     }
     const bool has_planes = tile.form == GPU_TILE_PLANES;
-    task.placement =
-        Placement::of(tile, size, has_planes || reinterpret_cast<uintptr_t>(tile.chunk) % 16 == 0);
+    task.placement.set(tile, size, has_planes || reinterpret_cast<uintptr_t>(tile.chunk) % 16 == 0,
+                       false);
     task.first_block = task.placement.first / block_elements(size);
     task.end_block = parts_of(task.placement.end, block_elements(size));
     task.scratch_used =
