@@ -32,3 +32,17 @@ def test_a_program_without_kokkos_and_a_kokkos_daemon(start, reader, space, comp
     assert [check_step(step, 9 * MIB) for step in reader()] == [0, 1, 2]
     assert daemon.status()["backend"] == "kokkos"
     assert daemon.stream("t")["ratio"] > 3
+
+
+def test_a_kokkos_daemon_holds_a_relative_bound(start, reader, space):
+    need_plugin("backend_kokkos")
+    daemon = start(backend="kokkos", streams={"s": {"compression": {"relative_bound": 1e-3}}})
+    z, y, x = np.indices((60, 130, 250), "f4", sparse=True)
+    array = np.sin(x / 30) * np.cos(y / 20 + z / 10)
+    array[20:30, :50] = np.nan
+    with daemon.writer() as writer, writer.step() as step:
+        step.put("u", space.move(array))
+    u = reader().next_step()["u"]
+    assert 1.9e-3 < u.error_bound <= 2e-3
+    np.testing.assert_allclose(u[...], array, rtol=0, atol=u.error_bound)
+    assert daemon.stream("s")["ratio"] > 10
