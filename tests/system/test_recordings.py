@@ -354,3 +354,49 @@ def test_a_reader_that_was_closed_at_exit_fails_when_it_is_used(actor):
                 call()
             say("refused")"""
     assert actor(code).finish() == ["refused"] * 2
+
+
+def test_gaps_and_a_lost_rank_are_told_as_by_a_daemon(record, recording, reader):
+    daemon = record()
+    first = daemon.writer(rank=0, size=2)
+    write_steps(first, range(2))
+    first.flush()
+    wait_until(lambda: gstage.streams(recording=recording))
+    second = daemon.writer(rank=1, size=2)  # after the other's steps may have gone to the disk
+    write_steps(second, range(4), rank=1)
+    with contextlib.suppress(ZeroDivisionError), first.step():
+        raise ZeroDivisionError
+    write_steps(first, range(3, 5))
+    first.close()
+    second.flush()
+    second.close(abort=True)
+
+    def history(steps):
+        found = []
+        with pytest.raises(gstage.WriterLost, match="rank 1 went away after 4 steps"):
+            found.extend((s.run, check_step(s), s.missed, s.missed_because) for s in steps)
+        return found
+
+    recorded = history(reader(recording=recording))
+    assert [each[1:] for each in recorded] == [(0, 0, ()), (1, 0, ()), (3, 1, ("cancelled",))]
+    assert recorded == history(reader())
+    assert run("gstage", "verify", recording).returncode == 0
+
+
+def test_a_run_outlasts_a_daemon_that_is_stopped_and_started(record, recording, reader):
+    daemon = record()
+    writer = daemon.writer()
+    writer.put_attribute("title", "one run")
+    write_steps(writer, range(2))
+    writer.flush()
+    daemon.stop()
+    daemon.start()
+    with contextlib.suppress(gstage.DaemonLost):
+        write_steps(writer, [2])
+    write_steps(writer, range(writer.progress.ended, 5))
+    writer.close()
+    daemon.stop()
+    steps = [(check_step(s), s.missed, s.attrs["title"]) for s in reader(recording=recording)]
+    assert steps[:2] + steps[-1:] == [(number, 0, "one run") for number in (0, 1, 4)]
+    assert sum(1 + missed for _, missed, _ in steps) == 5
+    assert len(kept(recording)) == 1

@@ -236,12 +236,37 @@ TEST(the_nodes_of_two_jobs_are_never_mixed) {
     gstage_reader_close(r);
 }
 
+/* No lock of such a daemon is to be seen, so the age of its last entry decides. */
+TEST(a_daemon_on_another_host_lives_while_its_journal_is_recent) {
+    for (uint64_t age = 0; age <= RECORDING_SILENT_SECONDS; age += RECORDING_SILENT_SECONDS) {
+        journal_entry entries[] = {
+            {.kind = JOURNAL_LOG, .log = {"far", "another kernel"}},
+            {.kind = JOURNAL_RUN, .run = {.stream = "s", .size = 1, .ranks = {"\0\0\0", 4}}}};
+        buffer bytes = {0};
+        for (journal_entry *each = entries; each < entries + LENGTH(entries); each++) {
+            each->version = RECORDING_VERSION;
+            each->time_ms = recording_time_ms() - 1000 * age;
+            assert_true(journal_entry_write(each, &bytes));
+        }
+        int fd = creat(recording_file_path(directory, 1, 0).text, 0600);
+        assert_true(file_write(fd, bytes.items, bytes.count, 0));
+        close(fd);
+        free(bytes.items);
+        gstage_reader *r;
+        assert_ok(gstage_recording_open(directory, "s", 0, NULL, &r, &error));
+        assert_status(age ? GSTAGE_WRITER_LOST : GSTAGE_TIMEOUT,
+                      gstage_next_step_within(r, 0, NULL, &error));
+        gstage_reader_close(r);
+    }
+}
+
 int main(int argc, char **argv) {
     rounds = argc > 1 ? (int)strtol(argv[1], NULL, 10) : rounds;
     const struct CMUnitTest tests[] = {
         IN_DIRECTORY(every_whole_step_of_every_run_comes_and_the_others_are_told),
         IN_DIRECTORY(damage_never_gives_a_wrong_value_or_a_silent_loss),
         IN_DIRECTORY(the_nodes_of_two_jobs_are_never_mixed),
+        IN_DIRECTORY(a_daemon_on_another_host_lives_while_its_journal_is_recent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
