@@ -5,8 +5,6 @@
 #include <gstage/types.h>
 #include <stdbool.h>
 
-#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
-
 uint64_t chunk_checksum(const void *data, size_t size);
 
 /* CHUNK_FAST is LZ4. CHUNK_SMALL is Zstandard on the differences between bytes, and

@@ -91,6 +91,21 @@ def test_idle_memory_is_bounded_and_given_back(step_of):
     assert resident_bytes() < before + zeros.nbytes
 
 
+@pytest.mark.parametrize("offset", [1, 16])
+def test_a_large_read_fills_an_unaligned_array_and_nothing_beside_it(start, reader, offset):
+    u = field(rows=2304).reshape(-1, 96, 768)[:, :, :765]
+    with (
+        start(streams={"s": {"compression": "lossless"}}).writer() as writer,
+        writer.step() as step,
+    ):
+        step.put("u", u)
+    memory = np.zeros(u.nbytes + 128, "u1")
+    out = memory[offset : offset + u.nbytes].view("f4").reshape(u.shape)
+    reader(threads=2).next_step()["u"].read(out=out)
+    assert np.array_equal(out, u)
+    assert not memory[:offset].any() and not memory[offset + u.nbytes :].any()
+
+
 def test_a_device_that_cannot_be_used_is_refused_by_name(step_of):
     u = step_of({"u": field()})["u"]
     assert np.array_equal(u.read(device="cpu"), field())
