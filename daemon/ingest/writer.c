@@ -58,7 +58,6 @@ gstage_status writer_open(ingest_context *shared, channel *link, const control_o
     memcpy(w->context.stream, request->stream, sizeof w->context.stream);
     w->pid = pid;
     w->is_recorded = standing.is_recorded;
-    ledger_place_writer(entry, remote ? 0 : (uint64_t)pid);
     w->arena = arena_create(&w->context);
     w->declarations = declarations_create();
     w->queue = queue_create(shared->store, request->rank, request->first_step);
