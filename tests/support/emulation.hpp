@@ -1,4 +1,4 @@
-// Enough of CUDA to run the encoder's kernels on a CPU: each thread of a block is a coroutine that
+// Enough of CUDA to run gstage's kernels on a CPU: each thread of a block is a coroutine that
 // runs until it waits for others. This tests their logic where there is no GPU, not their timing.
 #pragma once
 

@@ -10,7 +10,7 @@
 
 /* A lane's memory has the small chunks at its start, the other chunks after them, and the kernels'
  * scratch memory at its end. */
-enum { SMALL_BYTES = 1 << 20, LEAST_LANE_BYTES = 4 << 20, MOST_LANE_BYTES = 192 << 20 };
+enum { SMALL_BYTES = 1 << 20, LEAST_LANE_BYTES = 12 << 20, MOST_LANE_BYTES = 192 << 20 };
 enum { SCRATCH_ALIGNMENT = 256 };
 
 /* However small its chunks are, a wave decodes about this much at most. So DMA still overlaps with
@@ -163,7 +163,7 @@ static void begin_wave(waves *w, size_t bytes) {
     wave *own = &w->lanes[w->current];
     size_t wish = LEAST_LANE_BYTES;
     while (wish < SMALL_BYTES + bytes && wish < MOST_LANE_BYTES)
-        wish = min_u64(2 * wish, MOST_LANE_BYTES);
+        wish *= 4;
     if (wish > own->wished) {
         own->memory = w->api->grow(w->session, w->current, wish);
         own->wished = own->memory.size ? wish : 0;

@@ -1,26 +1,9 @@
-// Small tools of the decoder's kernels: numbers at any address, and Zstandard's bit streams.
+// Reads numbers at any address, and Zstandard's bit streams.
 #pragma once
 
-#include "plugins/cuda/collective.cuh"
+#include "plugins/cuda/loading.cuh"
 
 namespace gstage::decode {
-
-// Tells the compiler that a pointer which it has loaded is not to shared memory, so that it may
-// reorder accesses to the two.
-template <class T>
-DEVICE T *in_global(T *pointer) {
-#ifdef __CUDA_ARCH__
-    __builtin_assume(__isGlobal(pointer));
-#endif
-    return pointer;
-}
-
-// The sum over this lane and those below it.
-DEVICE uint32_t warp_prefix_sum(uint32_t value) {
-    cub::WarpScan<uint32_t>::TempStorage unused;
-    cub::WarpScan<uint32_t>(unused).InclusiveSum(value, value);
-    return value;
-}
 
 // Words at any address. Only `get` waits for them.
 template <int WORDS>

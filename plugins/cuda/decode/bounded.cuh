@@ -73,7 +73,7 @@ class Unpacker {
     DEVICE void tally_classes() {
         classes = classes >> 2 * (GROUPS * threadIdx.x % 4) & mask;
         const uint32_t own = tally(classes & 3) + tally(classes >> 2);
-        const uint32_t sum = warp_prefix_sum(own);
+        const uint32_t sum = warp_scan(own);
         if (lane_id() == 31)
             tallies[warp_id()] = sum;
         before = sum - own;
@@ -146,7 +146,7 @@ class Unpacker {
 
     template <class T>
     DEVICE const T *stream(uint32_t number) const {
-        return reinterpret_cast<const T *>(in_global(task.scratch) +
+        return reinterpret_cast<const T *>(in_global_memory(task.scratch) +
                                            task.bounded.stream_at[number]);
     }
 
@@ -228,7 +228,7 @@ DEVICE bool restore_tile(BoundedWorkspace<Integer> &work) {
         if (!unpacker.unpack(residuals))
             return false;
         unpacker.load_classes(first + plan.stretch, plan.stretch);
-        work.sums.add_up(plan, in_global(task.scratch), first, count, residuals);
+        work.sums.add_up(plan, in_global_memory(task.scratch), first, count, residuals);
         unpacker.tally_classes();
         if (first + count > task.placement.first)
             task.placement.store<SIZE, SUM_THREADS, EACH>(

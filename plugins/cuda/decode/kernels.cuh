@@ -15,7 +15,8 @@ __global__ void __launch_bounds__(CHECK_THREADS)
     check_chunks(Wave *wave, const ChecksumSecret secret) {
     auto &checksummer = *reinterpret_cast<Checksummer<CHECK_THREADS> *>(shared_memory);
     const Task &task = wave->tasks()[blockIdx.x];
-    if (task.has_checksum && checksummer(in_global(task.chunk), task.size, secret) != task.checksum)
+    if (task.has_checksum &&
+        checksummer(in_global_memory(task.chunk), task.size, secret) != task.checksum)
         wave->declined[blockIdx.x] = 1;
 }
 

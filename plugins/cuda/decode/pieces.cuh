@@ -36,7 +36,7 @@ DEVICE bool find_plane(Task &task, uint32_t group, const SequenceTables &tables,
     Piece &piece = own.piece;
     const uint32_t size = own.size = task.elements_in(block);
     FrameWalker frame;
-    if (!frame.open(in_global(task.chunk), task.size, block, size * planes))
+    if (!frame.open(in_global_memory(task.chunk), task.size, block, size * planes))
         return false;
     uint32_t passed = 0;
     while (passed <= plane) {
@@ -85,7 +85,7 @@ DEVICE bool find_stream_piece(const Task &task, uint32_t group, const SequenceTa
     own.literals = task.scratch + bounded.stream_at[stream] + start;
     Piece &piece = own.piece;
     FrameWalker frame;
-    if (!frame.open(in_global(task.chunk), task.size, 0,
+    if (!frame.open(in_global_memory(task.chunk), task.size, 0,
                     bounded_stream_start(&bounded.header, bounded.numbers, BOUNDED_STREAMS)) ||
         !frame.next(tables, piece) || piece.kind != Piece::RAW ||
         piece.literals.at != BOUNDED_HEADER_AT || piece.count != sizeof bounded.header)
@@ -100,7 +100,7 @@ DEVICE bool find_stream_piece(const Task &task, uint32_t group, const SequenceTa
 // All threads copy or repeat the literals of a piece that has no code.
 DEVICE void copy_literals(const uint8_t *chunk, const Assignment &own) {
     const uint8_t *from = chunk + own.piece.literals.at;
-    auto *to = reinterpret_cast<Words<4> *>(in_global(own.literals));
+    auto *to = reinterpret_cast<Words<4> *>(in_global_memory(own.literals));
     const uint32_t word = *from * 0x01010101U;
     const bool is_raw = own.piece.kind == Piece::RAW;
     constexpr uint32_t IN_FLIGHT = 4;
@@ -142,13 +142,13 @@ DEVICE bool decode_stream(PieceWorkspace &work, const uint8_t *chunk, const Assi
     const int count = static_cast<int>(own.piece.count);
     const int quarter = (count + 3) / 4;
     return StreamDecoder<PIECE_THREADS>(work.table, work.rings, table + start, size, bits)
-        .decode(in_global(own.literals) + stream * quarter,
+        .decode(in_global_memory(own.literals) + stream * quarter,
                 lesser(quarter, count - stream * quarter));
 }
 
 DEVICE bool decode_group(Task &task, uint32_t group, const SequenceCodes &codes) {
     PieceWorkspace &work = *reinterpret_cast<PieceWorkspace *>(shared_memory);
-    const uint8_t *chunk = in_global(task.chunk);
+    const uint8_t *chunk = in_global_memory(task.chunk);
     bool is_good = true;
     if (threadIdx.x < PIECES_AT_ONCE) {
         Assignment found = {};

@@ -148,7 +148,7 @@ class Placement {
         constexpr int IN_FLIGHT = lesser(EACH, 4);
         constexpr int APART = THREADS * VALUES;
         const Rows own = rows;
-        auto *const base = reinterpret_cast<Bytes<sizeof(Unit) / VALUES> *>(in_global(to));
+        auto *const base = reinterpret_cast<Bytes<sizeof(Unit) / VALUES> *>(in_global_memory(to));
         const auto place = [&](uint32_t number) {
             const uint32_t offset = number * own.step +
                                     own.jumps[0].wraps(number) * own.jumps[0].by +

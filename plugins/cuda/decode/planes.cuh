@@ -55,8 +55,8 @@ class PlaneJoiner {
   public:
     static DEVICE void copy_block(const Task &task, uint32_t block) {
         const uint32_t first = block * block_elements(SIZE);
-        const uint8_t *values =
-            in_global(task.chunk) + (task.form == GPU_TILE_STORED ? sizeof(chunk_header) : 0);
+        const uint8_t *values = in_global_memory(task.chunk) +
+                                (task.form == GPU_TILE_STORED ? sizeof(chunk_header) : 0);
         task.placement.store<SIZE, PLANE_THREADS, block_elements(SIZE) / PLANE_THREADS>(
             PlainValues<SIZE>{values + first * SIZE}, first,
             static_cast<int>(task.elements_in(block)));
@@ -94,7 +94,8 @@ class PlaneJoiner {
     using Part = Words<WORDS>;
 
     static DEVICE const uint32_t *segments_of(const Task &task, const PlaneSource &source) {
-        return reinterpret_cast<const uint32_t *>(in_global(task.scratch) + source.segments_at);
+        return reinterpret_cast<const uint32_t *>(in_global_memory(task.scratch) +
+                                                  source.segments_at);
     }
 
     // Has barriers, the first of which lets all threads see the sources. In Zstandard, a run
@@ -112,14 +113,14 @@ class PlaneJoiner {
         for (uint32_t run = threadIdx.x % TEAM; run < source.runs; run += TEAM) {
             const uint32_t segment = segments_of(work.task, source)[run + 1];
             const uint32_t part = (segment >> 16) / EACH;
-            repeated |= in_global(source.literals)[(segment & 0xffff) - 1];
+            repeated |= in_global_memory(source.literals)[(segment & 0xffff) - 1];
             if (static_cast<int>(segment >> 16) < size)
                 atomicOr(&work.marks[threadIdx.x / TEAM][part / 32].starts, 1U << part % 32);
         }
         __syncthreads();
         for (int plane = warp_id(); plane < SIZE; plane += PLANE_WARPS) {
             SegmentMarks &marks = work.marks[plane][lane_id()];
-            marks.earlier = warp_prefix_sum(__popc(marks.starts)) - __popc(marks.starts);
+            marks.earlier = warp_scan(__popc(marks.starts)) - __popc(marks.starts);
         }
         __syncthreads();
         return !repeated;
@@ -155,7 +156,7 @@ class PlaneJoiner {
                               ? starts[k] + static_cast<int>(bounds[k][1] & 0xffff) - before
                               : EACH;
                 if (sources[k].literals && ends[k] > 0)
-                    loaded[k].load(in_global(sources[k].literals) + (before - starts[k]));
+                    loaded[k].load(in_global_memory(sources[k].literals) + (before - starts[k]));
             }
 #pragma unroll
             for (int k = 0; k < AT_ONCE; k++) {
@@ -184,7 +185,7 @@ class PlaneJoiner {
                 sums[i / WORDS] =
                     __dp4a(parts[2 * pair + i / WORDS].at[i % WORDS], 0x01010101U, sums[i / WORDS]);
             const uint32_t own = __byte_perm(sums[0], sums[1], 0x3430);
-            before[pair] = warp_prefix_sum(own);
+            before[pair] = warp_scan(own);
             if (lane_id() == 31)
                 totals[pair][warp_id()] = before[pair] & PAIR_BYTES;
             before[pair] -= own;

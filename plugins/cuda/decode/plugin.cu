@@ -3,6 +3,7 @@
 #include "plugins/cuda/decode/kernels.cuh"
 
 #include <atomic>
+#include <iterator>
 #include <mutex>
 #include <new>
 
@@ -16,6 +17,10 @@ struct Lane {
     CUstream stream = nullptr;
     Wave *on_host = nullptr, *on_gpu = nullptr;
     gstage_extent memory = {};
+    // Freeing memory waits for all work on the GPU, the application's too. So what a lane has
+    // outgrown is kept until the session closes.
+    CUdeviceptr allocations[8];
+    size_t allocation_count = 0;
 };
 
 // Pinned memory for one upload. Uploads take the slots in turn, so a thread rarely waits for DMA.
@@ -94,8 +99,8 @@ void close(gpu_session *session) {
                 cuStreamDestroy(lane.stream);
             if (lane.on_host)
                 cuMemFreeHost(lane.on_host);
-            if (lane.memory.data)
-                cuMemFree(address_of(lane.memory.data));
+            for (size_t i = 0; i < lane.allocation_count; i++)
+                cuMemFree(lane.allocations[i]);
         }
         for (const Slot &slot : session->slots) {
             if (slot.is_free)
@@ -158,13 +163,13 @@ gstage_extent grow(gpu_session *session, int number, size_t wish) {
     const size_t size =
         lesser(wish, free / SHARE_OF_FREE_MEMORY) / GSTAGE_ARENA_GRAIN * GSTAGE_ARENA_GRAIN;
     CUdeviceptr larger;
-    if (size <= lane.memory.size || cuMemAlloc(&larger, size) != CUDA_SUCCESS)
+    if (size <= 2 * lane.memory.size || lane.allocation_count == std::size(lane.allocations) ||
+        cuMemAlloc(&larger, size) != CUDA_SUCCESS)
         return lane.memory;
     // The kernels load a few bytes around what they use, which debugging tools would report.
     cuMemsetD8Async(larger, 0, size, lane.stream);
     cuStreamSynchronize(lane.stream);
-    if (lane.memory.data)
-        cuMemFree(address_of(lane.memory.data));
+    lane.allocations[lane.allocation_count++] = larger;
     return lane.memory = {reinterpret_cast<uint8_t *>(larger), size, 0};
 }
 

@@ -145,7 +145,7 @@ class Tree {
 #pragma unroll
             for (int i = 0; i < 8; i++)
                 count += has_length(i);
-            uint32_t place = symbols + warp_prefix_sum(count) - count;
+            uint32_t place = symbols + warp_scan(count) - count;
 #pragma unroll
             for (int i = 0; i < 8; i++)
                 if (has_length(i))
