@@ -115,22 +115,82 @@ DEVICE uint64_t of_short(const uint8_t *data, int size, const uint64_t *keys) {
                      mix(data + size - 16, key + XXH3_SECRET_SIZE_MIN - XXH3_MIDSIZE_LASTOFFSET));
 }
 
+// Four threads take the sums of a block that is not the input's last. Each gets two of them.
+DEVICE Pair sum_whole_block(const uint8_t *data, uint32_t block, const uint64_t *keys) {
+    constexpr int IN_FLIGHT = 8;
+    const Pair *values = reinterpret_cast<const Pair *>(data + block * BLOCK) + threadIdx.x % 4;
+    const uint64_t *own_keys = keys + 2 * (threadIdx.x % 4);
+    Pair sum = {};
+#pragma unroll 1
+    for (int first = 0; first < STRIPES; first += IN_FLIGHT) {
+        Pair loaded[IN_FLIGHT];
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++)
+            loaded[i] = values[4 * (first + i)];
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++)
+            sum.add(loaded[i], own_keys[first + i], own_keys[first + i + 1]);
+    }
+    return sum;
+}
+
+// The same for any block. The last has only the stripes that end before the input does, and then
+// one that ends with it.
+DEVICE Pair sum_block(const uint8_t *data, uint32_t size, uint32_t block, const uint64_t *keys) {
+    const int stripes = static_cast<int>((size - 1 - block * BLOCK) / STRIPE);
+    if (stripes >= STRIPES)
+        return sum_whole_block(data, block, keys);
+    const int part = static_cast<int>(threadIdx.x % 4);
+    const Pair *values = reinterpret_cast<const Pair *>(data + block * BLOCK) + part;
+    const uint64_t *own_keys = keys + 2 * part;
+    const uint8_t *last = data + size - STRIPE + 16 * part;
+    const uint8_t *key =
+        reinterpret_cast<const uint8_t *>(own_keys + STRIPES) - XXH_SECRET_LASTACC_START;
+    Pair sum = {};
+    sum.add({number_at(last), number_at(last + 8)}, number_at(key), number_at(key + 8));
+#pragma unroll 4
+    for (int i = 0; i < stripes; i++)
+        sum.add(values[4 * i], own_keys[i], own_keys[i + 1]);
+    return sum;
+}
+
 } // namespace xxh3
+
+// The secret, in shared memory.
+struct ChecksumKeys {
+    uint64_t words[XXH_SECRET_DEFAULT_SIZE / 8];
+
+    // The keys are there after the next barrier.
+    DEVICE void load(const ChecksumSecret &secret) {
+        if (threadIdx.x < sizeof words / 8)
+            words[threadIdx.x] = secret.words[threadIdx.x];
+    }
+};
 
 // Lies in shared memory. The thread block has THREADS threads, in two warps at least.
 template <int THREADS>
 class Checksummer {
   public:
+    ChecksumKeys keys;
+
     // All threads call this together, and all get the result. `data` is aligned to 16 bytes, and
     // nothing past its end is read. The object's memory is free again after the next barrier.
-    DEVICE uint64_t operator()(const uint8_t *data, uint32_t size, const ChecksumSecret &given) {
-        if (threadIdx.x < sizeof given.words / 8)
-            keys[threadIdx.x] = given.words[threadIdx.x];
+    DEVICE uint64_t operator()(const uint8_t *data, uint32_t size, const ChecksumSecret &secret) {
+        keys.load(secret);
         __syncthreads();
+        return from_sums(data, size, secret, [&](uint32_t block) {
+            return xxh3::sum_block(data, size, block, keys.words);
+        });
+    }
+
+    // The same, once the keys are there, if `sums_of(block)` gives what xxh3::sum_block would.
+    template <class Sums>
+    DEVICE uint64_t from_sums(const uint8_t *data, uint32_t size, const ChecksumSecret &secret,
+                              Sums sums_of) {
         if (size > XXH3_MIDSIZE_MAX)
-            hash_long(data, size, given.start[threadIdx.x % XXH_ACC_NB]);
+            hash_long(size, secret.start[threadIdx.x % XXH_ACC_NB], sums_of);
         else if (threadIdx.x == 0)
-            result = xxh3::of_short(data, static_cast<int>(size), keys);
+            result = xxh3::of_short(data, static_cast<int>(size), keys.words);
         __syncthreads();
         return result;
     }
@@ -138,54 +198,20 @@ class Checksummer {
   private:
     static constexpr uint32_t ROUND = (THREADS - 32) / 4; // blocks, with four threads for each
 
-    uint64_t keys[XXH_SECRET_DEFAULT_SIZE / 8];
     alignas(16) uint64_t sums[2][ROUND][XXH_ACC_NB];
     uint64_t result;
 
-    // The last block has only the stripes that end before the input does, and then one that ends
-    // with it.
-    DEVICE xxh3::Pair sum_block(const uint8_t *data, uint32_t size, uint32_t block) const {
-        using namespace xxh3;
-        const int part = static_cast<int>(threadIdx.x % 4);
-        const Pair *values = reinterpret_cast<const Pair *>(data + block * BLOCK) + part;
-        const uint64_t *own_keys = keys + 2 * part;
-        const int stripes = static_cast<int>((size - 1 - block * BLOCK) / STRIPE);
-        Pair sum = {};
-        if (stripes >= STRIPES) {
-            constexpr int IN_FLIGHT = 8;
-#pragma unroll 1
-            for (int first = 0; first < STRIPES; first += IN_FLIGHT) {
-                Pair loaded[IN_FLIGHT];
-#pragma unroll
-                for (int i = 0; i < IN_FLIGHT; i++)
-                    loaded[i] = values[4 * (first + i)];
-#pragma unroll
-                for (int i = 0; i < IN_FLIGHT; i++)
-                    sum.add(loaded[i], own_keys[first + i], own_keys[first + i + 1]);
-            }
-            return sum;
-        }
-#pragma unroll 4
-        for (int i = 0; i < stripes; i++)
-            sum.add(values[4 * i], own_keys[i], own_keys[i + 1]);
-        const uint8_t *last = data + size - STRIPE + 16 * part;
-        const uint8_t *key =
-            reinterpret_cast<const uint8_t *>(own_keys + STRIPES) - XXH_SECRET_LASTACC_START;
-        sum.add({number_at(last), number_at(last + 8)}, number_at(key), number_at(key + 8));
-        return sum;
-    }
-
-    DEVICE void hash_long(const uint8_t *data, uint32_t size, uint64_t accumulator) {
+    template <class Sums>
+    DEVICE void hash_long(uint32_t size, uint64_t accumulator, Sums sums_of) {
         using namespace xxh3;
         const uint32_t blocks = (size - 1) / BLOCK + 1;
         const uint32_t lane = threadIdx.x % XXH_ACC_NB;
-        const uint64_t key = keys[STRIPES + lane];
+        const uint64_t key = keys.words[STRIPES + lane];
         for (uint32_t first = 0; first < blocks; first += ROUND) {
             auto &own = sums[first / ROUND % 2];
             const uint32_t slot = (threadIdx.x - 32) / 4;
             if (warp_id() && first + slot < blocks)
-                reinterpret_cast<Pair *>(own[slot])[threadIdx.x % 4] =
-                    sum_block(data, size, first + slot);
+                reinterpret_cast<Pair *>(own[slot])[threadIdx.x % 4] = sums_of(first + slot);
             __syncthreads();
             if (warp_id())
                 continue;
@@ -200,8 +226,8 @@ class Checksummer {
         }
         if (warp_id())
             return;
-        accumulator ^=
-            number_at(reinterpret_cast<const uint8_t *>(keys + lane) + XXH_SECRET_MERGEACCS_START);
+        accumulator ^= number_at(reinterpret_cast<const uint8_t *>(keys.words + lane) +
+                                 XXH_SECRET_MERGEACCS_START);
         uint64_t sum = folded_product(accumulator, __shfl_xor_sync(ALL_LANES, accumulator, 1));
         sum += __shfl_xor_sync(ALL_LANES, sum, 2);
         sum += __shfl_xor_sync(ALL_LANES, sum, 4);

@@ -9,9 +9,10 @@ namespace gstage {
 struct alignas(16) CodedPlane {
     uint16_t streams[4]; // the size of each Huffman stream; zeros if the literals are raw
     uint16_t literals, runs, sequence_bytes;
+    int16_t sequences_word; // counted from the plane's start
 
     static DEVICE CodedPlane raw(int size) {
-        return {{}, static_cast<uint16_t>(size), 0, 0};
+        return {{}, static_cast<uint16_t>(size), 0, 0, 0};
     }
 };
 
@@ -194,6 +195,7 @@ DEVICE void code_plane(Plane<SIZE> &plane, Literals literals, CodeToTry code,
         result.streams[lane_id() / STREAM_WARPS] = static_cast<uint16_t>(uses_codes * stream_size);
         if (lane_id() == 0) {
             result.literals = static_cast<uint16_t>(literals.count);
+            result.sequences_word = static_cast<int16_t>(literals.sequences_word());
             result.runs = static_cast<uint16_t>(literals.runs);
             result.sequence_bytes = literals.runs ? sequence_bits / 8 + 1 : 0;
         }

@@ -12,18 +12,22 @@ constexpr size_t MOST_SHARED_BYTES = sizeof(Block<16>);
 template <int SIZE>
 using Workspace = Block<SIZE>;
 
-// The lossless sample has been taken, and the lossless pass follows for the tiles that need it.
-template <class Element, class Launch>
+// This leaves a tile to the lossless kernels if they may do better.
+template <class Element, int SIZE = sizeof(typename Element::Bits), class Launch>
 void launch_bounded(const TileGroup &group, Launch launch) {
     using Number = NumberIn<Element>;
     const dim3 tiles(group.count);
+    launch(sample_tiles<SIZE>, tiles, 32 * SAMPLE_WARPS, sizeof(Sample<SIZE>), group.tasks,
+           group.results, SampleFor::ESTIMATE);
     launch(sample_blocks<Element>, tiles, BLOCK_THREADS, 0, group.tasks, group.results);
     launch(plan_tiles<Element>, tiles, PLAN_THREADS, PLAN_THREADS / 32 * sizeof(int), group.tasks,
            group.results);
     launch(pack_tiles<Element>, tiles, BLOCK_THREADS, sizeof(PackMemory<typename Number::Integer>),
            group.tasks, group.results);
-    launch(code_payloads<Number>, tiles, BLOCK_THREADS, sizeof(PayloadCoder<Number>), group.tasks,
-           group.results, make_checksum_secret());
+    launch(build_stream_codes<Number>, tiles, COUNT_THREADS, sizeof(StreamCodes<Number>),
+           group.tasks);
+    launch(code_payloads<Number>, tiles, BLOCK_THREADS, sizeof(PayloadMemory), group.tasks,
+           group.results);
 }
 
 // `launch(kernel, grid, threads, shared_bytes, arguments...)` queues one kernel.
@@ -40,13 +44,16 @@ void launch_group(const TileGroup &group, const SequenceTables *tables, Launch l
                    group.results);
             return;
         }
-        launch(sample_tiles<SIZE>, dim3(group.count), 32 * SAMPLE_WARPS, sizeof(Sample<SIZE>),
-               group.tasks, group.results);
         if constexpr (!std::is_void_v<NumberIn<Element>>)
             if (group.codec == GSTAGE_CODEC_BOUNDED)
                 launch_bounded<Element>(group, launch);
+        const ChecksumSecret secret = make_checksum_secret();
+        launch(sample_tiles<SIZE>, dim3(group.count), 32 * SAMPLE_WARPS, sizeof(Sample<SIZE>),
+               group.tasks, group.results, SampleFor::CODES);
         launch(encode_blocks<Element>, pieces(Block<SIZE>::ELEMENTS), BLOCK_THREADS,
-               sizeof(Block<SIZE>), group.tasks, group.results, tables, make_checksum_secret());
+               sizeof(Block<SIZE>), group.tasks, group.results, tables, secret);
+        launch(seal_chunks, dim3(group.count), SEAL_THREADS, sizeof(Checksummer<SEAL_THREADS>),
+               group.tasks, group.results, uint32_t{SIZE}, secret);
     });
 }
 

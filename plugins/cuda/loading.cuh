@@ -96,6 +96,9 @@ struct Quads {
             return element + jumps[0].wraps(element) * jumps[0].by +
                    jumps[1].wraps(element) * jumps[1].by;
         }
+        DEVICE void prefetch(uint32_t element) const {
+            gstage::prefetch(data + offset(element));
+        }
         DEVICE Quad operator()(uint32_t first) const {
             return *reinterpret_cast<const Quad *>(data + offset(first));
         }

@@ -1,13 +1,14 @@
 // The lossless encoder's one pass over the data. A thread block makes a Blosc2 block.
 #pragma once
 
+#include "plugins/cuda/sealing.cuh"
 #include "plugins/cuda/storing.cuh"
 
 namespace gstage {
 
 // Sets of planes are masks. Every warp has them all, and so needs no memory to find its way.
 struct PlaneFacts {
-    uint32_t with_runs = 0, with_codes = 0, nonzero = 0;
+    uint32_t with_runs = 0, sharing_runs = 0, with_codes = 0, nonzero = 0;
 
     DEVICE uint32_t worth_coding() const {
         return nonzero & (with_runs | with_codes);
@@ -32,65 +33,79 @@ class Block {
                 ? Filter<SIZE>::template fill<Element>(task, start, planes, result, sums[warp_id()])
                 : 0;
         if (__any_sync(ALL_LANES, has_runs))
-            Borders::note(borders, planes, size);
+            Borders::note(coding.borders, planes, size);
         if (lane_id() < SIZE)
-            reinterpret_cast<uint8_t *>(set_bits_of + lane_id())[warp_id()] =
+            reinterpret_cast<uint8_t *>(coding.set_bits_of + lane_id())[warp_id()] =
                 static_cast<uint8_t>(set_bits);
         finish_copies();
         __syncthreads();
         const PlaneCode &own = codes.at[lane_id() % SIZE];
-        const Words<2> by_warp = set_bits_of[lane_id() % SIZE];
+        const Words<2> by_warp = coding.set_bits_of[lane_id() % SIZE];
         const uint32_t seen = by_warp.at[0] | by_warp.at[1];
         PlaneFacts facts;
         facts.nonzero = __ballot_sync(ALL_LANES, seen) & ALL_PLANES;
         facts.with_runs = __ballot_sync(ALL_LANES, own.has_runs);
+        facts.sharing_runs = __ballot_sync(ALL_LANES, own.shares_runs);
         facts.with_codes =
             __ballot_sync(ALL_LANES, own.tree_size && !(seen & own.uncoded_bits * 0x01010101));
         return facts;
     }
 
-    // If there are two teams, they take the planes in turn. This ends with a barrier.
+    // If there are two teams, they take the planes in turn. Those of a team's planes that share
+    // their runs have them removed together, and the first codes their sequences. This ends with a
+    // barrier.
     DEVICE void code(const PlaneFacts &facts, int size) {
-        constexpr int TEAMS = BLOCK_THREADS / Team::SIZE;
         uint32_t left = facts.worth_coding();
-        if (Team::number())
-            left &= left - 1;
+        if constexpr (Team::SIZE < BLOCK_THREADS)
+            left = __ballot_sync(ALL_LANES,
+                                 left >> lane_id() & 1 &&
+                                     __popc(left & low_bits(lane_id())) % 2 == Team::number());
 #pragma unroll 1
         while (left) {
-            const int plane = __ffs(static_cast<int>(left)) - 1;
-            for (int i = 0; i < TEAMS; i++)
-                left &= left - 1;
-            const PlaneCode &own = codes.at[plane];
+            const int first = __ffs(static_cast<int>(left)) - 1;
+            const uint32_t set =
+                facts.sharing_runs >> first & 1 ? left & facts.sharing_runs : 1U << first;
+            left &= ~set;
             Literals literals = {size, 0};
-            if (facts.with_runs >> plane & 1)
-                literals = remove_runs<Team>(planes[plane], size, borders[plane],
-                                             run_totals[Team::number()]);
-            code_plane<Team>(
-                planes[plane], literals,
-                {own.entries, facts.with_codes >> plane & 1 ? static_cast<int>(own.tree_size) : 0},
-                &sequence_tables, totals[plane], coded[plane]);
+            if (facts.with_runs >> first & 1)
+                literals = remove_runs<Team>(planes, set, size, coding.borders,
+                                             coding.run_totals[Team::number()]);
+            for_each_plane(set, [&](int plane) {
+                const PlaneCode &own = codes.at[plane];
+                const bool has_code = facts.with_codes >> plane & 1;
+                const int runs = plane == first ? literals.runs : 0;
+                if (has_code || runs)
+                    code_plane<Team>(planes[plane], {literals.count, runs},
+                                     {own.entries, has_code ? static_cast<int>(own.tree_size) : 0},
+                                     &sequence_tables, coding.totals[plane], coded[plane]);
+                else if (Team::rank() == 0)
+                    coded[plane] = CodedPlane::raw(literals.count);
+                if (Team::rank() == 0)
+                    sequences_from[plane] = static_cast<uint8_t>(first);
+            });
         }
         __syncthreads();
     }
 
     // Blocks join their chunk in the order in which they finish; its table of offsets allows that.
-    // For the last of the tile's `blocks` this returns the size of the chunk, and else 0.
-    DEVICE uint32_t store(const TileTask &task, const PlaneFacts &facts, int size, uint32_t blocks,
-                          TileResult &result) {
+    DEVICE void store(const TileTask &task, const PlaneFacts &facts, int size, TileResult &result,
+                      const ChecksumSecret &secret) {
         using Writers = Warps<BLOCK_THREADS / lesser(SIZE, BLOCK_WARPS)>;
         uint8_t *chunk = in_global_memory(task.chunk);
+        const int thread = static_cast<int>(threadIdx.x);
+        storing.keys.load(secret);
         if (warp_id() == BLOCK_WARPS - 1)
-            place(chunk, facts, size, blocks, result);
-        else if (threadIdx.x < BLOCK_WARPS &&
-                 static_cast<int>(threadIdx.x) * Filter<SIZE>::PART < size)
-            publish_sums(sums[threadIdx.x], result); // both wait for memory at the same time
+            place(chunk, facts, size, result);
+        else if (thread < BLOCK_WARPS && thread * Filter<SIZE>::PART < size)
+            publish_sums(sums[thread], result); // both wait for memory at the same time
         __syncthreads();
 #pragma unroll 1
         for (int plane = Writers::number(); plane < SIZE; plane += BLOCK_WARPS) {
             const BlockParts own = parts[plane];
             own.store<Writers>(chunk, planes[plane].words, codes.at[plane].tree, &sequence_tables);
         }
-        return chunk_size;
+        __syncthreads();
+        keep_sums(task, storing.start, storing.end, storing.keys);
     }
 
   private:
@@ -100,37 +115,45 @@ class Block {
         PlaneCode at[SIZE];
     };
 
+    // In each union, the second member takes over when the block is stored.
     Plane<ELEMENTS> planes[SIZE];
     Codes codes;
-    union { // a lane turns its plane's first into the second
+    SequenceTables sequence_tables;
+    MomentSums sums[BLOCK_WARPS];
+    union {
         CodedPlane coded[SIZE];
         BlockParts parts[SIZE];
     };
-    MomentSums sums[BLOCK_WARPS];
-    SequenceTables sequence_tables;
-    uint32_t totals[SIZE][Team::COUNT], run_totals[BLOCK_THREADS / Team::SIZE][Team::COUNT];
     union {
-        Words<2> set_bits_of[SIZE]; // at first: each warp's byte is the OR of its part of the plane
-        uint32_t chunk_size;        // at last: what `store` returns
+        struct {
+            Words<2> set_bits_of[SIZE]; // each warp's byte is the OR of its part of the plane
+            Borders borders[SIZE];
+            uint32_t totals[SIZE][Team::COUNT], run_totals[BLOCK_THREADS / Team::SIZE][Team::COUNT];
+        } coding;
+        struct {
+            ChecksumKeys keys;
+            uint32_t start, end; // of the block in its chunk
+        } storing;
     };
-    Borders borders[SIZE];
+    uint8_t sequences_from[SIZE]; // the plane that has a plane's sequences
 
     // One warp takes the block's place in the chunk, with a lane for each plane, and writes what
     // goes between the parts.
-    DEVICE void place(uint8_t *chunk, const PlaneFacts &facts, int size, uint32_t blocks,
-                      TileResult &result) {
+    DEVICE void place(uint8_t *chunk, const PlaneFacts &facts, int size, TileResult &result) {
         const int plane = lane_id() % SIZE;
-        const uint32_t with_sequences =
-            __ballot_sync(ALL_LANES, facts.worth_coding() >> plane & 1 && coded[plane].runs);
-        const ZstdBlock block = zstd_block(plane, facts, size, with_sequences);
+        const CodedPlane own =
+            facts.worth_coding() >> plane & 1 ? with_sequences(plane) : CodedPlane::raw(size);
+        // The first plane with sequences describes their tables.
+        const bool has_tables = !(__ballot_sync(ALL_LANES, own.runs) & low_bits(plane));
+        const ZstdBlock block = facts.nonzero >> plane & 1
+                                    ? ZstdBlock(own, codes.at[plane].tree_size,
+                                                has_tables ? sequence_tables.description_size : 0)
+                                    : ZstdBlock(zeros_from(plane, facts, size));
         const uint32_t own_size = lane_id() < SIZE ? block.size() : 0;
         const BlockFrame frame(warp_sum(own_size), size * SIZE);
-        unsigned long long earlier = 0; // blocks << 32 | their end
-        if (lane_id() == 0)
-            earlier = atomicAdd(reinterpret_cast<unsigned long long *>(&result.chunk_size),
-                                1ULL << 32 | frame.total());
+        uint32_t start = lane_id() == 0 ? atomicAdd(&result.chunk_size, frame.total()) : 0;
         const uint32_t within = BlockFrame::PREFIX + warp_scan(own_size) - own_size;
-        const uint32_t start = __shfl_sync(ALL_LANES, static_cast<uint32_t>(earlier), 0);
+        start = __shfl_sync(ALL_LANES, start, 0);
         __syncwarp();
         if (lane_id() >= SIZE)
             return;
@@ -138,83 +161,47 @@ class Block {
         block.store_fields(chunk + start + within);
         if (lane_id() != 0)
             return;
-        chunk_size = earlier >> 32 == blocks - 1 ? start + frame.total() : 0;
+        storing.start = start;
+        storing.end = start + frame.total();
         reinterpret_cast<uint32_t *>(chunk + sizeof(chunk_header))[blockIdx.x] = start;
         frame.store(chunk + start);
     }
 
-    // Consecutive planes of zeros become one RLE block, which the first of them holds. The first
-    // plane with sequences describes their tables.
-    DEVICE ZstdBlock zstd_block(int plane, const PlaneFacts &facts, int size,
-                                uint32_t with_sequences) const {
-        if (!(facts.nonzero >> plane & 1)) {
-            const int count = __ffs(static_cast<int>((facts.nonzero | 1U << SIZE) >> plane)) - 1;
-            const bool is_first = (facts.nonzero << 1 | 1) >> plane & 1;
-            return ZstdBlock(is_first ? zeros_block(count * size) : Field{0, 0});
-        }
-        return {facts.worth_coding() >> plane & 1 ? coded[plane] : CodedPlane::raw(size),
-                codes.at[plane].tree_size,
-                with_sequences & low_bits(plane) ? 0 : sequence_tables.description_size};
+    DEVICE CodedPlane with_sequences(int plane) const {
+        const int lender = sequences_from[plane];
+        CodedPlane own = coded[plane];
+        own.runs = coded[lender].runs;
+        own.sequence_bytes = coded[lender].sequence_bytes;
+        own.sequences_word = static_cast<int16_t>(coded[lender].sequences_word -
+                                                  (plane - lender) * (sizeof *planes / 4));
+        return own;
+    }
+
+    // Consecutive planes of zeros become one RLE block, which the first of them holds.
+    static DEVICE Field zeros_from(int plane, const PlaneFacts &facts, int size) {
+        const int count = __ffs(static_cast<int>((facts.nonzero | 1U << SIZE) >> plane)) - 1;
+        return (facts.nonzero << 1 | 1) >> plane & 1 ? zeros_block(count * size) : Field{0, 0};
     }
 };
 
 // An H100 has room for three such thread blocks on each multiprocessor.
 static_assert(sizeof(Block<8>) <= 76800);
 
-// Adds 1, once the whole GPU can see what this thread has stored or seen. __threadfence() would
-// also empty the first-level cache, which other thread blocks are using.
-DEVICE void count_after_stores(uint32_t &counter) {
-#ifdef __CUDA_ARCH__
-    asm volatile("red.release.gpu.add.u32 [%0], 1;" ::"l"(&counter) : "memory");
-#else
-    counter++;
-#endif
-}
-
-// In the grid, x is the Blosc2 block and y is the tile. The block that is placed last finishes the
-// chunk, while that is still in the cache. It waits only for blocks that have got their places, and
-// so are running.
+// In the grid, x is the Blosc2 block and y is the tile.
 template <class Element, int SIZE = sizeof(typename Element::Bits)>
 __global__ void __launch_bounds__(BLOCK_THREADS, SIZE < 16 ? 3 : 2)
     encode_blocks(const TileTask *__restrict__ tasks, TileResult *results,
                   const SequenceTables *tables, const __grid_constant__ ChecksumSecret secret) {
-    constexpr int ELEMENTS = Block<SIZE>::ELEMENTS;
-    static_assert(sizeof(Block<SIZE>) >= sizeof(Checksummer<BLOCK_THREADS>));
     auto &block = *reinterpret_cast<Block<SIZE> *>(shared_memory);
     const TileTask &task = tasks[blockIdx.y];
     TileResult &result = results[blockIdx.y];
-    const uint32_t elements = task.elements;
-    const uint32_t first = blockIdx.x * ELEMENTS;
-    if ((first >= elements) | result.has_checksum) // the tile may have a bounded chunk
+    const uint32_t first = blockIdx.x * Block<SIZE>::ELEMENTS;
+    if ((first >= task.elements) | result.is_encoded)
         return;
-    const int size = lesser<int>(elements - first, ELEMENTS);
-    const uint32_t blocks = (elements - 1) / ELEMENTS + 1;
+    const int size = lesser<int>(task.elements - first, Block<SIZE>::ELEMENTS);
     const PlaneFacts facts = block.template fill<Element>(task, first, size, result, *tables);
     block.code(facts, size);
-    const uint32_t chunk_size = block.store(task, facts, size, blocks, result);
-    __syncwarp();
-    if (lane_id() == 0)
-        count_after_stores(result.finished_warps);
-    if (!chunk_size)
-        return;
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        while (*static_cast<volatile uint32_t *>(&result.finished_warps) < blocks * BLOCK_WARPS) {
-        }
-        __threadfence();
-        *reinterpret_cast<chunk_header *>(task.chunk) =
-            chunk_header_planes(elements * SIZE, SIZE, ELEMENTS * SIZE, chunk_size);
-    }
-    const uint32_t rival_size = result.rival_size;
-    const bool rival_wins = rival_size && rival_size < chunk_size;
-    __syncthreads();
-    if (rival_wins)
-        copy_chunk(task.chunk, task.payload, rival_size);
-    if (threadIdx.x == 0 && rival_wins)
-        result.chunk_size = rival_size;
-    else if (threadIdx.x == 0)
-        result.payload_size = 0;
-    seal_chunk(task.chunk, rival_wins ? rival_size : chunk_size, result, secret);
+    block.store(task, facts, size, result, secret);
 }
 
 } // namespace gstage

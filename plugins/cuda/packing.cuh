@@ -137,7 +137,7 @@ class GroupLoader {
 
     DEVICE void prefetch_at(uint32_t position) const {
         if (is_near && position / PARTS < task.elements)
-            prefetch(scalars.data + scalars.offset(position / PARTS));
+            scalars.prefetch(position / PARTS);
     }
 
   private:
@@ -208,28 +208,67 @@ struct StreamWriter {
     }
 };
 
-// Notes the positions of the exceptions among the first `count` numbers of a group.
+// Quantizes whole groups. Most lie where every number fits and is below the hole, and then take
+// half the instructions.
 template <class Number>
-DEVICE void note_exceptions(const Quantizer<Number> &quantize,
-                            const typename Number::Bits (&numbers)[BOUNDED_GROUP], uint32_t first,
-                            uint32_t total, const PayloadRoom &room, uint32_t &count) {
-    bool all_fit = true;
+class GroupQuantizer {
+  public:
+    using Bits = typename Number::Bits;
+    using Integer = typename Number::Integer;
+
+    explicit DEVICE GroupQuantizer(const TilePlan &plan) : each(plan) {
+        // No rounding can lift a number by two levels.
+        const double below_hole = static_cast<double>(plan.header.hole - 3) * plan.header.step;
+        highest_easy = static_cast<Real>(lesser<double>(below_hole, each.limit));
+        // A hole below the base lies among the tile's numbers.
+        has_easy = plan.header.hole > plan.header.base &&
+                   !(each.fill >= -each.limit && each.fill <= highest_easy);
+    }
+
+    // Returns whether the group was an easy one, which has no exceptions.
+    DEVICE bool operator()(const Bits (&numbers)[BOUNDED_GROUP], Group<Integer> &group) const {
+        if (has_easy) {
+            bool is_easy = true;
 #pragma unroll
-    for (const auto bits : numbers)
-        all_fit &= quantize.fits(bits);
-    if (all_fit)
-        return;
-    uint32_t found = 0;
+            for (int i = 0; i < BOUNDED_GROUP; i++) {
+                const Real value = Number::widen(numbers[i]);
+                is_easy &= (value >= -each.limit) & (value <= highest_easy);
+                group.codes[i] = each.level(numbers[i]) - each.base;
+            }
+            if (is_easy)
+                return true;
+        }
 #pragma unroll
-    for (int i = 0; i < BOUNDED_GROUP; i++)
-        found |= quantize.is_exception(numbers[i]) << i;
-    found &= low_bits(static_cast<int>(total - first));
-    if (!found)
-        return;
-    for (uint32_t at = atomicAdd(&count, __popc(found)); found; found &= found - 1, at++)
-        if (at < bounded_most_exceptions(total))
-            room.positions()[at] = first + __ffs(static_cast<int>(found)) - 1;
-}
+        for (int i = 0; i < BOUNDED_GROUP; i++)
+            group.codes[i] = each(numbers[i]);
+        return false;
+    }
+
+    // Notes the positions of the exceptions of a group that starts at number `first` of `total`.
+    DEVICE void note_exceptions(const Bits (&numbers)[BOUNDED_GROUP], uint32_t first,
+                                uint32_t total, const PayloadRoom &room, uint32_t &count) const {
+        bool has_any = false;
+#pragma unroll
+        for (const Bits bits : numbers)
+            has_any |= each.is_exception(bits);
+        if (!has_any)
+            return;
+#pragma unroll
+        for (uint32_t i = 0; i < BOUNDED_GROUP; i++) {
+            if (first + i >= total || !each.is_exception(numbers[i]))
+                continue;
+            const uint32_t at = atomicAdd(&count, 1);
+            if (at < bounded_most_exceptions(total))
+                room.positions()[at] = first + i;
+        }
+    }
+
+  private:
+    using Real = typename Number::Real;
+    const Quantizer<Number> each;
+    Real highest_easy;
+    bool has_easy;
+};
 
 // A thread block has one tile. It leaves the counts of the streams in the plan's header.
 template <class Element, class Number = NumberIn<Element>>
@@ -243,7 +282,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, sizeof(typename Number::Bits) <
     bounded_header &header = writer.room.plan().header;
     if (!(header.step > 0))
         return;
-    const Quantizer<Number> quantize(writer.room.plan());
+    const GroupQuantizer<Number> quantize(writer.room.plan());
     const uint32_t orders[3] = {header.orders[0], header.orders[1], header.orders[2]};
     const uint32_t numbers = task.shape.numbers;
     Axis row(task.shape.components, task.shape.row);
@@ -267,21 +306,22 @@ __global__ void __launch_bounds__(BLOCK_THREADS, sizeof(typename Number::Bits) <
         typename Loader::Numbers earlier = {};
         if (lacking != 255)
             earlier = load(first - depth.lag, is_aligned_in_depth);
-        load.prefetch_at(first + MARCH_STEP);
+        load.prefetch_at(first + 2 * MARCH_STEP);
         const int valid = static_cast<int>(numbers - first);
         if (valid >= BOUNDED_GROUP)
             survey.add(own);
         else
             survey.add_first(own, valid / static_cast<int>(Loader::PARTS));
         Group<Integer> group;
-#pragma unroll
-        for (int i = 0; i < BOUNDED_GROUP; i++)
-            group.codes[i] = quantize(own.at[i]);
-        note_exceptions(quantize, own.at, first, numbers, writer.room, memory.exceptions);
+        if (!quantize(own.at, group))
+            quantize.note_exceptions(own.at, first, numbers, writer.room, memory.exceptions);
         if (lacking != 255) {
+            Group<Integer> before;
+            quantize(earlier.at, before);
 #pragma unroll
             for (int i = 0; i < BOUNDED_GROUP; i++)
-                group.codes[i] -= lacking >> i & 1 ? 0 : quantize(earlier.at[i]);
+                if (!(lacking >> i & 1))
+                    group.codes[i] -= before.codes[i];
         }
         if (orders[1])
             memory.rows.difference(group, rows, orders[1], slots[0]);
@@ -308,6 +348,8 @@ __global__ void __launch_bounds__(BLOCK_THREADS, sizeof(typename Number::Bits) <
     if (threadIdx.x != 0)
         return;
     writer.room.classes()[step * BLOCK_WARPS] = 0;
+    if (writer.groups[0] % 2)
+        writer.room.nibbles()[writer.groups[0]] = 0; // completes the last unit
     for (int i = 0; i < 3; i++)
         header.groups[i] = writer.groups[i];
     header.exceptions = memory.exceptions;

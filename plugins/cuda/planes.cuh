@@ -122,7 +122,7 @@ struct Filter {
 #pragma unroll
             for (int line = 0; line < PART * SIZE / 128; line += 32)
                 if (line + lane_id() < PART * SIZE / 128)
-                    prefetch(load.data + load.offset(start + (line + lane_id()) * (128 / SIZE)));
+                    load.prefetch(start + (line + lane_id()) * (128 / SIZE));
         }
         Quad earlier = before(task, start, warp_id());
 #pragma unroll 1

@@ -32,7 +32,9 @@ DEVICE GranuleZeros zeros_in(uint32_t ends) {
 // The ends of the first and the last granule of each warp's part of a plane. They let a warp clear
 // its span without waiting for its neighbours to look at it.
 struct Borders {
-    uint16_t of_granule[2 * BLOCK_WARPS + 2]; // with one before the plane, and one behind it
+    // For the first granule its lead, and for the last its trail. There is one before the plane,
+    // and one behind it.
+    uint8_t of_granule[2 * BLOCK_WARPS + 2];
 
     // Each lane notes one granule of one plane, which its warp has filled.
     template <int PLANES, int SIZE>
@@ -44,9 +46,10 @@ struct Borders {
         __syncwarp();
         if (plane >= PLANES)
             return;
-        uint16_t *ends = borders[plane].of_granule;
-        ends[1 + 2 * warp_id() + side] = static_cast<uint16_t>(
-            ends_of(*reinterpret_cast<const Granule *>(planes[plane].words + at / 4), size - at));
+        uint8_t *ends = borders[plane].of_granule;
+        ends[1 + 2 * warp_id() + side] = static_cast<uint8_t>(
+            ends_of(*reinterpret_cast<const Granule *>(planes[plane].words + at / 4), size - at) >>
+            8 * side);
         if (warp_id() == 0)
             ends[side * (2 * BLOCK_WARPS + 1)] = 0;
     }
@@ -68,10 +71,9 @@ struct Literals {
     }
 };
 
-// ORs a granule's literals into zeroed memory, from byte `to` on. Its other bytes are zeros, so
-// ORing them too changes nothing.
-DEVICE void scatter(const Granule &granule, GranuleLiterals literals, uint32_t *words, int to) {
-    const int shifted = to - literals.first;
+// ORs a granule into zeroed memory, from byte `shifted` on. All but its literals are zeros, and
+// change nothing.
+DEVICE void scatter(const Granule &granule, uint32_t *words, int shifted) {
     uint32_t below = 0;
 #pragma unroll
     for (int i = 0; i <= GRANULE / 4; i++) {
@@ -81,38 +83,73 @@ DEVICE void scatter(const Granule &granule, GranuleLiterals literals, uint32_t *
     }
 }
 
-// One lane's two granules.
+// Calls `visit` with the number of each plane of a set, which is a mask that is not empty.
+template <class Visit>
+DEVICE void for_each_plane(uint32_t set, Visit visit) {
+#pragma unroll 1
+    do {
+        visit(__ffs(static_cast<int>(set)) - 1);
+    } while (set &= set - 1);
+}
+
+// One lane's two granules of a span.
+struct LaneGranules {
+    Granule at[2];
+
+    DEVICE void load(const uint32_t *span) {
+#pragma unroll
+        for (int half = 0; half < 2; half++)
+            at[half] = reinterpret_cast<const Granule *>(span)[32 * half + lane_id()];
+    }
+    DEVICE void merge(const LaneGranules &other) {
+#pragma unroll
+        for (int i = 0; i < 2 * GRANULE / 4; i++)
+            at[i / 8].at[i % 8] |= other.at[i / 8].at[i % 8];
+    }
+    DEVICE bool has_nonzeros() const {
+        uint32_t set_bits = 0;
+#pragma unroll
+        for (int i = 0; i < 2 * GRANULE / 4; i++)
+            set_bits |= at[i / 8].at[i % 8];
+        return set_bits;
+    }
+};
+
+// The whole warp does this, once it has loaded its granules.
+DEVICE void clear_span(uint32_t *span) {
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < SPAN / 16; i += 32)
+        reinterpret_cast<Words<4> *>(span)[i + lane_id()] = {};
+}
+
+// The runs that a set of planes have in common, as one lane sees them.
 struct SpanRuns {
-    Granule granules[2];
+    LaneGranules granules = {}; // the OR of the planes
     GranuleLiterals literals[2] = {};
     bool has_nonzeros = false; // anywhere in the span
 
-    // Takes the granules out of a plane of `size` bytes, and leaves zeros in their places.
     template <int SIZE>
-    DEVICE void take(Plane<SIZE> &plane, int size, int start, const Borders &borders) {
+    DEVICE void find(const Plane<SIZE> *planes, uint32_t set, int size, int start,
+                     const Borders *borders) {
         constexpr int PART = SIZE / BLOCK_WARPS;
-        auto *span = reinterpret_cast<Granule *>(plane.words + start / 4);
+        uint32_t earlier = GRANULE;
+        uint32_t later = GRANULE;
+        for_each_plane(set, [&](int plane) {
+            LaneGranules own;
+            own.load(planes[plane].words + start / 4);
+            granules.merge(own);
+            const uint8_t *ends = borders[plane].of_granule + start / PART * 2;
+            earlier = lesser<uint32_t>(earlier, ends[0]);
+            later = lesser<uint32_t>(later, ends[SPAN / PART * 2 + 1]);
+        });
         const int valid = size - start - lane_id() * GRANULE;
-        uint32_t set_bits = 0;
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            granules[half] = span[32 * half + lane_id()];
-#pragma unroll
-            for (const uint32_t word : granules[half].at)
-                set_bits |= word;
-        }
-        has_nonzeros = __any_sync(ALL_LANES, set_bits || start + SPAN > size);
+        has_nonzeros = __any_sync(ALL_LANES, granules.has_nonzeros() || start + SPAN > size);
         uint32_t ends = 0x20202020;
-        if (has_nonzeros) {
-            ends = ends_of(granules[0], valid) | ends_of(granules[1], valid - SPAN / 2) << 16;
-#pragma unroll
-            for (int i = 0; i < SPAN / 16; i += 32)
-                reinterpret_cast<Words<4> *>(span)[i + lane_id()] = {};
-        }
-        const uint32_t earlier = borders.of_granule[start / PART * 2];
-        const uint32_t later = borders.of_granule[(start + SPAN) / PART * 2 + 1];
+        if (has_nonzeros)
+            ends = ends_of(granules.at[0], valid) | ends_of(granules.at[1], valid - SPAN / 2) << 16;
         const uint32_t before = __shfl_sync(
-            ALL_LANES, lane_id() == 31 ? ends << 16 | earlier : ends, (lane_id() + 31) % 32);
+            ALL_LANES, lane_id() == 31 ? ends << 16 | earlier << 8 : ends, (lane_id() + 31) % 32);
         const uint32_t after = __shfl_sync(
             ALL_LANES, lane_id() == 0 ? later << 16 | ends >> 16 : ends, (lane_id() + 1) % 32);
 #pragma unroll
@@ -128,14 +165,22 @@ struct SpanRuns {
     }
 };
 
-// The team has a warp for each span. `totals` has a word for each warp.
+// Removes the runs that a set of planes have in common, and leaves their starts in the first. The
+// team has a warp for each span. `totals` has a word for each warp.
 template <class Team, int SIZE>
-DEVICE Literals remove_runs(Plane<SIZE> &plane, int size, const Borders &borders,
+DEVICE Literals remove_runs(Plane<SIZE> *planes, uint32_t set, int size, const Borders *borders,
                             uint32_t *totals) {
     const int start = Team::warp() * SPAN;
+    Plane<SIZE> &first_plane = planes[__ffs(static_cast<int>(set)) - 1];
+    const bool is_alone = !(set & (set - 1));
     SpanRuns own;
     if (start < size)
-        own.take(plane, size, start, borders);
+        own.find(planes, set, size, start, borders);
+    if (own.has_nonzeros) {
+        if (!is_alone)
+            own.granules.load(first_plane.words + start / 4);
+        clear_span(first_plane.words + start / 4);
+    }
     // What the lanes below have of either half fits into 16 bits.
     const uint32_t both = own.counts(0, 10) | own.counts(1, 10) << 16;
     const uint32_t below = warp_scan(both) - both;
@@ -144,21 +189,36 @@ DEVICE Literals remove_runs(Plane<SIZE> &plane, int size, const Borders &borders
     const uint32_t earlier = sums.of_earlier();
     const uint32_t total = sums.of_all();
     const Literals literals = {static_cast<int>(total & 0xffff), static_cast<int>(total >> 16)};
-    uint32_t *starts = literals.starts_in(plane);
+    uint32_t *starts = literals.starts_in(first_plane);
+    int shifts[2]; // where each granule's first byte would land
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         const GranuleLiterals &found = own.literals[half];
         const uint32_t base = earlier + half * first_half;
-        const int to = static_cast<int>((base & 0xffff) + (below >> 16 * half & 1023));
+        shifts[half] =
+            static_cast<int>((base & 0xffff) + (below >> 16 * half & 1023)) - found.first;
         const int position = start + half * SPAN / 2 + lane_id() * GRANULE + found.end;
-        if (own.has_nonzeros && found.end > found.first)
-            scatter(own.granules[half], found, plane.words, to);
         if (found.starts_run)
             starts[(base >> 16) + (below >> (16 * half + 10) & 63)] =
-                position << 16 | (to + found.end - found.first);
+                position << 16 | (shifts[half] + found.end);
     }
     if (Team::rank() == 0)
         starts[literals.runs] = size << 16 | literals.count;
+    // A plane is scattered while the next is being cleared.
+    for (uint32_t *words = first_plane.words;;) {
+#pragma unroll
+        for (int half = 0; half < 2; half++)
+            if (own.has_nonzeros && own.literals[half].end > own.literals[half].first)
+                scatter(own.granules.at[half], words, shifts[half]);
+        if (!(set &= set - 1))
+            break;
+        words = planes[__ffs(static_cast<int>(set)) - 1].words;
+        if (own.has_nonzeros) {
+            own.granules.load(words + start / 4);
+            clear_span(words + start / 4);
+        }
+        Team::sync();
+    }
     Team::sync();
     return literals;
 }

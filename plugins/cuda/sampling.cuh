@@ -17,12 +17,25 @@ DEVICE uint32_t sampled_stripe(uint32_t number, uint32_t taken, uint32_t element
     return (number * stripes + jitter) / taken * STRIPE;
 }
 
+// The first plane or stream whose code this warp builds. Only some take long, and a warp's number
+// tends to fix its quarter of the multiprocessor, so thread blocks deal them out differently.
+DEVICE int first_share() {
+    return static_cast<int>((warp_id() + (blockIdx.x * 0x9E3779B9 >> 30)) % SAMPLE_WARPS);
+}
+
+// One warp copies a code that it has built.
+DEVICE void copy_code(PlaneCode &to, const PlaneCode &from) {
+    __syncwarp();
+    for (uint32_t i = lane_id(); i < sizeof to / 16; i += 32)
+        reinterpret_cast<Words<4> *>(&to)[i] = reinterpret_cast<const Words<4> *>(&from)[i];
+}
+
 template <int SIZE>
 struct Sample {
     PlaneCode codes[SIZE];
     // Bit n is set if word n of a stripe is zero. There is an empty stripe at each end.
     uint32_t zero_words[SIZE][SAMPLE_STRIPES + 2];
-    HuffmanWorkspace workspaces[lesser(SIZE, SAMPLE_WARPS)];
+    HuffmanWorkspace workspaces[SAMPLE_WARPS];
 
     DEVICE void clear() {
 #pragma unroll 1
@@ -37,6 +50,14 @@ struct Sample {
     DEVICE void count(const TileTask &task, Loader load) {
         using Quad = typename Quads<SIZE>::Quad;
         constexpr int IN_FLIGHT = greater(Quads<SIZE>::template IN_FLIGHT<Loader> / 2, 1);
+        constexpr int LINES = SIZE; // of 128 bytes, in a stripe
+        if constexpr (!std::is_same_v<Loader, typename Quads<SIZE>::AnyLayout>) {
+#pragma unroll 1
+            for (uint32_t line = threadIdx.x; line < SAMPLE_STRIPES * LINES;
+                 line += 32 * SAMPLE_WARPS)
+                load.prefetch(sampled_stripe(line / LINES, SAMPLE_STRIPES, task.elements) +
+                              line % LINES * (STRIPE / LINES));
+        }
 #pragma unroll 1
         for (int first = warp_id() * IN_FLIGHT; first < SAMPLE_STRIPES;
              first += SAMPLE_WARPS * IN_FLIGHT) {
@@ -66,71 +87,108 @@ struct Sample {
         }
     }
 
-    // One warp does this. It takes a stretch of words that are all zeros for a run, if it is long
-    // enough, and reckons that the run has two more bytes around it. It returns about how many
-    // bytes the sampled plane would come to.
-    DEVICE int choose_code(int plane, int size) {
+    // One warp does this and the next two. It decides on the plane's runs, and completes its
+    // histogram.
+    DEVICE void choose_runs_of(int plane, int size) {
+        const Runs own = runs_in([&](int stripe) { return zero_words[plane][stripe]; });
+        const Runs common = runs_in([&](int stripe) {
+            uint32_t zeros = ~0U;
+            for (const auto &of_plane : zero_words)
+                zeros &= of_plane[stripe];
+            return zeros;
+        });
+        PlaneCode &code = codes[plane];
+        int nonzero = 0;
+        for (int symbol = lane_id(); symbol < 256; symbol += 32)
+            nonzero += symbol ? static_cast<int>(code.entries[symbol]) : 0;
+        nonzero = warp_sum(nonzero);
+        const int literals = greater(size - own.bytes, nonzero + own.count);
+        if (lane_id() == 0) {
+            choose_runs(code, size, literals, nonzero, own.count);
+            code.shares_runs = code.has_runs && 64 * (own.bytes - common.bytes) <= literals;
+        }
+        __syncwarp();
+    }
+
+    // About how many bytes the sampled literals would come to.
+    DEVICE int estimate(int plane) const {
+        const uint32_t *counts = codes[plane].entries;
+        uint32_t total = 0;
+        for (int symbol = lane_id(); symbol < 256; symbol += 32)
+            total += counts[symbol];
+        total = warp_sum(total);
+        const float most_bits = rough_log2(static_cast<float>(greater(total, 1U)));
+        float bits = 0;
+        for (int symbol = lane_id(); symbol < 256; symbol += 32) {
+            const auto count = static_cast<float>(counts[symbol]);
+            bits += count * greater(most_bits - rough_log2(greater(count, 1.0F)), 1.0F);
+        }
+        return warp_sum(total > counts[0] ? static_cast<int>(bits) : 0) / 8;
+    }
+
+    DEVICE void publish_code(int plane, PlaneCode &to) {
+        build_code(WarpTeam{}, codes[plane], workspaces[warp_id()]);
+        copy_code(to, codes[plane]);
+    }
+
+  private:
+    struct Runs {
+        int count, bytes;
+    };
+
+    // This takes a stretch of words that are all zeros for a run, if it is long enough, and reckons
+    // that the run has two more bytes around it.
+    template <class Zeros>
+    static DEVICE Runs runs_in(Zeros zeros_of) {
         constexpr int WORDS = MIN_RUN / 4;
-        int in_runs = 0;
+        int words = 0;
         int runs = 0;
         for (int stripe = 1 + lane_id(); stripe <= SAMPLE_STRIPES; stripe += 32) {
-            const uint32_t *own = zero_words[plane] + stripe;
-            const uint64_t zeros = own[-1] >> 16 | uint64_t{own[0]} << 16 | uint64_t{own[1]} << 48;
+            const uint64_t zeros = zeros_of(stripe - 1) >> 16 | uint64_t{zeros_of(stripe)} << 16 |
+                                   uint64_t{zeros_of(stripe + 1)} << 48;
             uint64_t starts = zeros;
             for (int i = 1; i < WORDS; i++)
                 starts &= zeros >> i;
             uint64_t covered = starts;
             for (int i = 1; i < WORDS; i++)
                 covered |= starts << i;
-            in_runs += 4 * __popc(static_cast<uint32_t>(covered >> 16));
+            words += __popc(static_cast<uint32_t>(covered >> 16));
             runs += __popc(static_cast<uint32_t>((covered & ~(covered << 1)) >> 16));
         }
-        PlaneCode &code = codes[plane];
-        int nonzero = 0;
-        for (int symbol = lane_id(); symbol < 256; symbol += 32)
-            nonzero += symbol ? static_cast<int>(code.entries[symbol]) : 0;
-        nonzero = warp_sum(nonzero);
         runs = warp_sum(runs);
-        const int literals = greater(size - warp_sum(in_runs) - 2 * runs, nonzero + runs);
-        if (lane_id() == 0)
-            choose_runs(code, size, literals, nonzero, runs);
-        __syncwarp();
-        const int counted = nonzero + static_cast<int>(code.entries[0]);
-        float bits = 0;
-        for (int symbol = lane_id(); symbol < 256; symbol += 32) {
-            const auto count = static_cast<float>(code.entries[symbol]);
-            bits +=
-                count * greater(log2f(static_cast<float>(counted) / greater(count, 1.0F)), 1.0F);
-        }
-        const int coded = warp_sum(static_cast<int>(bits)) / 8;
-        build_code(WarpTeam{}, code, workspaces[warp_id()]);
-        __syncwarp();
-        return nonzero ? coded : 0;
+        return {runs, 4 * warp_sum(words) + 2 * runs};
     }
 };
 
-// A thread block has one tile.
+enum class SampleFor { CODES, ESTIMATE };
+
+// A thread block has one tile. The bounded codec wants only an estimate of its lossless size.
 template <int SIZE>
 __global__ void __launch_bounds__(32 * SAMPLE_WARPS, SIZE < 16 ? 8 : 4)
-    sample_tiles(const TileTask *__restrict__ tasks, TileResult *results) {
+    sample_tiles(const TileTask *__restrict__ tasks, TileResult *results, SampleFor purpose) {
     auto &sample = *reinterpret_cast<Sample<SIZE> *>(shared_memory);
     const TileTask &task = tasks[blockIdx.x];
+    TileResult &result = results[blockIdx.x];
     const int size = lesser<int>(task.elements, SAMPLE_STRIPES * STRIPE);
+    if (result.is_encoded)
+        return;
     sample.clear();
     __syncthreads();
     Quads<SIZE>::with_loader(task, size == SAMPLE_STRIPES * STRIPE,
                              [&](auto load) { sample.count(task, load); });
     __syncthreads();
 #pragma unroll 1
-    for (int plane = warp_id(); plane < SIZE; plane += SAMPLE_WARPS) {
+    for (int plane = first_share(); plane < SIZE; plane += SAMPLE_WARPS) {
+        sample.choose_runs_of(plane, size);
+        if (purpose == SampleFor::CODES) {
+            sample.publish_code(plane, task.codes[plane]);
+            continue;
+        }
         // The sample may have chanced upon the few stripes of a tile that hold anything.
         const int by_chance = task.elements > SAMPLE_STRIPES * STRIPE ? 2 * STRIPE : 0;
-        const int bytes = greater(sample.choose_code(plane, size) - by_chance, 0);
+        const int bytes = greater(sample.estimate(plane) - by_chance, 0);
         if (lane_id() == 0)
-            atomicAdd(&results[blockIdx.x].lossless_size, bytes * (task.elements / size));
-        for (int i = lane_id(); i < static_cast<int>(sizeof(PlaneCode) / 16); i += 32)
-            reinterpret_cast<Words<4> *>(task.codes + plane)[i] =
-                reinterpret_cast<const Words<4> *>(sample.codes + plane)[i];
+            atomicAdd(&result.lossless_size, bytes * (task.elements / size));
     }
 }
 

@@ -1,7 +1,6 @@
-// Writes coded planes from shared memory into a chunk, as Zstandard blocks, and seals the chunk.
+// Writes coded planes from shared memory into a chunk, as Zstandard blocks.
 #pragma once
 
-#include "plugins/cuda/checksum.cuh"
 #include "plugins/cuda/entropy.cuh"
 
 namespace gstage {
@@ -41,21 +40,13 @@ DEVICE void copy_out(uint8_t *to, const uint32_t *from, int size) {
         copy_vectors<3, Team>(vectors, source, 8 * head, count);
 }
 
-// Copies between places in global memory that are aligned to 16 bytes, and up to 15 bytes more.
-DEVICE void copy_chunk(uint8_t *to, const uint8_t *from, uint32_t size) {
-    auto *__restrict__ vectors = reinterpret_cast<Words<4> *>(in_global_memory(to));
-    const auto *__restrict__ source = reinterpret_cast<const Words<4> *>(in_global_memory(from));
-#pragma unroll 4
-    for (uint32_t i = threadIdx.x; i < (size + 15) / 16; i += BLOCK_THREADS)
-        vectors[i] = source[i];
-}
-
 // The parts of a Zstandard block that come from shared memory, and their places in the chunk.
 struct alignas(16) BlockParts {
     uint32_t literals_at;
     uint16_t tree_size, literal_bytes;
     uint16_t tables_after; // bytes from the end of the literals
-    uint16_t table_bytes, sequence_bytes, sequences_word;
+    uint16_t table_bytes, sequence_bytes;
+    int16_t sequences_word;
 
     template <class Team>
     DEVICE void store(uint8_t *chunk, const uint32_t *plane, const uint8_t *tree,
@@ -105,8 +96,7 @@ class ZstdBlock {
             parts.tables_after = static_cast<uint16_t>(middle.bytes());
             parts.table_bytes = static_cast<uint16_t>(table_bytes);
             parts.sequence_bytes = plane.sequence_bytes;
-            parts.sequences_word =
-                static_cast<uint16_t>(Literals{plane.literals, plane.runs}.sequences_word());
+            parts.sequences_word = plane.sequences_word;
         }
         head = literals;
         const Field header = block_header(size(), literals.bits, false);
@@ -146,17 +136,5 @@ class ZstdBlock {
                 to[i] = static_cast<uint8_t>(field.value >> 8 * i);
     }
 };
-
-// Takes the checksum of a chunk that this thread block can see whole. It overwrites shared memory.
-static __device__ __attribute__((noinline)) void
-seal_chunk(const uint8_t *chunk, uint32_t size, TileResult &result, const ChecksumSecret &secret) {
-    auto &checksum_of = *reinterpret_cast<Checksummer<BLOCK_THREADS> *>(shared_memory);
-    __syncthreads();
-    const uint64_t checksum = checksum_of(in_global_memory(chunk), size, secret);
-    if (threadIdx.x == 0) {
-        result.checksum = checksum;
-        result.has_checksum = true;
-    }
-}
 
 } // namespace gstage

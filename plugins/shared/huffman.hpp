@@ -21,6 +21,7 @@ struct alignas(16) PlaneCode {
     uint8_t tree[MAX_TREE_BYTES];
     uint32_t tree_size; // 0: Huffman coding does not pay
     uint32_t has_runs;
+    uint32_t shares_runs;  // nearly all its runs are those of the whole elements
     uint32_t uncoded_bits; // a plane in which a byte has one of these cannot use the code
 };
 
@@ -35,10 +36,18 @@ struct HuffmanWorkspace {
     uint16_t of_part[PARTS][LENGTHS];
     int8_t shares[LENGTHS];
     uint8_t first_state[LENGTHS + 1];
-    uint8_t weight_at[1 << LOG], states[1 << LOG];
+    uint8_t states[1 << LOG];
     uint32_t fields[FIELDS]; // of the description: a value << 8 | its number of bits
     uint8_t head[16];        // the description's table
 };
+
+PORTABLE float rough_log2(float value) {
+#ifdef __CUDA_ARCH__
+    return __log2f(value);
+#else
+    return log2f(value);
+#endif
+}
 
 // Decides from a sample of `size` bytes whether to look for runs of zeros, and puts the number of
 // zeros that will remain literals into the histogram. Finding runs takes time, so they must save
@@ -49,10 +58,6 @@ PORTABLE void choose_runs(PlaneCode &code, int size, int literals, int nonzero, 
     const int bits_per_zero = zeros ? lesser(floor_log2(size / zeros) + 1, 8) : 0;
     code.has_runs = ((size - literals) * bits_per_zero - runs * BITS_PER_RUN) * 50 > 8 * size;
     code.entries[0] = code.has_runs ? literals - nonzero : zeros;
-}
-
-PORTABLE void choose_runs(PlaneCode &code, bool, int size, int literals, int nonzero, int runs) {
-    choose_runs(code, size, literals, nonzero, runs);
 }
 
 // A code of length n takes this much of a total of code_space(0).
@@ -158,6 +163,8 @@ template <class Team>
 struct TreeDescription {
     using W = HuffmanWorkspace;
     static constexpr int STATES = 1 << W::LOG;
+    static constexpr int SLOT_OF_STATE = 3; // the inverse of the stride with which slots spread
+    static_assert(SLOT_OF_STATE * fse_stride(STATES) % STATES == 1);
     Team team;
     W &w;
     int last;
@@ -230,21 +237,27 @@ struct TreeDescription {
 
     // Lists the states by their weights, and readies each field for `follow_states`.
     PORTABLE void order_states() const {
-        for (int slot = team.rank(); slot < STATES; slot += Team::SIZE) {
-            int weight = 0;
-            while (slot >= w.first_state[weight + 1])
-                weight++;
-            w.weight_at[slot * fse_stride(STATES) % STATES] = static_cast<uint8_t>(weight);
-        }
-        team.sync();
-        for (int weight = team.rank(); weight <= longest; weight += Team::SIZE) {
+        // A weight's states are those of its slots, in ascending order.
+        for (int weight = 0; weight <= longest; weight++) {
+            const int first = w.first_state[weight];
+            const int end = w.first_state[weight + 1];
+            if (first == end)
+                continue;
+            const auto has = [&](int state) {
+                const int slot = state * SLOT_OF_STATE % STATES;
+                return slot >= first && slot < end;
+            };
             uint64_t own = 0;
-            for (int state = 0; state < STATES; state++)
-                own |= static_cast<uint64_t>(w.weight_at[state] == weight) << state;
-            uint8_t *next = w.states + w.first_state[weight];
-            for (int state = 0; state < STATES; state++)
-                if (own >> state & 1)
-                    *next++ = static_cast<uint8_t>(STATES + state);
+            for (int half = 0; half < STATES; half += 32) {
+                uint32_t bits = 0;
+                for (int bit = team.rank(); bit < 32; bit += Team::SIZE)
+                    bits |= static_cast<uint32_t>(has(half + bit)) << bit;
+                own |= uint64_t{static_cast<uint32_t>(team.sum(static_cast<int>(bits)))} << half;
+            }
+            for (int state = team.rank(); state < STATES; state += Team::SIZE)
+                if (has(state))
+                    w.states[first + count_bits(own << (63 - state)) - 1] =
+                        static_cast<uint8_t>(STATES + state);
         }
         for (int field = team.rank(); field < W::FIELDS; field += Team::SIZE)
             w.fields[field] = field < last - 2 ? transition(last - 3 - field)
@@ -324,11 +337,11 @@ PORTABLE void build_code(Team team, PlaneCode &code, HuffmanWorkspace &w, bool i
         last = code.entries[symbol] ? greater(last, symbol) : last;
         if (symbol && code.entries[symbol])
             top_bits = greater(top_bits, 8 - floor_log2(symbol & -symbol));
-        saved += count * log2f(greater(count, 1.0F));
+        saved += count * rough_log2(greater(count, 1.0F));
     }
     const auto total = static_cast<float>(greater(team.sum(samples), 1));
     const float entropy =
-        log2f(total) - static_cast<float>(team.sum(static_cast<int>(saved))) / total;
+        rough_log2(total) - static_cast<float>(team.sum(static_cast<int>(saved))) / total;
     top_bits = team.max(top_bits);
     last = team.max(last);
     const int uncoded_bits = is_exact ? 0 : 255 >> (top_bits + 1); // with one to spare

@@ -1,6 +1,7 @@
 // Where the CUDA kernels keep a bounded tile's plan and payload in scratch memory.
 #pragma once
 
+#include "plugins/shared/huffman.hpp"
 #include "plugins/shared/quantizer.hpp"
 
 namespace gstage {
@@ -28,7 +29,8 @@ class PayloadRoom {
           plane_count(greater(number_size, 4U)), start(memory) {}
 
     PORTABLE size_t size() const {
-        return PLAN_BYTES + size_t{8} * plane_start(plane_count) + size_t{4} * groups;
+        return PLAN_BYTES + size_t{8} * plane_start(plane_count) + size_t{4} * groups +
+               (BOUNDED_STREAM_WIDE - BOUNDED_STREAM_CLASSES + plane_count) * sizeof(PlaneCode);
     }
 
     PORTABLE TilePlan &plan() const {
@@ -52,11 +54,13 @@ class PayloadRoom {
         return reinterpret_cast<uint32_t *>(plane(plane_count));
     }
 
-    // For the streams before the exceptions.
+    PORTABLE PlaneCode &code(int stream) const {
+        return reinterpret_cast<PlaneCode *>(positions() + groups)[stream - BOUNDED_STREAM_CLASSES];
+    }
+
+    // For the streams that are coded.
     PORTABLE StreamPlace stream(int number) const {
         switch (number) {
-        case BOUNDED_STREAM_HEADER:
-            return {reinterpret_cast<uint64_t *>(&plan().header), 1};
         case BOUNDED_STREAM_CLASSES:
             return {classes(), 1};
         case BOUNDED_STREAM_NIBBLES:

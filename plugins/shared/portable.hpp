@@ -37,6 +37,14 @@ PORTABLE constexpr T greater(T a, T b) {
     return a < b ? b : a;
 }
 
+PORTABLE int count_bits(uint64_t value) {
+#ifdef __CUDA_ARCH__
+    return __popcll(value);
+#else
+    return __builtin_popcountll(value);
+#endif
+}
+
 // `value` is above 0.
 PORTABLE int floor_log2(uint32_t value) {
 #ifdef __CUDA_ARCH__

@@ -23,16 +23,14 @@ constexpr unsigned long long NO_ORIGIN = ~0ULL; // the bits of a NaN
 
 struct TileResult {
     long long low, high; // the range, as the keys of range.hpp
-    // Blocks take their places in the chunk by adding to these two, which CUDA does at once.
-    alignas(8) uint32_t chunk_size;
-    uint32_t placed_blocks;
-    uint32_t finished_warps;
+    uint32_t chunk_size; // blocks take their places in the chunk by adding to this
     uint32_t nans;
     uint32_t payload_size; // of a bounded chunk, and 0 for a plain one
     MomentSums sums;       // the first to add to them replaces NO_ORIGIN by its own origin
     uint64_t checksum;
     bool has_checksum;
     // The rest is for the bounded codec.
+    bool is_encoded;                 // the bounded chunk stands, and no lossless one is tried
     uint32_t lossless_size;          // of the planes of a lossless chunk, as the sample suggests it
     uint32_t rival_size;             // of a bounded chunk that waits for the lossless one
     long long block_low, block_high; // in a block's first tile: the range of the block's samples
@@ -52,6 +50,7 @@ struct TileTask {
     Addressing<uint32_t> addressing; // in elements
     PlaneCode *codes;                // one for each byte of an element
     uint8_t *chunk;
+    uint8_t *checksum_sums; // 64 bytes for each KiB of the chunk
     RangeRules rules;
     // The rest is for the bounded codec.
     TileShape shape;
@@ -75,11 +74,16 @@ struct TileGroup {
     unsigned count, most_elements;
 };
 
+inline size_t checksum_sums_size(const gstage_tile &tile) {
+    return (gstage_chunk_bound(gstage_tile_bytes(&tile)) / 1024 + 1) * 64;
+}
+
 inline size_t scratch_needed(const gstage_tile &tile) {
     const size_t size = gstage_type_size(tile.type);
     if (gstage_tile_codec(&tile) == GSTAGE_CODEC_NONE)
         return 0;
-    const size_t lossless = size * sizeof(PlaneCode) + gstage_chunk_bound(gstage_tile_bytes(&tile));
+    const size_t lossless = size * sizeof(PlaneCode) +
+                            gstage_chunk_bound(gstage_tile_bytes(&tile)) + checksum_sums_size(tile);
     if (!takes_bound(tile.type, gstage_tile_codec(&tile)))
         return lossless;
     const TileShape shape = TileShape::of(tile);
@@ -106,12 +110,13 @@ inline void prepare_task(const gstage_tile &tile, uint8_t *scratch, TileTask &ta
                     (where.row % 4 == 0 || where.jump_count == 0);
     task.codes = reinterpret_cast<PlaneCode *>(scratch);
     task.chunk = scratch + size * sizeof(PlaneCode);
+    task.checksum_sums = task.chunk + gstage_chunk_bound(gstage_tile_bytes(&tile));
     task.rules = range_rules_for(tile);
     task.shape = TileShape::of(tile);
     task.error_bound = tile.error_bound;
     task.has_fill = tile.has_fill;
     task.fill = tile.fill;
-    task.payload = task.chunk + gstage_chunk_bound(gstage_tile_bytes(&tile));
+    task.payload = task.checksum_sums + checksum_sums_size(tile);
     task.relative_bound = tile.relative_bound;
     task.block_range = tile.block_range;
     task.tiles_before = 0;

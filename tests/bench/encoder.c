@@ -2,11 +2,14 @@
  *
  * The ratio is that of the field as it is. Speeds are of the field repeated to size, once stacked
  * in its own shape, whose rows are mostly odd, and once in planes of 512 x 512. On a GPU they count
- * all kernels, from the first sample to the finished chunk, and not the copy to the host. The
- * bounded figures are for an error of 1/1000 of the range. */
+ * all kernels, from the first sample to the chunk's checksum, and not the copy to the host. The
+ * bounded figures are for an error of 1/1000 of the range; the loose and the tight ones for 1/100
+ * and 1/10,000. They have that bound as an absolute one, except for the relative speed. */
+#include "common/codec/codec.h"
 #include "tests/support/rig.h"
 #include "tests/support/samples.h"
 
+#include <float.h>
 #include <stdio.h>
 
 static rig backend;
@@ -17,6 +20,26 @@ static void check(gstage_status status) {
         return;
     fprintf(stderr, "bench_encoder: %s\n", error.text);
     exit(EXIT_SKIPPED);
+}
+
+/* Some of the chunks are decoded, which checks their checksums too. The tests check the values. */
+static void check_chunks(void) {
+    for (size_t i = 0; i < backend.tiles.count; i += 1 + backend.tiles.count / 16) {
+        const gstage_tile *tile = &backend.tiles.items[i];
+        if (!gstage_tile_makes_chunk(tile))
+            continue;
+        chunk_claim claim = {.data = tile->chunk,
+                             .size = tile->chunk_size,
+                             .checksum = tile->checksum,
+                             .elements = gstage_tile_elements(tile),
+                             .element_size = gstage_type_size(tile->type),
+                             .is_mapped = !tile->has_checksum};
+        codec_id id = tile->codec == GSTAGE_CODEC_BOUNDED ? CODEC_ID_BOUNDED : CODEC_ID_BLOSC2;
+        if (codec_find(id)->decode(&claim, chunk_thread_buffer(0), NULL, &error)) {
+            fprintf(stderr, "bench_encoder: chunk %zu is wrong: %s\n", i, error.text);
+            exit(EXIT_FAILURE);
+        }
+    }
 }
 
 /* Returns GB/s, the median of the runs after the first. */
@@ -30,12 +53,34 @@ static double measure(const gstage_array *array, gstage_tile like, size_t runs, 
         check(rig_encode(&backend, 16 * MIB, 16 * GIB, &seconds[i], &error));
         seconds[i] = backend.access.api ? seconds[i] : clock_now() - began;
     }
+    check_chunks();
     double bytes = (double)(box_volume(array->ndim, array->count) * gstage_type_size(array->type));
     double stored = 0;
     VECTOR_EACH (each, &backend.tiles)
         stored += each->chunk_size;
     *ratio = bytes / stored;
     return bytes / median(seconds + 1, runs) * 1e-9;
+}
+
+static void bench_bounds(const field *f, const gstage_array *stacked, size_t runs) {
+    static const struct {
+        const char *name;
+        double share;
+    } bounds[] = {{"bounded", 1e-3}, {"loose", 1e-2}, {"tight", 1e-4}};
+    double ratio;
+    double unused;
+    for (size_t i = 0; i < LENGTH(bounds); i++) {
+        gstage_tile like = field_bounded(f, bounds[i].share);
+        measure(&f->array, like, 1, &ratio);
+        printf(", \"%s_ratio\": %.4f, \"%s_speed\": %.2f", bounds[i].name, ratio, bounds[i].name,
+               measure(stacked, like, runs, &unused));
+    }
+    if (!backend.api->finds_bounds)
+        return;
+    gstage_tile like = field_bounded(f, 1e-3);
+    like.error_bound = DBL_MAX;
+    like.relative_bound = 1e-3;
+    printf(", \"relative_speed\": %.2f", measure(stacked, like, runs, &unused));
 }
 
 static void bench_field(const field *f, size_t size) {
@@ -58,12 +103,8 @@ static void bench_field(const field *f, size_t size) {
     printf("{\"field\": \"%s\", \"ratio\": %.4f, \"stacked_ratio\": %.4f, \"speed\": %.2f, "
            "\"planes_speed\": %.2f, \"range_speed\": %.2f",
            f->name, ratio, stacked_ratio, stacked_speed, planes_speed, range_speed);
-    if (f->array.type >= GSTAGE_FLOAT16) {
-        gstage_tile bounded = field_bounded(f, 1e-3);
-        measure(&f->array, bounded, 1, &ratio);
-        printf(", \"bounded_ratio\": %.4f, \"bounded_speed\": %.2f", ratio,
-               measure(&stacked, bounded, runs, &unused));
-    }
+    if (f->array.type >= GSTAGE_FLOAT16)
+        bench_bounds(f, &stacked, runs);
     puts("}");
 }
 
