@@ -41,10 +41,14 @@ def encoder(machine: Machine) -> Iterator[Figure]:
         ("lossless ratio, mean", "", "ratio", "ans_ratio", "nvCOMP ANS", None),
         ("ranges alone, mean", "GB/s", "range_speed", "thrust_speed", "Thrust", None),
         ("at 1e-3, mean", "GB/s", "bounded_speed", "", "", 800),
+        ("at a relative bound of 1e-3, mean", "GB/s", "relative_speed", "", "", 800),
+        ("at 1e-2, mean", "GB/s", "loose_speed", "", "", None),
+        ("at 1e-4, mean", "GB/s", "tight_speed", "", "", None),
         ("ratio at 1e-3, mean", "", "bounded_ratio", "", "", None),
     ):
-        value, least = mean(ours, key) or 0, goal if machine.gpu else None
-        yield Figure(label, value, unit, {}, mean(peers, peer_key), peer_name, at_least=least)
+        if value := mean(ours, key):
+            least = goal if machine.gpu else None
+            yield Figure(label, value, unit, {}, mean(peers, peer_key), peer_name, at_least=least)
 
 
 ROWS = [Row("encoder", encoder, True)]
