@@ -9,10 +9,15 @@ file(GLOB sources CONFIGURE_DEPENDS ingest/*.c)
 add_library(gstage_ingest STATIC ${sources})
 target_link_libraries(gstage_ingest PUBLIC gstage_daemon_core PkgConfig::UV)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c disk/*.c egress/*.c encode/*.c)
-list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/base.c)
+# The disk needs no socket, so a test can drive it together with the ledger.
+file(GLOB sources CONFIGURE_DEPENDS disk/*.c mailbox.c)
+add_library(gstage_disk STATIC ${sources})
+target_link_libraries(gstage_disk PUBLIC gstage_daemon_core PkgConfig::UV)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c egress/*.c encode/*.c)
+list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/base.c ${CMAKE_CURRENT_SOURCE_DIR}/mailbox.c)
 add_executable(gstaged ${sources})
 target_link_libraries(gstaged
-  PRIVATE gstage_ingest PkgConfig::SODIUM PkgConfig::UV PkgConfig::ZMQ)
+  PRIVATE gstage_disk gstage_ingest PkgConfig::SODIUM PkgConfig::UV PkgConfig::ZMQ)
 add_dependencies(gstaged gstage_backend_host)
 install(TARGETS gstaged)

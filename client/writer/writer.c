@@ -3,6 +3,7 @@
 #include "client/writer/reconnect.h"
 #include "client/writer/span.h"
 #include "client/writer/steps.h"
+#include "common/os/beacon.h"
 #include "common/os/job.h"
 #include "common/os/process.h"
 #include "common/wire/protocol.h"
@@ -76,6 +77,7 @@ static gstage_status set_up(gstage_writer *w, const char *stream,
                                  .best_effort = options->best_effort};
     memcpy(w->identity.stream, stream, strlen(stream));
     TRY(identify(&w->identity, options->run, error));
+    w->beacon = beacon_open(w->identity.nonce);
     if (options->best_effort) {
         w->step.timeout.seconds = STALL_SECONDS;
         return writer_try_connect(w, error);
@@ -86,6 +88,7 @@ static gstage_status set_up(gstage_writer *w, const char *stream,
 
 static void writer_free(gstage_writer *w) {
     pthread_mutex_destroy(&w->step.lock);
+    beacon_close(w->beacon);
     attributes_destroy(w->attributes);
     variables_destroy(w->step.variables);
     holds_destroy(w->holds);
@@ -100,6 +103,7 @@ gstage_status gstage_writer_open(const char *stream, const gstage_writer_options
     gstage_writer *w = calloc(1, sizeof *w);
     if (!w)
         return FAIL_MEMORY(error);
+    w->beacon = -1;
     pthread_mutex_init(&w->step.lock, NULL);
     lock(w);
     gstage_status status =

@@ -9,6 +9,7 @@
 struct gstage_writer {
     contact_directory directory;
     control_open identity;
+    int beacon; /* tells a daemon that finds the run on its disk to wait for this writer; or -1 */
     deadline gpu_timeout; /* for a best-effort writer, it is longer than that for the daemon */
     step_state step;
     connection *connection; /* only the beginning of a step replaces it */

@@ -60,12 +60,13 @@ typedef struct batch {
     VECTOR(spill_file) punched, removed;
     uint64_t bytes;
     bool restarts_journal, closes_spill_log, measures_recordings;
+    bool is_full;        /* so more may be waiting */
     bool lacks_room;     /* for a step that it was to take */
     bool settles;        /* it has all that the ledger was waiting for but steps */
     bool awaits_landing; /* of such a step */
     /* The writing thread sets the rest. */
     log_outcome logs[LOG_KINDS];
-    VECTOR(note) notes; /* of the new stretches and pages */
+    VECTOR(note) notes; /* of the new stretches and pages, and of pages that have lost steps */
     uint64_t earlier_recordings;
 } batch;
 

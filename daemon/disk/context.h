@@ -15,6 +15,7 @@ typedef struct open_log {
     appender *appender; /* or NULL */
     uint64_t id;        /* or 0; the loop thread may read this at any time */
     uint64_t bytes;     /* of the journal, and for a recording of the data files too */
+    int beacon;         /* with the log's id, while it is open */
     double committed_at;
 } open_log;
 

@@ -1,5 +1,6 @@
 #include "daemon/disk/disk.h"
 
+#include "common/os/beacon.h"
 #include "daemon/disk/batch.h"
 #include "daemon/disk/files.h"
 #include "daemon/disk/reading.h"
@@ -107,7 +108,8 @@ static void note_outcome(disk *d) {
         d->needs_new_journal = false;
         d->compact_journal_bytes = d->context.logs[LOG_SPILL].bytes;
     }
-    bool has_more = has_freed || failure->status || b->bytes >= d->batch_bytes / 2 ||
+    bool has_more = has_freed || failure->status || b->is_full ||
+                    (b->lacks_room && b->steps.count) ||
                     (b->steps.count && !b->steps.items[b->steps.count - 1].is_whole);
     if (has_more || b->measures_recordings)
         d->plan_by = d->failure.status ? d->retry_at : 0;
@@ -374,7 +376,7 @@ gstage_status disk_open(const disk_setup *setup, disk **result, gstage_error *er
     TRY(files_make_directory(c, LOG_SPILL, error));
     TRY(pool_create(1, "gstage-disk", &d->writer, error));
     TRY(pool_create(READING_THREADS, "gstage-load", &d->readers, error));
-    ledger_add_disk(c->ledger, d->directory, files_stamp_process);
+    ledger_add_disk(c->ledger, d->directory, beacon_is_open);
     c->earlier_recordings = files_measure_recordings(c);
     set_limit(d, settings->disk_limit);
     takeover_search(&d->takeover);
@@ -382,7 +384,7 @@ gstage_status disk_open(const disk_setup *setup, disk **result, gstage_error *er
     set_limit(d, settings->disk_limit);
     /* A reader of the recording waits for a stream only while a daemon has a log open. */
     if (config_records_any(settings))
-        TRY(files_open_log(c, LOG_RECORDING, error));
+        TRY(files_open_log(c, LOG_RECORDING, 0, error));
     batch_apply(&d->batch);
     log_line(LOG_INFO, "steps may take %s in %s", text_size(c->limit).text,
              text_quote(d->directory).text);
@@ -432,5 +434,5 @@ disk_usage disk_measure(const disk *d) {
         [DISK_READY] = "ready", [DISK_FULL] = "full", [DISK_FAILED] = "failing"};
     const disk_context *c = &d->context;
     return (disk_usage){d->directory,     states[d->state],  d->trouble, c->limit,
-                        spilled_bytes(c), recorded_bytes(c), d->written};
+                        spilled_bytes(c), recorded_bytes(c), d->written, d->activity != IDLE};
 }

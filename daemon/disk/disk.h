@@ -57,6 +57,7 @@ typedef struct disk_usage {
     const char *directory;
     const char *state, *trouble;                /* the second is "" while the disk takes steps */
     uint64_t limit, spilled, recorded, written; /* bytes; the last counts since the start */
+    bool is_busy;
 } disk_usage;
 
 disk_usage disk_measure(const disk *d);

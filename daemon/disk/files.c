@@ -1,6 +1,6 @@
 #include "daemon/disk/files.h"
 
-#include "common/codec/chunk.h"
+#include "common/os/beacon.h"
 #include "common/recording/file.h"
 #include "common/recording/journal.h"
 
@@ -71,14 +71,16 @@ gstage_status files_make_directory(const disk_context *d, log_kind kind, gstage_
     return GSTAGE_OK;
 }
 
-gstage_status files_open_log(disk_context *d, log_kind kind, gstage_error *error) {
+gstage_status files_open_log(disk_context *d, log_kind kind, uint64_t id, gstage_error *error) {
     open_log *log = &d->logs[kind];
     if (log->appender)
         return GSTAGE_OK;
     TRY(files_make_directory(d, kind, error));
     uint64_t file_bytes = kind == LOG_SPILL ? d->limit / SPILL_FILES : RECORDING_FILE_BYTES;
-    return appender_open(&(appender_setup){log->directory, d->node, file_bytes, 0}, &log->appender,
-                         error);
+    TRY(appender_open(&(appender_setup){log->directory, d->node, file_bytes, id}, &log->appender,
+                      error));
+    log->beacon = beacon_open(appender_describe(log->appender).log);
+    return GSTAGE_OK;
 }
 
 void files_close_log(disk_context *d, log_kind kind, bool deletes) {
@@ -88,7 +90,10 @@ void files_close_log(disk_context *d, log_kind kind, bool deletes) {
         run_recorder_destroy((*each)->recorder);
         (*each)->recorder = NULL;
     }
+    if (!d->logs[kind].appender)
+        return;
     appender_close(d->logs[kind].appender, deletes);
+    beacon_close(d->logs[kind].beacon);
     d->logs[kind].appender = NULL;
 }
 
@@ -181,25 +186,4 @@ uint64_t files_measure_room(const char *directory) {
     if (statvfs(directory, &facts) || !facts.f_blocks)
         return (uint64_t)1 << 50;
     return (uint64_t)facts.f_bavail * facts.f_frsize;
-}
-
-/* The kernel's boot, and the time at which the process started. */
-uint64_t files_stamp_process(uint64_t pid) {
-    char text[1024];
-    snprintf(text, sizeof text, "/proc/%" PRIu64 "/stat", pid);
-    int fd = file_open_to_read(text);
-    if (fd < 0)
-        return 0;
-    ssize_t size = file_read(fd, text, sizeof text - 1, 0);
-    close(fd);
-    text[size > 0 ? size : 0] = '\0';
-    const char *field = strrchr(text, ')'); /* Its name ends the second field. */
-    if (!field || !field[1] || field[2] == 'Z')
-        return 0;
-    for (int number = 2; number < 22 && field; number++)
-        field = strchr(field + 1, ' ');
-    recorded_log kernel = {0};
-    recording_find_boot(&kernel);
-    uint64_t started = field ? strtoull(field, NULL, 10) : 0;
-    return (chunk_checksum(kernel.boot, strlen(kernel.boot)) + started) << 1 | 1;
 }

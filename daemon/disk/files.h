@@ -14,8 +14,8 @@ gstage_status files_check_directory(const char *directory, gstage_error *error);
 /* Makes the directory of a log, and those above it. */
 gstage_status files_make_directory(const disk_context *d, log_kind kind, gstage_error *error);
 
-/* Begins a log, unless the daemon has one. */
-gstage_status files_open_log(disk_context *d, log_kind kind, gstage_error *error);
+/* Begins a log, or with an `id` carries on with that one, unless the daemon has one open. */
+gstage_status files_open_log(disk_context *d, log_kind kind, uint64_t id, gstage_error *error);
 void files_close_log(disk_context *d, log_kind kind, bool deletes);
 
 /* Whether the log's journal has been removed, or moved away. */
@@ -38,8 +38,5 @@ uint64_t files_measure_recordings(const disk_context *d);
 
 /* The room that the file system has left for this user. */
 uint64_t files_measure_room(const char *directory);
-
-/* A process_stamper. */
-uint64_t files_stamp_process(uint64_t pid);
 
 #endif

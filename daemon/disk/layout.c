@@ -70,10 +70,7 @@ static void wire_page(wire *w, page *p) {
 static void wire_note(wire *w, note *n) {
     wire_u32(w, &n->kind, NOTE_STRETCH);
     wire_bool(w, &n->is_recorded);
-    if (n->kind == NOTE_OWNER) {
-        wire_u64(w, &n->owner.pid);
-        wire_u64(w, &n->owner.stamp);
-    } else if (n->kind == NOTE_STATE) {
+    if (n->kind == NOTE_STATE) {
         wire_bytes(w, &n->state);
     } else if (n->kind == NOTE_PAGE) {
         wire_page(w, &n->page);

@@ -85,9 +85,8 @@ uint64_t layout_spilled_bytes(const disk_layout *layout);
 const page *saved_cohort_find_page(const saved_cohort *s, uint64_t window); /* or NULL */
 
 typedef enum note_kind {
-    NOTE_OWNER = 1, /* the daemon's process */
-    NOTE_STATE, /* from cohort_write_state; an empty one says that the cohort has no steps left */
-    NOTE_PAGE,  /* replaces the one of its window */
+    NOTE_STATE = 1, /* from cohort_write_state; empty if the cohort has no steps left */
+    NOTE_PAGE,      /* replaces the one of its window */
     NOTE_STRETCH,
 } note_kind;
 
@@ -96,9 +95,6 @@ typedef struct note {
     uint32_t kind;
     bool is_recorded;
     union {
-        struct {
-            uint64_t pid, stamp;
-        } owner;
         span state;
         page page;
         struct {

@@ -106,7 +106,7 @@ static void start_load(loader *l, const seek_request *question, const run *r, ui
         const saved_cohort *s = cohort_describe(*each)->user;
         const page *found = s ? saved_cohort_find_page(s, window) : NULL;
         request->is_recorded = cohort_describe(*each)->is_recorded;
-        if (found)
+        if (found && found->kept & request->wanted.bits)
             must(VECTOR_PUSH(&request->pages, *found));
     }
     loaded_step *previous = last_of(l->ready.count ? &l->ready : &l->given);

@@ -20,7 +20,24 @@ static bool is_needed(const saved_cohort *s, const segment *g) {
     return s->cohort ? cohort_needs(s->cohort, g->first, g->last) : s->state.count;
 }
 
+/* The cohort's state says from which step on the disk has any. Gaps after that are in the pages. */
+static void plan_gaps(batch *b, saved_cohort *s, const segment *g) {
+    const step_set *on_disk = run_steps_on_disk(run_of(s));
+    uint64_t first = max_u64(g->first, step_set_from(on_disk, 0));
+    for (size_t i = VECTOR_PLACE(&s->pages, 0, first / WINDOW_STEPS);
+         first <= g->last && i < s->pages.count &&
+         s->pages.items[i].window <= g->last / WINDOW_STEPS;
+         i++) {
+        page *p = &s->pages.items[i];
+        p->kept &= step_set_word(on_disk, p->window);
+        must(VECTOR_PUSH(&b->notes, (note){s->id, NOTE_PAGE, s->is_recorded, .page = *p}));
+        b->logs[LOG_SPILL].is_used = true;
+    }
+}
+
 static void free_segment(batch *b, saved_cohort *s, segment *g) {
+    if (run_of(s))
+        plan_gaps(b, s, g);
     VECTOR_EACH (each, &g->stretches) {
         spill_file *file = layout_find_file(&b->disk->layout, each->log,
                                             blob_file((blob_ref){.address = each->address}));
@@ -108,7 +125,6 @@ typedef struct planner {
     batch *batch;
     uint64_t most, room;
     size_t index_bytes, most_index;
-    bool is_full;
     cohort *cohort;  /* whose versions are being visited */
     part_list parts; /* of the step that is being planned */
     VECTOR(save_request) damaged;
@@ -296,9 +312,9 @@ static bool plan_whole_step(planner *p, saved_cohort *s, const save_request *req
 static bool plan_step(void *context, const save_request *request) {
     planner *p = context;
     batch *b = p->batch;
-    p->is_full |= b->bytes >= p->most || p->index_bytes >= p->most_index;
+    b->is_full |= b->bytes >= p->most || p->index_bytes >= p->most_index;
     /* Chunks of the newest steps must not take the room that older ones are waiting for. */
-    if (p->is_full || (b->lacks_room && !request->is_whole))
+    if (b->is_full || (b->lacks_room && !request->is_whole))
         return false;
     saved_cohort *s = saved_cohort_of(b->disk, request->cohort);
     p->cohort = request->cohort;

@@ -105,7 +105,7 @@ static void touch(load *l, uint64_t log, blob_ref blob) {
 /* False if that page has no such row. */
 static bool find_row(const load *l, size_t index, uint64_t number, page_row *row) {
     uint64_t bits = l->request->pages.items[index].bits;
-    if (!(bits & step_bit(number)))
+    if (!(l->request->pages.items[index].kept & step_bit(number)))
         return false;
     size_t before = (size_t)__builtin_popcountll(bits & (step_bit(number) - 1));
     memcpy(row, l->pages.items[index].items + before * sizeof *row, sizeof *row);

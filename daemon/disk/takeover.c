@@ -1,5 +1,6 @@
 #include "daemon/disk/takeover.h"
 
+#include "common/os/beacon.h"
 #include "common/recording/journal.h"
 #include "daemon/disk/files.h"
 
@@ -12,16 +13,11 @@ typedef struct survey {
     disk_layout layout;
     saved_cohort *last; /* that a note was about */
     recorded_log heading;
-    uint64_t pid, stamp, last_time_ms;
+    uint64_t last_time_ms;
     bool has_stopped, has_bad_notes;
 } survey;
 
 static void take_note(survey *v, const note *n, uint64_t time_ms) {
-    if (n->kind == NOTE_OWNER) {
-        v->pid = n->owner.pid;
-        v->stamp = n->owner.stamp;
-        return;
-    }
     if (!v->last || v->last->id != n->cohort)
         v->last = layout_find(&v->layout, n->cohort);
     saved_cohort *s = v->last = v->last ? v->last : layout_add(&v->layout, n->cohort);
@@ -63,8 +59,8 @@ static bool is_of_this_node(const disk_context *d, const survey *v) {
 static bool has_died(const disk_context *d, const survey *v) {
     recorded_log own = {0};
     recording_find_boot(&own);
-    if (v->cursor.is_locked || (v->stamp && files_stamp_process(v->pid) == v->stamp))
-        return !v->cursor.is_locked && v->has_stopped;
+    if (v->cursor.is_locked || beacon_is_open(v->cursor.log))
+        return false;
     return v->has_stopped || !strcmp(own.boot, v->heading.boot) || is_of_this_node(d, v) ||
            recording_time_ms() > v->last_time_ms + (uint64_t)RECORDING_SILENT_SECONDS * 1000;
 }
@@ -173,10 +169,8 @@ static gstage_status claim(takeover *t, survey *v, gstage_error *error) {
     const open_log *own = &d->logs[LOG_SPILL];
     uint64_t log = v->cursor.log;
     /* A daemon that cannot begin a journal, as on a full disk, carries on with this one. */
-    if (files_open_log(d, LOG_SPILL, error)) {
-        appender_setup setup = {own->directory, d->node, d->limit, log};
-        TRY(appender_open(&setup, &d->logs[LOG_SPILL].appender, error));
-    }
+    if (files_open_log(d, LOG_SPILL, 0, error))
+        TRY(files_open_log(d, LOG_SPILL, log, error));
     uint64_t taker = appender_describe(own->appender).log;
     file_path path = recording_file_path(own->directory, log, 0);
     if (taker != log && rename(path.text, files_name_taken(own->directory, log, taker).text))

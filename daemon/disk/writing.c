@@ -178,11 +178,8 @@ static void add_states(const batch *b, appender *a) {
 
 /* A state is there twice from the start, since without one the cohort's steps would be unknown. */
 static void fill_spill_log(batch *b, appender *a) {
-    if (b->restarts_journal) {
+    if (b->restarts_journal)
         appender_restart_journal(a);
-        uint64_t pid = (uint64_t)getpid();
-        note_append(a, &(note){0, NOTE_OWNER, .owner = {pid, files_stamp_process(pid)}});
-    }
     add_states(b, a);
     for (size_t i = 0; b->restarts_journal && i < b->disk->layout.cohorts.count; i++)
         saved_cohort_append_notes(b->disk->layout.cohorts.items[i], a);
@@ -212,7 +209,7 @@ static void fill_recording(batch *b, appender *a) {
 
 static gstage_status write_log(batch *b, log_kind kind, gstage_error *error) {
     disk_context *d = b->disk;
-    TRY(files_open_log(d, kind, error));
+    TRY(files_open_log(d, kind, 0, error));
     appender *a = d->logs[kind].appender;
     size_t notes = b->notes.count;
     (kind == LOG_SPILL ? fill_spill_log : fill_recording)(b, a);

@@ -216,12 +216,17 @@ uint64_t claim_count_owed(const claim *c) {
     return count;
 }
 
+bool claim_may_have_open(const claim *c, uint64_t number) {
+    return c->open_steps[0] == number + 1 ||
+           (c->open_steps[1] == number + 1 && (c->viewer || number >= c->finished));
+}
+
 bool entry_has_given(const entry *e, uint64_t number) {
     VECTOR_EACH (each, &e->claims) {
         const claim *c = *each;
         uint64_t end = c->open_steps[0];
         if (c->phase != CLAIM_DONE &&
-            (end == number + 1 || c->open_steps[1] == number + 1 ||
+            (claim_may_have_open(c, number) ||
              (number < end && (end - number) / c->every <= PROTOCOL_MAX_AHEAD + 1 &&
               claim_wants(c, number))))
             return true;

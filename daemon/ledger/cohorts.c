@@ -3,11 +3,11 @@
 
 #include "daemon/vector.h"
 
-void ledger_add_disk(ledger *l, const char *directory, process_stamper *stamp) {
+void ledger_add_disk(ledger *l, const char *directory, writer_probe *probe) {
     assert(TAILQ_EMPTY(&l->entries));
     l->disk.state = DISK_READY;
     l->disk.directory = directory;
-    l->disk.stamp = stamp;
+    l->disk.probe = probe;
 }
 
 void ledger_set_disk(ledger *l, disk_state state, const char *trouble, bool is_writing) {
@@ -89,7 +89,7 @@ bool cohort_has_rank(const cohort *c, uint32_t rank) {
     return index < c->members.count && c->members.items[index].rank == rank;
 }
 
-cohort_member *cohort_find_member(const cohort *c, uint32_t rank) {
+static cohort_member *cohort_find_member(const cohort *c, uint32_t rank) {
     assert(cohort_has_rank(c, rank));
     return &c->members.items[find_rank(c, rank)];
 }
@@ -110,6 +110,8 @@ cohort *entry_join_cohort(entry *e, const control_open *request) {
     c = c ? c : cohort_create(e);
     if (!cohort_has_rank(c, request->rank))
         cohort_add_member(c, (cohort_member){.rank = request->rank, .nonce = request->nonce});
+    cohort_find_member(c, request->rank)->is_visible =
+        e->stream->ledger->disk.probe(request->nonce);
     c->facts.is_restored = false;
     c->facts.first_step = max_u64(is_first ? 0 : c->facts.first_step, request->first_step);
     entry_advance_recording(e);

@@ -46,7 +46,7 @@ typedef struct claim {
 
 typedef struct cohort_member {
     uint64_t rank, nonce;
-    uint64_t pid, stamp; /* of its process; 0 if that is on another host */
+    bool is_visible; /* to the probe, as one on another host is not */
 } cohort_member;
 
 struct cohort {
@@ -172,7 +172,7 @@ struct ledger {
         bool is_called;   /* by someone who waits until steps are on it */
         bool is_writing, has_stopped;
         const char *directory;
-        process_stamper *stamp;
+        writer_probe *probe;
         char trouble[500];
     } disk;
 };
@@ -189,7 +189,7 @@ static inline bool ledger_is_crowded(const ledger *l) {
 }
 
 static inline bool member_may_return(const ledger *l, const cohort_member *m) {
-    return !m->stamp || l->disk.stamp(m->pid) == m->stamp;
+    return !m->is_visible || l->disk.probe(m->nonce);
 }
 
 static inline double ledger_now(const ledger *l) {
@@ -264,7 +264,8 @@ static inline bool entry_owes(const entry *e, claim_test *test) {
 /* The step from which one claim that passes the test wants them all, or NO_STEP. */
 uint64_t entry_all_owed_from(const entry *e, claim_test *test);
 
-/* Whether a reader may have the step open, or has been sent it ahead. */
+/* Whether the holder may have the step open; and whether any may, or has been sent it ahead. */
+bool claim_may_have_open(const claim *c, uint64_t number);
 bool entry_has_given(const entry *e, uint64_t number);
 bool entry_has_attached(const entry *e, bool viewer);
 
@@ -280,7 +281,6 @@ bool entry_has_job(const entry *e, uint64_t job);
 /* cohorts.c */
 cohort *cohort_create(entry *e);
 void cohort_add_member(cohort *c, cohort_member added);
-cohort_member *cohort_find_member(const cohort *c, uint32_t rank);
 cohort *entry_join_cohort(entry *e, const control_open *request);
 
 /* Each of its ranks has ended the steps below this. */

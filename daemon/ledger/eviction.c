@@ -72,7 +72,7 @@ double ledger_share_to_leave(const ledger_writer *w, uint64_t step) {
 /* A reader may have it open, or a viewer would get it next. */
 static bool is_in_view(const entry *e, uint64_t number) {
     VECTOR_EACH (each, &e->claims)
-        if ((*each)->open_steps[0] == number + 1 || (*each)->open_steps[1] == number + 1)
+        if (claim_may_have_open(*each, number))
             return true;
     return entry_facts(e)->writing && run_step_from(e->run, number + 1) == NO_STEP;
 }
@@ -199,7 +199,7 @@ bool ledger_make_room(ledger_writer *w, const room_request *request) {
     ledger *l = own->stream->ledger;
     w->awaits_disk = false;
     if (l->disk.state) {
-        /* A job that has just ended may have a chunk that is still to be looked at. */
+        /* While encoding is under way, ingest may still look at a chunk of an open part. */
         if (free_harmlessly(l) || ledger_displace_chunks(l, request->may_drop))
             return true;
         w->awaits_disk =
@@ -209,7 +209,7 @@ bool ledger_make_room(ledger_writer *w, const room_request *request) {
             return false;
     }
     /* Room that is only to be left to others is not worth a step that someone is looking at. */
-    bool is_urgent = ledger_share_to_leave(w, request->step) <= 0;
+    bool is_urgent = ledger_share_to_leave(w, request->step) <= 0 || l->disk.state == DISK_READY;
     for (int spare_views = 1; spare_views >= !is_urgent; spare_views--) {
         for (tier which = TIER_UNOWED; which < TIERS; which++) {
             if (which != TIER_UNOWED && !request->may_drop)

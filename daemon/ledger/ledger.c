@@ -42,7 +42,7 @@ static bool may_lapse(const claim *c) {
     return c->entry->stream->ledger->disk.state != DISK_READY || is_booking || claim_is_spent(c);
 }
 
-/* Gives up on restored ranks whose processes have ended. One on another host has a time limit. */
+/* Gives up on restored ranks whose writers have ended. One on another host has a time limit. */
 static void review_awaited(entry *e) {
     ledger *l = e->stream->ledger;
     bool is_late = entry_now(e) >= e->restored_at + e->reader_timeout;
@@ -50,7 +50,7 @@ static void review_awaited(entry *e) {
         VECTOR_EACH (each, &(*c)->members) {
             const member_facts *rank = run_find_member(e->run, (uint32_t)each->rank);
             if (!rank->is_restored || rank->state != MEMBER_WRITING ||
-                (each->stamp ? member_may_return(l, each) : !is_late))
+                (each->is_visible ? member_may_return(l, each) : !is_late))
                 continue;
             run_leave(e->run, rank->rank, true);
             if (e->is_restored) /* The steps that this cuts off were not this daemon's. */

@@ -79,9 +79,6 @@ typedef enum destination {
 
 destination ledger_writer_destination(const ledger_writer *w);
 
-/* The writer is this process of the daemon's host. A later daemon waits for it while it lives. */
-void ledger_place_writer(ledger_writer *w, uint64_t pid);
-
 /* The part that the writer is filling, whose chunks may go to the disk before it is whole. */
 void ledger_note_open_part(ledger_writer *w, uint64_t step, part *p);
 

@@ -23,8 +23,7 @@ static void wire_saved_rank(wire *w, saved_rank *rank, uint32_t size) {
     wire_bool(w, &rank->facts.connected);
     wire_u64(w, &rank->facts.ended);
     wire_u64(w, &rank->member.nonce);
-    wire_u64(w, &rank->member.pid);
-    wire_u64(w, &rank->member.stamp);
+    wire_bool(w, &rank->member.is_visible);
     wire_require(w, rank->facts.ended <= RUN_END);
     rank->member.rank = rank->facts.rank;
 }
@@ -163,7 +162,7 @@ static gstage_status find_or_create(stream *s, const saved_run *r, double age, e
     return GSTAGE_OK;
 }
 
-/* A rank that was writing may come back, unless its process is known to be gone. */
+/* A rank that was writing may come back, unless its writer is known to be gone. */
 static void restore_ranks(cohort *c, const saved_run *r, const step_set *saved) {
     entry *e = c->entry;
     ledger *l = e->stream->ledger;

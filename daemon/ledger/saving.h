@@ -12,11 +12,11 @@ typedef VECTOR(cohort *) cohort_list;
 
 typedef enum disk_state { DISK_NONE, DISK_READY, DISK_FULL, DISK_FAILED } disk_state;
 
-/* A number that tells a running process from all that have had its id; 0 if there is none. */
-typedef uint64_t process_stamper(uint64_t pid);
+/* Whether the writer with this nonce is open, in a process that this one can see. */
+typedef bool writer_probe(uint64_t nonce);
 
 /* cohorts.c. Comes before any run. `directory` is for messages, and outlives the ledger. */
-void ledger_add_disk(ledger *l, const char *directory, process_stamper *stamp);
+void ledger_add_disk(ledger *l, const char *directory, writer_probe *probe);
 
 /* The disk has just been found in this state. `trouble` says why it takes no steps, or is "". While
  * it `is_writing`, it holds on to the memory of some steps. */

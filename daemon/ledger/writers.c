@@ -24,7 +24,7 @@ static bool may_resume(const entry *e, const control_open *request) {
 static bool may_join(const entry *e, const control_open *request) {
     double started_at = entry_now(e) - (double)request->age_ms / 1e3;
     return e->label == request->label && e->team == request->team && lacks_rank(e, request) &&
-           !e->left_behind && !e->is_restored &&
+           !e->left_behind && (!e->is_restored || entry_facts(e)->awaited) &&
            (e->lost_rank_at <= 0 || started_at < e->lost_rank_at);
 }
 
@@ -227,14 +227,6 @@ writer_standing ledger_writer_standing(const ledger_writer *w) {
                              e->records};
 }
 
-void ledger_place_writer(ledger_writer *w, uint64_t pid) {
-    if (!w->cohort)
-        return;
-    cohort_member *member = cohort_find_member(w->cohort, w->rank);
-    member->pid = pid;
-    member->stamp = pid ? w->entry->stream->ledger->disk.stamp(pid) : 0;
-}
-
 void ledger_note_open_part(ledger_writer *w, uint64_t step, part *p) {
     if (!w->cohort || w->open_part == p)
         return;
@@ -308,7 +300,7 @@ void ledger_leave(ledger_writer *w, bool lost) {
     ledger_note_open_part(w, 0, NULL);
     if (w->cohort)
         VECTOR_REMOVE_VALUE(&e->writers, w);
-    e->stream->ledger->disk.is_called |= e->records;
+    e->stream->ledger->disk.is_called |= e->records || e->uses_disk;
     if (!entry_facts(e)->writing)
         VECTOR_REMOVE_VALUE(&e->stream->ledger->writing, e);
     entry_changed(e);
