@@ -197,11 +197,8 @@ def consumer(name):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        f"{library}.{function}"
-        for library in ("cupy", "torch", "jax")
-        for function in ("from_dlpack", "asarray")
-    ],
+    [f"{library}.from_dlpack" for library in ("cupy", "torch", "jax")]
+    + ["cupy.asarray", "torch.as_tensor", "jax.asarray"],
 )
 def test_libraries_take_a_result_without_a_copy_and_keep_it_alive(step_of, name):
     take, pointer, to_host = consumer(name)
