@@ -21,11 +21,13 @@ typedef struct put_pieces {
 /* `tile` is a contiguous tiling of a slab with these counts. */
 put_pieces put_pieces_of(gstage_type type, int ndim, const uint64_t *count, const uint64_t *tile);
 
+typedef gstage_range put_range_row;
+
 /* What a GPU is to find. Piece n goes to rows[(first + n) % PUT_RANGE_ROWS], in pinned memory. */
 typedef struct put_range_request {
     gstage_type type;
     put_pieces pieces;
-    gstage_range *rows;
+    put_range_row *rows;
     uint32_t first;
 } put_range_request;
 
