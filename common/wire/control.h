@@ -17,7 +17,7 @@
 /* The memory that a daemon shares with each writer on its node. The writer's GPUs write to it. */
 typedef struct control_memory {
     uint32_t flags[CONTROL_FLAGS];
-    gstage_range ranges[PUT_RANGE_ROWS];
+    put_range_row ranges[PUT_RANGE_ROWS];
 } control_memory;
 
 #define CONTROL_FLAG_BYTES sizeof(control_memory)

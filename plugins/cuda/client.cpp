@@ -120,7 +120,7 @@ bool copy_with_ranges(int gpu, void *stream, const strided_copy *what,
     if (context.status(nullptr) || cuMemHostGetDevicePointer(&address, request->rows, 0))
         return false;
     put_range_request reachable = *request;
-    reachable.rows = reinterpret_cast<gstage_range *>(address);
+    reachable.rows = reinterpret_cast<put_range_row *>(address);
     return launched(launch_ranged_copy, *what, reachable, stream_of(stream));
 }
 
