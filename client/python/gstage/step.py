@@ -27,12 +27,15 @@ class Step(Mapping[str, Variable]):
     A `Reader` makes it. It can be used until that reader goes on to another step or is closed.
 
     Attributes:
+        stream (str): The name of its stream.
         run (int): Tells one run of the simulation from another.
         number (int): Counts from 0 in each run.
         missed (int): How many steps the reader wanted just before this one, and did not get.
         writers (int): The number of ranks that write the stream.
         ended (bool): Whether the run had already ended when the reader came to it.
     """
+
+    stream: str
 
     def __init__(self, reader: object, handle: int, lock: Any, fields: tuple[int, ...]) -> None:
         self.run, self.number, self.missed, self._causes, self.writers = fields[:5]
