@@ -7,6 +7,7 @@
 
 #include "client/reader/agreement/step_index.h"
 #include "client/reader/recording/playback.h"
+#include "client/reader/worker/worker.h"
 #include "common/os/process.h"
 
 #include <unistd.h>
@@ -19,6 +20,7 @@ struct gstage_reader {
     session *session; /* this and `index` are NULL for a recording */
     step_index *index;
     playback *playback; /* NULL for daemons */
+    worker *worker;     /* NULL unless the steps are dealt to it */
     catalog *catalog;
     decoder *decoder;
     tuning tuning;

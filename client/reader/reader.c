@@ -99,6 +99,7 @@ static void reader_destroy(gstage_reader *r) {
     step_index_destroy(r->index);
     catalog_destroy(r->catalog);
     session_destroy(r->session);
+    worker_destroy(r->worker);
     decoder_destroy(r->decoder); /* which the session's transports use until they are detached */
     free(r);
 }
@@ -121,6 +122,8 @@ static void reader_end(gstage_reader *r, bool failed) {
     gstage_group group = r->state.group;
     if (r->in_step)
         group_barrier(&group, NULL); /* other members may still be reading */
+    if (r->worker)
+        worker_leave(r->worker, failed);
     if (r->session)
         session_leave(r->session, failed);
     reader_destroy(r);
@@ -153,6 +156,28 @@ gstage_status gstage_reader_open(const char *stream, const gstage_reader_options
     gstage_reader *r;
     gstage_status status = reader_create(given->group, reader, &r, error);
     return hand_over(r, status ? status : reach_daemons(r, stream, given, error), reader);
+}
+
+static gstage_status join_group(gstage_reader *r, const char *pattern,
+                                const gstage_worker_options *options, gstage_error *error) {
+    if (!(r->session = session_create(&r->state)) ||
+        !(r->index = step_index_create(r->session, r->catalog)))
+        return FAIL_MEMORY(error);
+    gstage_reader_options common = {.directory = options->directory,
+                                    .timeout = options->timeout,
+                                    .threads = options->threads,
+                                    .interrupt = options->interrupt};
+    TRY(start_session(r, pattern, &common, error));
+    TRY(worker_create(r->session, &r->state, r->index, options, &r->worker, error));
+    return worker_join(r->worker, reader_deadline(r, r->step_timeout), error);
+}
+
+gstage_status gstage_worker_open(const char *pattern, const gstage_worker_options *options,
+                                 gstage_worker **place, gstage_error *error) {
+    const gstage_worker_options *given = options ? options : &(gstage_worker_options){0};
+    gstage_reader *r;
+    gstage_status status = reader_create(NULL, place, &r, error);
+    return hand_over(r, status ? status : join_group(r, pattern, given, error), place);
 }
 
 static gstage_status start_playback(gstage_reader *r, cursor_setup setup,

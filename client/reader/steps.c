@@ -117,12 +117,49 @@ static gstage_status play_step(gstage_reader *r, uint64_t number, double timeout
     return status;
 }
 
+static gstage_status take_dealt_step(gstage_reader *r, double timeout, gstage_step *step,
+                                     gstage_error *error) {
+    if (r->in_step) {
+        drop_step(r);
+        worker_settle(r->worker, FATE_FINISHED, false);
+    }
+    gstage_status status = worker_next(r->worker, reader_deadline(r, timeout), &r->step, error);
+    bool has_ended = status == GSTAGE_END_OF_STREAM || status == GSTAGE_WRITER_LOST;
+    r->has_failed = status && !has_ended && (status != GSTAGE_TIMEOUT || timeout > 0);
+    if ((r->in_step = !status)) {
+        catalog_facts facts = catalog_describe(r->catalog);
+        r->step.variable_count = facts.variable_count;
+        r->step.attribute_count = facts.attribute_count;
+    }
+    if (step)
+        *step = r->step;
+    return status;
+}
+
+static gstage_status settle_dealt_step(gstage_reader *r, uint32_t fate) {
+    drop_step(r);
+    worker_settle(r->worker, fate, true);
+    return GSTAGE_OK;
+}
+
+gstage_status gstage_return_step(gstage_worker *r, gstage_error *error) {
+    TRY(reader_check_step(r, error));
+    return r->worker ? settle_dealt_step(r, FATE_RETURNED)
+                     : FAIL(error, GSTAGE_BAD_STATE, "only a worker can return a step");
+}
+
+const char *gstage_step_stream(const gstage_worker *r) {
+    return r && r->worker && r->in_step ? worker_stream(r->worker) : NULL;
+}
+
 gstage_status gstage_finish_step(gstage_reader *r, gstage_error *error) {
     TRY(reader_check_step(r, error));
     if (r->playback) {
         r->in_step = false;
         return GSTAGE_OK;
     }
+    if (r->worker)
+        return settle_dealt_step(r, FATE_FINISHED);
     TRY(leave_step(r, error));
     report_finished(r);
     if (resumes(r))
@@ -137,6 +174,8 @@ gstage_status gstage_next_step_within(gstage_reader *r, double timeout, gstage_s
         return FAIL(error, GSTAGE_INVALID, "the timeout is %g; it must be 0 or more", timeout);
     if (r->playback)
         return play_step(r, NO_STEP, timeout, step, error);
+    if (r->worker)
+        return take_dealt_step(r, timeout, step, error);
     bool finishes = r->in_step && (!r->by_number || r->step.number + 1 == r->state.next.step);
     TRY(leave_step(r, error));
     if (finishes)
@@ -157,6 +196,8 @@ gstage_status gstage_next_step(gstage_reader *r, gstage_step *step, gstage_error
 gstage_status gstage_seek_step(gstage_reader *r, uint64_t number, gstage_step *step,
                                gstage_error *error) {
     TRY(reader_check(r, error));
+    if (r->worker)
+        return FAIL(error, GSTAGE_BAD_STATE, "a worker is dealt its steps, and cannot seek one");
     if (number > BOX_LIMIT)
         return FAIL(error, GSTAGE_INVALID, "step numbers end at 2^58");
     if (r->playback)

@@ -23,6 +23,7 @@ from .errors import (
 from .reader import Reader, discard, streams
 from .step import Step
 from .variable import Region, Variable
+from .worker import Worker
 from .writer import Writer, WriterStep
 
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "Timeout",
     "TooLarge",
     "Variable",
+    "Worker",
     "Writer",
     "WriterLost",
     "WriterStep",

@@ -81,15 +81,13 @@ class Reader:
         if run is not None and (recording is None or not 0 < run < 2**64):
             raise Invalid("run goes with recording, and is an id as `gstage streams` gives it")
         recorded = () if recording is None else (encode_directory(recording), run or 0)
-        self._gather = None if comm is None else lambda mine: b"".join(comm.allgather(mine))
+        gather = None if comm is None else lambda mine: b"".join(comm.allgather(mine))
         rank, size = (0, 1) if comm is None else (comm.Get_rank(), comm.Get_size())
-        self._lock = threading.RLock()
-        self.end: Step | None = None
-        self._timeout = encode_timeout(timeout)
+        seconds = encode_timeout(timeout)
         handle = _native.reader_open(
             stream,
             encode_directory(directory),
-            self._timeout,
+            seconds,
             _MODES.index(mode),
             name,
             every,
@@ -99,12 +97,18 @@ class Reader:
             threads,
             rank,
             size,
-            self._gather,
+            gather,
             *recorded,
         )
-        self._connection = Connection(handle, self._lock, self._gather)
+        self._adopt(handle, stream, seconds, gather)
+
+    def _adopt(self, handle: int, stream: str, timeout: float, gather: object) -> None:
+        self._stream, self._timeout = stream, timeout
+        self._lock = threading.RLock()
+        self.end: Step | None = None
+        self._connection = Connection(handle, self._lock, gather)
         self._finalizer = weakref.finalize(self, self._connection.forget)
-        self._finalizer.atexit = comm is None  # type: ignore[misc]
+        self._finalizer.atexit = gather is None  # type: ignore[misc]
 
     def _open(self, number: int, timeout: float) -> Step:
         with self._lock:
@@ -112,6 +116,7 @@ class Reader:
             self._connection.is_in_run = True
             status, text, fields = _native.open_step(self._connection.handle, number, timeout)
             step = Step(self, self._connection.handle, self._lock, fields)
+            step.stream = self._stream
             if status:
                 step._open.leave()
                 self.end = step

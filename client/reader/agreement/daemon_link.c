@@ -11,6 +11,7 @@ daemon_link *daemon_link_create(network *n, const contact *address, const sessio
     transports_attach(&d->peer, n, address);
     d->id = contact_id(address);
     d->confirmed = state->confirmations;
+    d->dialect = state->dialect;
     net_message_init(&d->message);
     return d;
 }
@@ -24,6 +25,8 @@ static void drop_early(daemon_link *d, size_t count) {
 }
 
 void daemon_link_destroy(daemon_link *d) {
+    if (d->dialect)
+        d->dialect->drop(d->dialect->context, d);
     daemon_link_forget_answers(d);
     free((void *)d->early.items);
     transports_detach(&d->peer);
@@ -74,6 +77,10 @@ void daemon_link_ask(daemon_link *d, const session_state *state) {
     /* The handshake has to be done before a large answer fills the link. */
     if (tuning_needs_probe(state->question.carry))
         connect_probe(d);
+    if (d->dialect) {
+        d->dialect->ask(d->dialect->context, d);
+        return;
+    }
     seek_request own = state->question;
     own.locate = transports_want_addresses(&d->peer);
     own.finished = finished_for(state, d);
@@ -97,6 +104,20 @@ static void keep_early(daemon_link *d, net_message *received) {
     net_message_move(kept, received);
 }
 
+void daemon_link_take_answer(daemon_link *d, const seek_answer *answer, net_message *received,
+                             size_t parts_size) {
+    d->answer = *answer;
+    d->answered = true;
+    d->answered_at = clock_now();
+    /* An answer may have waited in a queue, so the earliest estimate of the daemon's start is the
+     * best. */
+    double started_at = d->answered_at - (double)answer->uptime_ms / 1e3;
+    d->started_at = d->started_at && d->started_at < started_at ? d->started_at : started_at;
+    d->in_run = answer->kind == ANSWER_ABSENT ? d->in_run : answer->at.run;
+    d->parts_size = parts_size;
+    net_message_move(&d->message, received);
+}
+
 static bool take_message(session_state *state, daemon_link *d, net_message *received) {
     wire message = wire_reader(net_message_bytes(received));
     uint32_t kind = 0;
@@ -110,6 +131,8 @@ static bool take_message(session_state *state, daemon_link *d, net_message *rece
         wire_u64(&message, &d->confirmed);
         return true;
     }
+    if (d->dialect)
+        return d->dialect->take(d->dialect->context, d, received) || kind == PROTOCOL_REJECT;
     if (kind == PROTOCOL_ANSWER)
         wire_seek_answer(&message, PROTOCOL_VERSION, &answer);
     /* Whoever has taken over the port of a dead daemon does not know its id. */
@@ -120,16 +143,7 @@ static bool take_message(session_state *state, daemon_link *d, net_message *rece
         keep_early(d, received);
     if (answer.serial != state->question.serial)
         return false;
-    d->answer = answer;
-    d->answered = true;
-    d->answered_at = clock_now();
-    /* An answer may have waited in a queue, so the earliest estimate of the daemon's start is the
-     * best. */
-    double started_at = d->answered_at - (double)answer.uptime_ms / 1e3;
-    d->started_at = d->started_at && d->started_at < started_at ? d->started_at : started_at;
-    d->in_run = answer.kind == ANSWER_ABSENT ? d->in_run : answer.at.run;
-    d->parts_size = message.in.size;
-    net_message_move(&d->message, received);
+    daemon_link_take_answer(d, &answer, received, message.in.size);
     return true;
 }
 

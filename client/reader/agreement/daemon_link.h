@@ -25,7 +25,9 @@ typedef struct daemon_link {
     size_t parts_size;
     VECTOR(net_message *) early; /* answers to questions that the reader has yet to come to */
     size_t slot; /* 1 + its number in the step's index, if the last step had parts from it; or 0 */
-    uint64_t base; /* see seek_request */
+    uint64_t base;               /* see seek_request */
+    const link_dialect *dialect; /* or NULL */
+    void *companion;             /* the dialect's own */
 } daemon_link;
 
 /* Returns NULL if memory ran out. The link has no connection yet. */
@@ -34,6 +36,10 @@ void daemon_link_destroy(daemon_link *d);
 
 /* Sends the current question. */
 void daemon_link_ask(daemon_link *d, const session_state *state);
+
+/* Keeps an answer, and takes over its message, whose last `parts_size` bytes are the parts. */
+void daemon_link_take_answer(daemon_link *d, const seek_answer *answer, net_message *received,
+                             size_t parts_size);
 
 /* Forgets the answers to earlier questions. */
 void daemon_link_forget_answers(daemon_link *d);

@@ -7,10 +7,22 @@
 
 #include <gstage/reader.h>
 
+struct daemon_link;
+struct net_message;
+
+/* What a worker says to a daemon and hears from it, in the place of questions and answers. */
+typedef struct link_dialect {
+    void (*ask)(void *context, struct daemon_link *link);
+    bool (*take)(void *context, struct daemon_link *link, struct net_message *received);
+    void (*drop)(void *context, struct daemon_link *link);
+    void *context;
+} link_dialect;
+
 typedef struct session_state {
     contact_directory directory;
     gstage_group group;
-    seek_request question; /* no daemon is asked while its stream is empty */
+    const link_dialect *dialect; /* NULL for a reader */
+    seek_request question;       /* no daemon is asked while its stream is empty */
     position next; /* the first step that gstage_next_step has yet to get; run 0 between runs */
     struct {
         uint64_t key, id; /* as the daemons and as users know it */
