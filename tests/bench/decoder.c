@@ -85,7 +85,7 @@ static void measure(rig *source, const field *f, gstage_tile like, const char *p
     for (size_t at = 0; at < bytes; at += f->bytes)
         check(rig_upload(source, at, f->array.data, f->bytes, &error), EXIT_FAILURE);
     reading r;
-    check(reading_open(&r, source, store, &stacked, &like, &error), EXIT_FAILURE);
+    check(reading_open(&r, source, 0, store, &stacked, &like, &error), EXIT_FAILURE);
     r.target.access = gpu;
     r.target.data = target;
     reading_plan(&r);

@@ -3,8 +3,9 @@
 #include "common/codec/codec.h"
 #include "common/error.h"
 
-gstage_status reading_open(reading *r, rig *source, char *store, const gstage_array *array,
-                           const gstage_tile *like, gstage_error *error) {
+gstage_status reading_open(reading *r, rig *source, size_t offset, char *store,
+                           const gstage_array *array, const gstage_tile *like,
+                           gstage_error *error) {
     static char name[] = "u";
     bool is_bounded = like->codec == GSTAGE_CODEC_BOUNDED;
     *r = (reading){.source = source,
@@ -16,7 +17,7 @@ gstage_status reading_open(reading *r, rig *source, char *store, const gstage_ar
                             .carried = 1 /* so that no tile is taken for a cut */},
                    .target = {.type = array->type, .ndim = array->ndim}};
     source->tiles.count = 0;
-    rig_add_array(source, 0, array, like, r->slab.tile);
+    rig_add_array(source, offset, array, like, r->slab.tile);
     TRY(rig_encode(source, 16 * MIB, 16 * GIB, &(double){0}, error));
     if (!(r->rows = calloc(source->tiles.count, sizeof *r->rows)))
         return FAIL_MEMORY(error);

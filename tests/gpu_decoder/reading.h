@@ -14,11 +14,11 @@ typedef struct reading {
     tile_fetch_list fetches;
 } reading;
 
-/* Encodes an array that lies at the start of the rig's arena, and moves the chunks to `store`,
+/* Encodes an array that lies `offset` bytes into the rig's arena, and moves the chunks to `store`,
  * which is as large as the rig's own, and which the backend has not pinned. The target selects all
  * of the array, and is dense, but has no memory yet. */
-gstage_status reading_open(reading *r, rig *source, char *store, const gstage_array *array,
-                           const gstage_tile *like, gstage_error *error);
+gstage_status reading_open(reading *r, rig *source, size_t offset, char *store,
+                           const gstage_array *array, const gstage_tile *like, gstage_error *error);
 void reading_close(reading *r);
 
 /* Lists the tiles of which the target wants elements. */

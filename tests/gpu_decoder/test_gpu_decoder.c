@@ -97,8 +97,10 @@ static void open_random(reading *r, rig *source, gstage_codec codec, uint64_t mo
     else
         sample_fill(&seed, type, values, bytes_of(&array) / gstage_type_size(type));
     gstage_tile like = {.codec = codec, .error_bound = is_bounded ? pow(0.1, (double)below(6)) : 0};
-    assert_ok(rig_upload(source, 0, values, bytes_of(&array), &error));
-    assert_ok(reading_open(r, source, store, &array, &like, &error));
+    /* An array that follows many bytes in its step gets tiles of the full size. */
+    size_t offset = codec != GSTAGE_CODEC_NONE && below(3) ? ARENA_BYTES / 2 : 0;
+    assert_ok(rig_upload(source, offset, values, bytes_of(&array), &error));
+    assert_ok(reading_open(r, source, offset, store, &array, &like, &error));
 }
 
 static void select_randomly(read_target *t) {
@@ -200,7 +202,7 @@ static size_t check_read(reading *r, way by) {
 }
 
 static uint64_t usual_bytes(void) {
-    return is_emulated ? 400 * KIB : below(8) ? 3 * MIB : 24 * MIB;
+    return is_emulated ? (below(6) ? 300 : 1200) * KIB : (below(8) ? 3 : 24) * MIB;
 }
 
 static size_t chunks_for_cpu(const reading *r) {
@@ -264,7 +266,7 @@ TEST(large_uncompressed_arrays_take_few_copies) {
     reading r;
     assert_ok(rig_upload(&host_encoder, 0, values, bytes_of(&array), &error));
     assert_ok(reading_copy(&gpu, values_on_gpu, values, bytes_of(&array), &error));
-    assert_ok(reading_open(&r, &host_encoder, store, &array,
+    assert_ok(reading_open(&r, &host_encoder, 0, store, &array,
                            &(gstage_tile){.codec = GSTAGE_CODEC_NONE}, &error));
     lay_out(&r.target, true);
     reading_plan(&r);
@@ -320,7 +322,7 @@ static void check_damage(rig *source, gstage_codec codec) {
     size_t refused = 0;
     for (uint64_t round = 0; round < rounds; round++) {
         reading r;
-        open_random(&r, source, codec, below(4) || is_emulated ? 24 * KIB : 200 * KIB);
+        open_random(&r, source, codec, (below(8) ? 24 : 150) * KIB);
         const gstage_tile *tile = source->tiles.items;
         memcpy(r.target.count, r.slab.tile, sizeof r.target.count);
         lay_out(&r.target, true);

@@ -50,6 +50,12 @@ struct BackwardBits {
     const uint8_t *start;
     int left;
 
+    // The next 57 bits or more, from the top down.
+    DEVICE uint64_t peek() const {
+        const int end = (left + 7) >> 3;
+        return bits_as<uint64_t>(words_at<2>(start + end - 8)) << (8 * end - left);
+    }
+
     // Takes up to 24 bits.
     DEVICE uint32_t take(int count) {
         left -= count;

@@ -26,9 +26,12 @@ struct Piece {
     Stretch sequences; // their bit stream
 };
 
+// A sequence starts with a state for its literals, of 5 bits, and one for its run, of 6.
+constexpr int STATE_BITS = 11;
+
 // What each state of the sequences' tables stands for: `base`, plus a number of `bits` bits.
 struct SequenceCodes {
-    struct Length {
+    struct alignas(4) Length {
         uint16_t base, bits; // a base of 0 marks a state that gstage does not use
     };
     Length literals[32], runs[64];
@@ -39,12 +42,12 @@ struct SequenceCodes {
         SequenceCodes codes = {{}, {}, make_sequence_tables()};
         for (uint16_t length = MOST_LITERALS; length > 0; length--) {
             const Field before = codes.tables.sequence(length, MIN_RUN);
-            const auto literal_bits = static_cast<uint16_t>(before.bits - 11);
+            const auto literal_bits = static_cast<uint16_t>(before.bits - STATE_BITS);
             codes.literals[before.value >> (literal_bits + 6)] = {length, literal_bits};
             if (length < MIN_RUN)
                 continue;
             const Field run = codes.tables.sequence(1, length);
-            const auto run_bits = static_cast<uint16_t>(run.bits - 11);
+            const auto run_bits = static_cast<uint16_t>(run.bits - STATE_BITS);
             codes.runs[run.value >> run_bits & 63] = {length, run_bits};
         }
         return codes;
@@ -170,11 +173,14 @@ DEVICE bool decode_segments(const uint8_t *chunk, const Piece &piece, uint32_t p
     uint32_t zeros = 0;
     segments[0] = 0;
     for (uint32_t i = 1; i <= piece.runs; i++) {
-        const uint32_t states = bits.take(11);
+        const uint64_t next = bits.peek();
+        const auto states = static_cast<uint32_t>(next >> (64 - STATE_BITS));
+        const auto extra = static_cast<uint32_t>(next >> (32 - STATE_BITS));
         const SequenceCodes::Length before = codes.literals[states >> 6];
         const SequenceCodes::Length run = codes.runs[states & 63];
-        zeros += run.base + bits.take(run.bits);
-        literals += before.base + bits.take(before.bits);
+        zeros += run.base + __funnelshift_l(extra, 0, run.bits);
+        literals += before.base + __funnelshift_l(extra << run.bits, 0, before.bits);
+        bits.left -= STATE_BITS + run.bits + before.bits;
         if (bits.left < 0 || !before.base || !run.base)
             return false;
         segments[i] = (literals + zeros) << 16 | literals;

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from figures import Figure, Row
 from machine import Machine
 from processes import Skip, json_lines
-
 from rows.encoder import gpu_peers, mean
 
 
