@@ -61,6 +61,7 @@ typedef struct batch {
     uint64_t bytes;
     bool restarts_journal, closes_spill_log, measures_recordings;
     bool is_full;        /* so more may be waiting */
+    bool is_pressing;    /* as ledger_choose_saving has it */
     bool lacks_room;     /* for a step that it was to take */
     bool settles;        /* it has all that the ledger was waiting for but steps */
     bool awaits_landing; /* of such a step */

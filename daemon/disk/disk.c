@@ -47,6 +47,7 @@ struct disk {
     double measured_at;
     uint64_t compact_journal_bytes;
     bool needs_new_journal, has_recorded;
+    bool was_pressing; /* the last batch that was to take steps */
     disk_state state;
     char trouble[500];
     gstage_error failure; /* of the last batch */
@@ -82,6 +83,8 @@ static void set_state(disk *d, disk_state state) {
     }
     d->state = state;
     ledger_set_disk(c->ledger, state, d->trouble, d->activity == WRITING && d->batch.steps.count);
+    if (state == DISK_FULL && !d->was_pressing) /* It may yet drop steps for a writer that waits. */
+        ledger_doubt_disk(c->ledger);
 }
 
 /* A file system that is full may yet have room for less. */
@@ -214,7 +217,9 @@ static void plan_data(disk *d) {
         d->failure.status = GSTAGE_OK;
         batch_plan_steps(b, d->batch_bytes, c->limit - min_u64(c->limit, used));
         lacks_room = b->lacks_room && !b->steps.count;
+        d->was_pressing = b->is_pressing;
     }
+    b->is_pressing = d->was_pressing;
     while (lacks_room && batch_make_room(b))
         lacks_room = b->lacks_room = !batch_plan_freeing(b);
 }
@@ -427,6 +432,14 @@ void disk_submit(disk *d, task *work) {
 
 disk_files *disk_get_files(const disk *d) {
     return d->files;
+}
+
+bool disk_has_freed(const disk *d, log_name log, uint64_t address) {
+    VECTOR_EACH (s, &d->context.layout.cohorts)
+        VECTOR_EACH (each, &(*s)->segments)
+            if (segment_has_address(each, log.id, address))
+                return false;
+    return !log.is_recording;
 }
 
 disk_usage disk_measure(const disk *d) {

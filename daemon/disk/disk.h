@@ -53,6 +53,9 @@ void disk_close(disk *d);
 void disk_submit(disk *d, task *work);
 disk_files *disk_get_files(const disk *d);
 
+/* Whether a chunk that cannot be read is gone because its step is, rather than damaged. */
+bool disk_has_freed(const disk *d, log_name log, uint64_t address);
+
 typedef struct disk_usage {
     const char *directory;
     const char *state, *trouble;                /* the second is "" while the disk takes steps */

@@ -5,6 +5,13 @@
 /* Each note begins with this. A daemon leaves a journal alone that has a higher one. */
 enum { NOTE_VERSION = 1 };
 
+bool segment_has_address(const segment *g, uint64_t log, uint64_t address) {
+    VECTOR_EACH (each, &g->stretches)
+        if (each->log == log && address - each->address < each->size)
+            return true;
+    return false;
+}
+
 void saved_cohort_destroy(saved_cohort *s) {
     VECTOR_EACH (each, &s->segments)
         free(each->stretches.items);

@@ -28,9 +28,11 @@ typedef struct stretch {
 /* Spilled steps that need no bytes but the segment's own, and whose room is given back together. */
 typedef struct segment {
     uint64_t id;
-    uint64_t first, last; /* the steps that need it lie in this range */
+    uint64_t first, last; /* its steps lie in this range */
     VECTOR(stretch) stretches;
 } segment;
+
+bool segment_has_address(const segment *g, uint64_t log, uint64_t address);
 
 /* The chunks that are written before their step is whole are a segment of their own. */
 static inline uint64_t segment_of_chunks(uint64_t step) {

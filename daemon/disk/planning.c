@@ -16,8 +16,22 @@ static const run *run_of(const saved_cohort *s) {
 
 /* Freeing */
 
+/* A page lies with the step that was last added to it, and may outlast that. */
+static bool has_needed_page(const saved_cohort *s, const segment *g) {
+    for (size_t i = VECTOR_PLACE(&s->pages, 0, g->first / WINDOW_STEPS);
+         i < s->pages.count && s->pages.items[i].window <= g->last / WINDOW_STEPS; i++) {
+        const page *p = &s->pages.items[i];
+        if (p->kept & step_set_word(run_steps_on_disk(run_of(s)), p->window) &&
+            segment_has_address(g, p->log, p->rows.address))
+            return true;
+    }
+    return false;
+}
+
 static bool is_needed(const saved_cohort *s, const segment *g) {
-    return s->cohort ? cohort_needs(s->cohort, g->first, g->last) : s->state.count;
+    if (!run_of(s))
+        return s->state.count;
+    return cohort_needs(s->cohort, g->first, g->last) || has_needed_page(s, g);
 }
 
 /* The cohort's state says from which step on the disk has any. Gaps after that are in the pages. */
@@ -110,10 +124,11 @@ bool batch_plan_freeing(batch *b) {
 }
 
 bool batch_make_room(const batch *b) {
-    for (disk_tier tier = DISK_UNOWED; tier < DISK_TIERS; tier++)
+    for (disk_tier tier = DISK_UNOWED; tier < (b->is_pressing ? DISK_TIERS : DISK_DROPPABLE);
+         tier++)
         VECTOR_EACH (s, &b->disk->layout.cohorts)
             VECTOR_EACH (each, &(*s)->segments)
-                if (run_of(*s) && is_needed(*s, each) &&
+                if (run_of(*s) && cohort_needs((*s)->cohort, each->first, each->last) &&
                     cohort_give_way((*s)->cohort, each->first, each->last, tier))
                     return true;
     return false;
@@ -339,7 +354,7 @@ void batch_plan_steps(batch *b, uint64_t most, uint64_t room) {
                  .most = most,
                  .room = room - min_u64(room, COMMIT_EXTRA),
                  .most_index = store_measure(d->store).index_limit / 4};
-    ledger_choose_saving(d->ledger, plan_step, &p);
+    b->is_pressing = ledger_choose_saving(d->ledger, plan_step, &p);
     ledger_visit_recorded(d->ledger, plan_description, b);
     b->settles = true;
     VECTOR_EACH (each, &p.damaged)

@@ -1,5 +1,6 @@
 #include "daemon/disk/reading.h"
 
+#include "common/codec/chunk.h"
 #include "daemon/disk/files.h"
 
 /* One load takes about this much memory. A step up to the second size is read with its chunks. */
@@ -39,7 +40,12 @@ void disk_files_refresh(disk_files *files) {
 
 gstage_status disk_files_read_chunk(disk_files *files, log_name log, blob_ref blob, void *to,
                                     gstage_error *error) {
-    return blob_read_unchecked(files->chunks[log.is_recording], log.id, blob, to, error);
+    TRY(blob_read_unchecked(files->chunks[log.is_recording], log.id, blob, to, error));
+    if (chunk_checksum(to, blob.size) == blob.checksum)
+        return GSTAGE_OK;
+    file_path path =
+        recording_file_path(files->directories[log.is_recording], log.id, blob_file(blob));
+    return FAIL(error, GSTAGE_CORRUPT, "%s is damaged", text_quote(path.text).text);
 }
 
 static void loaded_part_release(loaded_part *p) {

@@ -24,9 +24,8 @@ static uint64_t id_of(const open_log *log) {
     return appender_describe(log->appender).log;
 }
 
-/* Counts a new blob to a step's segment, which these steps then need. */
-static blob_ref count_blob(writing *w, const planned_step *step, blob_ref blob, uint64_t first,
-                           uint64_t last) {
+/* Counts a new blob to a step's segment. */
+static blob_ref count_blob(writing *w, const planned_step *step, blob_ref blob) {
     batch *b = w->batch;
     if (step->owner->is_recorded || !blob.size)
         return blob;
@@ -35,18 +34,14 @@ static blob_ref count_blob(writing *w, const planned_step *step, blob_ref blob, 
         open->stretch.segment == step->segment &&
         open->stretch.bytes.address + open->stretch.bytes.size == blob.address) {
         open->stretch.bytes.size += blob.size;
-        open->stretch.first = min_u64(open->stretch.first, first);
-        open->stretch.last = max_u64(open->stretch.last, last);
+        open->stretch.last = step->number;
         return blob;
     }
     stretch bytes = {id_of(w->log), blob.address, blob.size};
-    must(VECTOR_PUSH(&b->notes, (note){step->owner->id, NOTE_STRETCH, false,
-                                       .stretch = {step->segment, first, last, bytes}}));
+    must(VECTOR_PUSH(&b->notes,
+                     (note){step->owner->id, NOTE_STRETCH, false,
+                            .stretch = {step->segment, step->number, step->number, bytes}}));
     return blob;
-}
-
-static blob_ref count_own_blob(writing *w, blob_ref blob) {
-    return count_blob(w, w->step, blob, w->step->number, w->step->number);
 }
 
 static void end_page(writing *w) {
@@ -59,7 +54,7 @@ static void end_page(writing *w) {
         if (w->word.bits & step_bit(i))
             rows[count++] = w->page[i];
     blob_ref blob = appender_add_blob(w->log->appender, rows, count * sizeof *rows, NULL);
-    count_blob(w, step, blob, step_word_first(w->word), step_word_last(w->word));
+    count_blob(w, step, blob);
     page made = {w->word.window, w->word.bits, w->word.bits, id_of(w->log), blob};
     must(VECTOR_PUSH(&w->batch->notes,
                      (note){step->owner->id, NOTE_PAGE, step->owner->is_recorded, .page = made}));
@@ -112,14 +107,14 @@ static void write_part(writing *w, const planned_part *p) {
         planned_tile *tile = &w->batch->tiles.items[p->first_tile + i];
         const uint64_t *checksum = tile->lacks_checksum ? NULL : &tile->blob.checksum;
         if (tile->chunk)
-            tile->blob =
-                count_own_blob(w, appender_add_blob(a, tile->chunk, tile->blob.size, checksum));
+            tile->blob = count_blob(w, w->step,
+                                    appender_add_blob(a, tile->chunk, tile->blob.size, checksum));
         must(VECTOR_PUSH(&w->tiles, tile->blob.address ? tile->blob : (blob_ref){0}));
     }
     if (!w->step->is_whole)
         return;
     blob_ref blob = appender_add_part(a, p->records, w->tiles.items, w->tiles.count);
-    must(VECTOR_PUSH(&w->rows, (listed_part){p->rank, p->key, count_own_blob(w, blob)}));
+    must(VECTOR_PUSH(&w->rows, (listed_part){p->rank, p->key, count_blob(w, w->step, blob)}));
 }
 
 static void write_step(writing *w) {
@@ -141,8 +136,8 @@ static void write_step(writing *w) {
     recorded_step added =
         run_recorder_add_step(s->recorder, step->number, ranks, w->rows.items, w->rows.count);
     if (memcmp(&added.base, &s->base, sizeof s->base) != 0)
-        count_own_blob(w, s->base = added.base);
-    count_own_blob(w, added.parts);
+        count_blob(w, w->step, s->base = added.base);
+    count_blob(w, w->step, added.parts);
     if (!w->word.bits)
         begin_page(w);
     w->page[step->number % WINDOW_STEPS] = (page_row){id_of(w->log), added.parts, added.base};

@@ -18,8 +18,7 @@ struct fetcher {
     const egress_context *context;
     LIST_HEAD(, account) accounts;
     uint64_t sent_bytes;
-    bool has_stopped;
-    atomic_bool has_warned;
+    bool has_stopped, has_warned;
 };
 
 typedef struct tile_send {
@@ -30,6 +29,7 @@ typedef struct tile_send {
     stored_tile tile;
     log_name log;    /* of a tile that is only on the disk */
     uint8_t *loaded; /* its chunk, from malloc */
+    char *failure;   /* why that could not be read */
     tile_reply reply;
     uint8_t *cut; /* from malloc */
     uint32_t cut_size;
@@ -86,6 +86,7 @@ static void tile_send_free(task *work) {
     account_release(s->account);
     free(s->cut);
     free(s->loaded);
+    free(s->failure);
     free(s);
 }
 
@@ -143,7 +144,18 @@ static void prepare_tile(task *work) {
     mailbox_post(s->owner->context->mail, &s->task, send_tile);
 }
 
-/* On one of the disk's threads. The reader checks a whole chunk, and making a cut does too. */
+static void send_unreadable(task *work) {
+    tile_send *s = (tile_send *)work;
+    if (disk_has_freed(s->owner->context->disk, s->log, s->tile.address)) {
+        s->reply.status = GSTAGE_STEP_GONE;
+    } else if (!s->owner->has_warned) {
+        log_line(LOG_WARNING, "a tile cannot be read back, and others may not: %s", s->failure);
+        s->owner->has_warned = true;
+    }
+    send_tile(work);
+}
+
+/* On one of the disk's threads. */
 static void load_tile(task *work) {
     tile_send *s = (tile_send *)work;
     blob_ref blob = {s->tile.address, s->tile.row.chunk_size, s->tile.checksum};
@@ -156,9 +168,8 @@ static void load_tile(task *work) {
         prepare_tile(work);
         return;
     }
-    if (!atomic_exchange(&s->owner->has_warned, true))
-        log_line(LOG_WARNING, "a tile cannot be read back, and others may not: %s", cause.text);
-    mailbox_post(s->owner->context->mail, &s->task, send_tile);
+    s->failure = must_copy(cause.text);
+    mailbox_post(s->owner->context->mail, &s->task, send_unreadable);
 }
 
 static void start_send(task *work) {

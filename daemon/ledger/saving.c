@@ -109,17 +109,19 @@ static void visit_steps(candidate from, bool is_crowded, save_visitor *visit, vo
             return;
 }
 
-void ledger_choose_saving(ledger *l, save_visitor *visit, void *context) {
-    bool is_crowded = l->disk.is_awaited || ledger_is_crowded(l);
+bool ledger_choose_saving(ledger *l, save_visitor *visit, void *context) {
+    bool is_pressing = l->disk.is_awaited;
+    bool is_crowded = is_pressing || ledger_is_crowded(l);
     l->disk.is_awaited = l->disk.is_called = false;
     if (l->disk.has_stopped)
-        return;
+        return false;
     VECTOR(candidate) found = {0};
     entry *e;
     TAILQ_FOREACH (e, &l->entries, link) {
         VECTOR_EACH (each, &e->cohorts) {
             advance_safe(*each);
             const kept_step *needed = first_to_save(*each, false);
+            is_pressing |= needed != NULL;
             (*each)->settling = needed ? (*each)->settled : e->changes;
             const kept_step *step = is_crowded ? first_to_save(*each, true) : NULL;
             step = !step || (needed && needed->number < step->number) ? needed : step;
@@ -136,6 +138,7 @@ void ledger_choose_saving(ledger *l, save_visitor *visit, void *context) {
             if (has_open_chunks(*each))
                 visit(context, &(save_request){(*each)->cohort, (*each)->open_step,
                                                &(*each)->open_part, 1, false});
+    return is_pressing;
 }
 
 void ledger_note_settled(ledger *l) {

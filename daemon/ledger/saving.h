@@ -89,8 +89,8 @@ typedef struct save_request {
 typedef bool save_visitor(void *context, const save_request *request);
 
 /* Visits what should be saved: first the cohort with the oldest such step, and its steps in order.
- */
-void ledger_choose_saving(ledger *l, save_visitor *visit, void *context);
+ * Returns false if that is only a precaution, for which no owed step should be dropped. */
+bool ledger_choose_saving(ledger *l, save_visitor *visit, void *context);
 
 /* The disk has taken on a whole step, or the run's end, so no more ranks may join the cohort. */
 void cohort_close(cohort *c);

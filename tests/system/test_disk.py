@@ -232,6 +232,22 @@ def test_a_full_disk_drops_the_oldest(start_on_disk, reader, disk):
     assert read_to_the_end(steps, MIB, check_step) == (list(range(first.number + 1, 80)), WHOLE)
 
 
+def test_a_full_disk_drops_an_open_step_last(start_on_disk, reader):
+    daemon, steps = start_on_disk("16M", streams={"s": {"on_full": "drop"}}), reader()
+    with daemon.writer() as writer:
+        write_steps(writer, range(30), MIB)
+        first = steps.next_step()
+        write_steps(writer, range(30, 60), MIB)
+    assert check_step(first, MIB) == 0
+    assert any(step.missed_because == ("dropped",) for step in steps)
+    steps.close()
+    step = reader(viewer=True).next_step()
+    gstage.discard("s")
+    wait_until(lambda: not daemon.status()["disk"]["spilled_bytes"])
+    with pytest.raises(gstage.StepGone):
+        check_step(step, MIB)
+
+
 def test_room_comes_back_beside_steps_that_stay(start_on_disk, reader, disk):
     daemon, steps = start_on_disk("8M"), reader()
     with daemon.writer("unread") as parked, daemon.writer() as writer:
