@@ -1,6 +1,6 @@
-/* test_gpu_decoder emulated|cuda ROUNDS [SEED]: the GPU's decoder, and the reader's ways to it, on
- * seeded random arrays, selections and layouts. Stock Blosc2 and the CPU's decoder are the judges.
- */
+/* test_gpu_decoder BACKEND ROUNDS [SEED [TESTS]]: the GPU's decoder, and the reader's ways to it,
+ * on seeded random arrays, selections and layouts. Stock Blosc2 and the CPU's decoder are the
+ * judges. The backend encodes the arrays. Unless it is `cuda`, the decoder runs in emulation. */
 #include "client/reader/decode/gpu_route.h"
 #include "client/reader/decode/place.h"
 #include "common/codec/bounded.h"
@@ -230,10 +230,9 @@ TEST(lossless_chunks_are_decoded_on_the_gpu) {
     check_codec(&encoder, GSTAGE_CODEC_LOSSLESS);
 }
 
-TEST(bounded_chunks_give_the_bits_that_the_cpu_gives) {
+TEST(bounded_chunks_give_the_same_bits_on_the_gpu) {
     check_codec(&host_encoder, GSTAGE_CODEC_BOUNDED);
-    if (!is_emulated)
-        check_codec(&encoder, GSTAGE_CODEC_BOUNDED);
+    check_codec(&encoder, GSTAGE_CODEC_BOUNDED);
 }
 
 TEST(chunks_of_the_cpu_encoder_are_left_to_the_cpu) {
@@ -380,18 +379,18 @@ static gstage_status set_up(const char *backend, gstage_error *error) {
 int main(int argc, char **argv) {
     if (argc < 3)
         return 2;
-    is_emulated = !strcmp(argv[1], "emulated");
+    is_emulated = strcmp(argv[1], "cuda") != 0;
     rounds = strtoull(argv[2], NULL, 10);
     seed = argc > 3 ? strtoull(argv[3], NULL, 10) : 1;
     blosc2_init();
     gstage_error error;
     if (set_up(argv[1], &error)) {
         printf("skipped: %s\n", error.text);
-        return is_emulated ? EXIT_FAILURE : EXIT_SKIPPED;
+        return strcmp(argv[1], "emulated") ? EXIT_SKIPPED : EXIT_FAILURE;
     }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(lossless_chunks_are_decoded_on_the_gpu),
-        cmocka_unit_test(bounded_chunks_give_the_bits_that_the_cpu_gives),
+        cmocka_unit_test(bounded_chunks_give_the_same_bits_on_the_gpu),
         cmocka_unit_test(chunks_of_the_cpu_encoder_are_left_to_the_cpu),
         cmocka_unit_test(uncompressed_tiles_come_by_every_way),
         cmocka_unit_test(large_uncompressed_arrays_take_few_copies),

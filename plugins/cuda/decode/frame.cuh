@@ -148,10 +148,12 @@ class FrameWalker {
         if (!first)
             return take(1, limit, header) && at == limit;
         piece.runs = first < 128 ? first : (first - 128) << 8 | (fields >> 8 & 255);
-        const Field expected = sequences_header(piece.runs, has_tables);
+        // The modes 0x90 say that the tables follow. Only some encoders repeat earlier ones.
+        const bool repeats = has_tables && (fields >> (first < 128 ? 8 : 16) & 255) != 0x90;
+        const Field expected = sequences_header(piece.runs, repeats);
         if (!piece.runs || piece.runs > MOST_LITERALS / MIN_RUN ||
             (fields & ((1U << expected.bits) - 1)) != expected.value ||
-            !take(expected.bytes() + (has_tables ? 0 : tables.description_size), limit, header))
+            !take(expected.bytes() + (repeats ? 0 : tables.description_size), limit, header))
             return false;
         uint32_t differences = 0;
         for (uint32_t i = expected.bytes(); i < header.size; i++)
