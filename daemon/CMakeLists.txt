@@ -1,5 +1,5 @@
 # The parts that do no I/O of their own are a library, for the tests.
-file(GLOB sources CONFIGURE_DEPENDS base.c config/*.c ledger/*.c store/*.c)
+file(GLOB sources CONFIGURE_DEPENDS base.c config/*.c ledger/*.c ledger/groups/*.c store/*.c)
 add_library(gstage_daemon_core STATIC ${sources})
 target_compile_options(gstage_daemon_core PUBLIC -UNDEBUG) # its assertions hold in every build
 target_link_libraries(gstage_daemon_core PUBLIC gstage_common PkgConfig::YAML)

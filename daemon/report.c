@@ -81,7 +81,9 @@ static void describe_reader(report_writer *out, const claim_listing *reader, siz
     char unnamed[32];
     snprintf(unnamed, sizeof unnamed, "#%zu", index);
     report_item(out, "reader", "name", reader->holder.name[0] ? reader->holder.name : unnamed);
-    report_text(out, "mode", reader->latest ? "latest" : "all");
+    report_text(out, "mode", reader->holder.is_group ? "group" : reader->latest ? "latest" : "all");
+    if (reader->holder.is_group)
+        report_number(out, "workers", reader->workers);
     report_text(out, "state", reader->state == HOLDER_ATTACHED ? "attached" : "away");
     report_number(out, "next_step", reader->next_step);
     report_number(out, "lag_steps", reader->owed_steps);

@@ -13,6 +13,8 @@ static void wire_claim_listing(wire *w, claim_listing *value) {
     wire_bool(w, &value->viewer);
     wire_u64(w, &value->next_step);
     wire_u64(w, &value->owed_steps);
+    wire_bool(w, &value->holder.is_group);
+    wire_u64(w, &value->workers);
 }
 
 void wire_run_listing(wire *w, run_listing *value) {
@@ -62,6 +64,9 @@ void holder_describe(const holder_name *holder, holder_state state, char *text, 
     const char *who = state == HOLDER_FIRST       ? "its first reader"
                       : state == HOLDER_RECORDING ? "its recording"
                                                   : "a reader without a name";
-    snprintf(text, size, "%s%.270s%s%s", holder->name[0] ? "reader " : who,
+    snprintf(text, size, "%s%.270s%s%s",
+             holder->is_group  ? "group "
+             : holder->name[0] ? "reader "
+                               : who,
              holder->name[0] ? text_quote(holder->name).text : "", where, endings[state]);
 }

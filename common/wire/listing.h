@@ -19,6 +19,7 @@ extern const char *const holder_state_names[];
 typedef struct holder_name {
     name_buffer name; /* empty for a reader without one */
     process_name process;
+    bool is_group; /* of workers; it has a name, and no process */
 } holder_name;
 
 typedef struct claim_listing {
@@ -26,6 +27,7 @@ typedef struct claim_listing {
     uint32_t state;
     bool latest, viewer;
     uint64_t next_step, owed_steps;
+    uint64_t workers; /* of a group */
 } claim_listing;
 
 typedef VECTOR(claim_listing) claim_listings;

@@ -75,6 +75,7 @@ coding config_coding(const config *settings, const char *stream, const char *var
 /* Whether any variable of the stream may have a relative bound. */
 bool config_has_relative_bound(const config *settings, const char *stream);
 
+bool pattern_matches(const char *pattern, const char *name); /* a name, or a glob */
 bool rule_matches(const rule *candidate, const char *name);
 
 uint64_t amount_of(amount value, uint64_t whole);

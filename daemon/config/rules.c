@@ -16,8 +16,12 @@ static size_t specificity(const rule *candidate, const char *name) {
     return plain;
 }
 
+bool pattern_matches(const char *pattern, const char *name) {
+    return !strcmp(pattern, name) || !fnmatch(pattern, name, 0);
+}
+
 bool rule_matches(const rule *candidate, const char *name) {
-    return specificity(candidate, name);
+    return pattern_matches(candidate->pattern, name);
 }
 
 typedef bool (*key_test)(const rule *candidate);

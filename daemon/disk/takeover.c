@@ -110,7 +110,7 @@ static bool is_wanted(const takeover *t, const survey *v) {
         ledger_find_stream_of_state((span){(*each)->state.items, (*each)->state.count}, stream);
         has_runs |= (*each)->state.count > 0;
         VECTOR_EACH (name, &t->streams)
-            if (!strcmp(*name, stream))
+            if (pattern_matches(*name, stream))
                 return true;
     }
     return t->takes_all || is_of_this_node(t->disk, v) || !has_runs;

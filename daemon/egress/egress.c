@@ -1,5 +1,6 @@
 #include "daemon/egress/egress.h"
 
+#include "daemon/egress/dealer.h"
 #include "daemon/egress/fetch.h"
 #include "daemon/egress/requests.h"
 #include "daemon/egress/sessions.h"
@@ -16,6 +17,7 @@ struct egress {
     port *local;
     port *network; /* or NULL */
     sessions *sessions;
+    dealer *dealer;
     fetcher *fetcher;
     sharing *sharing; /* or NULL */
 };
@@ -62,6 +64,8 @@ static void serve(egress *e, port *on, multipart *request) {
     gstage_status status;
     if (kind == PROTOCOL_FETCH)
         status = fetcher_receive(e->fetcher, &from, &message, &cause);
+    else if (kind == PROTOCOL_WORK)
+        status = dealer_receive(e->dealer, &from, &message, &cause);
     else if (kind == PROTOCOL_LIST || kind == PROTOCOL_DISCARD)
         status = request_receive(&e->context, &from, kind, &message, &cause);
     else
@@ -90,18 +94,21 @@ bool egress_has_requests(egress *e) {
 
 void egress_answer(egress *e) {
     sessions_answer(e->sessions);
+    dealer_answer(e->dealer);
 }
 
 void egress_ping(egress *e) {
     sessions_ping(e->sessions, NULL);
+    dealer_ping(e->dealer);
 }
 
 bool egress_has_readers(const egress *e) {
-    return sessions_count(e->sessions);
+    return sessions_count(e->sessions) || dealer_count(e->dealer);
 }
 
 uint64_t egress_sent_bytes(const egress *e) {
-    return sessions_sent_bytes(e->sessions) + fetcher_sent_bytes(e->fetcher);
+    return sessions_sent_bytes(e->sessions) + dealer_sent_bytes(e->dealer) +
+           fetcher_sent_bytes(e->fetcher);
 }
 
 /* Binds one TCP port for each I/O thread, because ZeroMQ would give a burst of connections on one
@@ -153,6 +160,7 @@ gstage_status egress_open(const egress_context *context, uv_loop_t *loop, int io
     egress *e = *result = must_allocate(sizeof *e);
     e->context = *context;
     e->sessions = sessions_create(&e->context);
+    e->dealer = dealer_create(&e->context);
     e->fetcher = fetcher_create(&e->context);
     contact *published = context->contact;
     e->sharing = sharing_open(&e->context, loop);
@@ -180,6 +188,7 @@ gstage_status egress_open(const egress_context *context, uv_loop_t *loop, int io
 void egress_stop(egress *e) {
     if (!e)
         return;
+    dealer_say_farewell(e->dealer);
     sharing_close(e->sharing);
     fetcher_stop(e->fetcher);
     port_close(e->local);
@@ -193,6 +202,7 @@ void egress_close(egress *e) {
     if (!e)
         return;
     sessions_destroy(e->sessions);
+    dealer_destroy(e->dealer);
     fetcher_destroy(e->fetcher);
     free(e);
 }

@@ -1,6 +1,6 @@
 #include "daemon/egress/sessions.h"
 
-#include "daemon/disk/loader.h"
+#include "daemon/egress/step_parts.h"
 #include "daemon/egress/tuning.h"
 
 typedef struct session {
@@ -12,8 +12,7 @@ typedef struct session {
     bool answered;
     bool dismissed; /* it has been told that it gets no more steps */
     size_t offered; /* bytes of answers since the question */
-    loader *loader; /* NULL until it is to get a step from the disk */
-    bool awaits_disk;
+    step_parts parts;
 } session;
 
 struct sessions {
@@ -31,7 +30,7 @@ static session *session_find(const sessions *all, uint64_t id) {
 
 static void session_end(sessions *all, session *s, bool failed) {
     ledger_detach(s->reader, failed);
-    loader_destroy(s->loader);
+    loader_destroy(s->parts.loader);
     VECTOR_REMOVE_VALUE(&all->list, s);
     free(s);
 }
@@ -64,68 +63,10 @@ static gstage_status session_start(sessions *all, const seek_request *question, 
     TRY(ledger_attach(all->context->ledger, question, &reader, error));
     *result = must_allocate(sizeof **result);
     (*result)->reader = reader;
+    (*result)->parts.context = all->context;
     must(VECTOR_PUSH(&all->list, *result));
     disk_search_for_readers(all->context->disk);
     return GSTAGE_OK;
-}
-
-static void add_part(store *s, wire *message, const part *whole, inline_tiles along) {
-    const part_facts *p = part_describe(whole);
-    if (!p->records.size)
-        return;
-    buffer tiles = {0};
-    wire carried = wire_writer(&tiles);
-    for (size_t i = 0; along != INLINE_NOTHING && i < p->tile_count; i++) {
-        const stored_tile *tile = &p->tiles[i];
-        carried_tile told =
-            along == INLINE_PLACES
-                ? store_locate(s, tile)
-                : (carried_tile){.checksum = stored_tile_checksum(tile),
-                                 .chunk = {(const char *)tile->chunk, tile->row.chunk_size}};
-        wire_carried_tile(&carried, &told);
-    }
-    must(!carried.failed);
-    wire_part_entry(
-        message,
-        &(part_entry){p->id, p->rank, p->checksum, p->records, {tiles.items, tiles.count}});
-    free(tiles.items);
-}
-
-static void add_version(void *message, part *p) {
-    add_part(NULL, message, p, INLINE_NOTHING);
-}
-
-static void add_own_parts(sessions *all, const session *s, const part_list *parts, wire *message) {
-    inline_tiles along = tuning_choose_inline(&s->question, s->peer.is_local, parts);
-    VECTOR_EACH (each, parts)
-        add_part(all->context->store, message, *each, along);
-}
-
-/* A rank that came late may have its part in memory. */
-static void add_parts_from_disk(sessions *all, session *s, const seek_result *found,
-                                wire *message) {
-    part_list own = {0};
-    part_list changed = {0};
-    loader_give(s->loader, &s->question, found, &own, &changed);
-    for (size_t i = 0; found->step && i < found->step->parts.count; i++)
-        must(VECTOR_PUSH(&own, found->step->parts.items[i]));
-    add_own_parts(all, s, &own, message);
-    VECTOR_EACH (each, &changed)
-        add_version(message, *each);
-    free((void *)own.items);
-    free((void *)changed.items);
-}
-
-static load_outcome load_step(sessions *all, session *s, const seek_result *found) {
-    const egress_context *context = all->context;
-    if (!s->loader)
-        s->loader = loader_create(context->disk, context->store, context->mail);
-    gstage_error cause;
-    load_outcome outcome = loader_prepare(s->loader, s->reader, &s->question, found, &cause);
-    s->awaits_disk = outcome == LOAD_PENDING;
-    if (outcome == LOAD_FAILED)
-        peer_reject(&s->peer, &cause);
-    return outcome;
 }
 
 static void send_answer(sessions *all, session *s, const seek_result *found) {
@@ -133,12 +74,7 @@ static void send_answer(sessions *all, session *s, const seek_result *found) {
     wire message = wire_writer(&out);
     wire_kind(&message, PROTOCOL_ANSWER);
     wire_seek_answer(&message, s->question.version, &s->answer);
-    if (found->needs_disk)
-        add_parts_from_disk(all, s, found, &message);
-    else if (found->step)
-        add_own_parts(all, s, &found->step->parts, &message);
-    if (found->step)
-        run_visit_versions(found->run, s->answer.at.step, s->answer.base, add_version, &message);
+    step_parts_write(&s->parts, &s->peer, &s->question, found, &message);
     must(!message.failed);
     all->sent_bytes += out.count;
     s->offered += out.count;
@@ -169,11 +105,9 @@ static bool answer_once(sessions *all, session *s) {
     seek_answer *now = &found.answer;
     if (s->answered && still_stands(&s->answer, now))
         return false;
-    load_outcome loaded = found.needs_disk ? load_step(all, s, &found) : LOAD_READY;
+    load_outcome loaded = step_parts_prepare(&s->parts, &s->peer, s->reader, question, &found);
     if (loaded != LOAD_READY)
         return loaded == LOAD_LOST;
-    if (s->loader && found.run)
-        now->base = loader_check_base(s->loader, &found);
     now->serial = question->serial;
     now->daemon = contact_id(all->context->contact);
     now->continues = tuning_offers_next(question, &found);
@@ -203,7 +137,7 @@ static void answer(sessions *all, session *s) {
         peer_reject(&s->peer, &cause);
         s->dismissed = true;
     }
-    s->awaits_disk = false;
+    s->parts.awaits_disk = false;
     while (!dismissal && answer_once(all, s))
         continue;
     s->version = ledger_version(s->reader);
@@ -272,7 +206,7 @@ gstage_status sessions_receive(sessions *all, const peer *from, uint32_t kind, w
 void sessions_answer(sessions *all) {
     VECTOR_EACH (each, &all->list)
         if ((*each)->version != ledger_version((*each)->reader) ||
-            ((*each)->awaits_disk && !loader_is_busy((*each)->loader)))
+            step_parts_have_come(&(*each)->parts))
             answer(all, *each);
 }
 

@@ -20,7 +20,8 @@ static claim *waiting_claim(const ledger_reader *reader, const entry *e) {
         return failed && !failed->lapsed && !reader->viewer ? failed : NULL;
     }
     VECTOR_EACH (each, &e->claims)
-        if (!(*each)->reader && !strcmp((*each)->holder.name, reader->holder.name))
+        if (!(*each)->reader && !(*each)->holder.is_group &&
+            !strcmp((*each)->holder.name, reader->holder.name))
             return *each;
     return NULL;
 }

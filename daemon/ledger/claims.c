@@ -19,7 +19,22 @@ static void unlink_reader(claim *c) {
     c->reader = NULL;
 }
 
+void claim_note_change(const claim *c) {
+    if (!c->watch || c->watch->is_noted)
+        return;
+    c->watch->is_noted = true;
+    must(VECTOR_PUSH(&c->entry->stream->ledger->changed, c->watch));
+}
+
+void claim_drop_watch(claim *c) {
+    claim_note_change(c);
+    if (c->watch)
+        c->watch->claim = NULL;
+    c->watch = NULL;
+}
+
 void claim_destroy(claim *c) {
+    claim_drop_watch(c);
     unlink_reader(c);
     VECTOR_REMOVE_VALUE(&c->entry->claims, c);
     entry_note_change(c->entry);
@@ -67,7 +82,7 @@ bool claim_wants(const claim *c, uint64_t number) {
     return index == c->released.count || c->released.items[index].first > number;
 }
 
-static uint64_t first_wanted_from(const claim *c, uint64_t from) {
+uint64_t claim_first_wanted_from(const claim *c, uint64_t from) {
     if (c->phase == CLAIM_DONE || c->latest)
         return NO_STEP;
     uint64_t number;
@@ -81,7 +96,7 @@ static uint64_t first_wanted_from(const claim *c, uint64_t from) {
 }
 
 uint64_t claim_first_wanted(const claim *c) {
-    return first_wanted_from(c, c->owed_from);
+    return claim_first_wanted_from(c, c->owed_from);
 }
 
 void claim_advance(claim *c, uint64_t finished, uint64_t passed) {
@@ -105,7 +120,7 @@ static void join_released(claim *c, size_t index) {
     if (index + 1 >= c->released.count)
         return;
     step_range *low = &c->released.items[index];
-    if (first_wanted_from(c, low->end) < low[1].first)
+    if (claim_first_wanted_from(c, low->end) < low[1].first)
         return;
     low->end = low[1].end;
     VECTOR_REMOVE(&c->released, index + 1, 1);
@@ -175,7 +190,8 @@ static uint64_t first_owed_from(const entry *e, claim_test *test, uint64_t from)
     uint64_t first = NO_STEP;
     VECTOR_EACH (each, &e->claims)
         if (test(*each))
-            first = min_u64(first, first_wanted_from(*each, max_u64(from, (*each)->owed_from)));
+            first =
+                min_u64(first, claim_first_wanted_from(*each, max_u64(from, (*each)->owed_from)));
     return first;
 }
 
@@ -211,13 +227,14 @@ uint64_t claim_count_owed(const claim *c) {
         return 0;
     uint64_t rest = all_wanted_from(c);
     uint64_t count = run_count_steps(c->entry->run, rest);
-    for (uint64_t number = c->owed_from; (number = first_wanted_from(c, number)) < rest; number++)
+    for (uint64_t number = c->owed_from; (number = claim_first_wanted_from(c, number)) < rest;
+         number++)
         count++;
     return count;
 }
 
 bool claim_may_have_open(const claim *c, uint64_t number) {
-    return c->open_steps[0] == number + 1 ||
+    return c->open_steps[0] == number + 1 || (number < c->given_end && claim_wants(c, number)) ||
            (c->open_steps[1] == number + 1 && (c->viewer || number >= c->finished));
 }
 
@@ -249,6 +266,9 @@ destination stream_destination(const stream *s, const entry *e) {
         const claim *c = e->claims.items[i];
         if (!c->reader && c->state != HOLDER_FIRST && claim_holds(c))
             return DESTINATION_ABSENT_READER;
+        if (c->reader && c->holder.is_group && !c->reader->is_on_this_node)
+            return DESTINATION_OTHER_NODE;
+        found = c->reader && c->holder.is_group ? DESTINATION_THIS_NODE : found;
     }
     return found;
 }
@@ -258,6 +278,15 @@ claim *entry_find_claim(const entry *e, holder_state state) {
         if ((*each)->state == state)
             return *each;
     return NULL;
+}
+
+void entry_mark_read(entry *e, bool by_own_job) {
+    e->read = true;
+    e->read_by_own_job |= by_own_job;
+    claim *first = entry_find_claim(e, HOLDER_FIRST);
+    if (first)
+        claim_destroy(first);
+    e->stream->version++;
 }
 
 claim *entry_last_failed(const entry *e) {

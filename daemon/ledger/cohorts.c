@@ -36,6 +36,17 @@ void ledger_stop_saving(ledger *l) {
     l->disk.has_stopped = true;
 }
 
+typedef struct search {
+    void (*visit)(void *context, const char *stream);
+    void *context;
+} search;
+
+static void visit_pattern(void *context, const char *pattern, claim_listing *idle) {
+    (void)idle;
+    const search *by = context;
+    by->visit(by->context, pattern);
+}
+
 void ledger_visit_awaited_streams(const ledger *l, void (*visit)(void *context, const char *stream),
                                   void *context) {
     const stream *s;
@@ -50,6 +61,7 @@ void ledger_visit_awaited_streams(const ledger *l, void (*visit)(void *context, 
         if (is_awaited)
             visit(context, s->name);
     }
+    groups_visit_staffed(l, visit_pattern, &(search){visit, context});
 }
 
 const char *ledger_disk_trouble(const ledger *l) {

@@ -44,15 +44,23 @@ static uint64_t discard_run(entry *e) {
     return owed;
 }
 
-bool ledger_discard(ledger *l, const char *name, const char *reader, uint64_t *steps) {
-    stream *s = stream_find(l, name);
-    *steps = 0;
-    if (!s)
-        return false;
+static bool discard_stream(stream *s, const char *reader, uint64_t *steps) {
     s->version++;
     if (*reader)
         return discard_reader(s, reader, steps);
     VECTOR_EACH (each, &s->entries)
         *steps += discard_run(*each);
     return s->entries.count;
+}
+
+/* A name that no stream has is taken as a pattern. */
+bool ledger_discard(ledger *l, const char *name, const char *reader, uint64_t *steps) {
+    *steps = 0;
+    bool found = groups_discard(l, name, reader);
+    stream *s = stream_find(l, name);
+    if (s)
+        return discard_stream(s, reader, steps) || found;
+    TAILQ_FOREACH (s, &l->streams, link)
+        found |= pattern_matches(name, s->name) && discard_stream(s, reader, steps);
+    return found;
 }

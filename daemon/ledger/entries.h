@@ -9,6 +9,7 @@
 
 typedef struct stream stream;
 typedef struct run_entry entry;
+typedef struct worker_group worker_group;
 
 typedef enum claim_phase {
     CLAIM_BOOKED, /* its reader has yet to ask about the run */
@@ -19,6 +20,12 @@ typedef enum claim_phase {
 typedef struct step_range {
     uint64_t first, end;
 } step_range;
+
+/* Through this a group of workers learns that its claim, or the run, has changed. */
+typedef struct claim_watch {
+    struct claim *claim; /* NULL once that is gone */
+    bool is_noted;       /* among the ledger's changed ones */
+} claim_watch;
 
 /* A reader's place in a run, and its right to the steps from there on. */
 typedef struct claim {
@@ -42,6 +49,8 @@ typedef struct claim {
     uint64_t owed_from;          /* the same, or later while it passes over steps */
     VECTOR(step_range) released; /* after that, and finished out of order */
     uint64_t open_steps[2];      /* plus 1: the last two that it was sent, which give way last */
+    uint64_t given_end;          /* a group's workers may have any step open that is below this */
+    claim_watch *watch;          /* a group's, or NULL */
 } claim;
 
 typedef struct cohort_member {
@@ -163,6 +172,9 @@ struct ledger {
     TAILQ_HEAD(, run_entry) entries;
     VECTOR(entry *) writing;   /* those with ranks that have steps to come */
     VECTOR(ledger_job *) jobs; /* that have a holder */
+    VECTOR(worker_group *) groups;
+    VECTOR(claim_watch *) changed;
+    uint64_t deals;
     uint64_t lost, lost_of_no_job;
     uint64_t changes;
     struct {
@@ -218,6 +230,11 @@ void claim_attach(claim *c, ledger_reader *reader);
 void claim_detach(claim *c, holder_state state);
 void claim_advance(claim *c, uint64_t finished, uint64_t passed);
 void claim_release(claim *c, uint64_t number);
+void claim_note_change(const claim *c);
+void claim_drop_watch(claim *c);
+
+/* The run has found its first reader. */
+void entry_mark_read(entry *e, bool by_own_job);
 
 static inline bool claim_is_absent(const claim *c) {
     return !c->reader && c->state != HOLDER_RECORDING;
@@ -230,6 +247,7 @@ bool claim_holds(const claim *c);
  * NO_STEP. */
 bool claim_wants(const claim *c, uint64_t number);
 uint64_t claim_first_wanted(const claim *c);
+uint64_t claim_first_wanted_from(const claim *c, uint64_t from);
 
 static inline bool claim_wants_any(const claim *c) {
     return claim_first_wanted(c) != NO_STEP;
@@ -352,5 +370,23 @@ bool ledger_displace_chunks(ledger *l, bool of_open_parts);
 
 /* Takes the steps off the disk that their readers have finished. */
 void entry_release_finished(entry *e);
+
+/* groups/booking.c. Books a new run for the groups that are to get it. */
+void entry_book_groups(entry *e);
+
+/* groups/upkeep.c */
+void groups_tick(ledger *l);
+void groups_destroy(ledger *l);
+
+/* Adds the number of workers, if it is a group's claim. */
+void groups_list_claim(const claim *c, claim_listing *listed);
+
+/* Visits the groups that have workers. `idle` is NULL if the group has a run to work on. */
+typedef void group_visitor(void *context, const char *pattern, claim_listing *idle);
+void groups_visit_staffed(const ledger *l, group_visitor *visit, void *context);
+
+/* Dismisses a group's workers, and forgets which streams have ended. False if there is no such
+ * group. */
+bool groups_discard(ledger *l, const char *pattern, const char *name);
 
 #endif

@@ -14,6 +14,7 @@ void ledger_destroy(ledger *l) {
     if (!l)
         return;
     assert(!l->jobs.count);
+    groups_destroy(l);
     for (stream *s = TAILQ_FIRST(&l->streams), *next; s; s = next) {
         next = TAILQ_NEXT(s, link);
         stream_destroy(s);
@@ -65,6 +66,7 @@ static void review_awaited(entry *e) {
 bool ledger_tick(ledger *l) {
     double now = ledger_now(l);
     bool more = false;
+    groups_tick(l);
     entry *e;
     TAILQ_FOREACH (e, &l->entries, link) {
         for (size_t i = e->claims.count; i-- > 0;) {

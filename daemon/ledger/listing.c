@@ -2,8 +2,10 @@
 #include "daemon/ledger/entries.h"
 
 static claim_listing list_claim(const claim *c) {
-    return (claim_listing){c->holder, c->state,    c->latest,
-                           c->viewer, c->finished, claim_count_owed(c)};
+    claim_listing made = {c->holder,           c->state, c->latest, c->viewer, c->finished,
+                          claim_count_owed(c), 0};
+    groups_list_claim(c, &made);
+    return made;
 }
 
 static run_listing list_run(const entry *e) {
@@ -32,21 +34,34 @@ static run_listing list_run(const entry *e) {
 }
 
 static claim_listing list_reader(const ledger_reader *reader) {
-    claim_listing made = {reader->holder, HOLDER_ATTACHED, reader->latest, reader->viewer, 0, 0};
+    claim_listing made = {reader->holder, HOLDER_ATTACHED, reader->latest, reader->viewer, 0, 0, 0};
     made.next_step = reader->current ? reader->current->finished : 0;
     VECTOR_EACH (each, &reader->claims)
         made.owed_steps += claim_count_owed(*each);
     return made;
 }
 
-static void add_absent_reader(claim_listings *readers, const claim_listing *claim_of_run) {
+static void add_holder(claim_listings *readers, const claim_listing *claim_of_run) {
     VECTOR_EACH (each, readers) {
-        if (each->holder.name[0] && !strcmp(each->holder.name, claim_of_run->holder.name)) {
+        if (each->holder.name[0] && !strcmp(each->holder.name, claim_of_run->holder.name) &&
+            each->holder.is_group == claim_of_run->holder.is_group) {
             each->owed_steps += claim_of_run->owed_steps;
             return;
         }
     }
     must(VECTOR_PUSH(readers, *claim_of_run));
+}
+
+typedef struct listing {
+    void (*visit)(void *context, stream_listing *stream);
+    void *context;
+} listing;
+
+/* A group that waits for streams is listed under its pattern. */
+static void list_idle_group(void *context, const char *pattern, claim_listing *idle) {
+    const listing *to = context;
+    if (idle)
+        to->visit(to->context, &(stream_listing){.name = pattern, .readers = {idle, 1, 1}});
 }
 
 void ledger_list(const ledger *l, void (*visit)(void *context, stream_listing *stream),
@@ -66,9 +81,10 @@ void ledger_list(const ledger *l, void (*visit)(void *context, stream_listing *s
             must(VECTOR_PUSH(&made.runs, list_run(*each)));
         VECTOR_EACH (listed, &made.runs)
             VECTOR_EACH (each, &listed->claims)
-                if (each->state != HOLDER_FIRST && each->state != HOLDER_ATTACHED &&
-                    each->state != HOLDER_RECORDING)
-                    add_absent_reader(&made.readers, each);
+                if (each->holder.is_group ||
+                    (each->state != HOLDER_FIRST && each->state != HOLDER_ATTACHED &&
+                     each->state != HOLDER_RECORDING))
+                    add_holder(&made.readers, each);
         if (made.runs.count || made.readers.count)
             visit(context, &made);
         VECTOR_EACH (listed, &made.runs)
@@ -76,4 +92,5 @@ void ledger_list(const ledger *l, void (*visit)(void *context, stream_listing *s
         free(made.runs.items);
         free(made.readers.items);
     }
+    groups_visit_staffed(l, list_idle_group, &(listing){visit, context});
 }

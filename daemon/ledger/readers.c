@@ -132,14 +132,10 @@ static void mark_read(claim *c) {
     c->has_had_step = true;
     if (c->viewer)
         return;
-    e->read = true;
-    e->read_by_own_job |= c->reader->job && entry_has_job(e, c->reader->job);
-    claim *replaced[] = {entry_find_claim(e, HOLDER_FIRST),
-                         c->holder.name[0] ? NULL : entry_last_failed(e)};
-    for (size_t i = 0; i < LENGTH(replaced); i++)
-        if (replaced[i])
-            claim_destroy(replaced[i]);
-    e->stream->version++;
+    entry_mark_read(e, c->reader->job && entry_has_job(e, c->reader->job));
+    claim *failed = c->holder.name[0] ? NULL : entry_last_failed(e);
+    if (failed)
+        claim_destroy(failed);
 }
 
 static void leave_run(ledger_reader *reader) {

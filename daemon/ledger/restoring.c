@@ -57,6 +57,7 @@ static void wire_claim(wire *w, claim *c) {
     wire_process_name(w, &c->holder.process);
     wire_u32(w, &state, HOLDER_FAILED);
     wire_u32(w, &phase, CLAIM_DONE);
+    wire_bool(w, &c->holder.is_group);
     wire_bool(w, &c->configured);
     wire_bool(w, &c->is_waived);
     wire_u64(w, &c->every);
@@ -195,6 +196,7 @@ static claim *find_same_holder(const entry *e, const claim *saved, size_t known)
     for (size_t i = 0; i < known; i++) {
         claim *c = e->claims.items[i];
         if (!strcmp(c->holder.name, saved->holder.name) && !c->viewer &&
+            c->holder.is_group == saved->holder.is_group &&
             (c->holder.name[0] || c->state == saved->state))
             return c;
     }
@@ -249,6 +251,7 @@ static void take_up(entry *e, const saved_run *r, wire *in, step_set *saved, coh
     entry_release_finished(e);
     entry_changed(e);
     entry_book_readers(e);
+    entry_book_groups(e);
 }
 
 gstage_status ledger_restore(ledger *l, span state, double age, step_set *saved, cohort **result,

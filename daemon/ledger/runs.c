@@ -221,6 +221,8 @@ void entry_changed(entry *e) {
     if (lost && !e->drops)
         entry_count_lost(e, lost);
     *before = now;
+    VECTOR_EACH (each, &e->claims)
+        claim_note_change(*each);
     s->version++;
     entry_note_change(e);
     if (e->records || e->saves_for)

@@ -133,7 +133,8 @@ static void expect_configured_readers(entry *e, const config *settings) {
 static void expect_absent_readers(entry *e, const entry *before) {
     VECTOR_EACH (each, &before->claims) {
         const claim *c = *each;
-        if (!c->holder.name[0] || c->lapses_at <= entry_now(e) || claim_named(e, c->holder.name))
+        if (!c->holder.name[0] || c->holder.is_group || c->lapses_at <= entry_now(e) ||
+            claim_named(e, c->holder.name))
             continue;
         claim *next = claim_create(e, c->state, &c->holder);
         next->every = c->every;
@@ -205,6 +206,7 @@ gstage_status ledger_open_writer(ledger *l, const control_open *request, ledger_
     if (!entry_has_job(e, request->job)) {
         must(VECTOR_PUSH(&e->jobs, request->job));
         entry_book_readers(e);
+        entry_book_groups(e);
     }
     entry_changed(e);
     if (job)
