@@ -243,15 +243,25 @@ struct MomentSums {
         return {other, moved, squares + shift * (sum + moved), count};
     }
 
+    // Takes in the values that `other` has taken.
+    PORTABLE void merge(const MomentSums &other) {
+        if (!count)
+            origin = other.origin;
+        const MomentSums moved = other.from(origin);
+        sum += moved.sum;
+        squares += moved.squares;
+        count += moved.count;
+    }
+
     // `range` is that of the same values.
-    gstage_moments moments(gstage_type type, const gstage_range &range) const {
+    PORTABLE gstage_moments moments(gstage_type type, const gstage_range &range) const {
         if (!count)
             return {};
-        if (type >= GSTAGE_FLOAT16 && (std::isinf(range.min.f) || std::isinf(range.max.f)))
+        if (type >= GSTAGE_FLOAT16 && greater(-range.min.f, range.max.f) == HUGE_VAL)
             return {count, range.min.f + range.max.f, NAN};
         const double offset = sum / count;
         return {count, origin + offset,
-                std::isinf(squares) ? squares : greater(squares - offset * sum, 0.0)};
+                squares == HUGE_VAL ? squares : greater(squares - offset * sum, 0.0)};
     }
 
   private:
