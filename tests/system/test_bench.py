@@ -19,7 +19,7 @@ def stream(start, space, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(BENCH)
     streams = importlib.import_module("streams")
     field = tmp_path / "field.npy"
-    np.save(field, np.random.default_rng(0).random(1000, "f4"))
+    np.save(field, np.random.default_rng(0).random(100003, "f4"))
     start(streams={"bounded": {"compression": {"error_bound": 0.01}}}, **space.config)
 
     def run_stream(program="C", **settings):

@@ -242,5 +242,7 @@ def test_a_timeout_of_0_polls(start, reader, mode):
             writer.flush()
             assert check_step(polling.next_step(), MIB) == number
             assert check_step(patient.next_step(timeout=0), MIB) == number
-        threading.Timer(0.3, write_steps, (writer, [50])).start()
+        later = threading.Timer(0.3, write_steps, (writer, [50]))
+        later.start()
         assert polling.next_step(None).number == 50
+        later.join()

@@ -241,7 +241,7 @@ def test_damaged_contact_files_are_passed_over(start, reader, directory):
         write_steps(writer, [0])
     # Another daemon's file, cut short anywhere before the end of its keys.
     whole = "".join(f"{k} = {v}\n" for k, v in (daemon.contact | {"id": "1", "node": "x"}).items())
-    cuts = random.Random(0).sample(range(whole.index("pid = ") - 1), 40)
+    cuts = random.Random(0).sample(range(whole.index("store = ") - 1), 40)
     for size in (0, *cuts):
         (directory / f"cut{size}.contact").write_text(whole[:size])
     (directory / "zeros.contact").write_bytes(bytes(300))

@@ -12,10 +12,11 @@ from harness import MIB, SANITIZED
 TYPES = "i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()  # noqa: SIM905
 
 
-@pytest.fixture
-def trip(start, reader, cleanup, way):
+@pytest.fixture(params=["auto", "lossless"])
+def trip(start, reader, cleanup, way, request):
     """Puts an array as a step of its own, and returns the reader's variable."""
-    writer = cleanup.enter_context(start(**way.config).writer())
+    daemon = start(streams={"s": {"compression": request.param}}, **way.config)
+    writer = cleanup.enter_context(daemon.writer())
     steps = reader()
 
     def put_and_open(array, **placement):
@@ -99,6 +100,7 @@ def test_bounds_and_holes(trip):
     assert a[:4].tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("trip", ["lossless"], indirect=True)
 def test_public_fields(trip):
     paths = sorted(Path(os.environ.get("GSTAGE_TEST_DATA", "/nonexistent")).glob("*.npy"))
     if not paths:
