@@ -194,8 +194,17 @@ gstage_status upload(gpu_session *session, int lane, void *to, const void *from,
     if (!slot.is_free)
         TRY(check_allocation(cuEventCreate(&slot.is_free, CU_EVENT_DISABLE_TIMING), doing, error));
     TRY(check(cuEventSynchronize(slot.is_free), doing, error));
-    TRY(check(cuMemcpyHtoDAsync(address_of(to), memcpy(slot.memory, from, size), size, stream),
-              doing, error));
+    // Stores that bypass the cache take about half of memcpy's time here.
+    strided_copy copy = {static_cast<char *>(slot.memory),
+                         static_cast<const char *>(from),
+                         1,
+                         1,
+                         {size},
+                         {1},
+                         {1},
+                         true};
+    copy_run(&copy);
+    TRY(check(cuMemcpyHtoDAsync(address_of(to), slot.memory, size, stream), doing, error));
     return check(cuEventRecord(slot.is_free, stream), doing, error);
 }
 
