@@ -16,7 +16,7 @@ struct holder {
     ledger_job *job; /* NULL for a holder without one, and once it has drained */
     drain waiting;
     uint64_t lost;
-    bool at_risk, announced;
+    bool at_risk, announced, announced_saving;
 };
 
 struct holders {
@@ -202,7 +202,12 @@ static void advance_drain(holder *h) {
     ledger *l = h->all->ledger;
     bool is_over = !h->job || clock_now() >= ledger_drain_deadline(l, &h->waiting);
     saving_stage stage = is_over ? SAVING_AFTER_READERS : SAVING_BESIDE_READERS;
-    if ((h->job && ledger_save_owed(l, &h->waiting, stage)) || !is_over) {
+    bool is_saving = h->job && ledger_save_owed(l, &h->waiting, stage);
+    if (is_saving && !h->announced_saving && clock_now() > h->waiting.since + 2) {
+        tell(h, "writing the job's last steps to the disk");
+        h->announced_saving = true;
+    }
+    if (is_saving || !is_over) {
         /* Readers that keep up are done within moments, and need no word. */
         if (!h->announced && clock_now() > h->waiting.since + 0.5)
             h->announced = announce(h->all, &h->waiting, h->id);

@@ -36,6 +36,8 @@ static bool is_unheld(const event_loop *l) {
 /* After a signal only attached readers are waited for; a transient daemon waits for any. */
 static void check_drain(event_loop *l) {
     if (!l->terminating && !is_unheld(l)) {
+        if (l->signalled) /* The batch system's SIGKILL may come before the job has ended. */
+            ledger_save_owed(l->daemon->ledger, &(drain){.stopping = true}, SAVING_AFTER_READERS);
         l->draining_since = 0;
         l->announced_drain = false;
         return;

@@ -8,9 +8,14 @@
 #     'srun --exact -n 64 -c 8 --gpus-per-task=1 ./simulation' 'srun --exact -n 16 --gres=none ./analysis'
 #
 # Set GSTAGE_CONFIG to a file with listen.interface. The contact directory is the job's own.
+#
+# With disk.directory in that file, the steps outlive the job, and either command may be empty:
+#
+#   first=$(sbatch --parsable -N 16 job.sbatch 'srun ./simulation' '')
+#   sbatch --dependency=afterany:$first job.sbatch '' 'srun ./analysis'
 set -uo pipefail
-simulation=${1:?the simulation is missing}
-analysis=${2:?the analysis is missing}
+simulation=${1?the simulation is missing}
+analysis=${2?the analysis is missing; give '' for none}
 own_directory=$HOME/.gstage/job-$SLURM_JOB_ID
 export GSTAGE_DIR=${GSTAGE_DIR:-$own_directory}
 export GSTAGE_JOB=slurm-$SLURM_JOB_ID # All three steps are one job, with one configuration.
