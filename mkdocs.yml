@@ -52,6 +52,7 @@ nav:
       - gpus.md
       - gpu-decoder.md
       - compression.md
+      - disk.md
       - recordings.md
       - viewing.md
       - adios2.md
