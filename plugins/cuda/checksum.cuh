@@ -1,8 +1,8 @@
 // The checksum of a chunk, XXH3-64 with no seed, taken by one thread block.
 //
 // XXH3 cuts a long input into blocks of 1 KiB. Each adds eight sums to eight accumulators, which
-// are then scrambled. The sums depend on nothing else, so all warps but the first take those of
-// many blocks at once. Meanwhile the first warp folds in the sums of the round before.
+// are then scrambled. The sums depend on nothing else, so all warps but one take those of
+// many blocks at once. Meanwhile that one folds in the sums of the round before.
 #pragma once
 
 #include "plugins/cuda/collective.cuh"
@@ -167,8 +167,9 @@ struct ChecksumKeys {
     }
 };
 
-// Lies in shared memory. The thread block has THREADS threads, in two warps at least.
-template <int THREADS>
+// Lies in shared memory. The thread block has THREADS threads, in two warps at least. Four of them
+// take EACH blocks in a round.
+template <int THREADS, int EACH = 1>
 class Checksummer {
   public:
     ChecksumKeys keys;
@@ -196,7 +197,8 @@ class Checksummer {
     }
 
   private:
-    static constexpr uint32_t ROUND = (THREADS - 32) / 4; // blocks, with four threads for each
+    static constexpr uint32_t FOURS = (THREADS - 32) / 4;
+    static constexpr uint32_t ROUND = FOURS * EACH;
 
     alignas(16) uint64_t sums[2][ROUND][XXH_ACC_NB];
     uint64_t result;
@@ -207,16 +209,27 @@ class Checksummer {
         const uint32_t blocks = (size - 1) / BLOCK + 1;
         const uint32_t lane = threadIdx.x % XXH_ACC_NB;
         const uint64_t key = keys.words[STRIPES + lane];
+        // Thread blocks differ in which warp scrambles, so that those warps use all schedulers.
+        const uint32_t thread = (threadIdx.x + 32 * (blockIdx.x * 0x9E3779B9 >> 30)) % THREADS;
+        const bool scrambles = thread < 32;
         for (uint32_t first = 0; first < blocks; first += ROUND) {
             auto &own = sums[first / ROUND % 2];
-            const uint32_t slot = (threadIdx.x - 32) / 4;
-            if (warp_id() && first + slot < blocks)
-                reinterpret_cast<Pair *>(own[slot])[threadIdx.x % 4] = sums_of(first + slot);
+            const uint32_t slot = (thread - 32) / 4;
+            if (!scrambles) {
+                Pair found[EACH] = {};
+#pragma unroll
+                for (uint32_t i = 0; i < EACH; i++)
+                    if (first + slot + i * FOURS < blocks)
+                        found[i] = sums_of(first + slot + i * FOURS);
+#pragma unroll
+                for (uint32_t i = 0; i < EACH; i++)
+                    reinterpret_cast<Pair *>(own[slot + i * FOURS])[thread % 4] = found[i];
+            }
             __syncthreads();
-            if (warp_id())
+            if (!scrambles)
                 continue;
             const uint32_t whole = lesser(ROUND, blocks - 1 - first);
-#pragma unroll 4
+#pragma unroll 8
             for (uint32_t i = 0; i < whole; i++) {
                 accumulator += own[i][lane];
                 accumulator = (accumulator ^ accumulator >> 47 ^ key) * XXH_PRIME32_1;
@@ -224,14 +237,14 @@ class Checksummer {
             if (whole < ROUND)
                 accumulator += own[whole][lane];
         }
-        if (warp_id())
+        if (!scrambles)
             return;
         accumulator ^= number_at(reinterpret_cast<const uint8_t *>(keys.words + lane) +
                                  XXH_SECRET_MERGEACCS_START);
         uint64_t sum = folded_product(accumulator, __shfl_xor_sync(ALL_LANES, accumulator, 1));
         sum += __shfl_xor_sync(ALL_LANES, sum, 2);
         sum += __shfl_xor_sync(ALL_LANES, sum, 4);
-        if (threadIdx.x == 0)
+        if (thread == 0)
             result = avalanche(size * XXH_PRIME64_1 + sum);
     }
 };

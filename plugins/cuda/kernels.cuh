@@ -9,16 +9,19 @@ namespace gstage {
 
 // The most shared memory that a thread block needs.
 constexpr size_t MOST_SHARED_BYTES = sizeof(Block<16>);
-template <int SIZE>
-using Workspace = Block<SIZE>;
+
+template <int SIZE, SampleFor PURPOSE, class Launch>
+void launch_sample(const TileGroup &group, Launch launch) {
+    launch(sample_tiles<SIZE, PURPOSE>, dim3(group.count), 32 * SAMPLE_WARPS,
+           sizeof(Sample<SIZE, PURPOSE>), group.tasks, group.results);
+}
 
 // This leaves a tile to the lossless kernels if they may do better.
 template <class Element, int SIZE = sizeof(typename Element::Bits), class Launch>
 void launch_bounded(const TileGroup &group, Launch launch) {
     using Number = NumberIn<Element>;
     const dim3 tiles(group.count);
-    launch(sample_tiles<SIZE>, tiles, 32 * SAMPLE_WARPS, sizeof(Sample<SIZE>), group.tasks,
-           group.results, SampleFor::ESTIMATE);
+    launch_sample<SIZE, SampleFor::ESTIMATE>(group, launch);
     launch(sample_blocks<Element>, tiles, BLOCK_THREADS, 0, group.tasks, group.results);
     launch(plan_tiles<Element>, tiles, PLAN_THREADS, PLAN_THREADS / 32 * sizeof(int), group.tasks,
            group.results);
@@ -48,12 +51,11 @@ void launch_group(const TileGroup &group, const SequenceTables *tables, Launch l
             if (group.codec == GSTAGE_CODEC_BOUNDED)
                 launch_bounded<Element>(group, launch);
         const ChecksumSecret secret = make_checksum_secret();
-        launch(sample_tiles<SIZE>, dim3(group.count), 32 * SAMPLE_WARPS, sizeof(Sample<SIZE>),
-               group.tasks, group.results, SampleFor::CODES);
+        launch_sample<SIZE, SampleFor::CODES>(group, launch);
         launch(encode_blocks<Element>, pieces(Block<SIZE>::ELEMENTS), BLOCK_THREADS,
                sizeof(Block<SIZE>), group.tasks, group.results, tables, secret);
-        launch(seal_chunks, dim3(group.count), SEAL_THREADS, sizeof(Checksummer<SEAL_THREADS>),
-               group.tasks, group.results, uint32_t{SIZE}, secret);
+        launch(seal_chunks, dim3(group.count), SEAL_THREADS, sizeof(Sealer), group.tasks,
+               group.results, uint32_t{SIZE}, secret);
     });
 }
 

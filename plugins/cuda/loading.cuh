@@ -65,6 +65,14 @@ DEVICE void start_copying(T &to, const T &from) {
                        reinterpret_cast<const Words<4> *>(&from) + first + threadIdx.x);
 }
 
+// Returns a task's `elements`. The warp asks for the task's first 256 bytes at once. Otherwise each
+// field that a branch leads to would cost another trip past the first-level cache.
+DEVICE uint32_t elements_after_fetching(const TileTask &task) {
+    static_assert(sizeof task >= 256 && offsetof(TileTask, elements) % 8 == 0);
+    const uint32_t word = reinterpret_cast<const uint32_t *>(&task)[2 * lane_id()];
+    return __shfl_sync(ALL_LANES, word, offsetof(TileTask, elements) / 8);
+}
+
 template <int SIZE>
 struct Quads {
     using Quad = Words<SIZE>;

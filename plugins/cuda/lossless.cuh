@@ -63,8 +63,9 @@ class Block {
 #pragma unroll 1
         while (left) {
             const int first = __ffs(static_cast<int>(left)) - 1;
+            const uint32_t alike = (facts.sharing_runs >> first) | 1;
             const uint32_t set =
-                facts.sharing_runs >> first & 1 ? left & facts.sharing_runs : 1U << first;
+                facts.with_runs >> first & 1 ? left & (alike & ~(alike + 1)) << first : 1U << first;
             left &= ~set;
             Literals literals = {size, 0};
             if (facts.with_runs >> first & 1)
@@ -94,18 +95,25 @@ class Block {
         uint8_t *chunk = in_global_memory(task.chunk);
         const int thread = static_cast<int>(threadIdx.x);
         storing.keys.load(secret);
+        Placed placed;
         if (warp_id() == BLOCK_WARPS - 1)
-            place(chunk, facts, size, result);
+            placed = place(facts, size, result);
         else if (thread < BLOCK_WARPS && thread * Filter<SIZE>::PART < size)
             publish_sums(sums[thread], result); // both wait for memory at the same time
         __syncthreads();
+        if (warp_id() == BLOCK_WARPS - 1 && lane_id() < SIZE)
+            placed.block.store_fields(chunk + placed.start);
+        if (thread == BLOCK_THREADS - 33) {
+            reinterpret_cast<uint32_t *>(chunk + sizeof(chunk_header))[blockIdx.x] = storing.start;
+            storing.frame.store(chunk + storing.start);
+        }
 #pragma unroll 1
         for (int plane = Writers::number(); plane < SIZE; plane += BLOCK_WARPS) {
             const BlockParts own = parts[plane];
             own.store<Writers>(chunk, planes[plane].words, codes.at[plane].tree, &sequence_tables);
         }
         __syncthreads();
-        keep_sums(task, storing.start, storing.end, storing.keys);
+        keep_sums(task, storing.start, storing.start + storing.frame.total(), storing.keys);
     }
 
   private:
@@ -132,14 +140,19 @@ class Block {
         } coding;
         struct {
             ChecksumKeys keys;
-            uint32_t start, end; // of the block in its chunk
+            uint32_t start; // of the block in its chunk
+            BlockFrame frame;
         } storing;
     };
     uint8_t sequences_from[SIZE]; // the plane that has a plane's sequences
 
-    // One warp takes the block's place in the chunk, with a lane for each plane, and writes what
-    // goes between the parts.
-    DEVICE void place(uint8_t *chunk, const PlaneFacts &facts, int size, TileResult &result) {
+    struct Placed {
+        ZstdBlock block{Field{0, 0}};
+        uint32_t start = 0;
+    };
+
+    // One warp takes the block's place in the chunk, with a lane for each plane.
+    DEVICE Placed place(const PlaneFacts &facts, int size, TileResult &result) {
         const int plane = lane_id() % SIZE;
         const CodedPlane own =
             facts.worth_coding() >> plane & 1 ? with_sequences(plane) : CodedPlane::raw(size);
@@ -155,16 +168,13 @@ class Block {
         const uint32_t within = BlockFrame::PREFIX + warp_scan(own_size) - own_size;
         start = __shfl_sync(ALL_LANES, start, 0);
         __syncwarp();
-        if (lane_id() >= SIZE)
-            return;
-        parts[plane] = block.parts_at(start + within);
-        block.store_fields(chunk + start + within);
-        if (lane_id() != 0)
-            return;
-        storing.start = start;
-        storing.end = start + frame.total();
-        reinterpret_cast<uint32_t *>(chunk + sizeof(chunk_header))[blockIdx.x] = start;
-        frame.store(chunk + start);
+        if (lane_id() < SIZE)
+            parts[plane] = block.parts_at(start + within);
+        if (lane_id() == 0) {
+            storing.start = start;
+            storing.frame = frame;
+        }
+        return {block, start + within};
     }
 
     DEVICE CodedPlane with_sequences(int plane) const {
@@ -196,9 +206,11 @@ __global__ void __launch_bounds__(BLOCK_THREADS, SIZE < 16 ? 3 : 2)
     const TileTask &task = tasks[blockIdx.y];
     TileResult &result = results[blockIdx.y];
     const uint32_t first = blockIdx.x * Block<SIZE>::ELEMENTS;
-    if ((first >= task.elements) | result.is_encoded)
+    const bool is_encoded = result.is_encoded;
+    const uint32_t elements = elements_after_fetching(task);
+    if (first >= elements || is_encoded)
         return;
-    const int size = lesser<int>(task.elements - first, Block<SIZE>::ELEMENTS);
+    const int size = lesser<int>(elements - first, Block<SIZE>::ELEMENTS);
     const PlaneFacts facts = block.template fill<Element>(task, first, size, result, *tables);
     block.code(facts, size);
     block.store(task, facts, size, result, secret);

@@ -126,18 +126,6 @@ __global__ void __launch_bounds__(PLAN_THREADS, 4)
     // Without a loop over the axes, a thread can ask for a whole stencil at once.
     if (task.addressing.jump_count <= 2 && std::is_integral_v<typename Element::Bits>) {
         const typename Quads<sizeof(typename Number::Bits)>::Vectors near(task);
-        // The planner would wait for the rows of its stencils one after the other.
-        const TileSample sample = {task.shape.numbers};
-        const uint32_t row = task.shape.row * task.shape.components;
-        for (uint32_t i = TileSample::STRETCH * threadIdx.x;
-             i < static_cast<uint32_t>(sample.size()); i += TileSample::STRETCH * PLAN_THREADS) {
-            for (uint32_t k = 0; k < 6; k++) {
-                const uint32_t position =
-                    sample.position(i) - (k / 3 * task.shape.rows + k % 3) * row;
-                if (position < sample.numbers)
-                    near.prefetch(position);
-            }
-        }
         plan_with([&](uint32_t position) {
             return bits_as<typename Number::Bits>(near.data[near.offset(position)]);
         });

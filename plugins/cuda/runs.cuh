@@ -11,8 +11,8 @@ using Granule = Words<GRANULE / 4>;
 // A warp looks for runs in this many bytes. A lane has one granule in each half of them.
 constexpr int SPAN = 2 * 32 * GRANULE;
 
-// The zeros at the ends of a granule, of which `valid` bytes count: lead | trail << 8.
-DEVICE uint32_t ends_of(const Granule &granule, int valid) {
+// Bit n is set unless byte n is zero.
+DEVICE uint32_t nonzero_mask(const Granule &granule) {
     uint32_t nonzero = 0;
 #pragma unroll
     for (int i = GRANULE / 4 - 2; i >= 0; i -= 2) {
@@ -21,6 +21,11 @@ DEVICE uint32_t ends_of(const Granule &granule, int valid) {
                                       __dp4a(nonzero_bytes_of(granule.at[i + 1]), 0x80402010U, 0U));
         nonzero += i ? eight << (4 * i - 7) : eight >> 7;
     }
+    return nonzero;
+}
+
+// The zeros at the ends of a granule, of which `valid` bytes count: lead | trail << 8.
+DEVICE uint32_t ends_of(uint32_t nonzero, int valid) {
     nonzero |= ~low_bits(valid);
     return __clz(static_cast<int>(__brev(nonzero))) | __clz(static_cast<int>(nonzero)) << 8;
 }
@@ -48,7 +53,8 @@ struct Borders {
             return;
         uint8_t *ends = borders[plane].of_granule;
         ends[1 + 2 * warp_id() + side] = static_cast<uint8_t>(
-            ends_of(*reinterpret_cast<const Granule *>(planes[plane].words + at / 4), size - at) >>
+            ends_of(nonzero_mask(*reinterpret_cast<const Granule *>(planes[plane].words + at / 4)),
+                    size - at) >>
             8 * side);
         if (warp_id() == 0)
             ends[side * (2 * BLOCK_WARPS + 1)] = 0;
@@ -71,18 +77,6 @@ struct Literals {
     }
 };
 
-// ORs a granule into zeroed memory, from byte `shifted` on. All but its literals are zeros, and
-// change nothing.
-DEVICE void scatter(const Granule &granule, uint32_t *words, int shifted) {
-    uint32_t below = 0;
-#pragma unroll
-    for (int i = 0; i <= GRANULE / 4; i++) {
-        const uint32_t word = i < GRANULE / 4 ? granule.at[i] : 0;
-        atomicOr(words + (shifted >> 2) + i, __funnelshift_l(below, word, 8 * shifted));
-        below = word;
-    }
-}
-
 // Calls `visit` with the number of each plane of a set, which is a mask that is not empty.
 template <class Visit>
 DEVICE void for_each_plane(uint32_t set, Visit visit) {
@@ -92,14 +86,38 @@ DEVICE void for_each_plane(uint32_t set, Visit visit) {
     } while (set &= set - 1);
 }
 
-// One lane's two granules of a span.
+// One lane's two granules of a span. Some lanes have the two vectors of each swapped, which keeps
+// the lanes in different banks.
 struct LaneGranules {
     Granule at[2];
 
+    static DEVICE int swap() {
+        return lane_id() / 4 % 2;
+    }
     DEVICE void load(const uint32_t *span) {
+        const auto *vectors = reinterpret_cast<const Words<4> *>(span) + 2 * lane_id();
 #pragma unroll
-        for (int half = 0; half < 2; half++)
-            at[half] = reinterpret_cast<const Granule *>(span)[32 * half + lane_id()];
+        for (int i = 0; i < 4; i++) {
+            const Words<4> loaded = vectors[i / 2 * 64 + (i % 2 ^ swap())];
+            memcpy(at[i / 2].at + i % 2 * 4, &loaded, sizeof loaded);
+        }
+    }
+    DEVICE uint32_t ends(int half, int valid) const {
+        const uint32_t nonzero = nonzero_mask(at[half]);
+        return ends_of(__funnelshift_l(nonzero, nonzero, 16 * swap()), valid);
+    }
+    // ORs a granule into zeroed memory, from byte `to` on. All but its literals are zeros, and
+    // change nothing.
+    DEVICE void scatter(int half, uint32_t *words, int to) const {
+#pragma unroll
+        for (int vector = 0; vector < 2; vector++) {
+            const uint32_t *own = at[half].at + 4 * vector;
+            uint32_t *first = words + (to >> 2) + 4 * (vector ^ swap());
+#pragma unroll
+            for (int i = 0; i <= 4; i++)
+                atomicOr(first + i,
+                         __funnelshift_l(i ? own[i - 1] : 0, i < 4 ? own[i] : 0, 8 * to));
+        }
     }
     DEVICE void merge(const LaneGranules &other) {
 #pragma unroll
@@ -147,7 +165,7 @@ struct SpanRuns {
         has_nonzeros = __any_sync(ALL_LANES, granules.has_nonzeros() || start + SPAN > size);
         uint32_t ends = 0x20202020;
         if (has_nonzeros)
-            ends = ends_of(granules.at[0], valid) | ends_of(granules.at[1], valid - SPAN / 2) << 16;
+            ends = granules.ends(0, valid) | granules.ends(1, valid - SPAN / 2) << 16;
         const uint32_t before = __shfl_sync(
             ALL_LANES, lane_id() == 31 ? ends << 16 | earlier << 8 : ends, (lane_id() + 31) % 32);
         const uint32_t after = __shfl_sync(
@@ -209,7 +227,7 @@ DEVICE Literals remove_runs(Plane<SIZE> *planes, uint32_t set, int size, const B
 #pragma unroll
         for (int half = 0; half < 2; half++)
             if (own.has_nonzeros && own.literals[half].end > own.literals[half].first)
-                scatter(own.granules.at[half], words, shifts[half]);
+                own.granules.scatter(half, words, shifts[half]);
         if (!(set &= set - 1))
             break;
         words = planes[__ffs(static_cast<int>(set)) - 1].words;

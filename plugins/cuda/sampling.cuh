@@ -7,7 +7,6 @@
 namespace gstage {
 
 constexpr int SAMPLE_WARPS = 4;
-constexpr int SAMPLE_STRIPES = 64;
 
 // Where stripe `number` of a sample of `taken` starts. Each lies at a scrambled place in its share
 // of the tile, so that no period is favoured. A small tile is taken whole.
@@ -30,11 +29,14 @@ DEVICE void copy_code(PlaneCode &to, const PlaneCode &from) {
         reinterpret_cast<Words<4> *>(&to)[i] = reinterpret_cast<const Words<4> *>(&from)[i];
 }
 
-template <int SIZE>
+enum class SampleFor { CODES, ESTIMATE };
+
+template <int SIZE, SampleFor PURPOSE>
 struct Sample {
+    static constexpr int STRIPES = PURPOSE == SampleFor::ESTIMATE && SIZE < 8 ? 64 : 32;
     PlaneCode codes[SIZE];
     // Bit n is set if word n of a stripe is zero. There is an empty stripe at each end.
-    uint32_t zero_words[SIZE][SAMPLE_STRIPES + 2];
+    uint32_t zero_words[SIZE][STRIPES + 2];
     HuffmanWorkspace workspaces[SAMPLE_WARPS];
 
     DEVICE void clear() {
@@ -42,7 +44,7 @@ struct Sample {
         for (int plane = warp_id(); plane < SIZE; plane += SAMPLE_WARPS) {
             reinterpret_cast<Words<8> *>(codes[plane].entries)[lane_id()] = {};
             if (lane_id() < 2)
-                zero_words[plane][lane_id() * (SAMPLE_STRIPES + 1)] = 0;
+                zero_words[plane][lane_id() * (STRIPES + 1)] = 0;
         }
     }
 
@@ -50,23 +52,15 @@ struct Sample {
     DEVICE void count(const TileTask &task, Loader load) {
         using Quad = typename Quads<SIZE>::Quad;
         constexpr int IN_FLIGHT = greater(Quads<SIZE>::template IN_FLIGHT<Loader> / 2, 1);
-        constexpr int LINES = SIZE; // of 128 bytes, in a stripe
-        if constexpr (!std::is_same_v<Loader, typename Quads<SIZE>::AnyLayout>) {
 #pragma unroll 1
-            for (uint32_t line = threadIdx.x; line < SAMPLE_STRIPES * LINES;
-                 line += 32 * SAMPLE_WARPS)
-                load.prefetch(sampled_stripe(line / LINES, SAMPLE_STRIPES, task.elements) +
-                              line % LINES * (STRIPE / LINES));
-        }
-#pragma unroll 1
-        for (int first = warp_id() * IN_FLIGHT; first < SAMPLE_STRIPES;
+        for (int first = warp_id() * IN_FLIGHT; first < STRIPES;
              first += SAMPLE_WARPS * IN_FLIGHT) {
             Quad quads[IN_FLIGHT];
             Quad earlier[IN_FLIGHT];
             bool exists[IN_FLIGHT];
 #pragma unroll
             for (int i = 0; i < IN_FLIGHT; i++) {
-                const uint32_t start = sampled_stripe(first + i, SAMPLE_STRIPES, task.elements);
+                const uint32_t start = sampled_stripe(first + i, STRIPES, task.elements);
                 quads[i] = load(start + 4 * lane_id());
                 earlier[i] = Filter<SIZE>::before(task, start, start);
                 exists[i] = start + 4 * lane_id() + 4 <= task.elements;
@@ -91,12 +85,10 @@ struct Sample {
     // histogram.
     DEVICE void choose_runs_of(int plane, int size) {
         const Runs own = runs_in([&](int stripe) { return zero_words[plane][stripe]; });
-        const Runs common = runs_in([&](int stripe) {
-            uint32_t zeros = ~0U;
-            for (const auto &of_plane : zero_words)
-                zeros &= of_plane[stripe];
-            return zeros;
-        });
+        const uint32_t *lower = zero_words[greater(plane - 1, 0)];
+        const Runs earlier = runs_in([&](int stripe) { return lower[stripe]; });
+        const Runs common =
+            runs_in([&](int stripe) { return zero_words[plane][stripe] & lower[stripe]; });
         PlaneCode &code = codes[plane];
         int nonzero = 0;
         for (int symbol = lane_id(); symbol < 256; symbol += 32)
@@ -105,7 +97,8 @@ struct Sample {
         const int literals = greater(size - own.bytes, nonzero + own.count);
         if (lane_id() == 0) {
             choose_runs(code, size, literals, nonzero, own.count);
-            code.shares_runs = code.has_runs && 64 * (own.bytes - common.bytes) <= literals;
+            code.shares_runs = code.has_runs &&
+                               64 * (greater(own.bytes, earlier.bytes) - common.bytes) <= literals;
         }
         __syncwarp();
     }
@@ -143,7 +136,7 @@ struct Sample {
         constexpr int WORDS = MIN_RUN / 4;
         int words = 0;
         int runs = 0;
-        for (int stripe = 1 + lane_id(); stripe <= SAMPLE_STRIPES; stripe += 32) {
+        for (int stripe = 1 + lane_id(); stripe <= STRIPES; stripe += 32) {
             const uint64_t zeros = zeros_of(stripe - 1) >> 16 | uint64_t{zeros_of(stripe)} << 16 |
                                    uint64_t{zeros_of(stripe + 1)} << 48;
             uint64_t starts = zeros;
@@ -160,35 +153,34 @@ struct Sample {
     }
 };
 
-enum class SampleFor { CODES, ESTIMATE };
-
 // A thread block has one tile. The bounded codec wants only an estimate of its lossless size.
-template <int SIZE>
+template <int SIZE, SampleFor PURPOSE>
 __global__ void __launch_bounds__(32 * SAMPLE_WARPS, SIZE < 16 ? 8 : 4)
-    sample_tiles(const TileTask *__restrict__ tasks, TileResult *results, SampleFor purpose) {
-    auto &sample = *reinterpret_cast<Sample<SIZE> *>(shared_memory);
+    sample_tiles(const TileTask *__restrict__ tasks, TileResult *results) {
+    constexpr int MOST = Sample<SIZE, PURPOSE>::STRIPES * STRIPE;
+    auto &sample = *reinterpret_cast<Sample<SIZE, PURPOSE> *>(shared_memory);
     const TileTask &task = tasks[blockIdx.x];
+    const uint32_t elements = elements_after_fetching(task);
     TileResult &result = results[blockIdx.x];
-    const int size = lesser<int>(task.elements, SAMPLE_STRIPES * STRIPE);
+    const int size = lesser<int>(elements, MOST);
     if (result.is_encoded)
         return;
     sample.clear();
     __syncthreads();
-    Quads<SIZE>::with_loader(task, size == SAMPLE_STRIPES * STRIPE,
-                             [&](auto load) { sample.count(task, load); });
+    Quads<SIZE>::with_loader(task, size == MOST, [&](auto load) { sample.count(task, load); });
     __syncthreads();
 #pragma unroll 1
     for (int plane = first_share(); plane < SIZE; plane += SAMPLE_WARPS) {
         sample.choose_runs_of(plane, size);
-        if (purpose == SampleFor::CODES) {
+        if (PURPOSE == SampleFor::CODES) {
             sample.publish_code(plane, task.codes[plane]);
             continue;
         }
         // The sample may have chanced upon the few stripes of a tile that hold anything.
-        const int by_chance = task.elements > SAMPLE_STRIPES * STRIPE ? 2 * STRIPE : 0;
+        const int by_chance = elements > MOST ? 2 * STRIPE : 0;
         const int bytes = greater(sample.estimate(plane) - by_chance, 0);
         if (lane_id() == 0)
-            atomicAdd(&result.lossless_size, bytes * (task.elements / size));
+            atomicAdd(&result.lossless_size, bytes * (elements / size));
     }
 }
 

@@ -36,12 +36,13 @@ DEVICE void keep_sums(const TileTask &task, uint32_t start, uint32_t end,
 }
 
 constexpr int SEAL_THREADS = 128;
+using Sealer = Checksummer<SEAL_THREADS, 6>;
 
 // A thread block has one tile.
 static __global__ void __launch_bounds__(SEAL_THREADS, 8)
     seal_chunks(const TileTask *__restrict__ tasks, TileResult *results, uint32_t element_size,
                 const __grid_constant__ ChecksumSecret secret) {
-    auto &checksummer = *reinterpret_cast<Checksummer<SEAL_THREADS> *>(shared_memory);
+    auto &checksummer = *reinterpret_cast<Sealer *>(shared_memory);
     const TileTask &task = tasks[blockIdx.x];
     TileResult &result = results[blockIdx.x];
     uint8_t *chunk = in_global_memory(task.chunk);
@@ -62,9 +63,6 @@ static __global__ void __launch_bounds__(SEAL_THREADS, 8)
     const uint32_t last = (size - 1) / xxh3::BLOCK;
     const uint32_t others = is_lossless ? (tile_bytes - 1) / block_size + 1 : last;
     const auto *starts = reinterpret_cast<const uint32_t *>(chunk + sizeof(chunk_header));
-    if (is_lossless)
-        for (uint32_t line = threadIdx.x; line < last / 2; line += SEAL_THREADS)
-            prefetch(task.checksum_sums + 128 * line);
 #pragma unroll 1
     for (uint32_t i = threadIdx.x / 4; i <= others; i += SEAL_THREADS / 4) {
         const uint32_t block = i == others ? last : is_lossless ? starts[i] / xxh3::BLOCK : i;

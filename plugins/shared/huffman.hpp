@@ -21,7 +21,7 @@ struct alignas(16) PlaneCode {
     uint8_t tree[MAX_TREE_BYTES];
     uint32_t tree_size; // 0: Huffman coding does not pay
     uint32_t has_runs;
-    uint32_t shares_runs;  // nearly all its runs are those of the whole elements
+    uint32_t shares_runs;  // its runs are nearly those of the plane before
     uint32_t uncoded_bits; // a plane in which a byte has one of these cannot use the code
 };
 

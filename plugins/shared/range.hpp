@@ -193,7 +193,7 @@ struct KeyRange {
         const bool all_count =
             most <= static_cast<Key>(rules.most) && least >= static_cast<Key>(rules.least);
         if (!all_count) {
-            if (is_nan(least) | is_nan(most)) {
+            if (is_nan(least) || is_nan(most)) {
                 uint32_t found = 0;
                 for (int i = 0; i < count; i++)
                     found += is_nan(Element::key(values[i]));
