@@ -86,7 +86,7 @@ static void bench_bounds(const field *f, const gstage_array *stacked, size_t run
 static void bench_field(const field *f, size_t size) {
     for (size_t at = 0; at < size; at += f->bytes)
         check(rig_upload(&backend, at, f->array.data, min_u64(f->bytes, size - at), &error));
-    size_t runs = backend.access.api ? 5 : 1;
+    size_t runs = backend.access.api ? 3 : 1;
     gstage_array stacked = f->array;
     stacked.count[0] *= size / f->bytes;
     gstage_array planes = {.type = f->array.type, .ndim = 3, .count = {0, 512, 512}};
