@@ -100,6 +100,7 @@ static gstage_status add_slabs(slab_list *slabs, size_t daemon, const part_entry
                                size_t table_size, gstage_error *error) {
     wire records = wire_reader(entry->records);
     size_t first = slabs->count;
+    const char *taken = records.in.data;
     for (enum record_kind kind; (kind = wire_next_record(&records)) != RECORD_END;) {
         if (kind == RECORD_SLAB) {
             slab_record record = {0};
@@ -116,6 +117,12 @@ static gstage_status add_slabs(slab_list *slabs, size_t daemon, const part_entry
             wire_u64(&records, &block_id);
             cancel_block(slabs, first, block_id);
         }
+        if (kind != RECORD_CANCEL && !records.failed) {
+            span *own = &slabs->items[slabs->count - 1].records;
+            own->data = own->data ? own->data : taken;
+            own->size = (size_t)(records.in.data - own->data);
+        }
+        taken = records.in.data;
     }
     for (size_t i = first; i < slabs->count && table_size; i++)
         wire_require(&records, find_chunks(&slabs->items[i], entry->records, table_size));

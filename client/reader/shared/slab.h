@@ -19,6 +19,7 @@ typedef struct slab {
     box block;
     box place; /* in the variable */
     double error_bound;
+    span records; /* its own, and those after it that describe it */
     span rows;
     slab_meaning meaning;
     span
