@@ -106,6 +106,11 @@ void wire_codec(wire *w, uint32_t *id) {
         memcpy(id, bytes.data, sizeof *id);
 }
 
+void wire_moments(wire *w, uint64_t tile_count, span *rows) {
+    wire_bytes(w, rows);
+    wire_require(w, rows->size == tile_count * sizeof(moment_row));
+}
+
 bool attribute_form_fits(const attribute_record *record) {
     const gstage_form *form = &record->form;
     size_t length = strnlen(form->dtype, sizeof form->dtype);

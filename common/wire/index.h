@@ -41,6 +41,12 @@ typedef struct tile_row {
 _Static_assert(sizeof(tile_row) == 24 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "tile rows are copied to the wire as they are");
 
+/* A row of a slab's table of moments, which are as gstage_moments has them. */
+typedef struct __attribute__((packed)) moment_row {
+    double mean, squares;
+    uint32_t count;
+} moment_row;
+
 /* What a reader needs to know of a slab's values, beyond their type and ranges. */
 typedef struct slab_meaning {
     span dtype;          /* see DTYPE_ATTRIBUTE */
@@ -70,7 +76,8 @@ enum record_kind {
     RECORD_CANCEL,
     RECORD_BOUND,
     RECORD_LOST,
-    RECORD_CODEC, /* is left out for CODEC_ID_BLOSC2 */
+    RECORD_CODEC,   /* is left out for CODEC_ID_BLOSC2 */
+    RECORD_MOMENTS, /* is left out for one element, which its range describes */
     RECORD_KIND_COUNT,
 };
 
@@ -84,9 +91,10 @@ void wire_slab_record(wire *w, slab_record *record);
 void wire_attribute(wire *w, attribute_record *record);
 void wire_lost(wire *w, lost_record *record);
 
-/* These two records describe the last slab before them. */
+/* These records describe the last slab before them. */
 void wire_bound(wire *w, double *error_bound);
 void wire_codec(wire *w, uint32_t *id);
+void wire_moments(wire *w, uint64_t tile_count, span *rows);
 
 /* Whether the form is valid, and its shape has as many elements as the attribute has values. */
 bool attribute_form_fits(const attribute_record *record);

@@ -1,5 +1,6 @@
 #include "common/wire/put_ranges.h"
 
+#include "common/array/moments.h"
 #include "common/wire/index.h"
 
 put_pieces put_pieces_of(gstage_type type, int ndim, const uint64_t *count, const uint64_t *tile) {
@@ -15,10 +16,14 @@ put_pieces put_pieces_of(gstage_type type, int ndim, const uint64_t *count, cons
                         (uint32_t)pieces, (uint32_t)(pieces * tiling_count(ndim, count, tile))};
 }
 
-gstage_range put_ranges_find(const put_range_request *done, uint64_t tile) {
+put_range_row put_ranges_find(const put_range_request *done, uint64_t tile) {
     uint64_t pieces = done->pieces.pieces_in_tile;
-    gstage_range whole = {0};
-    for (uint64_t piece = tile * pieces; piece < (tile + 1) * pieces; piece++)
-        range_merge(done->type, &whole, &done->rows[(done->first + piece) % PUT_RANGE_ROWS]);
-    return whole;
+    gstage_range range = {0};
+    moment_total total = {0};
+    for (uint64_t piece = tile * pieces; piece < (tile + 1) * pieces; piece++) {
+        const put_range_row *row = &done->rows[(done->first + piece) % PUT_RANGE_ROWS];
+        range_merge(done->type, &range, &row->range);
+        moment_total_add(&total, &row->moments);
+    }
+    return (put_range_row){range, moment_total_round(&total)};
 }

@@ -54,6 +54,7 @@ static gstage_status encode_tile(source *gpu, const backend *host, gstage_tile *
     TRY(backend_encode_tile(host, &dense, error));
     tile->error_bound = dense.error_bound;
     tile->range = dense.range;
+    tile->moments = dense.moments;
     tile->chunk = dense.chunk;
     tile->chunk_size = dense.chunk_size;
     return GSTAGE_OK;

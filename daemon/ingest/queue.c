@@ -21,7 +21,9 @@ item *item_create(item_kind kind) {
 void item_destroy(item *it) {
     assert(it->kind != ITEM_SLAB ||
            (it->slab.state == SLAB_DONE && !it->slab.host_copy && !it->slab.landed.count));
-    if (it->kind == ITEM_ATTRIBUTE)
+    if (it->kind == ITEM_SLAB)
+        free(it->slab.rows);
+    else if (it->kind == ITEM_ATTRIBUTE)
         free(it->attribute.record.items);
     else if (it->kind == ITEM_END_STEP)
         parts_destroy(&it->end_step.parts);

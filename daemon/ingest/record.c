@@ -13,10 +13,8 @@ static void copy_scalar(slab_record *record, const stored_tile *tile) {
 static void write_slab(wire *out, slab *s, const part_facts *p) {
     assert(slab_is_recordable(s) && s->submitted_tiles == s->tile_count);
     assert(s->record.first_tile + s->tile_count <= p->tile_count);
-    tile_row *rows = must_allocate(s->tile_count * sizeof *rows);
-    for (size_t i = 0; i < s->tile_count; i++)
-        rows[i] = p->tiles[s->record.first_tile + i].row;
-    s->record.rows = (span){(const char *)rows, s->tile_count * sizeof *rows};
+    assert(s->rows || !s->tile_count);
+    s->record.rows = (span){s->rows ? (const char *)s->rows : "", s->tile_count * sizeof *s->rows};
     if (s->tile_count && is_complex_scalar(&s->record.info))
         copy_scalar(&s->record, &p->tiles[s->record.first_tile]);
     wire_kind(out, RECORD_SLAB);
@@ -27,7 +25,11 @@ static void write_slab(wire *out, slab *s, const part_facts *p) {
         wire_kind(out, RECORD_BOUND);
         wire_bound(out, &s->applied_bound);
     }
-    free(rows);
+    if (!s->lacks_moments && slab_bytes(s) > gstage_type_size(s->record.info.type)) {
+        wire_kind(out, RECORD_MOMENTS);
+        wire_moments(out, s->tile_count,
+                     &(span){(const char *)s->moments, s->tile_count * sizeof *s->moments});
+    }
 }
 
 void record_item(item *it) {

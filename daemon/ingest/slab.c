@@ -1,5 +1,7 @@
 #include "daemon/ingest/slab.h"
 
+#include <math.h>
+
 #define TO(state) (1U << SLAB_##state)
 
 static const unsigned transitions[SLAB_STATES] = {
@@ -73,4 +75,18 @@ void slab_end_job(slab *s) {
         slab_set_waiting(s);
     else if (state_after_jobs(s) != s->state)
         slab_set_state(s, state_after_jobs(s));
+}
+
+void slab_describe_tile(slab *s, uint64_t number, const gstage_tile *tile) {
+    assert(number < s->tile_count);
+    if (!s->rows) {
+        s->rows = must_allocate(s->tile_count * (sizeof *s->rows + sizeof *s->moments));
+        s->moments = (moment_row *)(s->rows + s->tile_count);
+    }
+    const gstage_moments *taken = &tile->moments;
+    s->rows[number] = tile_row_make(&tile->range, tile->chunk_size);
+    s->moments[number] = (moment_row){taken->mean, taken->squares, (uint32_t)taken->count};
+    s->lacks_moments |= tile->range.known && !taken->count;
+    if (tile->codec == GSTAGE_CODEC_BOUNDED)
+        s->applied_bound = fmax(s->applied_bound, tile->error_bound);
 }

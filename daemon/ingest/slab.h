@@ -54,6 +54,11 @@ typedef struct slab {
     size_t reading_jobs; /* those of them that still read `data` */
     size_t placing_jobs; /* those of them whose tiles are not in the part yet */
     struct slab *next_in_job;
+
+    /* Its tables in the index. They are one allocation, which is made for the first tile. */
+    tile_row *rows;
+    moment_row *moments;
+    bool lacks_moments; /* its backend has taken none */
 } slab;
 
 bool slab_transition_is_legal(slab_state from, slab_state to);
@@ -70,6 +75,9 @@ void slab_begin_job(slab *s, slab_state during);
 void slab_end_placing(slab *s);
 void slab_end_reading(slab *s);
 void slab_end_job(slab *s);
+
+/* Enters the tile with this number in the slab's tables. */
+void slab_describe_tile(slab *s, uint64_t number, const gstage_tile *tile);
 
 /* Whether it has no job, and none of its tiles has been submitted. */
 static inline bool slab_is_waiting(const slab *s) {

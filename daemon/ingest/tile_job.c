@@ -2,8 +2,6 @@
 
 #include "daemon/ingest/slab_job.h"
 
-#include <math.h>
-
 /* Host jobs are small, to spread over the workers. A GPU's engine says what size it wants. */
 enum { HOST_JOB_BYTES = 4 << 20, DOWNLOADED_JOB_BYTES = 256 << 10, JOB_TILES = 256 };
 
@@ -40,7 +38,9 @@ static gstage_tile tile_of(const slab *s, uint64_t number) {
     tile.fill = s->fill;
     if (slab_is_only_copied(s)) {
         tile.operation = GSTAGE_OP_COPY;
-        tile.range = put_ranges_find(&s->put_ranges, number);
+        put_range_row found = put_ranges_find(&s->put_ranges, number);
+        tile.range = found.range;
+        tile.moments = found.moments;
     }
     return tile;
 }
@@ -99,16 +99,16 @@ static slab *slab_of_tile(const tile_job *job, slab *s, size_t index) {
 static void add_tile(tile_job *job, size_t index, slab *s, piece *home) {
     const gstage_tile *tile = &job->tiles.items[index];
     bool is_in_arena = s->is_published_early && !job->job.has_ended;
+    uint64_t number = job->first_tile + index - s->record.first_tile;
+    slab_describe_tile(s, number, tile);
     part_set_tile(job->part, job->first_tile + index,
                   (stored_tile){.chunk = tile->chunk,
                                 .home = home,
                                 .checksum = tile->checksum,
                                 .lacks_checksum = !tile->has_checksum,
-                                .row = tile_row_make(&tile->range, tile->chunk_size),
+                                .row = s->rows[number],
                                 .element_size = (uint32_t)gstage_type_size(tile->type),
                                 .in_arena = is_in_arena ? tile->data : NULL});
-    if (tile->codec == GSTAGE_CODEC_BOUNDED)
-        s->applied_bound = fmax(s->applied_bound, tile->error_bound);
 }
 
 /* The store gets back at once what compression has saved, even if the chunks have yet to land. */

@@ -1,4 +1,4 @@
-// The kernel that copies a put into the arena and finds its ranges on the way.
+// The kernel that copies a put into the arena and finds its ranges and moments on the way.
 #pragma once
 
 #include "plugins/shared/addressing.hpp"
@@ -26,16 +26,59 @@ struct alignas(WIDTH) ElementWord {
     typename Element::Bits at[WIDTH / sizeof(typename Element::Bits)];
 };
 
+// It is in shared memory, and so has no constructor.
 template <class Element>
 struct RangeTree {
     typename Element::Key low[RANGED_THREADS], high[RANGED_THREADS];
-    uint32_t nans[RANGED_THREADS];
+    uint32_t nans[RANGED_THREADS], count[RANGED_THREADS];
+    double origin[RANGED_THREADS], sum[RANGED_THREADS], squares[RANGED_THREADS];
+    union {
+        put_range_row row;
+        uint64_t row_words[sizeof(put_range_row) / sizeof(uint64_t)];
+    };
 };
+
+// Leaves the row of the whole thread block in the tree, given what each thread has seen.
+template <class Element>
+__device__ __forceinline__ void combine_threads(gstage_type type, KeyRange<Element> range,
+                                                MomentSums sums, RangeTree<Element> &tree) {
+    const uint32_t thread = threadIdx.x;
+    for (uint32_t half = RANGED_THREADS / 2; half; half /= 2) {
+        if (thread >= half && thread < 2 * half) {
+            tree.low[thread] = range.low;
+            tree.high[thread] = range.high;
+            tree.nans[thread] = range.nans;
+            tree.count[thread] = sums.count;
+            tree.origin[thread] = sums.origin;
+            tree.sum[thread] = sums.sum;
+            tree.squares[thread] = sums.squares;
+        }
+        __syncthreads();
+        if (thread < half) {
+            const uint32_t other = thread + half;
+            range.low = lesser(range.low, tree.low[other]);
+            range.high = greater(range.high, tree.high[other]);
+            range.nans += tree.nans[other];
+            sums.merge(
+                {tree.origin[other], tree.sum[other], tree.squares[other], tree.count[other]});
+        }
+    }
+    if (thread == 0) {
+        gstage_range found = {range.low <= range.high, {0}, {0}, range.nans};
+        if (found.known) {
+            found.min = Element::value(range.low);
+            found.max = Element::value(range.high);
+        }
+        tree.row = {found, sums.moments(type, found)};
+    }
+    __syncthreads();
+}
 
 // One thread block does one piece, in words of WIDTH bytes.
 template <class Element, int WIDTH>
 __device__ void copy_piece_with_range(const RangedCopy &copy, RangeTree<Element> &tree) {
     using Word = ElementWord<Element, WIDTH>;
+    constexpr int IN_WORD = WIDTH / sizeof(typename Element::Bits);
     constexpr int IN_FLIGHT = WIDTH > 4 ? 8 : 16;
     const put_pieces &pieces = copy.request.pieces;
     const uint32_t tile = blockIdx.x / pieces.pieces_in_tile;
@@ -46,6 +89,7 @@ __device__ void copy_piece_with_range(const RangedCopy &copy, RangeTree<Element>
     const uint32_t end = (period + lesser(start + PUT_PIECE_BYTES, tile_end)) / WIDTH;
     const uint32_t thread = threadIdx.x;
     KeyRange<Element> range;
+    MomentSums sums;
     for (uint32_t first = (period + start) / WIDTH + thread; first < end;
          first += RANGED_THREADS * IN_FLIGHT) {
         Word words[IN_FLIGHT];
@@ -59,30 +103,14 @@ __device__ void copy_piece_with_range(const RangedCopy &copy, RangeTree<Element>
             if (first + i * RANGED_THREADS >= end)
                 break;
             reinterpret_cast<Word *>(copy.to)[first + i * RANGED_THREADS] = words[i];
-            range.add(words[i].at, WIDTH / sizeof(typename Element::Bits), copy.rules);
+            const bool all_count = range.add(words[i].at, IN_WORD, copy.rules);
+            sums.add(words[i].at, IN_WORD, copy.rules, range, all_count);
         }
     }
-    for (uint32_t half = RANGED_THREADS / 2; half; half /= 2) {
-        if (thread >= half && thread < 2 * half) {
-            tree.low[thread] = range.low;
-            tree.high[thread] = range.high;
-            tree.nans[thread] = range.nans;
-        }
-        __syncthreads();
-        if (thread < half) {
-            range.low = lesser(range.low, tree.low[thread + half]);
-            range.high = greater(range.high, tree.high[thread + half]);
-            range.nans += tree.nans[thread + half];
-        }
-    }
-    if (thread != 0)
-        return;
-    gstage_range found = {range.low <= range.high, {0}, {0}, range.nans};
-    if (found.known) {
-        found.min = Element::value(range.low);
-        found.max = Element::value(range.high);
-    }
-    copy.request.rows[(copy.request.first + blockIdx.x) % PUT_RANGE_ROWS] = found;
+    combine_threads(copy.request.type, range, sums, tree);
+    put_range_row *row = copy.request.rows + (copy.request.first + blockIdx.x) % PUT_RANGE_ROWS;
+    if (thread < sizeof *row / sizeof(uint64_t))
+        reinterpret_cast<uint64_t *>(row)[thread] = tree.row_words[thread];
 }
 
 // Calls `launch(element, width, copy)` with the first two as types. Returns false instead if this

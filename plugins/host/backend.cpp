@@ -1,10 +1,10 @@
-// The backend for host memory. It finds ranges and encodes on the caller's thread. Its lossless
-// chunks are made by c-blosc2.
+// The backend for host memory. It finds ranges and moments, and encodes, on the caller's thread.
+// Its lossless chunks are made by c-blosc2.
 #include "common/codec/chunk_header.h"
 #include "common/error.h"
 #include "plugins/host/bounded_encoder.hpp"
 #include "plugins/shared/host_table.hpp"
-#include "plugins/shared/range.hpp"
+#include "plugins/shared/sweep.hpp"
 
 extern "C" {
 #include "common/array/copy.h"
@@ -16,22 +16,32 @@ extern "C" {
 namespace gstage {
 namespace {
 
+// What has been seen of a tile.
 template <class Element>
-FOR_EACH_VECTOR_WIDTH void scan(KeyRange<Element> &found, const void *data, size_t count,
+struct Survey {
+    KeyRange<Element> keys;
+    MomentSums sums;
+
+    void report(gstage_tile &tile) const {
+        tile.range = range_from_keys(tile.type, keys.low, keys.high, keys.nans);
+        tile.moments = sums.moments(tile.type, tile.range);
+    }
+};
+
+template <class Element>
+FOR_EACH_VECTOR_WIDTH void scan(Survey<Element> &found, const void *data, size_t count,
                                 RangeRules rules) {
-    constexpr size_t GROUP = 16384 / sizeof(typename Element::Bits);
-    const auto *values = static_cast<const typename Element::Bits *>(data);
-    KeyRange<Element> keys = found;
-    for (size_t at = 0; at < count; at += GROUP)
-        keys.add(values + at, static_cast<int>(lesser(GROUP, count - at)), rules);
-    found = keys;
+    Survey<Element> own = found;
+    sweep(static_cast<const typename Element::Bits *>(data), static_cast<int>(count), rules,
+          own.keys, own.sums);
+    found = own;
 }
 
 void find_range(gstage_tile &tile, const void *values) {
-    tile.range = with_element(tile.type, [&](auto element) {
-        KeyRange<decltype(element)> keys;
-        scan(keys, values, gstage_tile_elements(&tile), range_rules_for(tile));
-        return range_from_keys(tile.type, keys.low, keys.high, keys.nans);
+    with_element(tile.type, [&](auto element) {
+        Survey<decltype(element)> survey;
+        scan(survey, values, gstage_tile_elements(&tile), range_rules_for(tile));
+        survey.report(tile);
     });
 }
 
@@ -41,16 +51,16 @@ void copy_with_range(gstage_tile &tile, char *to) {
     constexpr size_t STRETCH = 64 << 10;
     const size_t size = gstage_tile_bytes(&tile);
     const auto *from = static_cast<const char *>(tile.data);
-    tile.range = with_element(tile.type, [&](auto element) {
+    with_element(tile.type, [&](auto element) {
         using Element = decltype(element);
-        KeyRange<Element> keys;
+        Survey<Element> survey;
         for (size_t at = 0; at < size; at += STRETCH) {
             const size_t bytes = lesser(STRETCH, size - at);
             strided_copy copy = {to + at, from + at, 1, 1, {bytes}, {1}, {1}, size > 2 * STRETCH};
             copy_run_unfenced(&copy);
-            scan(keys, from + at, bytes / sizeof(typename Element::Bits), range_rules_for(tile));
+            scan(survey, from + at, bytes / sizeof(typename Element::Bits), range_rules_for(tile));
         }
-        return range_from_keys(tile.type, keys.low, keys.high, keys.nans);
+        survey.report(tile);
     });
     copy_fence();
 }

@@ -2,10 +2,29 @@
 #pragma once
 
 #include "plugins/kokkos/workspace.hpp"
+#include "plugins/shared/sweep.hpp"
 
 namespace gstage {
 
-// Gathers a block, takes its range, and unless it is to be stored, writes its differenced planes.
+// Adds the sums of a team's threads to those of their tile. They all have the same origin.
+KOKKOS_INLINE_FUNCTION void publish_sums(const Team &team, MomentSums sums, MomentSums &of_tile) {
+    team.team_reduce(Kokkos::Sum<double>(sums.sum));
+    team.team_reduce(Kokkos::Sum<double>(sums.squares));
+    team.team_reduce(Kokkos::Sum<uint32_t>(sums.count));
+    if (team.team_rank() != 0 || !sums.count)
+        return;
+    const unsigned long long none = NO_ORIGIN;
+    const unsigned long long found =
+        Kokkos::atomic_compare_exchange(reinterpret_cast<unsigned long long *>(&of_tile.origin),
+                                        none, bits_as<unsigned long long>(sums.origin));
+    const MomentSums moved = found == none ? sums : sums.from(bits_as<double>(found));
+    Kokkos::atomic_add(&of_tile.sum, moved.sum);
+    Kokkos::atomic_add(&of_tile.squares, moved.squares);
+    Kokkos::atomic_add(&of_tile.count, moved.count);
+}
+
+// Gathers a block, takes its range and moments, and unless it is to be stored, writes its
+// differenced planes.
 template <class Element>
 struct Filter {
     using Bits = typename Element::Bits;
@@ -38,17 +57,21 @@ struct Filter {
         };
         const RangeRules rules = task.rules;
         KeyRange<Element> range;
+        MomentSums sums;
         const bool in_one_sweep = stored && team.team_size() == 1; // which a CPU vectorizes
         if (in_one_sweep)
-            range.add(reinterpret_cast<const Bits *>(task.data) + first, planes.count, rules);
+            sweep(reinterpret_cast<const Bits *>(task.data) + first, planes.count, rules, range,
+                  sums);
         for (int quad = team.team_rank(); !in_one_sweep && 4 * quad < (planes.count + 31) / 32 * 32;
              quad += team.team_size()) {
             const Bits values[] = {quad ? load(4 * quad - 1) : Bits{}, load(4 * quad),
                                    load(4 * quad + 1), load(4 * quad + 2), load(4 * quad + 3)};
             uint32_t words[SIZE] = {};
             for (int i = 0; i < 4; i++) {
-                if (4 * quad + i < planes.count)
-                    range.add(&values[i + 1], 1, rules);
+                if (4 * quad + i < planes.count) {
+                    const bool counts = range.add(&values[i + 1], 1, rules);
+                    sums.add(&values[i + 1], 1, rules, range, counts);
+                }
                 const Bytes now = bits_as<Bytes>(values[i + 1]);
                 const Bytes before = bits_as<Bytes>(values[i]);
                 for (int plane = 0; plane < SIZE; plane++)
@@ -63,6 +86,8 @@ struct Filter {
         team.team_reduce(Kokkos::Min<long long>(low));
         team.team_reduce(Kokkos::Max<long long>(high));
         TileResult &result = batch.results[tile];
+        const double origin = Element::real_of(static_cast<typename Element::Key>(low));
+        publish_sums(team, sums.from(origin), result.sums);
         if (range.nans)
             Kokkos::atomic_add(&result.nans, range.nans);
         if (team.team_rank() != 0)

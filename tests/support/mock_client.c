@@ -4,6 +4,7 @@
  *
  * All streams share one queue. Work runs at once, unless the test has paused the GPUs; then it
  * runs when somebody waits for it, or the test resumes them. */
+#include "common/array/moments.h"
 #include "tests/support/mock_gpu.h"
 
 #include "common/os/gpu.h"
@@ -67,9 +68,14 @@ static void find_ranges(const char *data, const put_range_request *request) {
         uint64_t end = min_u64(start + pieces->tile_bytes, pieces->period_bytes);
         start += piece % pieces->pieces_in_tile * PUT_PIECE_BYTES;
         gstage_range range = {0};
-        for (uint64_t at = start; at < min_u64(end, start + PUT_PIECE_BYTES); at += 4)
-            range_include(GSTAGE_UINT32, &range, (gstage_value){.u = *(uint32_t *)(period + at)});
-        request->rows[(request->first + piece) % PUT_RANGE_ROWS] = range;
+        moment_total total = {0};
+        for (uint64_t at = start; at < min_u64(end, start + PUT_PIECE_BYTES); at += 4) {
+            uint32_t value = *(uint32_t *)(period + at);
+            range_include(GSTAGE_UINT32, &range, (gstage_value){.u = value});
+            moment_total_add(&total, &(gstage_moments){.count = 1, .mean = value});
+        }
+        request->rows[(request->first + piece) % PUT_RANGE_ROWS] =
+            (put_range_row){range, moment_total_round(&total)};
     }
 }
 

@@ -104,6 +104,7 @@ static void run_tile(gstage_tile *tile, bool fails) {
         tile->chunk_size = tile->count[0] * sizeof(float);
         tile->chunk =
             memcpy(gstage_sink_take(tile->sink, tile->chunk_size), values, tile->chunk_size);
+        tile->moments.count = tile->count[0];
     } else {
         tile->range = reference_range(GSTAGE_FLOAT32, values, min_u64(tile->count[0], PERIOD));
     }
@@ -391,6 +392,32 @@ static void disconnect(void) {
 
 /* The reader */
 
+static void check_moments(wire *records, const slab_record *record) {
+    size_t count = record->rows.size / sizeof(tile_row);
+    if (box_volume(1, record->info.slab.count) < 2)
+        return;
+    span table = {0};
+    EXPECT(wire_next_record(records) == RECORD_MOMENTS);
+    wire_moments(records, count, &table);
+    EXPECT(!records->failed);
+    for (size_t i = 0; i < count; i++) {
+        tile_row row;
+        memcpy(&row, record->rows.data + i * sizeof row, sizeof row);
+        EXPECT(((const moment_row *)table.data)[i].count == row.chunk_size / sizeof(float));
+    }
+}
+
+static void check_bound(wire *records, const block *b) {
+    double bound = 0;
+    double most = RELATIVE_BOUND * (double)(min_u64(b->count, PERIOD) - 1);
+    uint32_t codec = 0;
+    EXPECT(wire_next_record(records) == RECORD_CODEC);
+    wire_codec(records, &codec);
+    EXPECT(codec == CODEC_ID_BOUNDED && wire_next_record(records) == RECORD_BOUND);
+    wire_bound(records, &bound);
+    EXPECT(bound <= most && bound > 0.999 * most);
+}
+
 static void check_slab(wire *records, const part_facts *p, uint64_t number) {
     uint32_t kind = 0;
     slab_record record = {0};
@@ -414,17 +441,9 @@ static void check_slab(wire *records, const part_facts *p, uint64_t number) {
             EXPECT(values[at] == value_at(record.info.block_id, index++));
     }
     EXPECT(index == b->count);
-    if (!b->is_bounded || b->scan_failed || b->count < 2)
-        return;
-    double bound = 0;
-    double most = RELATIVE_BOUND * (double)(min_u64(b->count, PERIOD) - 1);
-    uint32_t codec = 0;
-    wire_u32(records, &kind, UINT32_MAX);
-    wire_codec(records, &codec);
-    EXPECT(kind == RECORD_CODEC && codec == CODEC_ID_BOUNDED);
-    wire_u32(records, &kind, UINT32_MAX);
-    wire_bound(records, &bound);
-    EXPECT(kind == RECORD_BOUND && bound <= most && bound > 0.999 * most);
+    if (b->is_bounded && !b->scan_failed && b->count > 1)
+        check_bound(records, b);
+    check_moments(records, &record);
 }
 
 /* Checks and finishes the next step. False if there is none. */

@@ -1,4 +1,5 @@
-// The kernel that finds ranges in a put's copy, in emulation, against a plain copy and loop.
+// The kernel that finds ranges and moments in a put's copy, in emulation, against a plain copy and
+// loop.
 #include "tests/support/emulation.hpp"
 
 #include "plugins/cuda/ranged_copy.cuh"
@@ -16,15 +17,37 @@ using namespace gstage;
 
 std::mt19937_64 random_bits(1);
 
-bool is_range_of(const gstage_tile &tile, const gstage_range &found) {
-    const gstage_range expected = with_element(tile.type, [&](auto element) {
-        KeyRange<decltype(element)> range;
-        range.add(static_cast<const typename decltype(element)::Bits *>(tile.data),
-                  static_cast<int>(gstage_tile_elements(&tile)), range_rules_for(tile));
-        return range_from_keys(tile.type, range.low, range.high, range.nans);
-    });
-    return found.known == expected.known && found.nan_count == expected.nan_count &&
-           (!found.known || (found.min.u == expected.min.u && found.max.u == expected.max.u));
+// The moments are compared with those of two passes in long double.
+template <class Element>
+bool is_row_of(Element, const gstage_tile &tile, const put_range_row &row) {
+    const auto *values = static_cast<const typename Element::Bits *>(tile.data);
+    const auto count = static_cast<int>(gstage_tile_elements(&tile));
+    KeyRange<Element> keys;
+    keys.add(values, count, range_rules_for(tile));
+    const gstage_range range = range_from_keys(tile.type, keys.low, keys.high, keys.nans);
+    if (row.range.known != range.known || row.range.nan_count != range.nan_count ||
+        row.moments.count != count - range.nan_count)
+        return false;
+    if (!range.known || row.range.min.u != range.min.u || row.range.max.u != range.max.u)
+        return !range.known;
+    const double low = gstage_value_as_double(tile.type, range.min);
+    const double high = gstage_value_as_double(tile.type, range.max);
+    if (std::isinf(low) || std::isinf(high))
+        return !std::isfinite(row.moments.mean) && std::isnan(row.moments.squares);
+    if (high - low > 1e150)
+        return true; // squares overflow
+    const auto average = [&](auto term) {
+        long double sum = 0;
+        for (int i = 0; i < count; i++)
+            sum += keys.is_nan(Element::key(values[i])) ? 0 : term(Element::real(values[i]));
+        return sum / row.moments.count;
+    };
+    const long double mean = low + average([&](long double x) { return x - low; });
+    const long double spread =
+        sqrtl(average([&](long double x) { return (x - mean) * (x - mean); }));
+    const long double slack = 1e-8 * spread + fabsl(mean) * 0x1p-51 + 1e-150;
+    return fabsl(row.moments.mean - mean) <= slack &&
+           fabsl(sqrtl(row.moments.squares / row.moments.count) - spread) <= slack;
 }
 
 // Returns 1 if the kernel took the copy and was right, 0 if it declined, and -1 if it was wrong.
@@ -49,9 +72,13 @@ int try_copy(gstage_type type) {
     }
     const size_t bytes = box_volume(copy.ndim, copy.count) * size;
     std::vector<uint64_t> source(span / 8 + 4);
+    // With few random bits, all values are finite, and they lie far from zero.
     const bool is_all_nan = random_bits() % 8 == 0;
+    const uint64_t varied = random_bits() % 2                       ? ~uint64_t{0}
+                            : size == 4 || type == GSTAGE_COMPLEX64 ? 0x300000003
+                                                                    : 0x3ff00ff;
     for (uint64_t &word : source)
-        word = is_all_nan ? ~uint64_t{0} : random_bits();
+        word = is_all_nan ? ~uint64_t{0} : 0x4141414141414141 ^ (random_bits() & varied);
     std::vector<uint64_t> expected(bytes / 8 + 2);
     std::vector<uint64_t> arena(expected);
     box_dense_strides(copy.ndim, copy.count, size, copy.to_strides);
@@ -61,22 +88,24 @@ int try_copy(gstage_type type) {
     copy.to = reinterpret_cast<char *>(arena.data());
     copy_simplify(&copy);
     tiling_choose(ndim, count, size, bytes << random_bits() % 4, true, tile);
-    static std::vector<gstage_range> rows(PUT_RANGE_ROWS);
+    static std::vector<put_range_row> rows(PUT_RANGE_ROWS);
     const put_range_request request = {type, put_pieces_of(type, ndim, count, tile), rows.data(),
                                        UINT32_MAX - static_cast<uint32_t>(random_bits() % 8)};
     if (!plan_ranged_copy(copy, request, [&](auto element, auto width, const RangedCopy &planned) {
             using Element = decltype(element);
             emulation::launch(dim3(request.pieces.count), RANGED_THREADS, [&] {
-                copy_piece_with_range<Element, decltype(width)::value>(
-                    planned, *reinterpret_cast<RangeTree<Element> *>(shared_memory));
+                static RangeTree<Element> tree;
+                copy_piece_with_range<Element, decltype(width)::value>(planned, tree);
             });
             return true;
         }))
         return 0;
     bool is_right = arena == expected;
     for (uint64_t i = 0; i < tiling_count(ndim, count, tile); i++)
-        is_right &= is_range_of(tiling_tile(copy.to, type, ndim, count, tile, i),
-                                put_ranges_find(&request, i));
+        is_right &= with_element(type, [&](auto element) {
+            return is_row_of(element, tiling_tile(copy.to, type, ndim, count, tile, i),
+                             put_ranges_find(&request, i));
+        });
     return is_right ? 1 : -1;
 }
 

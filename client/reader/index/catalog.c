@@ -111,6 +111,9 @@ static gstage_status add_slabs(slab_list *slabs, size_t daemon, const part_entry
             wire_bound(&records, &slabs->items[slabs->count - 1].error_bound);
         } else if (kind == RECORD_CODEC && slabs->count > first) {
             wire_codec(&records, &slabs->items[slabs->count - 1].codec);
+        } else if (kind == RECORD_MOMENTS && slabs->count > first) {
+            slab *last = &slabs->items[slabs->count - 1];
+            wire_moments(&records, slab_tile_count(last), &last->moments);
         } else {
             uint64_t block_id = 0;
             wire_require(&records, kind == RECORD_CANCEL);

@@ -21,6 +21,7 @@ typedef struct slab {
     double error_bound;
     span records; /* its own, and those after it that describe it */
     span rows;
+    span moments; /* a moment_row for each tile, or empty */
     slab_meaning meaning;
     span
         chunks; /* in a recording, a blob_ref for each tile; `part` is then the log that has them */
@@ -36,5 +37,8 @@ static inline uint64_t slab_tile_count(const slab *s) {
 tile_row slab_row(const slab *s, uint64_t number);
 box slab_tile_box(const slab *s, uint64_t number);
 gstage_region slab_tile(const slab *s, uint64_t number);
+
+/* The moments of the values that the tile's row counts. False if the index lacks them. */
+bool slab_moments(const slab *s, uint64_t number, gstage_moments *result);
 
 #endif
