@@ -8,6 +8,7 @@
 
 #include <fcntl.h>
 #include <gstage/binding.h>
+#include <gstage/reference.h>
 #include <unistd.h>
 
 enum { MOST_THREADS = 256, DEFAULT_THREADS = 16 };
@@ -205,6 +206,24 @@ gstage_status gstage_recording_open(const char *recording, const char *stream, u
     start_playback(r, (cursor_setup){.directory = recording, .stream = stream, .run = run}, given,
                    &own);
     return hand_over(r, group_share_failure(&r->state.group, &own, error), reader);
+}
+
+static gstage_status start_without_stream(gstage_reader *r, const gstage_reader_options *options,
+                                          gstage_error *error) {
+    if (!(r->session = session_create(&r->state)) ||
+        !(r->index = step_index_create(r->session, r->catalog)))
+        return FAIL_MEMORY(error);
+    int threads;
+    TRY(set_up(r, "references", options, &threads, error));
+    return session_start(r->session, NULL, tuning_most_lanes(threads), error);
+}
+
+gstage_status gstage_reference_reader_open(const gstage_reader_options *options,
+                                           gstage_reader **reader, gstage_error *error) {
+    const gstage_reader_options *given = options ? options : &(gstage_reader_options){0};
+    gstage_reader *r;
+    gstage_status status = reader_create(NULL, reader, &r, error);
+    return hand_over(r, status ? status : start_without_stream(r, given, error), reader);
 }
 
 gstage_traffic gstage_reader_traffic(const gstage_reader *r) {

@@ -83,6 +83,8 @@ static bool resumes(const gstage_reader *r) {
 }
 
 static gstage_status leave_step(gstage_reader *r, gstage_error *error) {
+    if (!r->state.question.stream[0])
+        return FAIL(error, GSTAGE_BAD_STATE, "a reader of references follows no stream");
     if (!r->in_step)
         return GSTAGE_OK;
     drop_step(r);

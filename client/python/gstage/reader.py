@@ -1,6 +1,7 @@
 """The analysis side: readers."""
 
 import json
+import os
 import threading
 import weakref
 from collections.abc import Iterator
@@ -58,6 +59,9 @@ class Reader:
             its `missed` how many the reader did not get at the end.
     """
 
+    #: The absolute path of the recording that it reads, and the stream's name.
+    _recorded: tuple[str, str] | None = None
+
     @guarded
     def __init__(
         self,
@@ -80,6 +84,8 @@ class Reader:
             raise Invalid(f"mode must be one of {_MODES}, and every 1 or more")
         if run is not None and (recording is None or not 0 < run < 2**64):
             raise Invalid("run goes with recording, and is an id as `gstage streams` gives it")
+        if recording is not None:
+            self._recorded = (os.path.realpath(recording), stream)
         recorded = () if recording is None else (encode_directory(recording), run or 0)
         gather = None if comm is None else lambda mine: b"".join(comm.allgather(mine))
         rank, size = (0, 1) if comm is None else (comm.Get_rank(), comm.Get_size())

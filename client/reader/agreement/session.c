@@ -218,7 +218,8 @@ bool session_check_lost(void *context, peer *daemon, double quiet_seconds) {
     session *s = context;
     daemon_link *d = (daemon_link *)daemon;
     assert(d->slot); /* so the scan keeps it */
-    session_scan(s, NULL);
+    if (s->state->question.stream[0]) /* A reader of references asks no daemon. */
+        session_scan(s, NULL);
     session_listen(s, 0);
     if (d->control ? !daemon_link_is_silent(d) : quiet_seconds < 4 * SILENT_SECONDS)
         return false;

@@ -66,6 +66,11 @@ static gstage_status add_daemon(step_index *index, const index_head *head, span 
     return catalog_add(index->catalog, d->slot - 1, parts, error);
 }
 
+gstage_status step_index_add(step_index *index, const contact *daemon, span parts,
+                             gstage_error *error) {
+    return add_daemon(index, &(index_head){.contact = *daemon}, parts, 0, error);
+}
+
 static gstage_status fill_catalog(step_index *index, uint64_t number, gstage_error *error) {
     const buffer *all = &index->bytes;
     for (size_t at = 0; at < all->count;) {

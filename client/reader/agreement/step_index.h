@@ -24,4 +24,9 @@ void step_index_forget(step_index *index);
 /* By a slab's `daemon`. One that no longer has a part in the step is NULL. */
 const peer_list *step_index_peers(const step_index *index);
 
+/* Adds a daemon's parts that came in a reference. The caller keeps their bytes, and seals the
+ * catalog. */
+gstage_status step_index_add(step_index *index, const contact *daemon, span parts,
+                             gstage_error *error);
+
 #endif
