@@ -107,6 +107,7 @@ static void daemon_replies_free(daemon_replies *all) {
 
 static bool is_same_holder(const claim_listing *a, const claim_listing *b) {
     return a->state == b->state && a->latest == b->latest && a->viewer == b->viewer &&
+           a->holder.is_group == b->holder.is_group &&
            !strcmp(holder_label(&a->holder).text, holder_label(&b->holder).text);
 }
 
@@ -201,7 +202,9 @@ static void print_json_claims(FILE *out, const claim_listings *claims) {
         print_member(out, "host", process->host);
         print_member(out, "program", process->program);
         print_member(out, "state", holder_state_names[c->state]);
-        print_member(out, "mode", c->latest ? "latest" : "all");
+        print_member(out, "mode", c->holder.is_group ? "group" : c->latest ? "latest" : "all");
+        if (c->holder.is_group)
+            fprintf(out, "\"workers\": %" PRIu64 ", ", c->workers);
         fprintf(out, process->pid ? "\"pid\": %" PRIu64 : "\"pid\": null", process->pid);
         fprintf(out, ", \"viewer\": %s, \"next_step\": %" PRIu64 ", \"owed_steps\": %" PRIu64 "}",
                 c->viewer ? "true" : "false", c->next_step, c->owed_steps);
@@ -251,6 +254,9 @@ static void print_text_stream(FILE *out, const run_row *first, const run_row *en
         VECTOR_EACH (c, &r->claims) {
             char who[700];
             holder_describe(&c->holder, c->state, who, sizeof who);
+            if (c->workers)
+                snprintf(who + strlen(who), 64, ", which has %" PRIu64 " worker%s", c->workers,
+                         c->workers > 1 ? "s" : "");
             if (c->latest || !r->key)
                 fprintf(out, "    %s by %s\n", r->key ? "viewed" : "awaited", who);
             else

@@ -19,6 +19,10 @@ typedef gstage_reader gstage_worker;
 typedef struct gstage_worker_options {
     const char *group;     /* workers with the same name share the steps; default: the pattern */
     uint64_t expect;       /* how many streams there are going to be; default: there is no end */
+    /* A worker that has started before its group's last end comes to that end too, and a later one
+     * waits for new streams. It counts as started this many seconds ago; by default with its
+     * process, or at the group's last end in that process. */
+    double age;
     const char *directory; /* this and the rest are as for a reader */
     double timeout;
     int threads;

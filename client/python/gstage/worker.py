@@ -28,6 +28,9 @@ class Worker(Reader):
             and all their steps are finished, or raises `WriterLost` then if some were cut short.
             Without it, the worker goes on waiting for more.
         timeout: The seconds that one call may wait before it raises `Timeout`; None for no limit.
+        age: A worker that has started before its group's last end comes to that end too, and a
+            later one waits for new streams. It counts as started this many seconds ago; by default
+            with its process, or at the group's last end in that process.
         threads: How many threads decode. By default there is one for each CPU, up to 16.
         directory: The directory in which daemons leave their addresses. By default it is
             `GSTAGE_DIR`, or else the user's own.
@@ -45,6 +48,7 @@ class Worker(Reader):
         expect: int | None = None,
         timeout: float | None = 120,
         *,
+        age: float = 0,
         threads: int = 0,
         directory: Directory = None,
     ) -> None:
@@ -52,7 +56,7 @@ class Worker(Reader):
             raise Invalid(f"expect is {expect}; it must be from 1 to {_MOST_EXPECTED}, or None")
         seconds = encode_timeout(timeout)
         path = encode_directory(directory)
-        handle = _native.worker_open(pattern, group, expect or 0, path, seconds, threads)
+        handle = _native.worker_open(pattern, group, expect or 0, path, seconds, threads, age)
         self._adopt(handle, pattern, seconds, None)
 
     def _open(self, number: int, timeout: float) -> Step:
@@ -60,6 +64,12 @@ class Worker(Reader):
             step = super()._open(number, timeout)
             step.stream = _native.step_stream(self._connection.handle)
             return step
+
+    def return_step(self) -> None:
+        """Leaves the open step unfinished, so that it is dealt again, perhaps to this worker."""
+        with self._lock:
+            _native.return_step(self._connection.handle)
+            self._connection.leave_step()
 
     def __iter__(self) -> Iterator[Step]:
         while True:

@@ -7,8 +7,8 @@ static PyObject *worker_open(PyObject *self, PyObject *arguments) {
     (void)self;
     const char *pattern;
     gstage_worker_options options = {.interrupt = check_signals};
-    if (!PyArg_ParseTuple(arguments, "szKydi", &pattern, &options.group, &options.expect,
-                          &options.directory, &options.timeout, &options.threads))
+    if (!PyArg_ParseTuple(arguments, "szKydi|d", &pattern, &options.group, &options.expect,
+                          &options.directory, &options.timeout, &options.threads, &options.age))
         return NULL;
     gstage_worker *worker = NULL;
     WITHOUT_GIL(NULL, gstage_worker_open(pattern, &options, &worker, &error));

@@ -32,13 +32,15 @@ gstage_status worker_create(session *s, session_state *state, step_index *index,
     TRY(name_check("group", group, error));
     if (options->expect > WORK_MAX_EXPECT)
         return FAIL(error, GSTAGE_INVALID, "`expect` is at most %" PRIu64, WORK_MAX_EXPECT);
+    if (!(options->age >= 0 && options->age < 1e12))
+        return FAIL(error, GSTAGE_INVALID, "`age` is %g; it must be 0 or more seconds", options->age);
     worker *w = *result = calloc(1, sizeof *w);
     if (!w)
         return FAIL_MEMORY(error);
     w->index = index;
     w->all.counts_streams = options->expect;
     w->round.expect = options->expect;
-    w->all.started_at = round_find_start(group);
+    w->all.started_at = options->age > 0 ? clock_now() - options->age : round_find_start(group);
     dealers_start(&w->all, s, state, group);
     return GSTAGE_OK;
 }
