@@ -71,7 +71,14 @@ def reader_open(
     /,
 ) -> int: ...
 def worker_open(
-    pattern: str, group: str | None, expect: int, directory: bytes, timeout: float, threads: int, age: float = ..., /
+    pattern: str,
+    group: str | None,
+    expect: int,
+    directory: bytes,
+    timeout: float,
+    threads: int,
+    age: float = ...,
+    /,
 ) -> int: ...
 def step_stream(worker: int, /) -> str: ...
 def return_step(worker: int, /) -> None: ...
