@@ -68,7 +68,7 @@ class Writer(Puts):
         if comm is not None:
             rank, size = comm.Get_rank(), comm.Get_size()
             run = comm.allgather(run or 2**52 + secrets.randbits(52))[0]
-        self._is_only_rank = size == 1
+        self._rank, self._is_only_rank = rank, size == 1
         failure = None
         try:
             self._handle = _native.writer_open(
