@@ -55,14 +55,21 @@ static bool is_of_this_node(const disk_context *d, const survey *v) {
     return !strcmp(v->heading.node, d->node);
 }
 
-/* Not every file system has locks, and not every lock reaches other hosts. */
-static bool has_died(const disk_context *d, const survey *v) {
+static bool is_of_this_boot(const survey *v) {
     recorded_log own = {0};
     recording_find_boot(&own);
+    return !strcmp(own.boot, v->heading.boot);
+}
+
+static bool is_silent(const survey *v) {
+    return recording_time_ms() > v->last_time_ms + (uint64_t)RECORDING_SILENT_SECONDS * 1000;
+}
+
+/* Not every file system has locks, and not every lock reaches other hosts. */
+static bool has_died(const disk_context *d, const survey *v) {
     if (v->cursor.is_locked || beacon_is_open(v->cursor.log))
         return false;
-    return v->has_stopped || !strcmp(own.boot, v->heading.boot) || is_of_this_node(d, v) ||
-           recording_time_ms() > v->last_time_ms + (uint64_t)RECORDING_SILENT_SECONDS * 1000;
+    return v->has_stopped || is_of_this_boot(v) || is_of_this_node(d, v) || is_silent(v);
 }
 
 /* Returns whether the journal's daemon is gone, as it is if there is no such journal. */
@@ -103,17 +110,23 @@ static void undo_claims(const disk_context *d) {
         closedir(listing);
 }
 
+/* Another node's writers may go on with a new daemon there, which then needs their earlier steps.
+ */
 static bool is_wanted(const takeover *t, const survey *v) {
+    if (is_of_this_node(t->disk, v))
+        return true;
     bool has_runs = false;
+    bool is_asked_for = t->takes_all;
     VECTOR_EACH (each, &v->layout.cohorts) {
-        name_buffer stream;
-        ledger_find_stream_of_state((span){(*each)->state.items, (*each)->state.count}, stream);
-        has_runs |= (*each)->state.count > 0;
+        span state = {(*each)->state.items, (*each)->state.count};
+        state_summary summary = ledger_summarize_state(state, beacon_is_open);
+        if (summary.is_writing || (summary.was_writing && !is_of_this_boot(v) && !is_silent(v)))
+            return false;
+        has_runs |= state.size > 0;
         VECTOR_EACH (name, &t->streams)
-            if (pattern_matches(*name, stream))
-                return true;
+            is_asked_for |= state.size && pattern_matches(*name, summary.stream);
     }
-    return t->takes_all || is_of_this_node(t->disk, v) || !has_runs;
+    return is_asked_for || !has_runs;
 }
 
 static bool has_log(const survey *v, uint64_t log) {

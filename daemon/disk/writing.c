@@ -56,8 +56,9 @@ static void end_page(writing *w) {
     blob_ref blob = appender_add_blob(w->log->appender, rows, count * sizeof *rows, NULL);
     count_blob(w, step, blob);
     page made = {w->word.window, w->word.bits, w->word.bits, id_of(w->log), blob};
-    must(VECTOR_PUSH(&w->batch->notes,
-                     (note){step->owner->id, NOTE_PAGE, step->owner->is_recorded, .page = made}));
+    if (blob.size) /* Otherwise the commit is going to fail. */
+        must(VECTOR_PUSH(&w->batch->notes, (note){step->owner->id, NOTE_PAGE,
+                                                  step->owner->is_recorded, .page = made}));
     w->word.bits = 0;
 }
 

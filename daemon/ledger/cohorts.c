@@ -54,7 +54,8 @@ void ledger_visit_awaited_streams(const ledger *l, void (*visit)(void *context, 
         bool is_awaited = false;
         VECTOR_EACH (each, &s->readers) {
             const entry *e = (*each)->current ? (*each)->current->entry : NULL;
-            is_awaited |= e ? e->is_restored && !(*each)->current->finished &&
+            is_awaited |= e ? e->is_restored && !entry_facts(e)->writing &&
+                                  !(*each)->current->finished &&
                                   entry_facts(e)->ranks < entry_facts(e)->size
                             : !(*each)->elsewhere;
         }

@@ -118,10 +118,19 @@ void cohort_write_state(const cohort *c, uint64_t first_step, wire *out) {
             wire_claim(out, *each);
 }
 
-void ledger_find_stream_of_state(span state, name_buffer name) {
+state_summary ledger_summarize_state(span state, writer_probe *probe) {
+    saved_run r = {0};
     wire in = wire_reader(state);
-    name[0] = '\0';
-    wire_text(&in, name, sizeof(name_buffer));
+    wire_saved_run(&in, &r);
+    state_summary summary = {0};
+    memcpy(summary.stream, r.stream, in.failed ? 0 : sizeof r.stream);
+    VECTOR_EACH (each, &r.ranks) {
+        bool was_writing = each->facts.state == MEMBER_WRITING && each->facts.connected;
+        summary.was_writing |= was_writing;
+        summary.is_writing |= was_writing && probe(each->member.nonce);
+    }
+    free(r.ranks.items);
+    return summary;
 }
 
 static bool is_other_part_of(const entry *e, const saved_run *r) {

@@ -122,8 +122,14 @@ void ledger_lose_disk(ledger *l, bool of_recordings, const char *cause);
 /* restoring.c. `first_step` is the lowest that the disk has, or is about to have. */
 void cohort_write_state(const cohort *c, uint64_t first_step, wire *out);
 
-/* Sets the name, which is empty if the state is malformed. Any thread may call this. */
-void ledger_find_stream_of_state(span state, name_buffer name);
+typedef struct state_summary {
+    name_buffer stream; /* empty if the state is malformed */
+    bool was_writing;   /* when the state was written */
+    bool is_writing;    /* still, as far as the probe can tell */
+} state_summary;
+
+/* Any thread may call this. */
+state_summary ledger_summarize_state(span state, writer_probe *probe);
 
 /* Takes up a cohort whose state was written that many seconds ago, and of which the disk has these
  * steps. GSTAGE_CORRUPT if the state is malformed, and GSTAGE_TOO_LARGE past a limit. */

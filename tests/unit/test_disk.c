@@ -1,7 +1,7 @@
 /* Drives a ledger and its disk, in a real directory, with random events: writing, reading, stops,
- * kills, damage, and a directory that vanishes. Every byte that a reader gets is checked, and every
- * step that it misses must have an excuse. The arguments are the number of sequences, and the first
- * seed. */
+ * kills, writes that fail, damage, and a directory that vanishes. Every byte that a reader gets is
+ * checked, and every step that it misses must have an excuse. The arguments are the number of
+ * sequences, and the first seed. */
 #include "common/codec/chunk.h"
 #include "common/os/beacon.h"
 #include "common/recording/journal.h"
@@ -12,6 +12,8 @@
 
 #include <fcntl.h>
 #include <ftw.h>
+#include <signal.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -132,7 +134,16 @@ static void settle(world *w) {
     while (disk_advance(w->disk) || disk_measure(w->disk).is_busy);
 }
 
+/* Writes past this size fail as they do on a file system that is full. */
+static void limit_files(rlim_t bytes) {
+    struct rlimit limit;
+    getrlimit(RLIMIT_FSIZE, &limit);
+    limit.rlim_cur = min_u64(bytes, limit.rlim_max);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &limit), 0);
+}
+
 static void start_daemon(world *w) {
+    limit_files(RLIM_INFINITY);
     assert_int_equal(uv_loop_init(&w->loop), 0);
     w->mail = mailbox_create(&w->loop);
     assert_ok(store_open(STORE, 128 << 10, &w->store, &error));
@@ -248,6 +259,7 @@ static int remove_file(const char *path, const struct stat *facts, int kind, str
 
 static void damage(world *w) {
     finish_batch(w);
+    limit_files(RLIM_INFINITY);
     damaged_world = w;
     w->is_damaged = true;
     if (pick(w, 4))
@@ -561,6 +573,8 @@ static void run_event(world *w) {
         ledger_tick(w->ledger);
     } else if (choice < 985) {
         flush(w, s);
+    } else if (choice < 988) {
+        limit_files(w->sequence % 3 || pick(w, 2) ? RLIM_INFINITY : pick(w, 2 * MIB));
     } else if (choice < 994) {
         detach(&s->analysis, pick(w, 2));
     } else if (choice < 998) {
@@ -693,6 +707,7 @@ int main(int argc, char **argv) {
     sequences = argc > 1 ? strtoull(argv[1], NULL, 10) : sequences;
     first_seed = argc > 2 ? strtoull(argv[2], NULL, 10) : 0;
     log_set_level(LOG_ERROR);
+    signal(SIGXFSZ, SIG_IGN);
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_set_of_steps_agrees_with_an_array),
                                        cmocka_unit_test(nothing_is_wrong_or_silently_lost)};
     return cmocka_run_group_tests(tests, NULL, NULL);
