@@ -71,5 +71,6 @@ nav:
       - states.md
       - protocol.md
       - encoding.md
+      - cuda-encoder.md
       - recording-format.md
       - CONTRIBUTING.md
