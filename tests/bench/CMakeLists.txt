@@ -15,6 +15,9 @@ target_link_libraries(bench_ratios PRIVATE test_support)
 add_executable(bench_index index.c)
 target_link_libraries(bench_index PRIVATE test_support gstage::writer gstage::reader)
 
+add_executable(bench_workers workers.c)
+target_link_libraries(bench_workers PRIVATE test_support gstage::writer gstage::reader)
+
 if(GSTAGE_HAS_CUDA)
   add_executable(bench_gpu_peers EXCLUDE_FROM_ALL gpu_peers.cu)
   target_link_libraries(bench_gpu_peers PRIVATE test_support)
