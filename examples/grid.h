@@ -15,6 +15,7 @@ extern "C" {
 /* Each field is (planes + 2) x (edge + 2) x (edge + 2), with a ghost cell on every side. */
 typedef struct grid {
     int planes, edge;
+    float feed; /* the rate at which u is replenished */
     float *u, *v, *next_u, *next_v;
 } grid;
 
@@ -36,7 +37,7 @@ static inline EVERYWHERE size_t grid_plane(const grid *g) {
 
 /* Advances cell (i, j, k). A ghost cell takes the value of the cell that it mirrors. */
 static inline EVERYWHERE void grid_advance_cell(const grid *g, int i, int j, int k) {
-    const float feed = 0.03F;
+    const float feed = g->feed;
     const float kill = 0.06F;
     size_t row = (size_t)g->edge + 2;
     size_t plane = grid_plane(g);

@@ -1,6 +1,6 @@
-/* A 3-D reaction-diffusion simulation that writes the stream "flow".
+/* A 3-D reaction-diffusion simulation that writes the stream "flow", or another.
  *
- *   gstage-simulation [EDGE [OUTPUTS [ITERATIONS between outputs]]]
+ *   gstage-simulation [EDGE [OUTPUTS [ITERATIONS between outputs [STREAM [FEED]]]]]
  *
  * It runs on a GPU if there is one. Built with MPI, ranks divide the grid along axis 0. */
 #include "grid.h"
@@ -99,7 +99,7 @@ static void exchange(const processor *on, const grid *g, float *field, int ghost
 
 static void iterate(const processor *on, grid *g) {
     on->advance(g);
-    *g = (grid){g->planes, g->edge, g->next_u, g->next_v, g->u, g->v};
+    *g = (grid){g->planes, g->edge, g->feed, g->next_u, g->next_v, g->u, g->v};
     float *fields[] = {g->u, g->v};
     for (int i = 0; i < 2; i++) {
         exchange(on, g, fields[i], 0, g->planes, -1);
@@ -123,12 +123,15 @@ static void put_field(gstage_writer *writer, const char *name, const grid *g, co
     check(gstage_put(writer, name, &interior, &block, &error));
 }
 
+static void fail_usage(void) {
+    fputs("usage: gstage-simulation [EDGE [OUTPUTS [ITERATIONS [STREAM [FEED]]]]]\n", stderr);
+    exit(2);
+}
+
 static int argument(int argc, char **argv, int index, int fallback) {
     long value = index < argc ? strtol(argv[index], NULL, 10) : fallback;
-    if (value < 1 || value > 1000000 || (index == 1 && (value < ranks || value > 4096))) {
-        fputs("usage: gstage-simulation [EDGE [OUTPUTS [ITERATIONS]]]\n", stderr);
-        exit(2);
-    }
+    if (value < 1 || value > 1000000 || (index == 1 && (value < ranks || value > 4096)))
+        fail_usage();
     return (int)value;
 }
 
@@ -146,20 +149,26 @@ int main(int argc, char **argv) {
     int edge = argument(argc, argv, 1, on == &on_cpu ? 96 : 384);
     int outputs = argument(argc, argv, 2, 20);
     int iterations = argument(argc, argv, 3, on == &on_cpu ? 25 : 200);
+    const char *stream = argc > 4 ? argv[4] : "flow";
+    float feed = argc > 5 ? strtof(argv[5], NULL) : 0.03F;
+    if (!(feed > 0 && feed < 1))
+        fail_usage();
     int first_plane = edge * rank / ranks;
-    grid g = {.planes = edge * (rank + 1) / ranks - first_plane, .edge = edge};
+    grid g = {.planes = edge * (rank + 1) / ranks - first_plane, .edge = edge, .feed = feed};
     seed(on, &g, first_plane);
     if (rank == 0)
         fprintf(stderr, "simulation: %d^3 cells on the %s, %d outputs\n", edge, on->name, outputs);
 
     gstage_writer *writer = NULL;
 #ifdef WITH_MPI
-    check(gstage_mpi_writer_open("flow", MPI_COMM_WORLD, NULL, &writer, &error));
+    check(gstage_mpi_writer_open(stream, MPI_COMM_WORLD, NULL, &writer, &error));
 #else
-    check(gstage_writer_open("flow", NULL, &writer, &error));
+    check(gstage_writer_open(stream, NULL, &writer, &error));
 #endif
     double spacing[] = {1.0 / edge, 1.0 / edge, 1.0 / edge};
     check(gstage_put_attribute(writer, NULL, "spacing", GSTAGE_FLOAT64, spacing, 3, &error));
+    if (argc > 5)
+        check(gstage_put_attribute(writer, NULL, "feed", GSTAGE_FLOAT32, &feed, 1, &error));
     for (int output = 1; output <= outputs; output++) {
         for (int i = 0; i < iterations; i++)
             iterate(on, &g);
