@@ -96,10 +96,14 @@ struct Warps {
         return rank() / 32;
     }
     static DEVICE void sync() {
+        // With a barrier's number in a register, a kernel would claim all sixteen.
+        static_assert(2 * THREADS >= BLOCK_THREADS);
         if constexpr (THREADS == BLOCK_THREADS)
             __syncthreads();
+        else if (number())
+            __barrier_sync_count(2, THREADS);
         else
-            __barrier_sync_count(1 + number(), THREADS);
+            __barrier_sync_count(1, THREADS);
     }
 };
 
