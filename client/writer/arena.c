@@ -207,12 +207,16 @@ gstage_status arena_ask(arena_set *set, const room_request *request, control_ask
         return FAIL(error, failure, "cannot get an arena: %.900s", state->failure.text);
     }
     size_t bytes = request->bytes;
-    *ask = (control_ask){
-        .on_gpu = request->arena != HOST_ARENA,
-        .can_map = !state->cannot_map,
-        .can_ucx = !state->cannot_ucx,
-        .least = request->needs_all ? bytes : min_u64(bytes, HOST_ARENA_GRAIN),
-        .wish = max_u64(bytes, max_u64(FIRST_SEGMENT, min_u64(state->size, LARGE_SEGMENT)))};
+    /* A writer of small arrays starts small, so that a thousand of them fit into the host's arenas.
+     */
+    uint64_t first =
+        request->arena == HOST_ARENA ? min_u64(16 * bytes, FIRST_SEGMENT) : FIRST_SEGMENT;
+    *ask =
+        (control_ask){.on_gpu = request->arena != HOST_ARENA,
+                      .can_map = !state->cannot_map,
+                      .can_ucx = !state->cannot_ucx,
+                      .least = request->needs_all ? bytes : min_u64(bytes, HOST_ARENA_GRAIN),
+                      .wish = max_u64(bytes, max_u64(first, min_u64(state->size, LARGE_SEGMENT)))};
     if (ask->on_gpu)
         TRY(set->gpu_api->identify(request->arena - 1, ask->uuid, error));
     set->awaited = request->arena;

@@ -18,23 +18,23 @@ struct mapping {
     gpu_access resides_on, pinned_on, busy_on;
 };
 
-static gstage_status map_host(mapping *m, int fd, gstage_error *error) {
+static gstage_status map_host(mapping *m, int fd, int populate, gstage_error *error) {
     m->data = mmap(NULL, m->size, PROT_READ | PROT_WRITE,
-                   MAP_POPULATE | (fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED), fd, 0);
+                   populate | (fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED), fd, 0);
     if (m->data == MAP_FAILED)
         return FAIL_ERRNO(error, "cannot map %s of arena", text_size(m->size).text);
     madvise(m->data, m->size, MADV_DONTFORK);
     return GSTAGE_OK;
 }
 
-gstage_status mapping_create(const gpu_access *gpu, int fd, size_t size, mapping **result,
-                             gstage_error *error) {
+static gstage_status create(const gpu_access *gpu, int fd, size_t size, int populate,
+                            mapping **result, gstage_error *error) {
     mapping *m = malloc(sizeof *m);
     gstage_status status = m ? GSTAGE_OK : FAIL_MEMORY(error);
     if (m) {
         *m = (mapping){.references = 1, .size = size, .is_imported = fd >= 0, .resides_on = *gpu};
         status = gpu->api ? gpu->api->map(gpu->gpu, fd, size, (void **)&m->data, error)
-                          : map_host(m, fd, error);
+                          : map_host(m, fd, populate, error);
     }
     if (fd >= 0)
         close(fd);
@@ -43,6 +43,15 @@ gstage_status mapping_create(const gpu_access *gpu, int fd, size_t size, mapping
     else
         *result = m;
     return status;
+}
+
+gstage_status mapping_create(const gpu_access *gpu, int fd, size_t size, mapping **result,
+                             gstage_error *error) {
+    return create(gpu, fd, size, MAP_POPULATE, result, error);
+}
+
+gstage_status mapping_create_sparse(int fd, size_t size, mapping **result, gstage_error *error) {
+    return create(&(gpu_access){0}, fd, size, 0, result, error);
 }
 
 mapping *mapping_retain(mapping *m) {

@@ -12,6 +12,9 @@ typedef struct mapping mapping;
 gstage_status mapping_create(const gpu_access *gpu, int fd, size_t size, mapping **result,
                              gstage_error *error);
 
+/* The same for host memory that may never be used, whose pages come only when it is. */
+gstage_status mapping_create_sparse(int fd, size_t size, mapping **result, gstage_error *error);
+
 mapping *mapping_retain(mapping *m);
 bool mapping_is_shared(const mapping *m);
 

@@ -81,7 +81,7 @@ bool window_copies_done(send_window *window) {
 }
 
 gstage_status window_map_flags(send_window *window, int fd, gstage_error *error) {
-    return mapping_create(&(gpu_access){0}, fd, CONTROL_FLAG_BYTES, &window->shared_flags, error);
+    return mapping_create_sparse(fd, CONTROL_FLAG_BYTES, &window->shared_flags, error);
 }
 
 gstage_status window_pin_flags(send_window *window, const allocation *room, const gpu_access *gpu,
