@@ -124,11 +124,12 @@ static bool add_stretch(saved_cohort *s, const note *n) {
     home->first = min_u64(home->first, n->stretch.first);
     home->last = max_u64(home->last, n->stretch.last);
     const stretch *added = &n->stretch.bytes;
-    stretch *last =
-        home->stretches.count ? &home->stretches.items[home->stretches.count - 1] : NULL;
-    if (last && last->log == added->log && last->address + last->size == added->address) {
-        last->size += added->size;
-        return false;
+    if (home->stretches.count) {
+        stretch *last = &home->stretches.items[home->stretches.count - 1];
+        if (last->log == added->log && last->address + last->size == added->address) {
+            last->size += added->size;
+            return false;
+        }
     }
     must(VECTOR_PUSH(&home->stretches, *added));
     return true;

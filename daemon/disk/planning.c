@@ -88,15 +88,16 @@ static void plan_files(batch *b) {
         VECTOR_REMOVE(&layout->files, i, 1);
     }
     size_t kept = 0;
+    const spill_file *previous = NULL;
     VECTOR_EACH (each, &b->holes) {
         const spill_file *file =
             layout_find_file(layout, each->log, blob_file((blob_ref){.address = each->address}));
         if (!file)
             continue;
         b->holes.items[kept++] = *each;
-        const spill_file *last = b->punched.count ? &b->punched.items[b->punched.count - 1] : NULL;
-        if (!last || last->log != file->log || last->number != file->number)
+        if (file != previous)
             must(VECTOR_PUSH(&b->punched, *file));
+        previous = file;
     }
     b->holes.count = kept;
 }

@@ -110,6 +110,7 @@ static void touch(load *l, uint64_t log, blob_ref blob) {
 
 /* False if that page has no such row. */
 static bool find_row(const load *l, size_t index, uint64_t number, page_row *row) {
+    assert(index < l->pages.count && l->pages.items);
     uint64_t bits = l->request->pages.items[index].bits;
     if (!(l->request->pages.items[index].kept & step_bit(number)))
         return false;

@@ -29,13 +29,15 @@ static blob_ref count_blob(writing *w, const planned_step *step, blob_ref blob) 
     batch *b = w->batch;
     if (step->owner->is_recorded || !blob.size)
         return blob;
-    note *open = b->notes.count ? &b->notes.items[b->notes.count - 1] : NULL;
-    if (open && open->kind == NOTE_STRETCH && open->cohort == step->owner->id &&
-        open->stretch.segment == step->segment &&
-        open->stretch.bytes.address + open->stretch.bytes.size == blob.address) {
-        open->stretch.bytes.size += blob.size;
-        open->stretch.last = step->number;
-        return blob;
+    if (b->notes.count) {
+        note *open = &b->notes.items[b->notes.count - 1];
+        if (open->kind == NOTE_STRETCH && open->cohort == step->owner->id &&
+            open->stretch.segment == step->segment &&
+            open->stretch.bytes.address + open->stretch.bytes.size == blob.address) {
+            open->stretch.bytes.size += blob.size;
+            open->stretch.last = step->number;
+            return blob;
+        }
     }
     stretch bytes = {id_of(w->log), blob.address, blob.size};
     must(VECTOR_PUSH(&b->notes,

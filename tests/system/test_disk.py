@@ -23,6 +23,7 @@ from disks import (  # noqa: F401
 )
 from harness import MIB, STEPS_LOST, check_step, run, values, wait_until, write_steps
 from jobs import python
+from mock_gpus import GpuArray, MockGpus, with_mock_driver
 
 # ruff: noqa: F811
 WHOLE, CUT_SHORT = gstage.EndOfStream, gstage.WriterLost
@@ -90,6 +91,18 @@ def test_a_step_may_be_larger_than_memory(start_on_disk, reader):
     step = steps.next_step()
     assert np.array_equal(step["u"][5::1000], values(0, size)[5::1000])
     assert read_to_the_end(steps, size) == ([1], WHOLE)
+
+
+@with_mock_driver
+def test_steps_from_a_gpu_spill_once_they_have_landed(start, mock_gpu, reader, disk, tmp_path):
+    gpus = MockGpus(start, mock_gpu, tmp_path)
+    streams = {"s": {"compression": "none"}}
+    daemon = gpus.start(host="32M", disk={"directory": str(disk)}, streams=streams)
+    steps, sizes = reader(), [5 * MIB] * 12 + [2 * STORE]
+    with daemon.writer() as writer:
+        for number, size in enumerate(sizes):
+            write_steps(writer, [number], size, move=GpuArray)
+    assert [check_step(step, sizes[step.number]) for step in steps] == list(range(13))
 
 
 def test_an_open_step_may_leave_memory(start_on_disk, reader):

@@ -329,8 +329,9 @@ static void end_step(world *w, stream_model *s, rank_model *rank, label of) {
         rank->since[of.version][of.step] = is_put ? of.step : rank->since[of.version][of.step - 1];
         if (!is_put)
             continue;
-        assert_true(VECTOR_PUSH(&parts, begin_part(w, of)));
-        if (of.version == STATIC && !add_tile(w, rank, parts.items[0])) {
+        part *version = begin_part(w, of);
+        assert_true(VECTOR_PUSH(&parts, version));
+        if (of.version == STATIC && !add_tile(w, rank, version)) {
             parts_destroy(&parts);
             return;
         }
