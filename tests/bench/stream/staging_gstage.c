@@ -64,13 +64,7 @@ void staging_write(const workload *w, const char *values) {
 }
 
 void staging_flush(const workload *w) {
-    check(gstage_flush(writer, &error));
-    if (!w->recording)
-        return;
-    gstage_reader *watcher;
-    check(gstage_recording_open(w->recording, w->stream, 0, NULL, &watcher, &error));
-    check(gstage_seek_step(watcher, gstage_writer_progress(writer).ended - 1, NULL, &error));
-    gstage_reader_close(watcher);
+    check((w->recording ? gstage_flush_to_disk : gstage_flush)(writer, &error));
 }
 
 void staging_close_writer(void) {
