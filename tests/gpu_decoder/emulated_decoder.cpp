@@ -89,9 +89,12 @@ gstage_status decode(gpu_session *session, int number, const gpu_tile *tiles, si
     lane.wave.resize(Burst::wave_size(count) / 16 + 1);
     auto *wave = reinterpret_cast<Wave *>(lane.wave.data());
     lane.queue.emplace_back([wave, burst = Burst(tiles, count, *wave)] {
-        burst.run(wave, [](auto kernel, dim3 grid, int threads, size_t, auto... arguments) {
+        const auto launch = [](auto kernel, dim3 grid, int threads, size_t, auto... arguments) {
             emulation::launch(grid, threads, [=] { kernel(arguments...); });
-        });
+        };
+        burst.first_pass(wave, launch);
+        burst.check(wave, launch);
+        burst.second_pass(wave, launch);
     });
     return GSTAGE_OK;
 }

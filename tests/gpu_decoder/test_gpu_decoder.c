@@ -214,8 +214,8 @@ static size_t chunks_for_cpu(const reading *r) {
 }
 
 static void check_codec(rig *source, gstage_codec codec) {
-    size_t on_gpu = 0;
-    for (uint64_t round = 0; round < rounds; round++) {
+    size_t on_gpu = 0; /* the bounded codec leaves some arrays to the lossless one */
+    for (uint64_t round = 0; round < (on_gpu > rounds / 3 ? rounds : 10 * rounds); round++) {
         reading r;
         open_random(&r, source, codec, usual_bytes());
         prepare_random(&r);

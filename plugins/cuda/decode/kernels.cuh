@@ -23,6 +23,8 @@ __global__ void __launch_bounds__(CHECK_THREADS)
 // Which kernels a wave needs, and how large their grids are.
 class Burst {
   public:
+    bool has_checksums = false;
+
     // Fills in the host's copy of a wave.
     Burst(const gpu_tile *tiles, size_t count, Wave &wave)
         : tile_count(static_cast<unsigned>(count)) {
@@ -44,22 +46,30 @@ class Burst {
         return sizeof(Wave) + tiles * sizeof(Task);
     }
 
-    // `launch(kernel, grid, threads, shared_bytes, arguments...)` queues one kernel.
+    // In each of these, `launch(kernel, grid, threads, shared_bytes, arguments...)` queues one
+    // kernel. The first two may run side by side, and the third follows both.
     template <class Launch>
-    void run(Wave *wave, Launch launch) const {
+    void check(Wave *wave, Launch launch) const {
         if (has_checksums)
             launch(check_chunks, dim3(tile_count), CHECK_THREADS,
                    sizeof(Checksummer<CHECK_THREADS>), wave, make_checksum_secret());
+    }
+
+    template <class Launch>
+    void first_pass(Wave *wave, Launch launch) const {
         if (piece_groups)
             launch(decode_pieces, dim3(tile_count, piece_groups), PIECE_THREADS,
                    sizeof(PieceWorkspace), wave);
+    }
+
+    template <class Launch>
+    void second_pass(Wave *wave, Launch launch) const {
         join<1, 2, 4, 8, 16>(wave, launch);
         restore<GSTAGE_FLOAT16, GSTAGE_BFLOAT16, GSTAGE_FLOAT32, GSTAGE_FLOAT64>(wave, launch);
     }
 
   private:
     unsigned tile_count;
-    bool has_checksums = false;
     uint32_t piece_groups = 0;
     uint32_t blocks[17] = {};  // by element size
     uint32_t number_types = 0; // a bit for each

@@ -15,6 +15,8 @@ constexpr size_t SHARE_OF_FREE_MEMORY = 8;
 
 struct Lane {
     CUstream stream = nullptr;
+    CUstream checks = nullptr; // takes the checksums while the first pass runs
+    CUevent reached = nullptr; // orders the two
     Wave *on_host = nullptr, *on_gpu = nullptr;
     gstage_extent memory = {};
     // Freeing memory waits for all work on the GPU, the application's too. So what a lane has
@@ -97,6 +99,10 @@ void close(gpu_session *session) {
         for (const Lane &lane : session->lanes) {
             if (lane.stream)
                 cuStreamDestroy(lane.stream);
+            if (lane.checks)
+                cuStreamDestroy(lane.checks);
+            if (lane.reached)
+                cuEventDestroy(lane.reached);
             if (lane.on_host)
                 cuMemFreeHost(lane.on_host);
             for (size_t i = 0; i < lane.allocation_count; i++)
@@ -127,7 +133,10 @@ gstage_status set_up(gpu_session *session, gstage_error *error) {
     session->allocation = allocation_of(session->waves);
     for (Lane &lane : session->lanes) {
         lane.on_gpu = reinterpret_cast<Wave *>(session->waves + (&lane - session->lanes) * size);
-        TRY(check_allocation(cuStreamCreate(&lane.stream, CU_STREAM_NON_BLOCKING), "make a stream",
+        for (CUstream *stream : {&lane.stream, &lane.checks})
+            TRY(check_allocation(cuStreamCreate(stream, CU_STREAM_NON_BLOCKING), "make a stream",
+                                 error));
+        TRY(check_allocation(cuEventCreate(&lane.reached, CU_EVENT_DISABLE_TIMING), "make an event",
                              error));
         TRY(check_allocation(cuMemAllocHost(reinterpret_cast<void **>(&lane.on_host), size),
                              "set up the decoder", error));
@@ -223,13 +232,26 @@ gstage_status decode(gpu_session *session, int number, const gpu_tile *tiles, si
                                 lane.stream),
               "start the decoder", error));
     cudaError_t result = cudaSuccess;
-    burst.run(lane.on_gpu, [&](auto kernel, dim3 grid, int threads, size_t shared,
-                               auto... arguments) {
-        void *places[] = {&arguments...};
-        if (!result &&
-            (result = cudaLaunchKernel(kernel, grid, dim3(threads), places, shared, lane.stream)))
-            cudaGetLastError();
-    });
+    const auto on = [&](CUstream stream) {
+        return [&result, stream](auto kernel, dim3 grid, int threads, size_t shared,
+                                 auto... arguments) {
+            void *places[] = {&arguments...};
+            if (!result &&
+                (result = cudaLaunchKernel(kernel, grid, dim3(threads), places, shared, stream)))
+                cudaGetLastError();
+        };
+    };
+    const auto order = [&](CUstream earlier, CUstream later) {
+        if (!burst.has_checksums)
+            return GSTAGE_OK;
+        TRY(check(cuEventRecord(lane.reached, earlier), "record an event", error));
+        return check(cuStreamWaitEvent(later, lane.reached, 0), "order the streams", error);
+    };
+    TRY(order(lane.stream, lane.checks));
+    burst.first_pass(lane.on_gpu, on(lane.stream));
+    burst.check(lane.on_gpu, on(lane.checks));
+    TRY(order(lane.checks, lane.stream));
+    burst.second_pass(lane.on_gpu, on(lane.stream));
     TRY(check(result, "start the decoder", error));
     return check(cuMemcpyDtoHAsync(lane.on_host->declined, address_of(lane.on_gpu->declined),
                                    count * sizeof(uint32_t), lane.stream),
