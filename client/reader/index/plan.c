@@ -7,6 +7,12 @@
 static bool list_tiles(const read_target *t, const slab *s, const box *selected,
                        tile_fetch_list *fetches) {
     int ndim = (int)s->ndim;
+    if (box_volume(ndim, selected->count) == box_volume(ndim, s->place.count)) {
+        for (uint64_t number = 0; number < slab_tile_count(s); number++)
+            if (!VECTOR_PUSH(fetches, (tile_fetch){.target = t, .slab = s, .tile = number}))
+                return false;
+        return true;
+    }
     box spanned = read_target_span(t, selected);
     uint64_t first[GSTAGE_MAX_DIMS];
     uint64_t across[GSTAGE_MAX_DIMS];
