@@ -7,9 +7,10 @@
 /* Waking a worker takes longer than encoding this much. */
 enum { INLINE_BYTES = 16 << 10 };
 
-/* While one thread wakes from its landing, the other's copies keep the bus busy. A landing is small
- * enough that memory on the GPU comes free about once a millisecond. */
-enum { LANDING_THREADS = 2, LANDING_BYTES = 60 << 20, SLOW_BYTES = 64 << 20 };
+/* While one thread wakes from its landing, which takes milliseconds if a reader has every core, the
+ * others' copies keep the bus busy. A landing is small enough that memory on the GPU comes free
+ * about once a millisecond. */
+enum { LANDING_THREADS = 6, LANDING_BYTES = 60 << 20, SLOW_BYTES = 64 << 20 };
 
 /* Arenas always leave this much of a GPU's budget for scratch memory, which holds two jobs. */
 enum { LEAST_SCRATCH = 32 << 20, MOST_KEPT = 64 << 20 };
