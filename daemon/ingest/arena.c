@@ -49,8 +49,6 @@ gstage_status shared_memory_create(gstage_arena *memory, gstage_error *error) {
     if (!data)
         status = FAIL_ERRNO(error, "the daemon cannot make %s of shared memory",
                             text_size(memory->size).text);
-    else
-        shared_memory_populate(data, memory->size / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES);
     if (fd >= 0 && (status || !memory->exported)) {
         close(fd);
         fd = -1;
@@ -222,6 +220,8 @@ static gstage_status segment_create(arena *a, engine *on, control_grant *grant,
         TRY(receiver_open(a->writer, on, &a->receivers[index], error));
     TRY(engine_is_gpu(on) ? engine_create_arena(on, &memory, error)
                           : shared_memory_create(&memory, error));
+    if (!engine_is_gpu(on))
+        shared_memory_populate(memory.data, memory.size / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES);
     if (memory.exported) {
         if (engine_is_gpu(on))
             shares_add_arena(store_shares(a->writer->shared->store),
