@@ -70,4 +70,23 @@ static inline const carried_tile *transfer_carried(const transfer *t, const tile
     return fetch->slab->carried ? &t->carried[fetch->slab->carried - 1 + fetch->tile] : NULL;
 }
 
+/* Fails if a daemon that owes replies, and has been quiet for this long, is lost. */
+static inline gstage_status transfer_check_daemon(const transfer *t, peer *daemon,
+                                                  double quiet_seconds, gstage_error *error) {
+    if (!t->is_lost(t->context, daemon, quiet_seconds))
+        return GSTAGE_OK;
+    return FAIL(error, GSTAGE_DAEMON_LOST, "the daemon of %s is gone, or does not answer",
+                daemon->contact.node);
+}
+
+/* The error for a status with which a daemon has answered a request for a tile. */
+static inline gstage_status transfer_fail_tile(const transfer *t, const tile_fetch *fetch,
+                                               uint32_t status, gstage_error *error) {
+    return FAIL(error, status == GSTAGE_STEP_GONE ? GSTAGE_STEP_GONE : GSTAGE_CORRUPT,
+                "%s, step %llu: %s", text_quote(fetch->slab->name).text,
+                (unsigned long long)t->step,
+                status == GSTAGE_STEP_GONE ? "the step has had to give way to newer ones"
+                                           : "a tile is damaged in the daemon's store");
+}
+
 #endif

@@ -80,11 +80,7 @@ static gstage_status take_reply(transfer *t, route *way, lane *on, zmq_msg_t *he
         return FAIL(error, GSTAGE_CORRUPT, "the daemon of %s sent what was not asked for",
                     way->daemon->contact.node);
     if (reply.status)
-        return FAIL(error, reply.status == GSTAGE_STEP_GONE ? GSTAGE_STEP_GONE : GSTAGE_CORRUPT,
-                    "%s, step %llu: %s", text_quote(fetch->slab->name).text,
-                    (unsigned long long)t->step,
-                    reply.status == GSTAGE_STEP_GONE ? "the step has had to give way to newer ones"
-                                                     : "a tile is damaged in the daemon's store");
+        return transfer_fail_tile(t, fetch, reply.status, error);
     assert(on->owed >= fetch->cost && way->outstanding);
     on->owed -= fetch->cost;
     way->outstanding--;
@@ -200,10 +196,7 @@ static gstage_status check_alive(transfer *t, route *way, gstage_error *error) {
         way->checked_at = clock_now();
         replace_broken_lanes(t, way);
     }
-    if (!t->is_lost(t->context, way->daemon, quiet))
-        return GSTAGE_OK;
-    return FAIL(error, GSTAGE_DAEMON_LOST, "the daemon of %s is gone, or does not answer",
-                way->daemon->contact.node);
+    return transfer_check_daemon(t, way->daemon, quiet, error);
 }
 
 /* Waits for replies, or for the decoder to give back some of its budget if a request needs that. */
