@@ -37,6 +37,10 @@ static void *work(void *context) {
     return NULL;
 }
 
+int pool_thread_count(const pool *p) {
+    return p->count;
+}
+
 bool pool_help(pool *p) {
     return run_next(p, false);
 }

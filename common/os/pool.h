@@ -19,6 +19,8 @@ typedef struct pool pool;
 gstage_status pool_create(int threads, const char *name, pool **result, gstage_error *error);
 void pool_submit(pool *p, task *work);
 
+int pool_thread_count(const pool *p);
+
 /* Runs the next task on the calling thread. False if none is waiting. */
 bool pool_help(pool *p);
 
