@@ -2,12 +2,19 @@
 
 #include "common/wire/sharing.h"
 
+/* It is large, so that a GPU which copies from the arena does not idle between two questions. */
+typedef struct question {
+    tile_fetch *unplaced[SHARING_MOST_LOCATED];
+    carried_tile places[SHARING_MOST_LOCATED];
+} question;
+
 /* One daemon's share of a transfer. */
 typedef struct source {
     transfer *transfer;
     store_link *link;
     const tile_mapping *mapping;
     deadline limit;
+    question *question; /* or NULL */
 } source;
 
 /* A piece lands within milliseconds. If it does not, ZeroMQ has to find out why. */
@@ -62,23 +69,24 @@ static gstage_status submit(source *from, tile_fetch *fetch, const carried_tile 
 /* Takes the tiles whose places came with the index, and asks for those of the others. */
 static gstage_status fetch_from(source *from, tile_fetch *first, tile_fetch *end,
                                 gstage_error *error) {
-    enum { AT_ONCE = SHARING_MOST_LOCATED / 4 }; /* which fits any thread's stack */
-    tile_fetch *unplaced[AT_ONCE];
-    carried_tile places[AT_ONCE];
     for (tile_fetch *next = first; next < end;) {
         size_t count = 0;
-        for (; next < end && count < AT_ONCE; next++) {
+        for (; next < end && count < SHARING_MOST_LOCATED; next++) {
             if (next->has_arrived)
                 continue;
-            if (next->slab->located)
+            if (next->slab->located) {
                 TRY(submit(from, next, transfer_carried(from->transfer, next), error));
-            else
-                unplaced[count++] = next;
+                continue;
+            }
+            if (!from->question && !(from->question = malloc(sizeof *from->question)))
+                return FAIL_MEMORY(error);
+            from->question->unplaced[count++] = next;
         }
-        if (count && !store_link_locate(from->link, unplaced, count, places))
+        question *asked = from->question;
+        if (count && !store_link_locate(from->link, asked->unplaced, count, asked->places))
             break;
         for (size_t i = 0; i < count; i++)
-            TRY(submit(from, unplaced[i], &places[i], error));
+            TRY(submit(from, asked->unplaced[i], &asked->places[i], error));
     }
     return GSTAGE_OK;
 }
@@ -92,7 +100,9 @@ static gstage_status mapped_fetch(transfer *t, gstage_error *error) {
             !(from.mapping = store_link_map(from.link, t->decoder)))
             continue;
         from.limit = deadline_start((deadline){.seconds = LANDING_SECONDS});
-        TRY(fetch_from(&from, first, end, error));
+        gstage_status status = fetch_from(&from, first, end, error);
+        free(from.question);
+        TRY(status);
     }
     return GSTAGE_OK;
 }

@@ -62,12 +62,20 @@ static int compare_fetches(const void *left, const void *right) {
     return order ? order : compare_u64(a->tile, b->tile);
 }
 
+static bool is_sorted(const transfer *t) {
+    for (size_t i = 1; i < t->count; i++)
+        if (compare_fetches(&t->fetches[i - 1], &t->fetches[i]) > 0)
+            return false;
+    return true;
+}
+
 /* A tile moves from an arena to the store, and from there to a disk or nowhere. One that moved
  * while it was read is fetched again, which can thus happen twice. Its bytes may also have made the
  * decoder fail, and then all tiles are fetched again. */
 gstage_status transports_fetch(transfer *t, gstage_error *error) {
     assert(t->count);
-    qsort(t->fetches, t->count, sizeof *t->fetches, compare_fetches);
+    if (!is_sorted(t))
+        qsort(t->fetches, t->count, sizeof *t->fetches, compare_fetches);
     for (int round = 0; round < 3; round++) {
         gstage_status status = fetch_once(t, error);
         bool has_moved = false;
