@@ -34,21 +34,25 @@ static gstage_status prepare_target(gstage_reader *r, const gstage_request *requ
     return needs_fill ? place_fill_value(t, request->selection.fill, error) : GSTAGE_OK;
 }
 
-static gstage_status fetch_tiles(gstage_reader *r, tile_fetch_list *fetches, gstage_error *error) {
+transfer reader_transfer(gstage_reader *r, tile_fetch_list *fetches) {
     const peer_list *peers = r->playback ? &(peer_list){0} : step_index_peers(r->index);
-    transfer t = {.fetches = fetches->items,
-                  .count = fetches->count,
-                  .peers = peers->items,
-                  .peer_count = peers->count,
-                  .carried = catalog_describe(r->catalog).carried,
-                  .recording = r->playback ? playback_files(r->playback) : NULL,
-                  .decoder = r->decoder,
-                  .tuning = &r->tuning,
-                  .deadline = r->deadline,
-                  .step = r->step.number,
-                  .first_turn = (size_t)r->state.group.rank,
-                  .is_lost = session_check_lost,
-                  .context = r->session};
+    return (transfer){.fetches = fetches->items,
+                      .count = fetches->count,
+                      .peers = peers->items,
+                      .peer_count = peers->count,
+                      .carried = catalog_describe(r->catalog).carried,
+                      .recording = r->playback ? playback_files(r->playback) : NULL,
+                      .decoder = r->decoder,
+                      .tuning = &r->tuning,
+                      .deadline = r->deadline,
+                      .step = r->step.number,
+                      .first_turn = (size_t)r->state.group.rank,
+                      .is_lost = session_check_lost,
+                      .context = r->session};
+}
+
+static gstage_status fetch_tiles(gstage_reader *r, tile_fetch_list *fetches, gstage_error *error) {
+    transfer t = reader_transfer(r, fetches);
     gstage_status status = transports_fetch(&t, error);
     r->data_bytes += t.bytes;
     return status;
