@@ -1,4 +1,4 @@
-/* gstage watch: a reader of ranges alone, which moves no array data. */
+/* gstage watch: a reader of ranges and means, which moves no array data. */
 #include "client/cli/cli.h"
 #include "client/cli/table.h"
 
@@ -12,19 +12,33 @@
 static const char *const causes[] = {"skipped",     "expired",   "dropped",   "refused",
                                      "daemon lost", "cancelled", "discarded", "damaged"};
 
-static phrase value_text(const gstage_variable *v, gstage_value value, bool json) {
+static phrase real_text(double number, bool json) {
     phrase out;
-    if (!v->range.known)
+    if (isnan(number))
         snprintf(out.text, sizeof out.text, json ? "null" : "-");
-    else if (v->type <= GSTAGE_INT64)
-        snprintf(out.text, sizeof out.text, "%" PRId64, value.i);
-    else if (v->type <= GSTAGE_UINT64)
-        snprintf(out.text, sizeof out.text, "%" PRIu64, value.u);
-    else if (json && isinf(value.f)) /* JSON has no word for it, and parsers round this to it */
-        snprintf(out.text, sizeof out.text, "%s1e999", value.f < 0 ? "-" : "");
+    else if (json && isinf(number)) /* JSON has no word for it, and parsers round this to it */
+        snprintf(out.text, sizeof out.text, "%s1e999", number < 0 ? "-" : "");
     else
-        snprintf(out.text, sizeof out.text, "%.*g", json ? 17 : 6, value.f);
+        snprintf(out.text, sizeof out.text, "%.*g", json ? 17 : 6, number);
     return out;
+}
+
+static phrase value_text(const gstage_variable *v, gstage_value value, bool json) {
+    if (!v->range.known || v->type > GSTAGE_UINT64)
+        return real_text(v->range.known ? value.f : NAN, json);
+    phrase out;
+    if (v->type <= GSTAGE_INT64)
+        snprintf(out.text, sizeof out.text, "%" PRId64, value.i);
+    else
+        snprintf(out.text, sizeof out.text, "%" PRIu64, value.u);
+    return out;
+}
+
+/* They are NaN if they need a tile that cannot be read, since the rest of a row is still of use. */
+static gstage_statistics statistics_of(gstage_reader *reader, const gstage_variable *v) {
+    gstage_statistics found = {0, NAN, NAN};
+    gstage_find_statistics(reader, v->name, NULL, &found, NULL);
+    return found;
 }
 
 static double ratio_of(const gstage_variable *v) {
@@ -60,16 +74,19 @@ static void print_json(gstage_reader *reader, const gstage_step *step) {
             continue;
         }
         phrase shape = text_tuple(v.ndim, v.shape);
-        printf(", \"type\": \"%s\", \"shape\": [%.*s], \"min\": %s, \"max\": %s, \"nan_count\": "
-               "%" PRIu64 ", \"bytes\": %" PRIu64 ", \"ratio\": %.4f, \"error_bound\": %.17g}",
+        gstage_statistics statistics = statistics_of(reader, &v);
+        printf(", \"type\": \"%s\", \"shape\": [%.*s], \"min\": %s, \"max\": %s, \"mean\": %s, "
+               "\"std\": %s, \"nan_count\": %" PRIu64 ", \"bytes\": %" PRIu64
+               ", \"ratio\": %.4f, \"error_bound\": %.17g}",
                gstage_type_name(v.type), (int)strlen(shape.text) - 2, shape.text + 1,
                value_text(&v, v.range.min, true).text, value_text(&v, v.range.max, true).text,
+               real_text(statistics.mean, true).text, real_text(statistics.std, true).text,
                v.range.nan_count, v.bytes, ratio_of(&v), v.error_bound);
     }
     puts("]}");
 }
 
-enum { STEP, NAME, TYPE, SHAPE, MIN, MAX, NANS, SIZE, RATIO, BOUND, COLUMNS };
+enum { STEP, NAME, TYPE, SHAPE, MIN, MAX, MEAN, NANS, SIZE, RATIO, BOUND, COLUMNS };
 
 static const column columns[COLUMNS] = {
     [STEP] = {.head = "step"},
@@ -78,6 +95,7 @@ static const column columns[COLUMNS] = {
     [SHAPE] = {.head = "shape", .to_left = true},
     [MIN] = {.head = "min"},
     [MAX] = {.head = "max"},
+    [MEAN] = {.head = "mean"},
     [NANS] = {.head = "NaN", .optional = true},
     [SIZE] = {.head = "size"},
     [RATIO] = {.head = "ratio"},
@@ -103,6 +121,7 @@ static gstage_status make_row(gstage_reader *reader, const gstage_step *step, si
     cells[SHAPE] = shape_text(&v);
     cells[MIN] = value_text(&v, v.range.min, false);
     cells[MAX] = value_text(&v, v.range.max, false);
+    cells[MEAN] = real_text(statistics_of(reader, &v).mean, false);
     cells[SIZE] = text_size(v.bytes);
     SET(cells[RATIO], "%.2f", ratio_of(&v));
     cells[NANS] = cells[BOUND] = (phrase){""};
@@ -178,7 +197,8 @@ static gstage_status follow(watched *source, gstage_reader_options *settings, bo
                                                   &reader, error)
                           : gstage_reader_open(stream, settings, &reader, error));
     /* Room for the digits of floating-point values, which change from step to step. */
-    table rows = {.columns = columns, .count = COLUMNS, .needed = {[MIN] = 9, [MAX] = 9}};
+    table rows = {
+        .columns = columns, .count = COLUMNS, .needed = {[MIN] = 9, [MAX] = 9, [MEAN] = 9}};
     gstage_step step;
     gstage_status status = GSTAGE_OK;
     for (bool is_first = true;
@@ -242,7 +262,7 @@ static int watch(int argc, char **argv) {
 }
 
 const command watch_command = {
-    "watch", "show a stream's steps as they come, with ranges and ratios",
+    "watch", "show a stream's steps as they come, with ranges, means and ratios",
     "STREAM [--json] [--all] [--include-ended] [--timeout SECS]\n"
     "                    [--recording DIRECTORY [--run ID]]\n\n"
     "Shows the newest step of STREAM, again and again, until the stream ends. It\n"

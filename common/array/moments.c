@@ -18,3 +18,21 @@ void moment_total_add(moment_total *total, const gstage_moments *more) {
     total->mean += shift;
     total->squares += more->squares + distance * shift * before;
 }
+
+/* The first pass finds the mean as a distance from one of the numbers, which makes it exact if they
+ * are all equal. */
+void moment_total_take(void *context, const double *numbers, size_t count) {
+    gstage_moments own = {0};
+    double origin = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (isnan(numbers[i]))
+            continue;
+        if (!own.count++ && isfinite(numbers[i]))
+            origin = numbers[i];
+        own.mean += numbers[i] - origin;
+    }
+    own.mean = origin + own.mean / (double)own.count;
+    for (size_t i = 0; i < count; i++)
+        own.squares += isnan(numbers[i]) ? 0 : (numbers[i] - own.mean) * (numbers[i] - own.mean);
+    moment_total_add(context, &own);
+}

@@ -13,6 +13,9 @@ typedef struct moment_total {
 
 void moment_total_add(moment_total *total, const gstage_moments *more);
 
+/* A number_taker, whose context is a moment_total. It skips NaN. */
+void moment_total_take(void *context, const double *numbers, size_t count);
+
 static inline gstage_moments moment_total_round(const moment_total *total) {
     return (gstage_moments){total->count, (double)total->mean, (double)total->squares};
 }

@@ -50,8 +50,7 @@ static bool has_tail(const wire *w, bool is_needed) {
     return wire_has_more(w) && (uint8_t)*w->in.data >= BIN_8 && (uint8_t)*w->in.data <= BIN_32;
 }
 
-/* Up to `most` numbers of 8 bytes, as one binary field. Returns their count. */
-static size_t wire_words(wire *w, void *words, size_t count, size_t most) {
+size_t wire_words(wire *w, void *words, size_t count, size_t most) {
     span bytes = {words, count * sizeof(uint64_t)};
     wire_bytes(w, &bytes);
     wire_require(w, bytes.size % sizeof(uint64_t) == 0 && bytes.size <= most * sizeof(uint64_t));
@@ -62,6 +61,12 @@ static size_t wire_words(wire *w, void *words, size_t count, size_t most) {
     return bytes.size / sizeof(uint64_t);
 }
 
+void wire_missing(wire *w, uint32_t type, missing_set *missing) {
+    missing->count = wire_words(w, missing->values, missing->count, MAX_MISSING);
+    for (size_t i = 0; i < missing->count && type >= GSTAGE_FLOAT16; i++)
+        wire_require(w, isfinite(missing->values[i].f));
+}
+
 static void wire_meaning(wire *w, uint32_t type, slab_meaning *meaning) {
     bool has_scalar = meaning->scalar[0] || meaning->scalar[1];
     missing_set *missing = &meaning->missing;
@@ -70,10 +75,8 @@ static void wire_meaning(wire *w, uint32_t type, slab_meaning *meaning) {
     if (!meaning->dtype.data)
         meaning->dtype.data = "";
     wire_bytes(w, &meaning->dtype);
-    missing->count = wire_words(w, missing->values, missing->count, MAX_MISSING);
+    wire_missing(w, type, missing);
     wire_words(w, meaning->scalar, has_scalar ? 2 : 0, 2);
-    for (size_t i = 0; i < missing->count && type >= GSTAGE_FLOAT16; i++)
-        wire_require(w, isfinite(missing->values[i].f));
 }
 
 void wire_slab_record(wire *w, slab_record *record) {

@@ -85,6 +85,10 @@ enum record_kind {
  * Returns RECORD_END if there is none, or if the wire has failed. */
 enum record_kind wire_next_record(wire *w);
 
+/* Up to `most` numbers of 8 bytes, as one binary field. Returns their count. */
+size_t wire_words(wire *w, void *words, size_t count, size_t most);
+void wire_missing(wire *w, uint32_t type, missing_set *missing);
+
 /* Reading also checks that boxes, sizes and counts are consistent. */
 void wire_slab_info(wire *w, slab_info *info);
 void wire_slab_record(wire *w, slab_record *record);

@@ -8,6 +8,8 @@
 
 #include <gstage/types.h>
 
+#define GSTAGE_MAX_BINS 65536 /* of a histogram */
+
 typedef struct gstage_reader gstage_reader;
 
 typedef enum gstage_mode {
@@ -87,6 +89,12 @@ typedef struct gstage_region {
     gstage_range range;
     int rank;
 } gstage_region;
+
+/* Of the values that a range counts, as they were put; of complex ones, of their moduli. */
+typedef struct gstage_statistics {
+    uint64_t count;   /* if it is 0, the other two are NaN */
+    double mean, std; /* the variance is the mean of the squared deviations, as in NumPy */
+} gstage_statistics;
 
 typedef struct gstage_attribute {
     const char *variable; /* NULL for an attribute of the stream */
@@ -169,6 +177,25 @@ GSTAGE_API gstage_status gstage_block_at(gstage_reader *reader, const char *name
 GSTAGE_API gstage_status gstage_find_tiles(gstage_reader *reader, const char *name, double low,
                                            double high, gstage_region *tiles, size_t capacity,
                                            size_t *count, gstage_error *error);
+
+/* Gives the mean and the standard deviation of a region, or with NULL of the whole variable. Those
+ * of a variable, block or tile come from the index. Any other box fetches the tiles that it cuts
+ * through. So do missing values that the daemon could not leave out, and an older recording. */
+GSTAGE_API gstage_status gstage_find_statistics(gstage_reader *reader, const char *name,
+                                                const gstage_region *region,
+                                                gstage_statistics *statistics, gstage_error *error);
+
+/* Sets the `bins` + 1 edges of bins of equal width. They go from range[0] to range[1]; or, if
+ * `range` is NULL, from the least to the greatest value that a read gives. */
+GSTAGE_API gstage_status gstage_find_edges(gstage_reader *reader, const char *name,
+                                           const double *range, size_t bins, double *edges,
+                                           gstage_error *error);
+
+/* Has the daemons count a variable's values into bins, without NaN and missing values. Bin i has
+ * those from edges[i] on that are below edges[i + 1], and the last bin also has its upper edge. */
+GSTAGE_API gstage_status gstage_histogram(gstage_reader *reader, const char *name, size_t bins,
+                                          const double *edges, uint64_t *counts,
+                                          gstage_error *error);
 
 /* Looks up an attribute of `variable`, or of the stream if that is NULL. Where ranks differ, the
  * lowest one's wins. A variable with a missing value has a `_FillValue` here, however that was

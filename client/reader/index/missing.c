@@ -77,18 +77,26 @@ gstage_status missing_gather(const persistent_set *attributes, variable *v, gsta
     return GSTAGE_OK;
 }
 
-/* Whether a missing value may be one of the ends of the range. One between them does no harm. */
-static bool may_have_set_range(const variable *v, const slab *s, const gstage_range *range) {
+/* Whether the range may count a missing value that the backend has not left out; with `at_an_end`,
+ * as one of its ends. */
+static bool may_count(const variable *v, const slab *s, const gstage_range *range, bool at_an_end) {
     bool skipped_first = missing_count_encoded(&s->meaning.missing, s->type);
     for (size_t i = 0; i < v->missing.count && range->known; i++) {
         gstage_value value = v->missing.values[i];
         if (skipped_first && value.u == s->meaning.missing.values[0].u)
             continue;
-        if (s->type >= GSTAGE_COMPLEX64 ? can_hold(s->type, range, value, 0)
-                                        : value.u == range->min.u || value.u == range->max.u)
+        if (at_an_end && s->type < GSTAGE_COMPLEX64
+                ? value.u == range->min.u || value.u == range->max.u
+                : can_hold(s->type, range, value, 0))
             return true;
     }
     return false;
+}
+
+bool missing_may_be_counted(const variable *v, const slab *s, uint64_t tile) {
+    tile_row row = slab_row(s, tile);
+    gstage_range range = tile_row_range(s->type, &row);
+    return may_count(v, s, &range, false);
 }
 
 static gstage_range range_without_missing(const variable *v, const char *elements, size_t count) {
@@ -135,7 +143,7 @@ gstage_status missing_correct_ranges(variable *v, tile_reader *read_tile, void *
             if (index++ < v->tile_ranges.count)
                 continue;
             gstage_region tile = slab_tile(s, number);
-            if (may_have_set_range(v, s, &tile.range))
+            if (may_count(v, s, &tile.range, true)) /* one between the ends does no harm */
                 TRY(measure_tile(v, &tile, read_tile, context, error));
             if (!VECTOR_PUSH(&v->tile_ranges, tile.range))
                 return FAIL_MEMORY(error);

@@ -10,6 +10,9 @@
 /* Finds a variable's missing values, and checks that no slab has lost track of them. */
 gstage_status missing_gather(const persistent_set *attributes, variable *v, gstage_error *error);
 
+/* Whether the moments that the index has of a tile may count a missing value. */
+bool missing_may_be_counted(const variable *v, const slab *s, uint64_t tile);
+
 /* Reads the elements of a tile of the variable into a dense array on the host. */
 typedef gstage_status tile_reader(void *context, const variable *v, const gstage_region *tile,
                                   void *elements, gstage_error *error);

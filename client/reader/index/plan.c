@@ -104,6 +104,24 @@ static gstage_status check_selection(const variable *v, const gstage_request *re
     return GSTAGE_OK;
 }
 
+static gstage_status list_selection(const variable *v, const read_target *t, const box *all,
+                                    tile_fetch_list *fetches, gstage_error *error) {
+    box spanned = read_target_span(t, all);
+    size_t cursor = 0;
+    for (const slab *s; (s = variable_next_slab(v, &spanned, &cursor));) {
+        box selected;
+        if (!read_target_select(t, &s->place, &selected))
+            continue;
+        if (!codec_find(s->codec))
+            return FAIL(error, GSTAGE_REFUSED,
+                        "%s: rank %u's block uses codec %u, which needs a newer gstage library",
+                        text_quote(s->name).text, s->rank, s->codec);
+        if (!list_tiles(t, s, &selected, fetches))
+            return FAIL_MEMORY(error);
+    }
+    return GSTAGE_OK;
+}
+
 gstage_status plan_request(const variable *v, const gstage_request *request, read_target *t,
                            tile_fetch_list *fetches, bool *needs_fill, gstage_error *error) {
     const gstage_array *to = &request->destination;
@@ -119,18 +137,19 @@ gstage_status plan_request(const variable *v, const gstage_request *request, rea
     *needs_fill = !is_covered(v, t, &all);
     if (*needs_fill && !request->selection.fill)
         return fail_hole(v, t, all, error);
-    box spanned = read_target_span(t, &all);
-    size_t cursor = 0;
-    for (const slab *s; (s = variable_next_slab(v, &spanned, &cursor));) {
-        box selected;
-        if (!read_target_select(t, &s->place, &selected))
-            continue;
-        if (!codec_find(s->codec))
-            return FAIL(error, GSTAGE_REFUSED,
-                        "%s: rank %u's block uses codec %u, which needs a newer gstage library",
-                        text_quote(s->name).text, s->rank, s->codec);
-        if (!list_tiles(t, s, &selected, fetches))
-            return FAIL_MEMORY(error);
-    }
-    return GSTAGE_OK;
+    return list_selection(v, t, &all, fetches, error);
+}
+
+gstage_status plan_region(const variable *v, const gstage_region *region, read_target *t,
+                          tile_fetch_list *fetches, gstage_error *error) {
+    const gstage_variable *about = &v->about;
+    gstage_request request = {.destination = {.type = about->type, .ndim = about->ndim}};
+    box all = {{0}, {0}};
+    memcpy(all.count, region ? region->count : about->shape, sizeof all.count);
+    memcpy(request.destination.count, all.count, sizeof all.count);
+    if (region)
+        memcpy(request.selection.start, region->start, sizeof region->start);
+    *t = (read_target){.type = about->type, .ndim = about->ndim};
+    TRY(check_selection(v, &request, t, error));
+    return box_volume(t->ndim, t->count) ? list_selection(v, t, &all, fetches, error) : GSTAGE_OK;
 }

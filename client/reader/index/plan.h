@@ -10,4 +10,9 @@
 gstage_status plan_request(const variable *v, const gstage_request *request, read_target *t,
                            tile_fetch_list *fetches, bool *needs_fill, gstage_error *error);
 
+/* Lists the tiles that meet a region, or all if it is NULL. The target gets no array, and holes are
+ * no error. */
+gstage_status plan_region(const variable *v, const gstage_region *region, read_target *t,
+                          tile_fetch_list *fetches, gstage_error *error);
+
 #endif
