@@ -44,7 +44,7 @@ function(add_fortran_library name module)
           DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}${include_subdirectory})
 endfunction()
 
-add_fortran_library(fortran gstage lookup.c reader.c writer.c)
+add_fortran_library(fortran gstage answers.c lookup.c reader.c writer.c)
 target_include_directories(gstage_fortran PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(gstage_fortran PRIVATE gstage_writer gstage_reader)
 

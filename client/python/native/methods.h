@@ -5,6 +5,7 @@
 #include "convert.h"
 
 extern PyMethodDef writer_methods[], reader_methods[], worker_methods[], dlpack_methods[];
+extern PyMethodDef answer_methods[];
 extern PyMethodDef host_memory_methods[], device_memory_methods[];
 
 #endif

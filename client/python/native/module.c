@@ -34,6 +34,7 @@ PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier) */
     if (module && (PyModule_AddFunctions(module, writer_methods) ||
                    PyModule_AddFunctions(module, reader_methods) ||
                    PyModule_AddFunctions(module, worker_methods) ||
+                   PyModule_AddFunctions(module, answer_methods) ||
                    PyModule_AddFunctions(module, dlpack_methods) ||
                    PyModule_AddFunctions(module, host_memory_methods) ||
                    PyModule_AddFunctions(module, device_memory_methods) ||
