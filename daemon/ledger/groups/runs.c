@@ -191,7 +191,7 @@ static void review(group_run *r) {
     pass_gone_steps(r);
     bool is_spread = group_run_is_spread(r);
     bool is_finished = group_run_is_finished(r) && !r->dealt;
-    if (is_finished && r->reader && (!is_spread || r->has_told_end)) {
+    if (is_finished && c->phase == CLAIM_READING && (!is_spread || r->has_told_end)) {
         entry_mark_read(e, r->job->has_had_workers && r->job->id);
         bool is_cut = r->is_cut_off || run_was_cut_short(e->run, &(uint32_t){0});
         group_run_end(r, is_cut ? OUTCOME_CUT_SHORT : OUTCOME_ENDED);
