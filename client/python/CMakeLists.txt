@@ -12,6 +12,16 @@ foreach(source ${sources})
   install(FILES ${source} DESTINATION ${GSTAGE_PYTHON_DIRECTORY}/${directory})
 endforeach()
 
+# xarray finds its backend through the package's metadata. A wheel has that from pyproject.toml.
+if(NOT SKBUILD)
+  set(metadata ${PROJECT_BINARY_DIR}/python/gstage.dist-info)
+  file(WRITE ${metadata}/METADATA
+       "Metadata-Version: 2.1\nName: gstage\nVersion: ${PROJECT_VERSION}\n")
+  file(WRITE ${metadata}/entry_points.txt
+       "[xarray.backends]\ngstage = gstage._xarray_backend:Backend\n")
+  install(DIRECTORY ${metadata} DESTINATION ${GSTAGE_PYTHON_DIRECTORY})
+endif()
+
 file(GLOB sources CONFIGURE_DEPENDS native/*.c)
 Python_add_library(gstage_python MODULE ${sources})
 set_target_properties(gstage_python PROPERTIES

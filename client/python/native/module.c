@@ -35,6 +35,7 @@ PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier) */
                    PyModule_AddFunctions(module, reader_methods) ||
                    PyModule_AddFunctions(module, worker_methods) ||
                    PyModule_AddFunctions(module, answer_methods) ||
+                   PyModule_AddFunctions(module, reference_methods) ||
                    PyModule_AddFunctions(module, dlpack_methods) ||
                    PyModule_AddFunctions(module, host_memory_methods) ||
                    PyModule_AddFunctions(module, device_memory_methods) ||
