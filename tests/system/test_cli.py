@@ -211,7 +211,7 @@ def test_watch_aligns_its_columns_and_widens_them_when_it_must(start):
     assert ["NaN" in head for head in heads] == [False, True]
     assert len({len(line) for line in lines[:3]}) == 1
     assert len({len(line.replace("温度", "wide")) for line in lines[3:]}) == 1
-    assert lines[4].split()[2:9] == ["float64", "3x1000x20", "-1.5", "-1.5", "-", "468.75", "KiB"]
+    assert lines[4].split()[2:9] == ["float64", "3x1000x20", "-1.5", "-1.5", "-1.5", "-", "468.75"]
 
 
 def test_watch_fits_a_terminal(start):
