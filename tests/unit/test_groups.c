@@ -158,7 +158,8 @@ static void write_step(rig *g, model_run *r, int rank) {
     part_list parts = {0};
     assert_true(VECTOR_PUSH(&parts, p));
     EXPECT(g, ledger_end_step(own->handle, &parts));
-    if (!r->is_gone_from[own->daemon][own->ended] && (uint64_t)own->ended < ledger_writer_end(own->handle))
+    if (!r->is_gone_from[own->daemon][own->ended] &&
+        (uint64_t)own->ended < ledger_writer_end(own->handle))
         own->parts[own->ended] = part_describe(p)->id;
     own->ended++;
 }
@@ -390,12 +391,19 @@ static void check_group(rig *g, model_worker *w) {
     EXPECT(g, told >= unfinished && told <= most);
 }
 
+/* A run's other daemon hears only of what its dealer has had for the group. */
+static bool is_released(const model_run *r, const char *group) {
+    return !r->has_straggler &&
+           r->shares[!strcmp(group, group_names[1])].is_booked[r->ranks[0].daemon];
+}
+
 static void check_nothing_is_owed(void *context, stream_listing *stream) {
     rig *g = context;
     VECTOR_EACH (listed, &stream->runs)
         VECTOR_EACH (each, &listed->claims)
             EACH_RUN (r, g)
-                EXPECT(g, r->key != listed->key || r->has_straggler || !each->holder.is_group || !each->owed_steps);
+                EXPECT(g, r->key != listed->key || !each->holder.is_group || !each->owed_steps ||
+                              !is_released(r, each->holder.name));
 }
 
 static void conclude(rig *g) {
