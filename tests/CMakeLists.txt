@@ -49,6 +49,10 @@ gstage_test_program(test_ledger unit/test_ledger.c unit/rules.c)
 target_link_libraries(test_ledger PRIVATE gstage_daemon_core)
 gstage_test(ledger test_ledger 3000)
 
+gstage_test_program(test_groups unit/test_groups.c)
+target_link_libraries(test_groups PRIVATE gstage_daemon_core)
+gstage_test(groups test_groups 2000)
+
 gstage_test_program(test_disk unit/test_disk.c)
 target_link_libraries(test_disk PRIVATE gstage_disk)
 gstage_test(disk test_disk 20)
