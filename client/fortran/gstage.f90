@@ -6,12 +6,12 @@
 ! Fortran, because gfortran corrupts the descriptor of `a` when `a%x` goes to a bind(c) procedure.
 module gstage
   use, intrinsic :: iso_c_binding, only: c_bool, c_char, c_double, c_float, c_int, c_int8_t, &
-    c_int16_t, c_int32_t, c_int64_t, c_null_char, c_null_ptr, c_ptr
+    c_int16_t, c_int32_t, c_int64_t, c_null_char, c_null_ptr, c_ptr, c_size_t
   implicit none
   private :: c_bool, c_char, c_double, c_float, c_int, c_int8_t, c_int16_t, c_int32_t, c_int64_t, &
-    c_null_char, c_null_ptr, c_ptr, is_set, message_length
+    c_null_char, c_null_ptr, c_ptr, c_size_t, is_set, message_length
 
-  integer, parameter :: GSTAGE_MAX_DIMS = 8, GSTAGE_MAX_NAME = 255
+  integer, parameter :: GSTAGE_MAX_DIMS = 8, GSTAGE_MAX_NAME = 255, GSTAGE_MAX_BINS = 65536
 
   enum, bind(c)
     enumerator :: GSTAGE_OK = 0, GSTAGE_TIMEOUT, GSTAGE_END_OF_STREAM, GSTAGE_WRITER_LOST, &
@@ -75,6 +75,11 @@ module gstage
     integer(c_int64_t) :: start(GSTAGE_MAX_DIMS), count(GSTAGE_MAX_DIMS)
     type(gstage_range) :: range
     integer(c_int) :: rank
+  end type
+
+  type, bind(c) :: gstage_statistics
+    integer(c_int64_t) :: count
+    real(c_double) :: mean, std
   end type
 
   type, bind(c) :: gstage_attribute
@@ -293,6 +298,38 @@ module gstage
       type(gstage_error), intent(inout) :: error
     end subroutine
 
+    subroutine gstage_c_find_statistics(reader, name, statistics, error, start, count) &
+        bind(c, name="gstage_fortran_find_statistics")
+      import
+      type(gstage_reader), intent(in) :: reader
+      character(*, c_char), intent(in) :: name
+      type(gstage_statistics), intent(out) :: statistics
+      type(gstage_error), intent(inout) :: error
+      type(*), intent(in), optional :: start(..), count(..)
+    end subroutine
+
+    subroutine gstage_c_find_edges(reader, name, edge_count, edges, error, range) &
+        bind(c, name="gstage_fortran_find_edges")
+      import
+      type(gstage_reader), intent(in) :: reader
+      character(*, c_char), intent(in) :: name
+      integer(c_size_t), value :: edge_count
+      real(c_double), intent(out) :: edges(*)
+      type(gstage_error), intent(inout) :: error
+      real(c_double), intent(in), optional :: range(2)
+    end subroutine
+
+    subroutine gstage_c_histogram(reader, name, edge_count, edges, bins, counts, error) &
+        bind(c, name="gstage_fortran_histogram")
+      import
+      type(gstage_reader), intent(in) :: reader
+      character(*, c_char), intent(in) :: name
+      integer(c_size_t), value :: edge_count, bins
+      real(c_double), intent(in) :: edges(*)
+      integer(c_int64_t), intent(out) :: counts(*)
+      type(gstage_error), intent(inout) :: error
+    end subroutine
+
     subroutine gstage_c_get_attribute(reader, name, values, error, variable, type) &
         bind(c, name="gstage_fortran_get_attribute")
       import
@@ -342,6 +379,34 @@ contains
     integer(c_int), intent(in), optional :: memory
     call gstage_c_reserve(writer, name, type, count, data, error, shape, start, is_set(joined), &
                    is_set(static), memory, stream)
+  end subroutine
+
+  subroutine gstage_find_statistics(reader, name, statistics, error, start, count)
+    type(gstage_reader), intent(in) :: reader
+    character(*), intent(in) :: name
+    type(gstage_statistics), intent(out) :: statistics
+    type(gstage_error), intent(inout) :: error
+    type(*), intent(in), optional :: start(..), count(..)
+    call gstage_c_find_statistics(reader, name, statistics, error, start, count)
+  end subroutine
+
+  subroutine gstage_find_edges(reader, name, edges, error, range)
+    type(gstage_reader), intent(in) :: reader
+    character(*), intent(in) :: name
+    real(c_double), intent(out) :: edges(:)
+    type(gstage_error), intent(inout) :: error
+    real(c_double), intent(in), optional :: range(2)
+    call gstage_c_find_edges(reader, name, size(edges, kind=c_size_t), edges, error, range)
+  end subroutine
+
+  subroutine gstage_histogram(reader, name, edges, counts, error)
+    type(gstage_reader), intent(in) :: reader
+    character(*), intent(in) :: name
+    real(c_double), intent(in) :: edges(:)
+    integer(c_int64_t), intent(out) :: counts(:)
+    type(gstage_error), intent(inout) :: error
+    call gstage_c_histogram(reader, name, size(edges, kind=c_size_t), edges, &
+                            size(counts, kind=c_size_t), counts, error)
   end subroutine
 
   pure logical(c_bool) function is_set(flag)

@@ -1,0 +1,70 @@
+"""A box within a variable."""
+
+import functools
+from typing import Any, NamedTuple
+
+from ._answers import Answers, Statistics
+from ._arrays import Shape
+from .errors import BadState
+
+
+class _Fields(NamedTuple):
+    start: Shape
+    shape: Shape
+    min: Any
+    max: Any
+    nan_count: int
+    rank: int
+
+
+class Region(_Fields):
+    """A box within a variable: a block (the array of one put) or a tile (the unit of transfer).
+
+    It can be used as an index: `variable[region]` reads it.
+
+    Attributes:
+        start (tuple[int, ...]): The index of its first element in the variable.
+        shape (tuple[int, ...]): Its size along each axis.
+        min (Any): Its least value, or None if it has no range.
+        max (Any): Its greatest value, or None if it has no range.
+        nan_count (int): The number of NaNs in it.
+        rank (int): The rank of the writer that put it.
+    """
+
+    _answers: Answers | None = None
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        """The region as one slice for each axis, to index an array of the variable's shape."""
+        return tuple(slice(s, s + n) for s, n in zip(self.start, self.shape, strict=True))
+
+    @functools.cached_property
+    def _statistics(self) -> Statistics:
+        if self._answers is None:
+            raise BadState("only a region that comes straight from a variable has statistics")
+        return self._answers.statistics(self.start, self.shape)
+
+    @property
+    def mean(self) -> Any:
+        """The mean of its values, as `Variable.mean` has it."""
+        return self._statistics.mean
+
+    @property
+    def std(self) -> Any:
+        """The standard deviation of its values, as `Variable.std` has it."""
+        return self._statistics.std
+
+    @property
+    def valid_count(self) -> int:
+        """The number of its values that are neither NaN nor missing."""
+        return self._statistics.valid_count
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_answers"}
+
+
+def tied(regions: list[Region], answers: Answers) -> list[Region]:
+    """Lets the regions look up their statistics when they are asked for them."""
+    for region in regions:
+        region._answers = answers
+    return regions
