@@ -9,6 +9,9 @@
 /* So many files stay open, unless more threads than that are reading. */
 enum { MOST_OPEN_FILES = 128 };
 
+/* What direct reads are aligned to. */
+enum { BLOCK_BYTES = 4096 };
+
 typedef struct open_file {
     uint64_t log, file; /* `log` is 0 once it is to be closed */
     int fd;
@@ -69,6 +72,8 @@ static open_file *find_or_open(blob_reader *b, uint64_t log, uint64_t file) {
     if (fd < 0)
         return NULL;
     posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+    if (!b->caches) /* Where this fails, the pages are dropped after each read. */
+        fcntl(fd, F_SETFL, O_DIRECT);
     b->files.items[b->files.count] = (open_file){log, file, fd, 0};
     return &b->files.items[b->files.count++];
 }
@@ -102,26 +107,55 @@ static gstage_status fail_blob(const blob_reader *b, uint64_t log, blob_ref blob
                 what);
 }
 
-gstage_status blob_read_unchecked(blob_reader *b, uint64_t log, blob_ref blob, void *to,
-                                  gstage_error *error) {
+/* Reads `size` bytes from `lead` before the blob on, of which the file has to have the blob's. */
+static gstage_status read_around(blob_reader *b, uint64_t log, blob_ref blob, size_t lead,
+                                 size_t size, void *to, gstage_error *error) {
     int fd = acquire_file(b, log, blob);
-    ssize_t size = fd < 0 ? -1 : file_read(fd, to, blob.size, blob_offset(blob));
-    int cause = errno;
-    if (fd >= 0 && !b->caches) { /* Only pages that lie wholly in the range are dropped. */
-        uint64_t page = (uint64_t)getpagesize();
-        uint64_t first = blob_offset(blob) / page * page;
-        uint64_t end = round_up(blob_offset(blob) + blob.size, page);
-        posix_fadvise(fd, (off_t)first, (off_t)(end - first), POSIX_FADV_DONTNEED);
+    uint64_t first = blob_offset(blob) - lead;
+    ssize_t got = -1;
+    if (fd >= 0 && b->caches) {
+        got = file_read(fd, to, size, first);
+    } else if (fd >= 0) { /* A second call, from the end of the file, would not be aligned. */
+        while ((got = pread(fd, to, size, (off_t)first)) < 0 && errno == EINTR)
+            continue;
     }
+    int cause = errno;
+    if (fd >= 0 && !b->caches)
+        posix_fadvise(fd, (off_t)first, (off_t)size, POSIX_FADV_DONTNEED);
     if (fd >= 0)
         release_file(b, fd);
-    if (size >= 0)
-        return (uint64_t)size == blob.size
+    if (got >= 0)
+        return (uint64_t)got >= lead + blob.size
                    ? GSTAGE_OK
                    : fail_blob(b, log, blob, "are missing: the file is too short", error);
     gstage_status status = cause == ENOENT || cause == EIO ? GSTAGE_CORRUPT : GSTAGE_SYSTEM_ERROR;
     error_format(error, status, cause, "cannot read %s",
                  text_quote(recording_file_path(b->directory, log, blob_file(blob)).text).text);
+    return status;
+}
+
+gstage_status blob_read_in_place(blob_reader *b, uint64_t log, blob_ref blob, void **memory,
+                                 const void **bytes, gstage_error *error) {
+    size_t lead = blob_offset(blob) % BLOCK_BYTES;
+    size_t size = round_up(lead + blob.size, BLOCK_BYTES);
+    char *block = *memory = malloc(size + BLOCK_BYTES);
+    if (!block)
+        return FAIL_MEMORY(error);
+    block += BLOCK_BYTES - (uintptr_t)block % BLOCK_BYTES;
+    *bytes = block + lead;
+    return read_around(b, log, blob, lead, size, block, error);
+}
+
+gstage_status blob_read_unchecked(blob_reader *b, uint64_t log, blob_ref blob, void *to,
+                                  gstage_error *error) {
+    if (b->caches)
+        return read_around(b, log, blob, 0, blob.size, to, error);
+    void *memory;
+    const void *bytes;
+    gstage_status status = blob_read_in_place(b, log, blob, &memory, &bytes, error);
+    if (!status)
+        memcpy(to, bytes, blob.size);
+    free(memory);
     return status;
 }
 

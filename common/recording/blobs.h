@@ -7,7 +7,7 @@
 
 typedef struct blob_reader blob_reader;
 
-/* Unless it `caches`, what has been read is dropped from the page cache. NULL if memory ran out. */
+/* Unless it `caches`, it reads past the page cache. NULL if memory ran out. */
 blob_reader *blob_reader_create(const char *directory, bool caches);
 void blob_reader_destroy(blob_reader *b); /* safe on NULL */
 
@@ -18,6 +18,11 @@ void blob_reader_close_files(blob_reader *b);
  * missing or too short. */
 gstage_status blob_read_unchecked(blob_reader *b, uint64_t log, blob_ref blob, void *to,
                                   gstage_error *error);
+
+/* The same, into memory from malloc, which the caller frees whatever the status. `*bytes` is where
+ * the blob lies in it. This saves a copy for a reader that does not cache. */
+gstage_status blob_read_in_place(blob_reader *b, uint64_t log, blob_ref blob, void **memory,
+                                 const void **bytes, gstage_error *error);
 
 /* Has the system begin to read a blob that will be wanted soon. */
 void blob_prefetch(blob_reader *b, uint64_t log, blob_ref blob);

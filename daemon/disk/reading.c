@@ -38,10 +38,10 @@ void disk_files_refresh(disk_files *files) {
     }
 }
 
-gstage_status disk_files_read_chunk(disk_files *files, log_name log, blob_ref blob, void *to,
-                                    gstage_error *error) {
-    TRY(blob_read_unchecked(files->chunks[log.is_recording], log.id, blob, to, error));
-    if (chunk_checksum(to, blob.size) == blob.checksum)
+gstage_status disk_files_read_chunk(disk_files *files, log_name log, blob_ref blob, void **memory,
+                                    const void **chunk, gstage_error *error) {
+    TRY(blob_read_in_place(files->chunks[log.is_recording], log.id, blob, memory, chunk, error));
+    if (chunk_checksum(*chunk, blob.size) == blob.checksum)
         return GSTAGE_OK;
     file_path path =
         recording_file_path(files->directories[log.is_recording], log.id, blob_file(blob));

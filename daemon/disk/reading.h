@@ -16,9 +16,9 @@ void disk_files_close(disk_files *files); /* safe on NULL */
 /* Lets go of the files that are open, so that those which were removed free their room. */
 void disk_files_refresh(disk_files *files);
 
-/* GSTAGE_CORRUPT if the chunk is missing, or does not match its checksum. */
-gstage_status disk_files_read_chunk(disk_files *files, log_name log, blob_ref blob, void *to,
-                                    gstage_error *error);
+/* As blob_read_in_place. GSTAGE_CORRUPT if the chunk is missing, or does not match its checksum. */
+gstage_status disk_files_read_chunk(disk_files *files, log_name log, blob_ref blob, void **memory,
+                                    const void **chunk, gstage_error *error);
 
 /* Steps share the versions that they have in common. */
 typedef struct loaded_part {

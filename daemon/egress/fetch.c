@@ -27,9 +27,9 @@ typedef struct tile_send {
     account *account;
     size_t cost;
     stored_tile tile;
-    log_name log;    /* of a tile that is only on the disk */
-    uint8_t *loaded; /* its chunk, from malloc */
-    char *failure;   /* why that could not be read */
+    log_name log;  /* of a tile that is only on the disk */
+    void *loaded;  /* from malloc, with its chunk */
+    char *failure; /* why that could not be read */
     tile_reply reply;
     uint8_t *cut; /* from malloc */
     uint32_t cut_size;
@@ -159,11 +159,11 @@ static void send_unreadable(task *work) {
 static void load_tile(task *work) {
     tile_send *s = (tile_send *)work;
     blob_ref blob = {s->tile.address, s->tile.row.chunk_size, s->tile.checksum};
-    s->tile.chunk = s->loaded = malloc(blob.size + 1);
-    must(s->loaded);
+    const void *chunk = NULL;
     gstage_error cause;
     s->reply.status = disk_files_read_chunk(disk_get_files(s->owner->context->disk), s->log, blob,
-                                            s->loaded, &cause);
+                                            &s->loaded, &chunk, &cause);
+    s->tile.chunk = chunk;
     if (!s->reply.status) {
         prepare_tile(work);
         return;

@@ -400,7 +400,6 @@ static void flush(world *w, stream_model *s) {
 
 /* Damage may show, but never as other values. */
 static void check_part(world *w, uint64_t id, label of, bool may_be_gone) {
-    static uint8_t loaded[MOST_TILE];
     const part *p = store_find_part(w->store, id);
     if (!p && (may_be_gone || w->is_damaged))
         return;
@@ -412,14 +411,15 @@ static void check_part(world *w, uint64_t id, label of, bool may_be_gone) {
         span expected = tile_of(w, of, i);
         EXPECT(w, tile.row.chunk_size == expected.size);
         blob_ref blob = {tile.address, expected.size, tile.checksum};
-        bool is_read =
-            tile.chunk || !disk_files_read_chunk(disk_get_files(w->disk), part_describe(p)->log,
-                                                 blob, loaded, NULL);
-        tile.chunk = tile.chunk ? tile.chunk : loaded;
-        if (is_read && chunk_checksum(tile.chunk, expected.size) == stored_tile_checksum(&tile))
-            EXPECT(w, !memcmp(tile.chunk, expected.data, expected.size));
-        else
-            EXPECT(w, may_be_gone || w->is_damaged);
+        void *memory = NULL;
+        const void *chunk = tile.chunk;
+        bool is_read = chunk
+                           ? chunk_checksum(chunk, expected.size) == stored_tile_checksum(&tile)
+                           : !disk_files_read_chunk(disk_get_files(w->disk), part_describe(p)->log,
+                                                    blob, &memory, &chunk, NULL);
+        EXPECT(w, is_read ? !memcmp(chunk, expected.data, expected.size)
+                          : may_be_gone || w->is_damaged);
+        free(memory);
     }
 }
 
