@@ -25,6 +25,7 @@ typedef struct step_range {
 typedef struct claim_watch {
     struct claim *claim; /* NULL once that is gone */
     bool is_noted;       /* among the ledger's changed ones */
+    bool is_open;        /* the group has been in the run, and is not yet done with it */
 } claim_watch;
 
 /* A reader's place in a run, and its right to the steps from there on. */

@@ -67,8 +67,9 @@ static bool is_settled(const entry *e) {
 /* A run without steps still has an end to tell to those who hold a claim. */
 static bool is_awaited(const entry *e) {
     VECTOR_EACH (each, &e->claims)
-        if (claim_holds(*each) && keeps_run(*each) && !(*each)->configured &&
-            !claim_is_spent(*each))
+        if (claim_holds(*each) && keeps_run(*each) &&
+            (((*each)->watch && (*each)->watch->is_open) ||
+             (!(*each)->configured && !claim_is_spent(*each))))
             return true;
     return false;
 }
