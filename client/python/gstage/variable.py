@@ -4,44 +4,19 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from . import _arrays, _attributes, _dtypes, _missing, _native, _xarray, device_array
+from ._answers import Answers, Statistics
 from ._arrays import Described, Shape
 from ._failures import FOREIGN, WrongType, guarded, reraise
 from ._open_step import OpenStep
 from .errors import Invalid, OutOfBounds
+from .region import Region, tied
 
 _Request = tuple[str, Shape, Shape, bytes | None, Described | tuple[object, int]]
-
-
-class Region(NamedTuple):
-    """A box within a variable: a block (the array of one put) or a tile (the unit of transfer).
-
-    It can be used as an index: `variable[region]` reads it.
-
-    Attributes:
-        start: The index of its first element in the variable.
-        shape: Its size along each axis.
-        min: Its least value, or None if it has no range.
-        max: Its greatest value, or None if it has no range.
-        nan_count: The number of NaNs in it.
-        rank: The rank of the writer that put it.
-    """
-
-    start: Shape
-    shape: Shape
-    min: Any
-    max: Any
-    nan_count: int
-    rank: int
-
-    @property
-    def slices(self) -> tuple[slice, ...]:
-        """The region as one slice for each axis, to index an array of the variable's shape."""
-        return tuple(slice(s, s + n) for s, n in zip(self.start, self.shape, strict=True))
 
 
 def _expand(key: Any, shape: Shape, name: str) -> list[range | int | None]:
@@ -166,9 +141,44 @@ class Variable:
         return _attributes.all_plain(self._attributes)
 
     @property
+    def _answers(self) -> Answers:
+        return Answers(self._step, self.name, self._type, self._encoded)
+
+    @functools.cached_property
+    def _statistics(self) -> Statistics:
+        return self._answers.statistics()
+
+    @property
+    def mean(self) -> Any:
+        """The mean of its values as they were put, without NaN and missing values; or None."""
+        return self._statistics.mean
+
+    @property
+    def std(self) -> Any:
+        """The standard deviation of the same values, as `numpy.std` defines it; or None."""
+        return self._statistics.std
+
+    @property
+    def valid_count(self) -> int:
+        """The number of those values."""
+        return self._statistics.valid_count
+
+    @guarded
+    def histogram(self, bins: Any = 10, range: Any = None) -> tuple[Any, Any]:
+        """Returns counts and edges, as `numpy.histogram` would of the values that a read gives.
+
+        The daemons count, and only the bins travel. NaN and missing values are left out.
+
+        Args:
+            bins: The number of bins of equal width, or all their edges.
+            range: The outer edges of such bins. By default they are the extremes of the values.
+        """
+        return self._answers.histogram(bins, range)
+
+    @property
     def blocks(self) -> list[Region]:
         """One region for each put, sorted by rank and then in the order of the puts."""
-        return self._regions()
+        return tied(self._regions(), self._answers)
 
     @guarded
     def tiles(self, low: Any = None, high: Any = None) -> list[Region]:
@@ -177,8 +187,10 @@ class Variable:
         Either bound may be left out. Without both, it lists all tiles. `read_many` fetches them.
         """
         if low is None and high is None:
-            return self._regions(math.nan, math.nan)
-        return self._regions(self._bound(low, -math.inf), self._bound(high, math.inf))
+            bounds = math.nan, math.nan
+        else:
+            bounds = self._bound(low, -math.inf), self._bound(high, math.inf)
+        return tied(self._regions(*bounds), self._answers)
 
     def _bound(self, given: Any, otherwise: float) -> Any:
         if given is None:
