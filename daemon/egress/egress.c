@@ -1,5 +1,7 @@
 #include "daemon/egress/egress.h"
 
+#include "common/wire/bins.h"
+#include "daemon/egress/counting.h"
 #include "daemon/egress/dealer.h"
 #include "daemon/egress/fetch.h"
 #include "daemon/egress/requests.h"
@@ -18,7 +20,9 @@ struct egress {
     port *network; /* or NULL */
     sessions *sessions;
     dealer *dealer;
+    lender tiles;
     fetcher *fetcher;
+    counter *counter;
     sharing *sharing; /* or NULL */
 };
 
@@ -64,6 +68,8 @@ static void serve(egress *e, port *on, multipart *request) {
     gstage_status status;
     if (kind == PROTOCOL_FETCH)
         status = fetcher_receive(e->fetcher, &from, &message, &cause);
+    else if (kind == PROTOCOL_COUNT)
+        status = counter_receive(e->counter, &from, &message, &cause);
     else if (kind == PROTOCOL_WORK)
         status = dealer_receive(e->dealer, &from, &message, &cause);
     else if (kind == PROTOCOL_LIST || kind == PROTOCOL_DISCARD)
@@ -161,7 +167,9 @@ gstage_status egress_open(const egress_context *context, uv_loop_t *loop, int io
     e->context = *context;
     e->sessions = sessions_create(&e->context);
     e->dealer = dealer_create(&e->context);
-    e->fetcher = fetcher_create(&e->context);
+    e->tiles.context = &e->context;
+    e->fetcher = fetcher_create(&e->tiles);
+    e->counter = counter_create(&e->tiles);
     contact *published = context->contact;
     e->sharing = sharing_open(&e->context, loop);
     if (!(e->zmq = zmq_ctx_new()))
@@ -190,7 +198,7 @@ void egress_stop(egress *e) {
         return;
     dealer_say_farewell(e->dealer);
     sharing_close(e->sharing);
-    fetcher_stop(e->fetcher);
+    e->tiles.has_stopped = true;
     port_close(e->local);
     port_close(e->network);
     port_close(e->authority);
@@ -204,5 +212,6 @@ void egress_close(egress *e) {
     sessions_destroy(e->sessions);
     dealer_destroy(e->dealer);
     fetcher_destroy(e->fetcher);
+    counter_destroy(e->counter);
     free(e);
 }

@@ -1,7 +1,6 @@
 #include "daemon/egress/fetch.h"
 
 #include "common/codec/cut.h"
-#include "daemon/disk/reading.h"
 
 #include <stdatomic.h>
 #include <sys/queue.h>
@@ -15,21 +14,16 @@ typedef struct account {
 } account;
 
 struct fetcher {
-    const egress_context *context;
+    lender *tiles;
     LIST_HEAD(, account) accounts;
     uint64_t sent_bytes;
-    bool has_stopped, has_warned;
 };
 
 typedef struct tile_send {
-    task task;
+    tile_loan loan;
     fetcher *owner;
     account *account;
     size_t cost;
-    stored_tile tile;
-    log_name log;  /* of a tile that is only on the disk */
-    void *loaded;  /* from malloc, with its chunk */
-    char *failure; /* why that could not be read */
     tile_reply reply;
     uint8_t *cut; /* from malloc */
     uint32_t cut_size;
@@ -38,14 +32,10 @@ typedef struct tile_send {
     _Atomic(account *) published;
 } tile_send;
 
-fetcher *fetcher_create(const egress_context *context) {
+fetcher *fetcher_create(lender *tiles) {
     fetcher *f = must_allocate(sizeof *f);
-    f->context = context;
+    f->tiles = tiles;
     return f;
-}
-
-void fetcher_stop(fetcher *f) {
-    f->has_stopped = true;
 }
 
 void fetcher_destroy(fetcher *f) {
@@ -81,12 +71,9 @@ static void account_release(account *a) {
 
 static void tile_send_free(task *work) {
     tile_send *s = (tile_send *)work;
-    if (s->tile.home)
-        piece_release(s->owner->context->store, s->tile.home);
+    loan_end(&s->loan);
     account_release(s->account);
     free(s->cut);
-    free(s->loaded);
-    free(s->failure);
     free(s);
 }
 
@@ -96,13 +83,14 @@ static void on_written(void *data, void *context) {
     tile_send *s = context;
     account *payer = s->published;
     payer->unwritten -= s->cost;
-    mailbox_post(s->owner->context->mail, &s->task, tile_send_free);
+    mailbox_post(s->owner->tiles->context->mail, &s->loan.task, tile_send_free);
 }
 
 static void send_tile(task *work) {
     tile_send *s = (tile_send *)work;
-    const void *data = s->cut ? s->cut : s->tile.chunk;
-    size_t size = s->cut ? s->cut_size : s->tile.row.chunk_size;
+    const void *data = s->cut ? s->cut : s->loan.tile.chunk;
+    size_t size = s->cut ? s->cut_size : s->loan.tile.row.chunk_size;
+    s->reply.status = s->loan.status;
     if (s->reply.status) {
         data = "";
         size = 0;
@@ -118,104 +106,43 @@ static void send_tile(task *work) {
     peer_send(&s->account->peer, &out, &chunk);
 }
 
-static gstage_status make_cut(tile_send *s) {
+static gstage_status make_cut(tile_loan *loan) {
+    tile_send *s = (tile_send *)loan;
     const fetch_request *request = &s->request;
     int ndim = (int)request->ndim;
-    size_t size = s->tile.element_size;
-    chunk_claim whole = {.data = s->tile.chunk,
-                         .size = s->tile.row.chunk_size,
-                         .checksum = s->tile.checksum,
-                         .elements = box_volume(ndim, request->shape),
-                         .element_size = size,
-                         .is_mapped = s->tile.lacks_checksum};
+    size_t size = loan->tile.element_size;
+    chunk_claim whole = loan_claim(loan, box_volume(ndim, request->shape));
     s->cut = must_allocate(gstage_chunk_bound(box_volume(ndim, request->cut.count) * size));
     TRY(cut_encode(request, whole, s->cut, &s->cut_size, NULL));
     s->reply.checksum = chunk_checksum(s->cut, s->cut_size);
     return GSTAGE_OK;
 }
 
-/* On a worker. */
-static void prepare_tile(task *work) {
-    tile_send *s = (tile_send *)work;
-    if (s->request.ndim)
-        s->reply.status = make_cut(s);
-    else
-        s->reply.checksum = stored_tile_checksum(&s->tile);
-    mailbox_post(s->owner->context->mail, &s->task, send_tile);
-}
-
-static void send_unreadable(task *work) {
-    tile_send *s = (tile_send *)work;
-    if (disk_has_freed(s->owner->context->disk, s->log, s->tile.address)) {
-        s->reply.status = GSTAGE_STEP_GONE;
-    } else if (!s->owner->has_warned) {
-        log_line(LOG_WARNING, "a tile cannot be read back, and others may not: %s", s->failure);
-        s->owner->has_warned = true;
-    }
-    send_tile(work);
-}
-
-/* On one of the disk's threads. */
-static void load_tile(task *work) {
-    tile_send *s = (tile_send *)work;
-    blob_ref blob = {s->tile.address, s->tile.row.chunk_size, s->tile.checksum};
-    const void *chunk = NULL;
-    gstage_error cause;
-    s->reply.status = disk_files_read_chunk(disk_get_files(s->owner->context->disk), s->log, blob,
-                                            &s->loaded, &chunk, &cause);
-    s->tile.chunk = chunk;
-    if (!s->reply.status) {
-        prepare_tile(work);
-        return;
-    }
-    s->failure = must_copy(cause.text);
-    mailbox_post(s->owner->context->mail, &s->task, send_unreadable);
-}
-
-static void start_send(task *work) {
-    tile_send *s = (tile_send *)work;
-    piece *home = s->tile.home;
-    if (home && piece_describe(home) == PIECE_LANDING) {
-        piece_await_landing(home, work);
-        return;
-    }
-    if (!home && s->tile.address && !s->owner->has_stopped) {
-        work->run = load_tile;
-        disk_submit(s->owner->context->disk, work);
-        return;
-    }
-    if (!home || piece_describe(home) == PIECE_DAMAGED)
-        s->reply.status = home ? GSTAGE_CORRUPT : GSTAGE_STEP_GONE;
-    work->run = prepare_tile;
-    if (s->reply.status || s->owner->has_stopped || !(s->request.ndim || s->tile.lacks_checksum))
-        send_tile(work);
-    else
-        pool_submit(s->owner->context->workers, work);
+static gstage_status take_checksum(tile_loan *loan) {
+    ((tile_send *)loan)->reply.checksum = stored_tile_checksum(&loan->tile);
+    return GSTAGE_OK;
 }
 
 static gstage_status fetch_one(fetcher *f, account *payer, const fetch_request *request,
                                gstage_error *error) {
-    stored_tile tile = store_find_tile(f->context->store, request->part, request->tile);
+    stored_tile tile = store_find_tile(f->tiles->context->store, request->part, request->tile);
     size_t cost = fetch_cost(request, tile.row.chunk_size, tile.element_size);
     /* ZeroMQ may let go of a tile a little after the reader has it, hence the slack. */
     if (payer->unwritten + cost > 2 * PROTOCOL_CREDIT)
         return FAIL(error, GSTAGE_TOO_LARGE, "the reader asked for more than its credit of %s",
                     text_size(PROTOCOL_CREDIT).text);
     tile_send *s = must_allocate(sizeof *s);
-    *s = (tile_send){.task.run = start_send,
+    *s = (tile_send){.loan = {.from = f->tiles, .done = send_tile, .tile = tile},
                      .owner = f,
                      .account = payer,
                      .cost = cost,
-                     .tile = tile,
                      .reply = {request->tag, GSTAGE_OK, tile.checksum},
                      .request = *request};
     payer->unwritten += cost;
     payer->references++;
-    if (tile.home)
-        piece_acquire(tile.home);
-    else if (tile.address)
-        s->log = part_describe(store_find_part(f->context->store, request->part))->log;
-    start_send(&s->task);
+    if (request->ndim || tile.lacks_checksum)
+        s->loan.use = request->ndim ? make_cut : take_checksum;
+    loan_begin(&s->loan, request->part);
     return GSTAGE_OK;
 }
 

@@ -3,15 +3,12 @@
 #ifndef DAEMON_EGRESS_FETCH_H
 #define DAEMON_EGRESS_FETCH_H
 
-#include "daemon/egress/context.h"
+#include "daemon/egress/loan.h"
 #include "daemon/egress/port.h"
 
 typedef struct fetcher fetcher;
 
-fetcher *fetcher_create(const egress_context *context);
-
-/* Gives the workers nothing more. */
-void fetcher_stop(fetcher *f);
+fetcher *fetcher_create(lender *tiles);
 
 /* Every send has come back through the mailbox. */
 void fetcher_destroy(fetcher *f);
