@@ -41,6 +41,13 @@ void table_begin(table *t) {
         }
     }
     int room = terminal_width();
+    for (int i = 0; i < t->count && total + gaps > room; i++) {
+        if (t->columns[i].is_spare) {
+            total -= widths[i];
+            widths[i] = 0;
+            gaps--;
+        }
+    }
     int gap = total + 2 * gaps > room ? 1 : 2;
     int excess = larger(total + gap * gaps - room, 0);
     for (int i = 0; i < t->count; i++)

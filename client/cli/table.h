@@ -5,12 +5,13 @@
 
 #include "common/text.h"
 
-enum { TABLE_COLUMNS = 10 };
+enum { TABLE_COLUMNS = 11 };
 
 typedef struct column {
     const char *head;
     bool to_left;
     bool optional; /* left out until it has a cell */
+    bool is_spare; /* left out if the terminal is too narrow for all */
     bool yields;   /* narrows for the terminal; a cell that is then too long ends its line */
 } column;
 
