@@ -88,6 +88,8 @@ static void print_json(gstage_reader *reader, const gstage_step *step) {
 
 enum { STEP, NAME, TYPE, SHAPE, MIN, MAX, MEAN, NANS, SIZE, RATIO, BOUND, COLUMNS };
 
+_Static_assert((int)COLUMNS <= (int)TABLE_COLUMNS, "a table has room for the columns");
+
 static const column columns[COLUMNS] = {
     [STEP] = {.head = "step"},
     [NAME] = {.head = "variable", .to_left = true, .yields = true},
@@ -97,7 +99,7 @@ static const column columns[COLUMNS] = {
     [MAX] = {.head = "max"},
     [MEAN] = {.head = "mean"},
     [NANS] = {.head = "NaN", .optional = true},
-    [SIZE] = {.head = "size"},
+    [SIZE] = {.head = "size", .is_spare = true},
     [RATIO] = {.head = "ratio"},
     [BOUND] = {.head = "bound", .optional = true}};
 

@@ -28,6 +28,8 @@ def path_of(daemon, index=0):
 def check(variable, expected):
     assert np.array_equal(variable[...], expected)
     assert (variable.min, variable.max) == (expected.min(), expected.max())
+    moments = expected.mean(dtype="f8"), expected.std(dtype="f8")
+    assert (variable.mean, variable.std) == pytest.approx(moments)
 
 
 def check_near(variable, expected):

@@ -1,4 +1,4 @@
-"""The figure of `view`: a slice with its colour bar, beside the history of the variable's range."""
+"""The figure of `view`: a slice, beside the history and the histogram of its variable."""
 
 import itertools
 import math
@@ -17,6 +17,7 @@ _MOST_PIXELS = 1024
 _LARGEST = 1e300  # matplotlib subtracts values from each other
 _MOST_HISTORY = 4096
 _MOST_STEPS_MARKED = 50
+_BINS = 64
 
 
 class Choice(NamedTuple):
@@ -25,6 +26,8 @@ class Choice(NamedTuple):
     key: tuple[int | slice, ...] | None
     limits: tuple[float, float] | None
     colours: str
+    #: The histogram of a variable of more bytes than this is only that of its slice.
+    most_counted: int = 2**32
 
 
 def _default_variable(step: Step) -> Variable | None:
@@ -70,17 +73,22 @@ class Picture:
         self.shift = 0
         #: Why the last step was not drawn, if it was not.
         self.absence = ""
-        self._history: list[tuple[int, float | None, float | None]] = []
+        self._history: list[tuple[float | None, ...]] = []
         self._run = 0
-        self._slice_axes, self._history_axes = figure.subplots(1, 2, width_ratios=(10, 9))
-        self._history_axes.set(xlabel="step", title="range of the whole variable")
+        plots = figure.subplot_mosaic("SH;SB", width_ratios=(10, 8))
+        self._slice_axes, self._history_axes, self._bin_axes = (plots[name] for name in "SHB")
+        self._history_axes.set(xlabel="step", title="the whole variable")
+        self._bin_axes.set(ylabel="count", yscale="log")
+        self._bin_axes.grid(alpha=0.3)
+        self._bins: Any = None
+        self._counted: tuple[int, int] | None = None  # the run and the step
         self._history_axes.locator_params(axis="x", integer=True)
         self._history_axes.grid(alpha=0.3)
         self._lines = [
             self._history_axes.plot([], [], colour, label=label)[0]
-            for colour, label in (("C3", "max"), ("C0", "min"))
+            for colour, label in (("C3", "max"), ("C2", "mean"), ("C0", "min"))
         ]
-        self._history_axes.legend(loc="best")
+        self._history_axes.legend(loc="best", fontsize="small", ncols=3, columnspacing=1)
         self._drawn: Any = None
         self._bar: Any = None
         self._extent: list[float] = []
@@ -116,6 +124,11 @@ class Picture:
         label = f"|{variable.name}|" if variable.dtype.kind == "c" else variable.name
         self._slice_axes.set_title(_plain(label + _key_text(key)))
         self._record(step, variable)
+        is_counted = variable.nbytes <= self._choice.most_counted
+        if not is_counted or self._counted != (step.run, step.number):
+            self._draw_bins(variable, values, is_counted)
+            self._counted = step.run, step.number
+        self._bin_axes.set_xlabel(_plain(label + ("" if is_counted else ", in the slice alone")))
         return True
 
     def _key(self, variable: Variable, axes: list[Axis]) -> tuple[int | slice, ...]:
@@ -192,13 +205,43 @@ class Picture:
         if len(self._history) > _MOST_HISTORY:
             self._history = self._history[::2]
         if not self._history or self._history[-1][0] != step.number:
-            self._history.append((step.number, *_range_of(variable)[::-1]))
+            low, high = _range_of(variable)
+            self._history.append((step.number, high, _number(variable.mean), low))
         numbers, *ranges = _drawable(self._history).T
         for line, values in zip(self._lines, ranges, strict=True):
             line.set_data(numbers, values)
             line.set_marker("." if len(numbers) <= _MOST_STEPS_MARKED else "")
         self._history_axes.relim()
         self._history_axes.autoscale_view()
+
+    def _draw_bins(self, variable: Variable, shown: Any, is_counted: bool) -> None:
+        edges = _edges(variable, self._choice.limits, shown)
+        if edges is None:
+            counts, edges = np.zeros(1), (0, 1)
+        else:
+            counts, _ = variable.histogram(edges) if is_counted else np.histogram(shown, edges)
+        if self._bins is not None:
+            self._bins.remove()
+        self._bins = self._bin_axes.stairs(counts, edges, baseline=0.5, fill=True, color="C7")
+        self._bin_axes.set(xlim=(edges[0], edges[-1]), ylim=(0.5, 2 * max(counts.max(), 5)))
+
+
+def _edges(variable: Variable, limits: tuple[float, float] | None, shown: Any) -> Any:
+    """The bins span the colours. Integers get a whole number of values in each."""
+    low, high = limits or _finite_range(variable)
+    finite = shown[np.isfinite(shown)]
+    if low is None or high is None:
+        if not finite.size:
+            return None
+        low, high = finite.min() if low is None else low, finite.max() if high is None else high
+    low, high = _drawable([low, high])
+    if variable.dtype.kind in "biu" and not limits and max(-low, high) < 2**50:
+        width = math.ceil((high - low + 1) / _BINS)
+        return np.arange(low - 0.5, high + width, width)
+    margin = 0 if limits else variable.error_bound  # by which a read may pass the range
+    if high - low <= 1e-12 * max(-low, high) or high - low < 1 / _LARGEST:
+        margin = 1e-6 * max(-low, high) + 0.5
+    return np.linspace(low - min(margin, _LARGEST), high + min(margin, _LARGEST), _BINS + 1)
 
 
 def _axis_label(number: int, axis: Axis) -> str:
@@ -209,13 +252,13 @@ def _axis_label(number: int, axis: Axis) -> str:
     )
 
 
-def _range_of(variable: Variable) -> tuple[Any, Any]:
-    """Returns the variable's range as numbers, also for dates."""
-    low, high = (
-        None if end is None else float(np.array(end).astype(np.float64))
-        for end in (variable.min, variable.max)
-    )
-    return low, high
+def _number(value: Any) -> float | None:
+    """Converts dates too."""
+    return None if value is None else float(np.array(value).astype(np.float64))
+
+
+def _range_of(variable: Variable) -> tuple[float | None, float | None]:
+    return _number(variable.min), _number(variable.max)
 
 
 def _finite_range(variable: Variable) -> tuple[float | None, float | None]:

@@ -1,4 +1,4 @@
-"""Shows a slice of a stream's newest step, with the history of the variable's range.
+"""Shows a slice of a stream's newest step, with the variable's history and histogram.
 
 Only the slice is fetched. In the window, the up and down keys move it, and in a recording the left
 and right keys go from step to step.
@@ -25,7 +25,7 @@ from ._picture import Choice, Picture
 from .errors import Corrupt, DaemonLost, Invalid, NotFound, Refused, StepGone, Timeout
 from .reader import Reader
 
-_FIGURE = {"figsize": (8.6, 3.8), "dpi": 100, "layout": "compressed"}
+_FIGURE = {"figsize": (9.2, 4.6), "dpi": 100, "layout": "compressed"}
 _POLL_MS = 100
 
 
@@ -195,6 +195,8 @@ def run(options: argparse.Namespace) -> None:
     if options.all and not options.png:
         raise Invalid("--all goes with --png; a window always shows the newest step")
     choice = Choice(options.variable, options.slice, options.range, options.colormap)
+    if options.recording is not None:  # No daemon counts, so the histogram reads the variable.
+        choice = choice._replace(most_counted=2**28)
     if options.png:
         _write_files(options, choice)
     else:
