@@ -99,12 +99,15 @@ def test_only_the_slice_is_fetched_and_it_lies_where_the_attributes_say(step_of,
     for scale in (1, 2):
         attributes = {(None, "spacing"): [1, 2, 0.5], (None, "origin"): [0, 10, 20]}
         assert drawing.show(step_of({"small": field[0], "u": field * scale}, attributes))
-    plot, history, bar = figure.axes
+    plot, history, bins, bar = figure.axes
     (image,) = plot.images
     assert np.array_equal(image.get_array(), 2 * field[64])
     assert image.get_extent() == [19.75, 147.75, 9, 265]
     assert bar.get_ylim() == (2 * field.min(), 2 * field.max())
     assert history.lines[0].get_xydata().tolist() == [[0, field.max()], [1, 2 * field.max()]]
+    assert history.lines[1].get_ydata() == pytest.approx(np.array([1, 2]) * field.mean(dtype="f8"))
+    counts, edges, _ = bins.patches[0].get_data()
+    assert counts.sum() == field.size and np.array_equal(counts, np.histogram(2 * field, edges)[0])
     assert step_of.reader.traffic.data_bytes < 4 * field[64].nbytes < MIB
 
 
