@@ -94,6 +94,16 @@ def test_the_job_script_on_a_real_slurm(slurm, tmp_path, monkeypatch):
     assert not os.listdir(tmp_path / ".gstage")
 
 
+def test_a_later_job_analyses_what_one_has_left_on_the_disk(slurm, tmp_path, monkeypatch):
+    monkeypatch.delenv("GSTAGE_DIR")
+    monkeypatch.setenv("GSTAGE_CONFIG", str(tmp_path / "c.yaml"))
+    (tmp_path / "c.yaml").write_text(f"disk: {tmp_path}/disk")
+    status, output = submit(slurm, f"{STEP} gstage-simulation 32 5 1", "")
+    assert status == 0, output
+    status, output = submit(slurm, "", f"{STEP} gstage-analysis")
+    assert (status, [row[0] for row in rows_of(output)]) == (0, list("01234")), output
+
+
 def test_a_requeued_job_waits_for_live_daemons(slurm, tmp_path, monkeypatch):
     monkeypatch.delenv("GSTAGE_DIR")
     left = tmp_path / ".gstage/job-1"

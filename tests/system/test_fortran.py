@@ -166,6 +166,23 @@ def test_gets_fill_sections_and_nothing_else(start, fortran):
         assert [int(word) for word in line.split()] == expected.ravel("F").tolist()
 
 
+def test_a_writer_waits_for_the_disk(start, fortran, tmp_path):
+    start(disk=str(tmp_path / "disk"))
+    printed = fortran("""
+        type(gstage_progress) :: before, after
+        call gstage_open(w, "s", e)
+        call gstage_begin_step(w, e)
+        call gstage_put(w, "a", [1, 2, 3], e)
+        call gstage_end_step(w, e)
+        call gstage_flush(w, e)
+        call gstage_writer_progress(w, before)
+        call gstage_flush_to_disk(w, e)
+        call gstage_writer_progress(w, after)
+        call show([before%on_disk, after%on_disk])
+        call gstage_close(w, e)""")
+    assert printed == ["0 1"]
+
+
 def test_placements_and_attributes_reach_python(start, reader, fortran):
     start()
     printed = fortran("""
