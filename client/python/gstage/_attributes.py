@@ -17,6 +17,8 @@ from .errors import Corrupt, Invalid
 
 #: See _conversions.py.
 DTYPE, MASKED = PRIVATE = ("gstage_dtype", "gstage_masked")
+#: See _labels.py. It is left out of `attrs`, but is exported and replayed.
+LABELS = "gstage_xarray"
 #: Byte strings travel as text with escapes. So do strings with undecodable bytes in them.
 _BYTES, _SURROGATES = "bytes", "surrogateescape"
 _MOST_DTYPE_BYTES = 255
@@ -155,7 +157,7 @@ def plain(values: Any) -> Any:
 
 
 def all_plain(attributes: dict[str, Any]) -> dict[str, Any]:
-    return {name: plain(values) for name, values in attributes.items()}
+    return {name: plain(values) for name, values in attributes.items() if name != LABELS}
 
 
 def words(values: Any) -> list[str] | None:

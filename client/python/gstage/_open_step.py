@@ -18,6 +18,8 @@ AttributesByOwner = dict[str | None, dict[str, Any]]
 class OpenStep:
     """It keeps `reader` from being collected, and so closed, until the step is left."""
 
+    run = 0
+
     def __init__(
         self,
         reader: object,
@@ -33,6 +35,12 @@ class OpenStep:
     def leave(self) -> None:
         """Makes all later calls fail, since the C reader has moved on."""
         self._reader = None
+
+    @property
+    def recorded(self) -> tuple[str, str, int] | None:
+        """The recording, stream and run that the step is from; None for a live stream."""
+        source = getattr(self._reader, "_recorded", None)
+        return source and (*source, self.run)
 
     def call(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """Calls a function of the native module on the reader."""

@@ -3,6 +3,7 @@
 import bisect
 import collections
 import ctypes
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from . import _arrays, _native, _shards, _streams
+from . import _arrays, _native, _shards, _streams, _xarray_puts
 from ._arrays import Described, Found, Shape, ShapeLike, as_shape
 from ._conversions import Conversions
 from ._failures import FOREIGN, guarded, reraise
@@ -44,21 +45,27 @@ class Puts:
         self._step = -1
         self._conversions = Conversions()
         self._is_only_rank = False
+        self._rank = 0
+        self._labeller = _xarray_puts.Labeller()
         self._in_flight: collections.deque[tuple[int, object]] = collections.deque()
         self._span_streams: tuple[int, list[object]] = (-1, [])  # and their step
 
     def put(
         self,
-        name: str,
-        array: Any,
+        name: Any,
+        array: Any = None,
         *,
-        shape: ShapeLike | None = None,
-        start: ShapeLike | None = None,
-        joined: bool = False,
+        shape: Any = None,
+        start: Any = None,
+        joined: Any = False,
         static: bool = False,
         stream: Any = None,
     ) -> None:
         """Copies an array into the open step. It waits only if the daemon has no room.
+
+        An `xarray.Dataset`, or a `DataArray` that has a name, can be the only argument. Their
+        coordinates and attributes go with them, and `shape`, `start` and `joined` can then name
+        dimensions, as in `start={"x": 40}` or `joined="particle"`.
 
         Args:
             name: The name of the variable.
@@ -73,11 +80,13 @@ class Puts:
             stream: The GPU stream for the copy; by default the current one of the array's library.
                 The copy follows the work that is queued on either, and precedes later work there.
         """
-        if type(array) is not np.ndarray and _shards.is_sharded(array):
-            self.put_many(
-                {name: array}, shape=shape, start=start, joined=joined, static=static, stream=stream
-            )
-            return
+        if type(array) is not np.ndarray:
+            if array is None and _xarray_puts.is_labelled(name):
+                name, array = None, name
+            if _shards.is_sharded(array) or _xarray_puts.is_labelled(array):
+                options = {"joined": joined, "static": static, "stream": stream}
+                self.put_many({name: array}, shape=shape, start=start, **options)
+                return
         try:
             request, found = self._request(name, array, shape, start, joined, static, stream)
             if found and found.crossing:
@@ -94,9 +103,9 @@ class Puts:
         self,
         arrays: Mapping[str, Any],
         *,
-        shape: ShapeLike | None = None,
-        start: ShapeLike | None = None,
-        joined: bool = False,
+        shape: Any = None,
+        start: Any = None,
+        joined: Any = False,
         static: bool = False,
         stream: Any = None,
     ) -> None:
@@ -107,8 +116,14 @@ class Puts:
         """
         made = []
         ends = []  # of each array's requests
-        for name, array in arrays.items():
-            if _shards.is_sharded(array):
+        named: Any = {None: arrays} if _xarray_puts.is_labelled(arrays) else arrays
+        for name, array in named.items():
+            if _xarray_puts.is_labelled(array):
+                place = _xarray_puts.Placement(array, shape, start, joined, self._rank)
+                describe = functools.partial(self._conversions.put_attribute, self._handle)
+                for put in self._labeller.prepare(self._step, name, array, place, describe):
+                    made.append(self._request(*put, static, stream))
+            elif _shards.is_sharded(array):
                 whole = _shards.Block(array, *_placement(name, array.ndim, shape, start))
                 for block in _shards.blocks_of(name, whole, joined, self._is_only_rank):
                     made.append(self._request(name, *block, joined, static, stream))

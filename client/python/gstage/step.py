@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from . import _attributes, _native, _xarray
+from . import _attributes, _html, _native, _xarray
 from ._failures import FOREIGN, guarded, reraise
 from ._open_step import AttributesByOwner, OpenStep
 from .variable import Variable, read_together
@@ -42,6 +42,7 @@ class Step(Mapping[str, Variable]):
         self._variable_count = fields[5]
         self.ended = bool(fields[7])
         self._open = OpenStep(reader, handle, lock, self.number, fields[6])
+        self._open.run = self.run
 
     @property
     def missed_because(self) -> tuple[str, ...]:
@@ -111,9 +112,16 @@ class Step(Mapping[str, Variable]):
             raise
 
     @guarded
-    def to_xarray(self) -> Any:
-        """Reads all variables into an xarray.Dataset."""
-        return _xarray.dataset(self, self.attrs)
+    def to_xarray(self, *, lazy: bool = False) -> Any:
+        """Reads all variables into an `xarray.Dataset`. One that was put comes back identical.
+
+        Args:
+            lazy: Read only the coordinates of the dimensions, and give Dask arrays for the rest.
+        """
+        return _xarray.dataset(self, self._stream_attributes, lazy)
+
+    def _repr_html_(self) -> str | None:
+        return _html.of_step(self)
 
     def finish(self) -> None:
         """Tells the daemons that the reader is done with this step, which is then of no use.

@@ -8,7 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from . import _arrays, _attributes, _dtypes, _missing, _native, _xarray, device_array
+from . import (
+    _arrays,
+    _attributes,
+    _dask,
+    _dtypes,
+    _html,
+    _labels,
+    _missing,
+    _native,
+    _references,
+    _xarray,
+    device_array,
+)
 from ._answers import Answers, Statistics
 from ._arrays import Described, Shape
 from ._failures import FOREIGN, WrongType, guarded, reraise
@@ -58,7 +70,8 @@ class Variable:
     """An array of a step, which `step[name]` gives. Indexing it, as in `u[0, ::2]`, fetches data.
 
     Everything else comes with the step's index, and costs no transfer. NumPy's functions accept a
-    variable, and read all of it.
+    variable, and read all of it. A variable can be pickled, without its data, and read by other
+    processes for as long as its reader has the step open.
 
     Attributes:
         name (str): Its name in the step.
@@ -347,12 +360,34 @@ class Variable:
         return function(*_fetched(arguments), **{k: _fetched(v) for k, v in options.items()})
 
     @guarded
-    def to_xarray(self) -> Any:
+    def to_xarray(self, *, lazy: bool = False) -> Any:
         """Reads the variable into an `xarray.DataArray`, in which missing values are NaN.
 
-        Its dimensions and coordinates come from the attributes `dims`, `origin` and `spacing`.
+        One that was put comes back identical. Otherwise its dimensions and coordinates come from
+        the attributes `dims`, `origin` and `spacing`.
+
+        Args:
+            lazy: Leave the values in a Dask array, as `to_dask` gives it.
         """
-        return _xarray.data_array(self)
+        return _xarray.data_array(self, lazy)
+
+    @guarded
+    def to_dask(self, *, fill: Any = None) -> Any:
+        """Returns a Dask array whose chunks follow the writers' blocks. It fetches nothing yet.
+
+        Compute it while the step is open. Later it gives the same values, or raises `StepGone` or
+        `DaemonLost`. That of a recording can be computed at any time.
+
+        Args:
+            fill: The value for places that no rank wrote. Without it, they raise `Hole`.
+        """
+        return _dask.array_of(self, fill)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _references.reduce(self, _labels.companions(self))
+
+    def _repr_html_(self) -> str | None:
+        return _html.of_variable(self)
 
     def __repr__(self) -> str:
         kind = _arrays.TYPE_NAMES[self._type] if self._encoded is None else self._encoded
