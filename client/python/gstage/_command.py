@@ -6,6 +6,7 @@ import fnmatch
 import math
 import os
 import re
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -116,6 +117,26 @@ def new_file(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+@contextlib.contextmanager
+def on_signals(handler: Callable[[int, Any], None] | signal.Handlers) -> Iterator[None]:
+    before = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Ctrl-C and SIGTERM take effect afterwards, so that no step is left torn."""
+    caught: list[int] = []
+    with on_signals(lambda number, _: caught.append(number)):
+        yield
+    if caught:
+        signal.raise_signal(caught[0])
+
+
 class Remarks:
     """Prints a command's warnings, each only once, above its progress bar."""
 
@@ -145,7 +166,7 @@ def steps_of(reader: Reader, remark: Remarks) -> Iterator[Step]:
 class RecordedSteps:
     """The steps of a recording, which goes on after those that are damaged."""
 
-    def __init__(self, remark: Remarks) -> None:
+    def __init__(self, remark: Callable[[str], None]) -> None:
         self._remark = remark
         self._damage: Corrupt | None = None
 

@@ -1,7 +1,8 @@
-"""Writes a stream's steps to ADIOS2, VTKHDF or .npy files.
+"""Writes a stream's steps to ADIOS2, Zarr, NetCDF, VTKHDF or .npy files.
 
 examples:
   python -m gstage export flow flow.bp
+  python -m gstage export flow flow.zarr
   python -m gstage export flow relay.sst --latest
   python -m gstage export flow pictures --to vtkhdf --variables u time --every 10
   python -m gstage export flow flow.bp --recording /scratch/run7
@@ -17,13 +18,16 @@ from typing import Literal
 from . import _command
 from ._adios2_sink import Adios2Sink
 from ._command import steps_text
+from ._netcdf import NetcdfStore
 from ._npy import NpySink
+from ._series_sink import SeriesSink
 from ._transfer import ExportedAttributes, Selection, Sink
 from ._vtkhdf import VtkhdfSink
+from ._zarr import ZarrStore
 from .errors import Corrupt, Invalid, StepGone
 from .reader import Reader, streams
 
-FORMATS = ("bp", "sst", "vtkhdf", "npy")
+FORMATS = ("bp", "sst", "zarr", "netcdf", "vtkhdf", "npy")
 
 
 def _number(text: str) -> float:
@@ -41,7 +45,11 @@ def _parameter(text: str) -> tuple[str, str]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("stream")
-    add("output", type=Path, help="a new or empty directory; for SST, the name of the stream")
+    add(
+        "output",
+        type=Path,
+        help="a new or empty directory; for NetCDF a new file; for SST, the name of the stream",
+    )
     add("--to", choices=FORMATS, help="default: by the suffix of the output")
     _command.add_variables(parser)
     add("--every", type=_command.count, default=1, metavar="N", help="only every Nth step")
@@ -64,7 +72,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _open_sink(options: argparse.Namespace) -> Sink:
     path: Path = options.output
-    kind = options.to or path.suffix[1:]
+    kind = options.to or {"nc": "netcdf", "nc4": "netcdf"}.get(
+        suffix := path.suffix[1:].lower(), suffix
+    )
     if kind not in FORMATS:
         raise Invalid(f"the name {path} does not tell the format; give --to {'|'.join(FORMATS)}")
     if kind == "sst" and path.suffix != ".sst":
@@ -74,6 +84,8 @@ def _open_sink(options: argparse.Namespace) -> Sink:
         return Adios2Sink(path, "SST" if kind == "sst" else "BP5", dict(options.parameter))
     if options.parameter:
         raise Invalid("--parameter is for ADIOS2's engines only")
+    if kind in ("zarr", "netcdf"):
+        return SeriesSink(ZarrStore(path) if kind == "zarr" else NetcdfStore(path))
     return NpySink(path) if kind == "npy" else VtkhdfSink(path)
 
 
