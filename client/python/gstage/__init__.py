@@ -21,8 +21,9 @@ from .errors import (
     WriterLost,
 )
 from .reader import Reader, discard, streams
+from .region import Region
 from .step import Step
-from .variable import Region, Variable
+from .variable import Variable
 from .worker import Worker
 from .writer import Writer, WriterStep
 
