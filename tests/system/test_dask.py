@@ -52,6 +52,9 @@ def test_a_pickled_variable_is_the_same_and_has_no_data(step_of, actor, director
         assert (repr(one), one.attrs, one.blocks) == (repr(other), other.attrs, other.blocks)
         assert (one.tiles(), one.missing) == (other.tiles(), other.missing)
         assert np.array_equal(one[...], other[...])
+    one, other = step["u"], again(step["u"])
+    assert (one.mean, one.std) == (other.mean, other.std)
+    assert np.array_equal(one.histogram(7)[0], other.histogram(7)[0])
     pickled = pickle.dumps(step["u"])
     secret = next(directory.glob("*.contact")).read_text().split("secret = ")[1][:20]
     assert len(pickled) < 3000 and secret.encode() not in pickled

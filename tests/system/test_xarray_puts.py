@@ -185,6 +185,21 @@ def test_ranks_put_their_parts(xr, start, reader):
     check(xr, steps.next_step().to_xarray(), particles)
 
 
+def test_joined_arrays_share_their_coordinate_block_by_block(xr, through):
+    whole = xr.Dataset({"a": ("p", [1, 2, 3]), "b": ("p", [4, 5, 6])}, {"p": [7, 7, 9], "t": 0})
+    parts = [whole[name].isel(p=[n]) for name in "ab" for n in range(3)]
+    check(xr, through(*parts, joined=True).to_xarray(), whole)
+
+
+def test_a_put_that_failed_leaves_its_coordinates_to_the_next(xr, start, reader):
+    array = xr.DataArray([1.0, 2.0], {"x": [3, 4]}, "x", "a")
+    with start().writer() as writer, writer.step() as step:
+        with pytest.raises(gstage.Invalid):
+            step.put(array.astype(np.longdouble))
+        step.put(array)
+    check(xr, reader().next_step()["a"].to_xarray(), array)
+
+
 def test_mistakes_are_named_and_the_writer_goes_on(xr, through):
     original = weather(xr)
     for value, options, words in (

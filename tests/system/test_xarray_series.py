@@ -192,10 +192,10 @@ def test_a_choice_is_asked_for_and_a_replaced_recording_is_noticed(xr, record, r
         with daemon.writer(run=7) as writer, writer.step() as step:
             step.put("u", np.full(9, value))
         daemon.stop()
-        lazy.append(xr.open_dataset(recording).u)
+        lazy.append(xr.open_dataset(recording, cache=False).u)
+        assert lazy[-1].sum() == 9 * value
     with pytest.raises(gstage.StepGone, match="replaced"):
         lazy[0].load()
-    assert lazy[1].sum() == 18
 
 
 def test_the_wheel_and_cmake_name_the_same_backend():

@@ -116,24 +116,32 @@ class Puts:
         """
         made = []
         ends = []  # of each array's requests
+        labelled: dict[int, str] = {}  # the names of xarray's variables, by their requests
+        done = 0
         named: Any = {None: arrays} if _xarray_puts.is_labelled(arrays) else arrays
-        for name, array in named.items():
-            if _xarray_puts.is_labelled(array):
-                place = _xarray_puts.Placement(array, shape, start, joined, self._rank)
-                describe = functools.partial(self._conversions.put_attribute, self._handle)
-                for put in self._labeller.prepare(self._step, name, array, place, describe):
-                    made.append(self._request(*put, static, stream))
-            elif _shards.is_sharded(array):
-                whole = _shards.Block(array, *_placement(name, array.ndim, shape, start))
-                for block in _shards.blocks_of(name, whole, joined, self._is_only_rank):
-                    made.append(self._request(name, *block, joined, static, stream))
-            else:
-                made.append(self._request(name, array, shape, start, joined, static, stream))
-            ends.append(len(made))
-        with _streams.in_order(found.crossing for _, found in made if found and found.crossing):
-            status, text, done = _native.put_many(self._handle, [request for request, _ in made])
-        if status:
-            raise_status(status, text, bisect.bisect_right(ends, done))
+        try:
+            for name, array in named.items():
+                if _xarray_puts.is_labelled(array):
+                    place = _xarray_puts.Placement(array, shape, start, joined, self._rank)
+                    describe = functools.partial(self._conversions.put_attribute, self._handle)
+                    puts = self._labeller.prepare(self._step, name, array, place, describe)
+                    labelled.update(enumerate((put.name for put in puts), len(made)))
+                    made += [self._request(*put, static, stream) for put in puts]
+                elif _shards.is_sharded(array):
+                    whole = _shards.Block(array, *_placement(name, array.ndim, shape, start))
+                    for block in _shards.blocks_of(name, whole, joined, self._is_only_rank):
+                        made.append(self._request(name, *block, joined, static, stream))
+                else:
+                    made.append(self._request(name, array, shape, start, joined, static, stream))
+                ends.append(len(made))
+            crossings = (found.crossing for _, found in made if found and found.crossing)
+            with _streams.in_order(crossings):
+                status, text, done = _native.put_many(self._handle, [each for each, _ in made])
+            if status:
+                raise_status(status, text, bisect.bisect_right(ends, done))
+        except BaseException:
+            self._labeller.forget(name for number, name in labelled.items() if number >= done)
+            raise
 
     @guarded
     def reserve(

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from . import _native
 from ._open_step import AttributesByOwner, OpenStep
-from .errors import StepGone, raise_status
+from .errors import Error, NotFound, StepGone, raise_status
 
 _Result = TypeVar("_Result")
 
@@ -82,6 +82,15 @@ class _Borrowed:
         _native.reader_close(self.handle, False)
 
 
+@contextlib.contextmanager
+def _closed_on_failure(reader: _Borrowed) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        reader.close()
+        raise
+
+
 class _Pool:
     """The idle readers, the one that was used last at the end."""
 
@@ -94,7 +103,7 @@ class _Pool:
         self._idle: list[_Borrowed] = []
         self._is_swept = False
 
-    def _take(self, address: Address) -> _Borrowed:
+    def _take(self, address: Address) -> _Borrowed | None:
         with self._lock:
             fit = [each for each in self._idle if each.recorded == address.recorded]
             ready = [each for each in fit if each.address == address]
@@ -102,7 +111,17 @@ class _Pool:
             if ready or len(fit) >= (1 if address.recorded else _ENOUGH_READERS):
                 self._idle.remove(taken := ready[-1] if ready else fit[0])
                 return taken
-        return _Borrowed(address.recorded)
+        return None
+
+    def _turned_to(self, address: Address) -> _Borrowed:
+        """An idle reader may know a recording that has since been replaced. A new one decides."""
+        if reader := self._take(address):
+            with contextlib.suppress(Error), _closed_on_failure(reader):
+                reader.turn_to(address)
+                return reader
+        with _closed_on_failure(reader := _Borrowed(address.recorded)):
+            reader.turn_to(address)
+        return reader
 
     def _give_back(self, reader: _Borrowed) -> None:
         reader.idle_since = time.monotonic()
@@ -130,20 +149,9 @@ class _Pool:
 
     @contextlib.contextmanager
     def reader_at(self, address: Address) -> Iterator[_Borrowed]:
-        """A reader that has failed is closed, since what it knows may be out of date."""
-        reader = self._take(address)
-        try:
-            reader.turn_to(address)
+        reader = self._turned_to(address)
+        with _closed_on_failure(reader):
             yield reader
-        except KeyError:  # A lookup found nothing.
-            if reader.address == address:
-                self._give_back(reader)
-            else:
-                reader.close()
-            raise
-        except BaseException:
-            reader.close()
-            raise
         self._give_back(reader)
 
 
@@ -169,7 +177,11 @@ class ReferencedStep(OpenStep):
     def call(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         try:
             with _pool.reader_at(self.address) as reader:
-                return function(reader.handle, *arguments)
+                try:
+                    return function(reader.handle, *arguments)
+                except NotFound as error:  # The reader is none the worse for it.
+                    absence = error
+            raise absence
         except StepGone as error:
             if self.address.recorded:
                 raise

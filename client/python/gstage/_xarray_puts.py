@@ -1,9 +1,10 @@
 """Putting xarray's Dataset and DataArray. _labels.py says how they travel."""
 
+import collections
 import json
 import sys
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -157,8 +158,21 @@ class Labeller:
         self._named: dict[str | None, set[str]] = {}  # the attributes that each owner has had
         self._step = -1
         self._stream: _Entry | None = None  # of the open step
-        #: The open step's coordinates by their variable's name, and then by their block's start.
-        self._coordinates: dict[str, dict[Shape | None, tuple[Any, Labels]]] = {}
+        #: The open step's coordinates by their variable's name, and then by their block.
+        self._coordinates: dict[str, dict[Hashable, tuple[Any, Labels]]] = {}
+        self._blocks: collections.Counter[Hashable] = collections.Counter()  # of each array so far
+
+    def _block(self, put: Put, owners: Iterable[Hashable]) -> Hashable:
+        """A joined block has no start. The nth of a coordinate goes with the nth of each array."""
+        return max((self._blocks[name] for name in owners), default=0) if put.joined else put.start
+
+    def forget(self, names: Iterable[str]) -> None:
+        """The last puts of these have failed, so a further try has to make them again."""
+        with self._lock:
+            for name in names:
+                self._blocks[name] = max(self._blocks[name] - 1, 0)
+                if self._coordinates.get(name):
+                    self._coordinates[name].popitem()
 
     def _place_coordinate(
         self, value: Any, name: Any, owner: str, placement: Placement
@@ -167,12 +181,13 @@ class Labeller:
         of its own. Returns the entry, and the coordinate unless it is in the step already."""
         variable = value.coords.variables[name]
         labels = {"coordinate": name} | _index_labels(value, name)
+        owners = getattr(value, "data_vars", [owner]) or [name]
         for stored in (name, f"{owner}.{name}"):
             if stored == owner and not variable.identical(getattr(value, "variable", None)):
                 continue
             entry = _variable_entry(stored, variable, labels, placement)
             blocks = self._coordinates.get(stored, {})
-            earlier = blocks.get(entry.put.start) if entry.put and not entry.put.joined else None
+            earlier = blocks.get(self._block(entry.put, owners)) if entry.put else None
             if earlier is None or (earlier[0].identical(variable) and earlier[1] == labels):
                 return entry, None if earlier else (variable, labels)
         raise Invalid(f"the step has {owner!r} already, with another coordinate {name!r}")
@@ -201,7 +216,9 @@ class Labeller:
         if is_dataset:
             entries.append(_entry(None, value.attrs, {}, {}))
         for put, found in new:
-            self._coordinates.setdefault(put.name, {})[put.start] = found
+            block = self._block(put, arrays or [put.name])
+            self._coordinates.setdefault(put.name, {})[block] = found
+        self._blocks.update(entry.put.name for entry in entries if entry.put)
         return entries
 
     def _describe(self, entry: _Entry, put_attribute: PutAttribute) -> None:
@@ -233,6 +250,7 @@ class Labeller:
         with self._lock:
             if step != self._step:
                 self._step, self._coordinates, self._stream = step, {}, None
+                self._blocks.clear()
             entries = self._entries(name, value, placement)
             for entry in entries:
                 self._describe(self._with_earlier(entry), put_attribute)
