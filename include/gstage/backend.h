@@ -54,7 +54,7 @@ typedef struct gstage_sink {
 /* Of the values that a range counts, and for complex ones of their moduli. If one is infinite, so
  * is the mean, or it is NaN; `squares` is then NaN. */
 typedef struct gstage_moments {
-    uint64_t count; /* 0 also if the backend has not taken them */
+    uint64_t count; /* a backend that takes none leaves 0, and readers then fetch the tile */
     double mean;
     double squares; /* the sum of the squared deviations from the mean */
 } gstage_moments;

@@ -48,7 +48,8 @@ void find_range(gstage_tile &tile, const void *values) {
 // Each stretch is scanned while its copy has left it in the cache. A large chunk is written past
 // the cache, since the store's memory is seldom there, and would first have to be read.
 void copy_with_range(gstage_tile &tile, char *to) {
-    constexpr size_t STRETCH = 64 << 10;
+    constexpr size_t STRETCH = SWEEP_AHEAD;
+    constexpr size_t LARGE = 128 << 10;
     const size_t size = gstage_tile_bytes(&tile);
     const auto *from = static_cast<const char *>(tile.data);
     with_element(tile.type, [&](auto element) {
@@ -56,7 +57,7 @@ void copy_with_range(gstage_tile &tile, char *to) {
         Survey<Element> survey;
         for (size_t at = 0; at < size; at += STRETCH) {
             const size_t bytes = lesser(STRETCH, size - at);
-            strided_copy copy = {to + at, from + at, 1, 1, {bytes}, {1}, {1}, size > 2 * STRETCH};
+            strided_copy copy = {to + at, from + at, 1, 1, {bytes}, {1}, {1}, size > LARGE};
             copy_run_unfenced(&copy);
             scan(survey, from + at, bytes / sizeof(typename Element::Bits), range_rules_for(tile));
         }

@@ -58,10 +58,12 @@ struct Filter {
         const RangeRules rules = task.rules;
         KeyRange<Element> range;
         MomentSums sums;
-        const bool in_one_sweep = stored && team.team_size() == 1; // which a CPU vectorizes
-        if (in_one_sweep)
-            sweep(reinterpret_cast<const Bits *>(task.data) + first, planes.count, rules, range,
-                  sums);
+        const bool in_one_sweep = ON_HOST && stored && team.team_size() == 1;
+        if constexpr (ON_HOST) { // a GPU would need too many registers
+            if (in_one_sweep)
+                sweep(reinterpret_cast<const Bits *>(task.data) + first, planes.count, rules, range,
+                      sums);
+        }
         for (int quad = team.team_rank(); !in_one_sweep && 4 * quad < (planes.count + 31) / 32 * 32;
              quad += team.team_size()) {
             const Bits values[] = {quad ? load(4 * quad - 1) : Bits{}, load(4 * quad),

@@ -4,13 +4,19 @@
 
 #include "plugins/shared/range.hpp"
 
+// The loops take on the vector width of their caller.
+#define SWEEP_INLINE __attribute__((always_inline)) inline
+
 namespace gstage {
+
+// The sums keep a CPU busy, so meanwhile its memory fetches the values this many bytes further on.
+constexpr size_t SWEEP_AHEAD = 16 << 10;
 
 // A compiler may not reorder a sum of doubles. So each of several lanes has sums of its own, which
 // share one origin.
 template <class Element, bool ALL_COUNT>
-PORTABLE MomentSums sum_in_lanes(const typename Element::Bits *values, int count,
-                                 const RangeRules &rules, double origin) {
+SWEEP_INLINE MomentSums sum_in_lanes(const typename Element::Bits *values, int count,
+                                     const RangeRules &rules, double origin) {
     constexpr int LANES = 32;
     double sum[LANES] = {};
     double squares[LANES] = {};
@@ -24,9 +30,13 @@ PORTABLE MomentSums sum_in_lanes(const typename Element::Bits *values, int count
         taken[lane] += counts;
     };
     int at = 0;
-    for (; at + LANES <= count; at += LANES)
+    for (; at + LANES <= count; at += LANES) {
+        for (size_t line = 0; line < LANES * sizeof *values; line += 64)
+            __builtin_prefetch(reinterpret_cast<const char *>(values + at) + line + SWEEP_AHEAD, 0,
+                               2);
         for (int lane = 0; lane < LANES; lane++)
             take(lane, values[at + lane]);
+    }
     for (int lane = 0; at + lane < count; lane++)
         take(lane, values[at + lane]);
     MomentSums total = {origin};
@@ -40,8 +50,8 @@ PORTABLE MomentSums sum_in_lanes(const typename Element::Bits *values, int count
 
 // Integers of up to 16 bits have exact sums, which a compiler may reorder.
 template <class Element>
-PORTABLE MomentSums sum_narrow_integers(const typename Element::Bits *values, int count,
-                                        typename Element::Key origin) {
+SWEEP_INLINE MomentSums sum_narrow_integers(const typename Element::Bits *values, int count,
+                                            typename Element::Key origin) {
     using Distance = std::make_unsigned_t<typename Element::Key>;
     uint32_t sum = 0;
     std::conditional_t<sizeof origin == 1, uint32_t, uint64_t> squares = 0;
@@ -55,8 +65,8 @@ PORTABLE MomentSums sum_narrow_integers(const typename Element::Bits *values, in
 }
 
 template <class Element>
-PORTABLE void sweep(const typename Element::Bits *values, int count, const RangeRules &rules,
-                    KeyRange<Element> &range, MomentSums &sums) {
+SWEEP_INLINE void sweep(const typename Element::Bits *values, int count, const RangeRules &rules,
+                        KeyRange<Element> &range, MomentSums &sums) {
     using Key = typename Element::Key;
     constexpr int GROUP = 2048;
     constexpr bool IS_NARROW = sizeof(Key) <= 2 && Element::INFINITE == KEY_MAX<Key>;

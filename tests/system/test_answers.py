@@ -5,11 +5,12 @@
 import json
 import pickle
 import signal
+import struct
 
 import gstage
 import numpy as np
 import pytest
-from commands import step_of  # noqa: F401
+from commands import needs, step_of, succeeds  # noqa: F401
 from disks import disk, start_on_disk  # noqa: F401
 from harness import MIB, run
 from recordings import SAMPLE, record, recording, sample_field  # noqa: F401
@@ -257,6 +258,49 @@ def test_a_daemon_that_stops_or_dies(start, reader):
         u.histogram(7)
 
 
+def test_a_pickled_variable_and_a_step_that_is_gone(start, reader):
+    values = np.random.default_rng(7).random(MIB, "f4")
+    with start("32M").writer() as writer:
+        with writer.step() as step:
+            step.put("u", values)
+        steps = reader()
+        u = pickle.loads(pickle.dumps(steps.next_step()["u"]))
+        check_everywhere(u, values)
+        check_histogram(u, values, 64)
+        for _ in range(12):
+            with writer.step() as step:
+                step.put("u", values)
+            steps.next_step()
+    with pytest.raises(gstage.StepGone):
+        u.histogram(64)
+
+
+def test_a_daemon_checks_requests_for_bins(start, cleanup):
+    zmq, msgpack = pytest.importorskip("zmq"), pytest.importorskip("msgpack")
+    contact = start().contact
+    socket = cleanup.enter_context(cleanup.enter_context(zmq.Context()).socket(zmq.DEALER))
+    socket.plain_username, socket.plain_password = b"reader", contact["secret"].encode()
+    socket.rcvtimeo, socket.linger = 20_000, 0
+    socket.connect(contact["local"].split(",")[0])
+
+    def ask(kind=11, edges=(0, 1), tiles=((99, 0, 0, 8),)):
+        fields = [12, kind, b"", struct.pack(f"<{len(edges)}d", *edges), struct.pack("<d", 2)]
+        fields += [len(tiles), *(field for tile in tiles for field in tile)]
+        socket.send(b"".join(map(msgpack.packb, fields)))
+        unpacker = msgpack.Unpacker()
+        unpacker.feed(socket.recv())
+        return list(unpacker)[:2]
+
+    bins, reject, gone, corrupt = 25, 19, 13, 14
+    for wrong in (
+        *({"kind": kind} for kind in (0, 15)),
+        *({"edges": edges} for edges in ((1, 0), (0, np.nan), range(4097))),
+        *({"tiles": tiles} for tiles in ((), [(99, 0, 0, 2**20)], [(99, 0, 0, 8)] * 257)),
+    ):
+        assert ask(**wrong) == [reject, corrupt]
+    assert ask() == ask(tiles=[(99, 0, 0, 8)] * 256) == [bins, gone]
+
+
 def test_steps_on_the_disk(start_on_disk, reader):
     daemon, steps = start_on_disk(), reader()
     arrays = [np.random.default_rng(n).random(MIB, "f4") for n in range(10)]
@@ -303,6 +347,20 @@ def test_watch_shows_means(start):
     u, v = json.loads(run("gstage", "watch", "s", "--json").stdout)["variables"]
     assert (u["mean"], u["std"]) == pytest.approx((2.5, 5.625**0.5))
     assert (v["mean"], v["std"]) == (None, None)
+
+
+@needs("matplotlib")
+def test_view_finds_bins_for_odd_values(start, tmp_path):
+    arrays = [
+        *(np.array([2**63 - 1, 2**63 - 2]), np.array([-(2**63), 2**63 - 1]), np.arange(4) < 1),
+        *(np.arange(3).astype("M8[ns]"), np.array([0, 5e-324]), np.array([-np.inf, np.inf])),
+    ]
+    with start().writer() as writer:
+        for array in arrays:
+            with writer.step() as step:
+                step.put("u", array)
+    done = succeeds("view", "s", "--all", "--png", tmp_path / "frames")
+    assert (len(done.stdout.split()), done.stderr) == (len(arrays), "")
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
