@@ -19,7 +19,8 @@
 #define SEARCH_SECONDS 2.0
 #define SEARCH_SHARE 0.02
 
-/* A batch has a quarter of the store, within these bounds. */
+/* A batch has half of the store, within these bounds, so the disk seldom pauses for a commit. One
+ * that is only a precaution has half of that. */
 #define LEAST_BATCH MIB
 #define MOST_BATCH (512 * MIB)
 
@@ -215,7 +216,8 @@ static void plan_data(disk *d) {
     if (!d->failure.status || clock_now() >= d->retry_at) {
         uint64_t used = spilled_bytes(c) + recorded_bytes(c);
         d->failure.status = GSTAGE_OK;
-        batch_plan_steps(b, d->batch_bytes, c->limit - min_u64(c->limit, used));
+        batch_plan_steps(b, d->was_pressing ? d->batch_bytes : d->batch_bytes / 2,
+                         c->limit - min_u64(c->limit, used));
         lacks_room = b->lacks_room && !b->steps.count;
         d->was_pressing = b->is_pressing;
     }
@@ -373,7 +375,7 @@ gstage_status disk_open(const disk_setup *setup, disk **result, gstage_error *er
     d->files = disk_files_open(c);
     d->state = DISK_READY;
     d->batch_bytes = d->most_batch_bytes =
-        min_u64(max_u64(store_measure(c->store).data_limit / 4, LEAST_BATCH), MOST_BATCH);
+        min_u64(max_u64(store_measure(c->store).data_limit / 2, LEAST_BATCH), MOST_BATCH);
     STAILQ_INIT(&d->listeners);
     STAILQ_INIT(&d->answering);
     sem_init(&d->done, 0, 0);
