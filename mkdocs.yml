@@ -54,6 +54,7 @@ nav:
       - compression.md
       - disk.md
       - recordings.md
+      - statistics.md
       - viewing.md
       - adios2.md
       - performance.md
