@@ -56,6 +56,7 @@ nav:
       - recordings.md
       - statistics.md
       - viewing.md
+      - steering.md
       - adios2.md
       - performance.md
       - CHANGELOG.md
@@ -64,6 +65,8 @@ nav:
       - reference/c.md
       - python.md
       - reference/python.md
+      - xarray.md
+      - dask.md
       - fortran.md
       - kokkos.md
   - Inside:

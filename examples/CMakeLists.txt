@@ -17,6 +17,8 @@ if(GSTAGE_HAS_MPI)
   add_examples(-mpi gstage::mpi)
   target_compile_definitions(gstage-simulation-mpi PRIVATE WITH_MPI)
   target_compile_definitions(gstage-analysis-mpi PRIVATE WITH_MPI)
+  add_executable(gstage-steered steered.c)
+  target_link_libraries(gstage-steered PRIVATE gstage::mpi)
 endif()
 
 # tpetra/ and hpx/ are projects of their own, for an installed gstage.

@@ -130,7 +130,7 @@ def test_every_language_has_a_test():
     assert used <= {"c", "cpp", "fortran", "python", "sh", "text", "yaml"}
 
 
-@pytest.mark.parametrize("sample", list(cases("python", xarray="xarray")))
+@pytest.mark.parametrize("sample", list(cases("python", distributed="to_dask", xarray="xarray")))
 def test_python_samples(start, actor, sample):
     start()
     if "from paraview" in sample:
@@ -147,7 +147,18 @@ def test_python_samples(start, actor, sample):
 @needs()
 @pytest.mark.parametrize(
     "sample",
-    list(cases("sh", adios2=r"\.bp", h5py="vtkhdf", matplotlib="--png", tqdm="export flow")),
+    list(
+        cases(
+            "sh",
+            adios2=r"\.bp",
+            h5py="vtkhdf",
+            matplotlib="--png",
+            tqdm="export flow",
+            xarray="xarray",
+            zarr=r"\.zarr",
+            netCDF4=r"\.nc\b",
+        )
+    ),
 )
 def test_shell_samples(start, tmp_path, sample):
     """Each finds a daemon that has the demo's stream."""
@@ -155,6 +166,9 @@ def test_shell_samples(start, tmp_path, sample):
         pytest.skip("needs a cluster")
     if not (lines := re.sub(RUNS_ELSEWHERE, "", sample, flags=re.M)).strip():
         pytest.skip("its commands have tests of their own")
+    if "gstage-steered" in lines:
+        need_program("gstage-steered")
+        (tmp_path / "examples").symlink_to(ROOT / "examples")
     if "./simulation" in lines:
         (tmp_path / "gstage.yaml").write_text("memory: {host: 256M}")
         suffix = "-mpi" if "mpirun" in lines else ""
