@@ -11,7 +11,7 @@ import numpy as np
 
 from . import _attributes, _bp_index, _dtypes
 from ._adios2 import FORM, MISSED, PREFIX, RETYPED, STEP, explained
-from ._command import Fatal
+from ._command import Fatal, on_signals, uninterrupted
 from ._common import need
 from ._transfer import Array, Attributes, Block, Changes, Selection, same_values
 from .errors import Error, Invalid
@@ -25,16 +25,6 @@ def _lacks(dtype: np.dtype[Any]) -> bool:
 
 def _as_bytes_if_bool(values: Any) -> Any:
     return values.astype(np.uint8) if values.dtype == bool else values
-
-
-@contextlib.contextmanager
-def _on_signals(handler: Callable[[int, Any], None] | signal.Handlers) -> Iterator[None]:
-    before = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, earlier in before.items():
-            signal.signal(number, earlier)
 
 
 class Adios2Sink:
@@ -62,10 +52,9 @@ class Adios2Sink:
             arrays[name] = Array((), [Block((), np.array(count, np.uint64))])
         self._check_kinds(arrays)
         attributes = self._flat_attributes(selection, arrays)
-        signals: list[int] = []
         with self._calling():
             self._open()
-            with _on_signals(lambda number, _: signals.append(number)):  # no step is left torn
+            with uninterrupted():
                 self._engine.BeginStep()
                 self._put_attributes(attributes)
                 for name, array in arrays.items():
@@ -73,8 +62,6 @@ class Adios2Sink:
                         self._put(name, array)
                 self._end_step()
                 self._mark = None if self._is_live else _bp_index.mark(self._path)
-        if signals:
-            signal.raise_signal(signals[0])
 
     @contextlib.contextmanager
     def _calling(self) -> Iterator[None]:
@@ -91,7 +78,7 @@ class Adios2Sink:
 
     def _waiting(self) -> contextlib.AbstractContextManager[None]:
         """SST waits for its readers where Python's handlers cannot run."""
-        return _on_signals(signal.SIG_DFL) if self._is_live else contextlib.nullcontext()
+        return on_signals(signal.SIG_DFL) if self._is_live else contextlib.nullcontext()
 
     def _open(self) -> None:
         if self._engine is None:
