@@ -237,7 +237,7 @@ def test_a_daemon_out_of_shared_memory_says_so_and_recovers(start, reader):
     with daemon.writer() as writer:
         limit_files(MIB)
         with pytest.raises(gstage.Error, match="cannot make 4 MiB of shared memory"):
-            write_steps(writer, [0])
+            write_steps(writer, [0], MIB)
         limit_files("unlimited")
         write_steps(writer, [1])
     assert check_step(reader().next_step()) == 1

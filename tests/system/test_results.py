@@ -106,15 +106,14 @@ def test_a_large_read_fills_an_unaligned_array_and_nothing_beside_it(start, read
     assert not memory[:offset].any() and not memory[offset + u.nbytes :].any()
 
 
-def test_a_device_that_cannot_be_used_is_refused_by_name(step_of):
+def test_a_device_that_cannot_be_used_is_refused_by_name(step_of, actor):
     u = step_of({"u": field()})["u"]
     assert np.array_equal(u.read(device="cpu"), field())
     for device in ["gpu", "cuda:", "cuda:-1", 0]:
         with pytest.raises(gstage.Invalid, match='"cuda:1"'):
             u.read(device=device)
-    program = "from gstage import device_array; device_array.gpu_named('cuda')"
-    done = run("env", "CUDA_VISIBLE_DEVICES=", sys.executable, "-c", program)
-    assert "GpuError" in done.stderr.splitlines()[-1]
+    program = "with pytest.raises(gstage.GpuError): gstage.device_array.gpu_named('cuda')"
+    actor(program, environment={"CUDA_VISIBLE_DEVICES": ""}).finish()
 
 
 @pytest.fixture
