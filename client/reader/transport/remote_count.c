@@ -117,7 +117,7 @@ static gstage_status check_alive(const transfer *t, share *s, gstage_error *erro
 
 /* Sends what can be sent, waits a little, and takes the replies. */
 static gstage_status take_turn(counting *c, int milliseconds, bool *is_done, gstage_error *error) {
-    network *n = c->shares.items->daemon->network;
+    network *n = c->transfer->peers[c->transfer->fetches->slab->daemon]->network;
     VECTOR_EACH (s, &c->shares)
         TRY(request_more(c, s, error));
     VECTOR_EACH (s, &c->shares)
