@@ -7,6 +7,7 @@ import gstage
 import numpy as np
 import pytest
 from commands import needs, succeeds
+from harness import need_gpu
 
 pytestmark = needs("xarray")
 
@@ -223,3 +224,9 @@ def test_it_survives_export_and_replay(xr, start, reader, tmp_path):
     succeeds("export", "s", tmp_path / "out.npy")
     succeeds("replay", tmp_path / "out.npy", "again")
     check(xr, reader("again").next_step().to_xarray(), weather(xr))
+
+
+def test_arrays_of_cupy(xr, through):
+    array = weather(xr)["T"]
+    on_gpu = array.copy(data=need_gpu().asarray(array.data))
+    check(xr, through(on_gpu)["T"].to_xarray(), array)
