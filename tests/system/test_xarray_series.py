@@ -96,6 +96,8 @@ def test_steps_that_differ(as_dataset):
                 step.put("id", np.arange(count), joined=True)
                 step.put("a/b", np.ma.array([1, 2, 3], mask=[0, number == 2, 0], dtype="i2"))
                 step.put("count", count)
+                step.put_attribute("scale", number // 3, variable="count")
+                step.put("patch", np.ones((number + 1, 2 + number // 2), "i4"))
                 if number % 2:
                     step.put("sometimes", np.int32([number]))
                 if number in (0, 2):
@@ -103,7 +105,10 @@ def test_steps_that_differ(as_dataset):
 
     got = as_dataset(write)
     assert got.time.values.tolist() == [0, 0.25, 0.5, 0.75] and got.x.values.tolist() == [0, 0.5, 1]
-    assert got["dt"].values.tolist() == [1, 1, 2, 2]
+    assert got["dt"].values.tolist() == [1, 1, 2, 2] and "dt" not in got.attrs
+    assert got.count_scale.values.tolist() == [0, 0, 0, 1] and not got["count"].attrs
+    patches = [v.sum(v.dims[1:]) for name, v in got.items() if name.startswith("patch")]
+    assert len(patches) <= 3 and sum(patches).values.tolist() == [2, 4, 9, 12]
     assert got.u.dims == ("time", "y", "x") and got.u[:, 1, 2].values.tolist() == [0, 1, 2, 3]
     assert got["count"].dtype == np.int64 and got["count"].values.tolist() == counts
     assert got.id.count("row").values.tolist() == counts

@@ -40,6 +40,12 @@ def _corners(batch: Batch) -> list[Write]:
     return corners
 
 
+def _set_attributes(owner: Any, attrs: dict[str, Any]) -> None:
+    for name in set(owner.ncattrs()) - {*attrs, FILL_VALUE}:
+        owner.delncattr(name)
+    owner.setncatts(attrs)
+
+
 class NetcdfStore:
     """HDF5 cannot close a file to which a write has failed, so each step's room is taken first."""
 
@@ -94,11 +100,11 @@ class NetcdfStore:
             column.declares_fill and FILL_VALUE not in variable.ncattrs()
         ):  # It is too late for that.
             attrs[MISSING_VALUE] = column.dtype.type(column.fill)
-        variable.setncatts(attrs)
+        _set_attributes(variable, attrs)
 
     def append(self, batch: Batch) -> None:
         writes = [write for write in _corners(batch) + batch.writes if write.values.size]
-        described = [batch.attrs, *(column.attrs for column in batch.described.values())]
+        described = [batch.attrs or {}, *(column.attrs for column in batch.described.values())]
         room = _STEP_BYTES + sum(map(_room_for, writes)) + 4096 * len(batch.columns)
         room += _ARRAY_BYTES * len(batch.described)
         for value in (value for attrs in described for value in attrs.values()):
@@ -111,7 +117,8 @@ class NetcdfStore:
         try:
             for column in batch.described.values():
                 self._describe(column, batch)
-            self._file.setncatts(batch.attrs)
+            if batch.attrs is not None:
+                _set_attributes(self._file, batch.attrs)
             for column, box, values in writes:
                 self._file.variables[column.name][box or ...] = values if box else values[()]
             self._file.sync()

@@ -114,7 +114,7 @@ class Puts:
         The options are those of `put`, and apply to every array. If it raises an error, that
         error's `done` is the number of arrays that are in the step.
         """
-        made = []
+        made: list[tuple[Any, Found | None]] = []
         ends = []  # of each array's requests
         labelled: dict[int, str] = {}  # the names of xarray's variables, by their requests
         done = 0

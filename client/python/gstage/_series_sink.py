@@ -7,6 +7,7 @@ static variable that changes, goes on under a numbered name.
 import collections
 import dataclasses
 import hashlib
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
@@ -52,7 +53,7 @@ class Batch(NamedTuple):
     columns: list[Column]  # all, those that are new included
     described: dict[str, Column]  # those that are new, or whose attributes have changed
     writes: list[Write]
-    attrs: dict[str, Any]  # of the dataset, that are new
+    attrs: dict[str, Any] | None  # of the dataset, if they have changed
 
 
 class Store(Protocol):
@@ -76,11 +77,13 @@ class _Item(NamedTuple):
 
 
 @dataclasses.dataclass
-class _Current:
-    """The column to which a variable is written, and for as long as it looks like this."""
+class _Use:
+    """A column of a variable, and which values it can hold."""
 
     column: Column
-    look: Any
+    kind: Any
+    shape: Shape
+    free: set[int]  # the axes that can have any length
     digest: bytes | None  # of a constant's values
     has_fill_as_value: bool = False
 
@@ -105,8 +108,11 @@ class SeriesSink:
         self._sizes: dict[str, int] = {}
         self._growing: set[str] = set()
         self._columns: dict[str, Column] = {}
-        self._current: dict[Any, _Current] = {}
-        self._attrs: dict[Any, tuple[Any, int]] = {}  # each as it was first, and that step's place
+        self._uses: dict[Any, list[_Use]] = {}
+        self._attrs: dict[str, Any] = {}
+        # Attributes by owner and name: each as it was first, with that step's place.
+        self._first: dict[Any, tuple[Any, int]] = {}
+        self._changing: set[Any] = set()
         self._coordinates: list[str] = []
         self._along = ""
         self._written: collections.Counter[str] = collections.Counter()  # elements, by column
@@ -155,14 +161,16 @@ class SeriesSink:
                 return name
         raise AssertionError
 
-    def _new_column(self, key: Any, item: _Item, values: Any, is_constant: bool) -> Column:
+    def _new_column(
+        self, key: Any, item: _Item, values: Any, free: set[int], is_constant: bool
+    ) -> Column:
+        """The dimensions of the `free` axes grow."""
         given = [*item.dims, "byte"][: values.ndim]
-        grows = [dim == TIME or (item.is_joined and not axis) for axis, dim in enumerate(given)]
-        dims = list(map(self._dimension, given, values.shape, grows))
-        lengths = [
-            max(size, _LEAST_ROWS) if more and (dim != TIME or len(dims) == 1) else size
-            for dim, size, more in zip(dims, values.shape, grows, strict=True)
-        ]
+        dims = [self._dimension(d, values.shape[a], a in free) for a, d in enumerate(given)]
+        lengths = list(values.shape)
+        for axis in free if len(free) == 1 else ():
+            if dims[axis] != TIME or len(dims) == 1:
+                lengths[axis] = max(lengths[axis], _LEAST_ROWS)
         if not is_constant and TIME not in dims:
             dims.insert(0, self._dimension(self._along, 0, True))
             lengths.insert(0, 1 if lengths else _LEAST_ROWS)
@@ -177,32 +185,41 @@ class SeriesSink:
         column = Column(name, tuple(dims), values.dtype, chunks, fill, attrs, False)
         return self._columns.setdefault(name, column)
 
+    def _choose(self, key: Any, item: _Item, values: Any, meaning: Any, batch: Batch) -> _Use:
+        """Finds a column that can hold the values, or adds one. In that, each axis grows whose
+        length has changed, so a variable has few columns however often it changes."""
+        uses = self._uses.setdefault(key, [])
+        digest = _digest(values) if item.may_be_constant and len(uses) < 2 else None
+        free = {a for a, dim in enumerate(item.dims) if dim == TIME or (item.is_joined and not a)}
+        for use in reversed(uses):
+            if use.kind != (values.dtype, values.ndim, meaning):
+                continue
+            free |= {a for a, size in enumerate(values.shape) if size != use.shape[a]}
+            if free <= use.free and use.digest in (None, digest):
+                return use
+            free |= use.free
+        digest = None if uses else digest
+        column = self._new_column(key, item, values, free, digest is not None)
+        changing = {name for owner, name in self._changing if owner == key}
+        column.attrs |= _cf.attributes({k: v for k, v in item.attrs.items() if k not in changing})
+        column.attrs |= meaning
+        batch.described[column.name] = column
+        uses.append(_Use(column, (values.dtype, values.ndim, meaning), values.shape, free, digest))
+        return uses[-1]
+
     def _place(
         self, key: Any, item: _Item, batch: Batch, starts: dict[str, int], remark: Any
     ) -> None:
         values, meaning = _cf.encode(item.values, item.form)
-        free = [a for a, dim in enumerate(item.dims) if dim == TIME or (item.is_joined and not a)]
-        look = (
-            values.dtype,
-            meaning,
-            [n for a, n in enumerate(values.shape) if a not in free],
-            free,
-        )
-        now = self._current.get(key)
-        is_constant = item.may_be_constant and (now is None or now.digest is not None)
-        digest = _digest(values) if is_constant else None
-        if now is None or (now.look, now.digest) != (look, digest):
-            column = self._new_column(key, item, values, is_constant and now is None)
-            if now is not None:
-                remark(f"{now.column.name!r} has changed, and goes on as {column.name!r}")
-            column.attrs |= _cf.attributes(item.attrs) | meaning
-            now = self._current[key] = _Current(column, look, None if now else digest)
-            batch.described[column.name] = column
-        elif is_constant:
+        use = self._choose(key, item, values, meaning, batch)
+        column, first = use.column, self._uses[key][0].column
+        if column is not first:
+            remark(f"{first.name!r} has changed, and goes on as {column.name!r}")
+        if use.digest and column.name in self._written:
             return
-        column = now.column
-        if values.dtype.kind in "iu" and not meaning and not now.has_fill_as_value:
-            now.has_fill_as_value = column.fill not in item.missing and column.fill in values
+        self._written[column.name] += values.size
+        if values.dtype.kind in "iuf" and not meaning and not use.has_fill_as_value:
+            use.has_fill_as_value = column.fill not in item.missing and column.fill in values
         if item.missing and item.missing != (column.fill,):
             values = np.where(_missing.find(values, item.missing), column.fill, values)
             values = values.astype(column.dtype, copy=False)
@@ -221,52 +238,57 @@ class SeriesSink:
             batch.described[column.name] = column
 
     def _place_attributes(self, attrs: dict[Any, Any], batch: Batch, remark: Any) -> None:
-        """One that changes becomes a variable, which the steps so far are given too."""
+        """One that changes becomes a variable in its place, which the steps so far get too."""
         for key, value in attrs.items():
             owner, name = key
-            first, since = self._attrs.setdefault(key, (value, self._count))
+            first, since = self._first.setdefault(key, (value, self._count))
+            is_new, cells = since == self._count, {self._count: value}
             if name in _missing.DECLARING:
                 continue
-            if since == self._count and owner is None:
-                batch.attrs.update(_cf.attributes({name: value}))
-            elif since == self._count and (column := self._current[owner].column):
-                column.attrs = _cf.attributes({name: value}) | column.attrs
-                batch.described[column.name] = column
-            elif (*key, "") in self._current or not _timeline.is_same(first, value):
-                earlier = range(0 if (*key, "") in self._current else self._count - since)
-                cells = [(since + n, first) for n in earlier] + [(self._count, value)]
-                for place, each in cells:
-                    cell = _timeline.as_cell(each)
-                    item = _Item([], cell.astype(np.float64) if cell.dtype.kind == "f" else cell)
-                    self._place((*key, ""), item, batch, {self._along: place}, remark)
+            if key not in self._changing:
+                if not is_new and _timeline.is_same(first, value):
+                    continue
+                columns = [use.column for use in self._uses.get(owner, ())]
+                batch.described.update({column.name: column for column in columns})
+                for held in [c.attrs for c in columns] if owner else [self._attrs]:
+                    if is_new:
+                        held.update(_cf.attributes({name: value}) | held)
+                    else:
+                        held.pop(_cf.name_of(name), None)
+                if is_new:
+                    continue
+                self._changing.add(key)
+                cells = dict.fromkeys(range(since, self._count), first) | cells
+            for place, each in cells.items():
+                item = _Item([], _timeline.as_cell(each))
+                self._place((*key, ""), item, batch, {self._along: place}, remark)
 
     def _mark_gaps(self, batch: Batch, remark: Any) -> None:
         """Integers get a fill value once a step leaves some of their places unwritten."""
-        for write in batch.writes:
-            self._written[write.column.name] += write.values.size
         for column in self._columns.values():
             size = math.prod(self._sizes[dim] for dim in column.dims)
             if column.dtype.kind in "iu" and self._written[column.name] < size:
                 self._declare_fill(column, batch)
-        for now in self._current.values():
-            if now.has_fill_as_value and now.column.declares_fill:
+        for use in itertools.chain.from_iterable(self._uses.values()):
+            if use.has_fill_as_value and use.column.declares_fill:
                 remark(
-                    f"{now.column.name!r} has gaps, and also the value {now.column.fill} that "
+                    f"{use.column.name!r} has gaps, and also the value {use.column.fill} that "
                     "marks them; give it a _FillValue that it does not use"
                 )
 
     def write(self, selection: Selection) -> None:
         items, attrs = self._items(selection)
-        batch = Batch(self._sizes, self._growing, [], {}, [], {})
+        batch = Batch(self._sizes, self._growing, [], {}, [], None)
+        before = (list(self._attrs), len(self._coordinates))
         starts = {TIME: self._sizes.get(TIME, 0), self._along: self._count}
-        known = len(self._coordinates)
         self._dimension(self._along, 0, True)
         for key, item in items.items():
             self._place(key, item, batch, starts, selection.remark)
         self._place_attributes(attrs, batch, selection.remark)
         self._mark_gaps(batch, selection.remark)
-        if len(self._coordinates) > known:
-            batch.attrs["coordinates"] = " ".join(n for n in self._coordinates if " " not in n)
+        self._attrs["coordinates"] = " ".join(n for n in self._coordinates if " " not in n)
+        if before != (list(self._attrs), len(self._coordinates)):
+            batch = batch._replace(attrs=self._attrs)
         batch.columns.extend(self._columns.values())
         with uninterrupted():
             self._store.append(batch)

@@ -52,7 +52,7 @@ class ZarrStore:
     def _write_chunks(self, batch: Batch, grown: dict[str, Any], spare: Path) -> None:
         self._group = self._group or self._zarr.open_group(self._directory, mode="a", zarr_format=3)
         # This keeps the room that the metadata is going to need.
-        described = [batch.attrs, *(column.attrs for column in batch.described.values())]
+        described = [batch.attrs or {}, *(column.attrs for column in batch.described.values())]
         text = sum(len(repr(_plain(attrs))) for attrs in described)
         spare.write_bytes(bytes(2 * _METADATA_BYTES + 6 * text))
         for column in batch.columns:
@@ -78,12 +78,12 @@ class ZarrStore:
                 array = grown[column.name]
                 if column.name in batch.described:
                     fill = {MISSING_VALUE: column.fill} if column.declares_fill else {}
-                    array = array.update_attributes(_plain(column.attrs | fill))
+                    array.attrs.put(_plain(column.attrs | fill))
                 elif array.shape != self._arrays[column.name].shape:
                     array = array.update_attributes({})  # This stores the shape.
                 self._arrays[column.name] = array
-            if batch.attrs:
-                self._group = self._group.update_attributes(_plain(batch.attrs))
+            if batch.attrs is not None:
+                self._group.attrs.put(_plain(batch.attrs))
         self._sizes = dict(batch.sizes)
 
     def _take_back(self, before: dict[str, Any], grown: dict[str, Any], batch: Batch) -> None:
