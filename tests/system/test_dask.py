@@ -62,6 +62,15 @@ def test_a_pickled_variable_is_the_same_and_has_no_data(step_of, actor, director
     assert actor(code, environment={"GSTAGE_DIR": "/nowhere"}).finish() == [str(arrays["u"][7, 9])]
 
 
+def test_a_step_is_pickled_too(step_of):
+    step = step_of({"u": np.arange(3), "v": 2.5}, {(None, "title"): "x" * 5000})
+    other = again(step)
+    assert (other.number, other.attrs, list(other)) == (0, step.attrs, ["u", "v"])
+    assert other.read()["u"].tolist() == [0, 1, 2] and "w" not in other
+    with pytest.raises(gstage.BadState, match="by its reader"):
+        other.finish()
+
+
 def test_joined_and_static_blocks_of_several_daemons(start, reader):
     for rank, daemon in enumerate([start(node="a"), start(node="b")]):
         with daemon.writer(rank=rank, size=2) as writer:

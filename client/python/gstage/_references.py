@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from . import _native
 from ._open_step import AttributesByOwner, OpenStep
-from .errors import Error, NotFound, StepGone, raise_status
+from .errors import BadState, Error, NotFound, StepGone, raise_status
 
 _Result = TypeVar("_Result")
 
@@ -175,6 +175,8 @@ class ReferencedStep(OpenStep):
         return hashlib.sha256(repr(self.address).encode() + self.address.reference).hexdigest()[:32]
 
     def call(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        if function is _native.finish_step:
+            raise BadState("a step is finished by its reader, and not through a pickled copy")
         try:
             with _pool.reader_at(self.address) as reader:
                 try:

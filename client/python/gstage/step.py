@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from . import _attributes, _html, _native, _xarray
+from . import _attributes, _html, _native, _references, _xarray
 from ._failures import FOREIGN, guarded, reraise
 from ._open_step import AttributesByOwner, OpenStep
 from .variable import Variable, read_together
@@ -25,6 +25,7 @@ class Step(Mapping[str, Variable]):
     """One step of a stream: a mapping from names to `Variable`s.
 
     A `Reader` makes it. It can be used until that reader goes on to another step or is closed.
+    It can be pickled, as its variables can.
 
     Attributes:
         stream (str): The name of its stream.
@@ -119,6 +120,10 @@ class Step(Mapping[str, Variable]):
             lazy: Read only the coordinates of the dimensions, and give Dask arrays for the rest.
         """
         return _xarray.dataset(self, self._stream_attributes, lazy)
+
+    def __getstate__(self) -> dict[str, Any]:
+        known = {"_stream_attributes": self._stream_attributes}
+        return vars(self) | known | {"_open": _references.refer(self._open, self)}
 
     def _repr_html_(self) -> str | None:
         return _html.of_step(self)
