@@ -7,6 +7,7 @@ import itertools
 import multiprocessing
 import pickle
 import re
+import signal
 
 import gstage
 import numpy as np
@@ -81,6 +82,26 @@ def test_joined_and_static_blocks_of_several_daemons(start, reader):
     steps = reader()
     for expected in ([0, 1, 0, 1, 2], [0, 1, 1, 2, 3]):
         assert again(steps.next_step()["x"])[...].tolist() == expected
+
+
+def test_a_process_on_a_third_host_needs_only_the_daemon_of_its_block(
+    start, network, reader, actor
+):
+    hosts = [network.add_host() for _ in range(3)]
+    daemons = [
+        start(node=node, prefix=prefix, listen={"interface": interface})
+        for node, (prefix, interface) in zip("ab", hosts, strict=False)
+    ]
+    field = values(0, 2 * MIB)
+    write_blocks(daemons, field, [np.s_[0:1000,], np.s_[1000 : len(field),]])
+    with network.entered(), gstage.Reader("s") as steps:
+        pickled = pickle.dumps(steps.next_step()["u"])
+        daemons[0].process.send_signal(signal.SIGSTOP)
+        far = actor(
+            f"import pickle; say(pickle.loads({pickled!r})[1000:].sum())", prefix=hosts[2][0]
+        )
+        assert far.finish() == [str(field[1000:].sum())]
+        daemons[0].process.send_signal(signal.SIGCONT)
 
 
 def test_a_workers_variable_is_pickled_too(start):
