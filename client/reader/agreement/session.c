@@ -123,9 +123,14 @@ void session_ask(session *s, position target, uint32_t aim) {
     question->target = target;
     question->aim = aim;
     VECTOR_EACH (each, &s->links) {
-        daemon_link_forget_answers(*each);
-        if ((*each)->control)
-            daemon_link_ask(*each, s->state);
+        daemon_link *d = *each;
+        /* A daemon that owes an answer stays quiet since it was first asked. Otherwise a reader
+         * that polls would never find it silent, and would wait for it in every poll. */
+        double quiet_since = d->answered ? 0 : d->quiet_since;
+        daemon_link_forget_answers(d);
+        if (d->control)
+            daemon_link_ask(d, s->state);
+        d->quiet_since = quiet_since > 0 ? quiet_since : d->quiet_since;
     }
 }
 
