@@ -1,11 +1,13 @@
 """The example in which an analysis steers an MPI simulation."""
 
 import re
+import signal
 import sys
 
+import gstage
 import pytest
 from commands import launch, needs
-from harness import ROOT, need_program, run
+from harness import ROOT, check_step, need_program, run, within, write_steps
 from test_cluster import MPI
 
 pytestmark = needs()
@@ -41,3 +43,16 @@ def test_the_simulation_waits_for_no_analysis(start, reader, cleanup, mishap):
     assert running.returncode == 0 and "power" not in printed
     assert mishap == "wrong name" or "ignored" not in complaints
     assert [step["power"][()] for step in steps] == [1] * 59
+
+
+def test_polls_stop_waiting_for_a_daemon_that_is_silent(start, reader):
+    own, other = start(node="own"), start(node="other")
+    steering = reader("steering")
+    other.process.send_signal(signal.SIGSTOP)
+    with within(15):  # Each poll would otherwise wait a second for it.
+        for _ in range(100):
+            with pytest.raises(gstage.Timeout):
+                steering.next_step(0)
+    with own.writer("steering") as writer:
+        write_steps(writer, [0])
+    assert check_step(steering.next_step()) == 0
