@@ -120,7 +120,7 @@ static gstage_status add_slabs(slab_list *slabs, size_t daemon, const part_entry
             wire_u64(&records, &block_id);
             cancel_block(slabs, first, block_id);
         }
-        if (kind != RECORD_CANCEL && !records.failed) {
+        if (kind != RECORD_CANCEL && !records.failed && slabs->count > first) {
             span *own = &slabs->items[slabs->count - 1].records;
             own->data = own->data ? own->data : taken;
             own->size = (size_t)(records.in.data - own->data);
