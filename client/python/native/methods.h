@@ -6,7 +6,6 @@
 
 extern PyMethodDef writer_methods[], reader_methods[], worker_methods[], dlpack_methods[];
 extern PyMethodDef answer_methods[];
-extern PyMethodDef host_memory_methods[], device_memory_methods[];
 extern PyMethodDef host_memory_methods[], device_memory_methods[], reference_methods[];
 
 #endif
