@@ -50,6 +50,7 @@ void wire_work_outcome(wire *w, work_outcome *value) {
     wire_u64(w, &value->id);
     wire_bytes(w, &value->stream);
     wire_u32(w, &value->state, OUTCOME_ENDED);
+    wire_bool(w, &value->is_old);
     wire_u64(w, &value->missed);
     wire_u32(w, &value->missed_because, UINT32_MAX);
     wire_require(w, w->failed || (value->stream.size && value->stream.size <= GSTAGE_MAX_NAME &&

@@ -22,6 +22,7 @@ enum work_want {
     WANT_PARTS,      /* of a step that another daemon has dealt; the payload is its progress */
     WANT_KEEPING,    /* of the payload, which has the outcomes of daemons that have gone */
     WANT_OUTCOMES,   /* all that it has, now */
+    WANT_FORGETTING, /* of the old outcomes, which make up a round of their own */
     WANT_ROUND_OVER, /* the streams that the worker expected have ended */
     WANT_LEAVING,
     WANT_ABORTING, /* as WANT_LEAVING, from a worker that has failed */
@@ -101,6 +102,7 @@ typedef struct work_outcome {
     uint64_t id; /* differs between runs, of whatever stream */
     span stream;
     uint32_t state;
+    bool is_old;     /* earlier workers had seen it end before this one started */
     uint64_t missed; /* at its end */
     uint32_t missed_because;
 } work_outcome;

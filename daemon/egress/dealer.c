@@ -267,6 +267,8 @@ void dealer_answer(dealer *d) {
 static bool act_on(session *s, span payload) {
     const work_request *question = &s->question;
     take_back(s);
+    if (question->want == WANT_FORGETTING)
+        ledger_forget_old_outcomes(s->worker);
     if (question->want == WANT_ROUND_OVER)
         ledger_end_round(s->worker);
     if (question->want == WANT_KEEPING)

@@ -57,6 +57,9 @@ void ledger_write_outcomes(ledger_worker *w, uint64_t first_ending, wire *out);
 /* False if they are malformed. */
 bool ledger_keep_outcomes(ledger_worker *w, span outcomes);
 
+/* Those that are old to this worker were a round whose end no worker has come to. */
+void ledger_forget_old_outcomes(ledger_worker *w);
+
 /* The runs that have ended do not count for this worker any more, nor for any that starts later. */
 void ledger_end_round(ledger_worker *w);
 

@@ -17,8 +17,8 @@ typedef gstage_reader gstage_worker;
 
 /* Zero is the default of every field. */
 typedef struct gstage_worker_options {
-    const char *group;     /* workers with the same name share the steps; default: the pattern */
-    uint64_t expect;       /* how many streams there are going to be; default: there is no end */
+    const char *group; /* workers with the same name share the steps; default: the pattern */
+    uint64_t expect;   /* how many streams there are going to be; default: there is no end */
     /* A worker that has started before its group's last end comes to that end too, and a later one
      * waits for new streams. It counts as started this many seconds ago; by default with its
      * process, or at the group's last end in that process. */

@@ -16,9 +16,11 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import wait
+from pathlib import Path
 from typing import Any
 
 import torch
+from processes import SKIPPED
 
 SIMULATIONS, TRAINERS = 8, 2
 WARM, QUICK, PACED = STRETCHES = 4, 8, 4  # Each simulation's steps, which the trainers can share.
@@ -27,7 +29,7 @@ QUEUED = 2  # The steps of each simulation that a peer may have on their way.
 
 Arrivals = Iterator[tuple[int, Any]]
 Output = Callable[[int, Any], None]
-processes = torch.multiprocessing.get_context("fork")
+forking = torch.multiprocessing.get_context("fork")
 way_name, device, elements = sys.argv[1], sys.argv[2], int(sys.argv[3]) << 18
 
 
@@ -67,8 +69,8 @@ class Queue:
     """Each step goes into new shared memory, as with a DataLoader's workers."""
 
     def __init__(self) -> None:
-        self.full = processes.Queue(QUEUED * SIMULATIONS)
-        self.done = processes.Barrier(SIMULATIONS)
+        self.full = forking.Queue(QUEUED * SIMULATIONS)
+        self.done = forking.Barrier(SIMULATIONS)
 
     def output(self, tag: int, field: Any) -> None:
         self.full.put((tag, field.to("cpu", copy=True)))
@@ -92,7 +94,7 @@ class PinnedRing(Queue):
     def __init__(self) -> None:
         super().__init__()
         self.ring = torch.empty(QUEUED * SIMULATIONS, elements, dtype=torch.int32).share_memory_()
-        self.free = [processes.SimpleQueue() for _ in range(SIMULATIONS)]
+        self.free = [forking.SimpleQueue() for _ in range(SIMULATIONS)]
         for slot in range(len(self.ring)):
             self.free[slot // QUEUED].put(slot)
 
@@ -121,12 +123,17 @@ class Sst:
     """Each trainer reads every stream, and gets every other step of it through pinned memory."""
 
     def __init__(self) -> None:
+        from adios2 import bindings
+
+        # Without UCX, SST would fall back to TCP.
+        if way_name == "sst-UCX" and "/libucp" not in Path("/proc/self/maps").read_text():
+            sys.exit(SKIPPED)
+        self.bindings = bindings
+        self.library: Any = None
         self.directory = tempfile.TemporaryDirectory()
 
     def open(self, member: int, mode: str) -> tuple[Any, Any]:
-        from adios2 import bindings
-
-        self.library = getattr(self, "library", None) or bindings.ADIOS()
+        self.library = self.library or self.bindings.ADIOS()
         io = self.library.DeclareIO(str(member))
         io.SetEngine("SST")
         parameters = {
@@ -138,7 +145,7 @@ class Sst:
             "StatsLevel": 0,
         }
         io.SetParameters({key: str(value) for key, value in parameters.items()})
-        return io, io.Open(f"{self.directory.name}/{member}", getattr(bindings.Mode, mode))
+        return io, io.Open(f"{self.directory.name}/{member}", getattr(self.bindings.Mode, mode))
 
     def open_simulation(self, member: int) -> tuple[Output, Callable[[], None]]:
         io, engine = self.open(member, "Write")
@@ -154,12 +161,10 @@ class Sst:
         return output, engine.Close
 
     def arrivals(self) -> Arrivals:
-        from adios2 import bindings
-
         opened = [self.open(member, "Read") for member in range(SIMULATIONS)]
         staged = staging_tensor()
         for member, (io, engine) in itertools.cycle(enumerate(opened)):
-            if engine.BeginStep() != bindings.StepStatus.OK:
+            if engine.BeginStep() != self.bindings.StepStatus.OK:
                 break
             engine.Get(io.InquireVariable("u"), staged.numpy())
             tag = tag_of(member, engine.CurrentStep())
@@ -171,10 +176,10 @@ class Sst:
 
 WAYS = {"gstage": Gstage, "queue": Queue, "ring": PinnedRing, "sst-UCX": Sst, "sst-WAN": Sst}
 way: Any = WAYS[way_name]()
-meeting = processes.Barrier(SIMULATIONS)
-arrived = processes.Array("d", SIMULATIONS * sum(STRETCHES))
-began = processes.Array("d", len(STRETCHES))
-lost = processes.Array("d", SIMULATIONS * PACED)
+meeting = forking.Barrier(SIMULATIONS)
+arrived = forking.Array("d", SIMULATIONS * sum(STRETCHES))
+began = forking.Array("d", len(STRETCHES))
+lost = forking.Array("d", SIMULATIONS * PACED)
 
 
 def make_base() -> Any:
@@ -224,7 +229,7 @@ def train(_: int) -> None:
 def main() -> None:
     roles = [(simulate, SIMULATIONS), (train, TRAINERS)]
     running = [
-        processes.Process(target=role, args=(index,), daemon=True)
+        forking.Process(target=role, args=(index,), daemon=True)
         for role, count in roles
         for index in range(count)
     ]

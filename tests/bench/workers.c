@@ -9,13 +9,13 @@
 #include <gstage/worker.h>
 #include <gstage/writer.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
-#include <signal.h>
 #include <unistd.h>
 
 enum { VALUES = 256, MOST_WRITING_PROCESSES = 4 };

@@ -7,7 +7,20 @@ import time
 import gstage
 import numpy as np
 import pytest
-from harness import MIB, check_step, run, values, wait_until, within, write_steps
+from harness import (
+    MIB,
+    ROOT,
+    SANITIZED,
+    STEPS_LOST,
+    check_step,
+    need_program,
+    run,
+    values,
+    wait_until,
+    within,
+    write_steps,
+)
+from jobs import python
 
 
 @pytest.fixture
@@ -196,6 +209,22 @@ def test_a_second_ensemble_with_the_same_names_is_a_new_round(start, worker, act
     assert fresh.finish() == ["1"]
 
 
+def test_an_earlier_ensemble_does_not_count_although_no_worker_came_to_its_end(start, worker):
+    daemon = start()
+    with gstage.Worker("m*", "train") as earlier:
+        for name in ("m0", "m1"):
+            write(daemon, name, 1)
+            earlier.next_step().finish()
+    time.sleep(0.05)
+    write(daemon, "m0", 2)
+    own = worker(expect=2, age=0.01)
+    assert [own.next_step().number for _ in range(2)] == [0, 1]
+    with pytest.raises(gstage.Timeout, match="1 of the 2"):
+        own.next_step(0)
+    write(daemon, "m1", 1)
+    assert take_all(own) == [("m1", 0)]
+
+
 def crash(actor, stream):
     code = f"w = gstage.Writer({stream!r}); write_steps(w, range(2)); w.flush(); say(); input()"
     doomed = actor(code)
@@ -261,6 +290,19 @@ def test_a_rank_that_is_behind_holds_up_no_other_stream(start, worker):
     with b.writer("m0", rank=1, size=2) as writer:
         write_steps(writer, range(3), rank=1)
     assert take_all(own) == all_steps(["m0"], 3)
+
+
+def test_a_stream_that_was_behind_gets_its_turns_again_beside_a_backlog(start, worker):
+    a, b = start(node="a"), start(node="b")
+    own = worker()
+    with a.writer("m0", rank=0, size=2) as writer:
+        write_steps(writer, range(3))
+    write(a, "m1", 400)
+    assert own.next_step().stream == "m1"
+    with b.writer("m0", rank=1, size=2) as writer:
+        write_steps(writer, range(3), rank=1)
+    time.sleep(0.05)
+    assert [own.next_step().stream for _ in range(8)].count("m0") == 3
 
 
 @pytest.mark.parametrize("counts", [(5, 3), (3, 5)])
@@ -380,3 +422,50 @@ def test_two_jobs_with_the_same_names_keep_apart(start, worker, monkeypatch):
         workers[count] = worker(expect=1)
     for count, own in workers.items():
         assert take_all(own) == all_steps(["m0"], count)
+
+
+def member(name, count=3):
+    return python(f"with gstage.Writer({name!r}) as w: write_steps(w, range({count}))")
+
+
+def test_members_in_jobs_of_their_own_feed_a_worker_that_outlives_their_daemons(job, worker):
+    jobs = [job(member("m0"), GSTAGE_NODE="a")]
+    own = worker(expect=2)
+    got = [(step.stream, step.number) for _ in range(3) if (step := own.next_step())]
+    with pytest.raises(gstage.Timeout):
+        own.next_step(0)
+    assert jobs[0].finish() == 0, jobs[0].errors
+    jobs.append(job(member("m1"), GSTAGE_NODE="b"))
+    assert got + take_all(own) == all_steps(["m0", "m1"], 3)
+    assert jobs[1].finish() == 0, jobs[1].errors
+
+
+def test_a_job_fails_if_its_group_leaves_steps_unfinished(job):
+    one_step = python('with gstage.Worker("m*", "train") as w: w.next_step().finish()')
+    started = job(f"{member('m0')}\n{one_step}", {"drain_timeout": 0})
+    assert started.finish() == STEPS_LOST
+    assert '2 steps of stream "m0" were not delivered to group "train"' in started.errors
+
+
+def test_a_worker_on_another_node_has_steps_compressed(start, worker, monkeypatch):
+    daemon = start(listen={"interface": "lo"})
+    with daemon.writer("m0") as writer:
+        monkeypatch.setenv("GSTAGE_NODE", "elsewhere")
+        own = worker()
+        monkeypatch.delenv("GSTAGE_NODE")
+        assert daemon.stream("m0")["compression_because"] == "a reader is on another node"
+        write_steps(writer, [0], MIB)
+        assert check_step(own.next_step(), MIB) == 0
+
+
+@pytest.mark.skipif(SANITIZED, reason="the libraries need a sanitizer's runtime")
+def test_the_c_sample(start, tmp_path):
+    daemon = start()
+    source = (ROOT / "docs/workers.md").read_text().split("```c\n")[1].split("```")[0]
+    command = [need_program("cc"), "-Wall", "-Werror", "-xc", "-", "-lgstage_reader"]
+    built = run(*command, "-o", tmp_path / "sample", input=source)
+    assert built.returncode == 0, built.stderr
+    for name in "abc":
+        write(daemon, f"member-{name}", 1)
+    done = run(tmp_path / "sample")
+    assert (done.returncode, done.stdout) == (0, "member-a 0\nmember-b 0\nmember-c 0\n")

@@ -69,7 +69,7 @@ class Prefetcher:
             return not self._is_stopping
 
     def _fill(self, worker: Worker, read: Callable[[Step], Any], timeout: float | None) -> None:
-        """It asks for a step only when it has room, so it never holds one that another could take."""
+        """It asks for a step only when it has room, and so holds none that another could take."""
         end: BaseException | None = None
         try:
             while self._has_room() and (step := self._next_step(worker, timeout)):

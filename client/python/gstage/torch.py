@@ -38,7 +38,9 @@ def _as_tensors(value: Any, device: Any) -> Any:
         array = np.asarray(value)
         if array.dtype.name == "bfloat16":
             return torch.as_tensor(array.view("i2"), device=device).view(torch.bfloat16)
-        return torch.as_tensor(array.view("i8") if array.dtype.kind in "mM" else array, device=device)
+        return torch.as_tensor(
+            array.view("i8") if array.dtype.kind in "mM" else array, device=device
+        )
     if isinstance(value, Step) or hasattr(value, "read_many"):
         raise Invalid("`read` has to return arrays, such as step['u'][...], since the step is left")
     if isinstance(value, Mapping):
@@ -99,7 +101,9 @@ class StepDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._shuffle, self._prefetch, self._is_even = shuffle, prefetch, even
         # A DataLoader's worker may be started after the others have finished everything. So it
         # counts as started with the dataset, or when the last one in its place came to an end.
-        starts = torch.full([_MOST_LOADER_WORKERS], time.monotonic(), dtype=torch.float64, device="cpu")
+        starts = torch.full(
+            [_MOST_LOADER_WORKERS], time.monotonic(), dtype=torch.float64, device="cpu"
+        )
         self._starts = starts.share_memory_()
         self._job: _lockstep.Job | None = None
         self._idle: dict[int, list[Prefetcher]] = {}  # by process, since a fork copies them
@@ -120,7 +124,9 @@ class StepDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
                 "tensors on a GPU need a DataLoader with num_workers=0; the dataset reads ahead by "
                 "itself"
             )
-        return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
+        return torch.device(
+            "cuda", torch.cuda.current_device() if device.index is None else device.index
+        )
 
     def _make_sample(self, device: Any, step: Step) -> Any:
         on_gpu = device is not None and device.type == "cuda"

@@ -6,6 +6,8 @@
 #include <math.h>
 #include <stdatomic.h>
 
+#define POLL_SECONDS 1.0
+
 /* When rounds were over in this process, by their groups' checksums. */
 static _Atomic double rounds_over_at[256];
 
@@ -72,15 +74,24 @@ static void pass_on_legacy(work_round *r, dealers *all) {
     }
 }
 
-bool round_count(work_round *r, dealers *all, deadline *limit) {
+static bool count_afresh(work_round *r, dealers *all, deadline *limit) {
     bool is_done = dealers_ask_all(all, WANT_OUTCOMES, limit);
     add_up(r, all);
     all->has_news = true; /* The thresholds have to be set again. */
     return is_done;
 }
 
-static void begin_next(work_round *r, dealers *all) {
-    *last_round_of(all->identity.group) = all->started_at = clock_now();
+/* A poll is spared the list of all runs. */
+bool round_refresh(work_round *r, dealers *all, deadline *limit) {
+    r->knows_unfinished = r->expect && limit->seconds >= POLL_SECONDS;
+    if (r->knows_unfinished)
+        return count_afresh(r, all, limit);
+    DEALERS_EACH(each, all)
+    each->wanted_endings = r->expect ? each->endings + 1 : 0;
+    return dealers_ask_all(all, WANT_NOTHING, limit);
+}
+
+static void forget_outcomes(work_round *r, dealers *all) {
     all->legacy.count = r->kept_bytes = 0;
     map_clear(&all->legacy_ids);
     DEALERS_EACH(each, all)
@@ -92,8 +103,14 @@ gstage_status round_review(work_round *r, dealers *all, deadline *limit) {
         return GSTAGE_OK;
     pass_on_legacy(r, all);
     add_up(r, all);
+    if (r->tally.old >= r->expect) {
+        bool is_told = dealers_ask_all(all, WANT_FORGETTING, limit);
+        forget_outcomes(r, all);
+        if (!is_told || !count_afresh(r, all, limit))
+            return GSTAGE_INTERRUPTED;
+    }
     /* A stream that has ended may have begun again since. */
-    if (r->tally.ended >= r->expect && !round_count(r, all, limit))
+    if (r->tally.ended >= r->expect && !count_afresh(r, all, limit))
         return GSTAGE_INTERRUPTED;
     if (r->tally.ended < r->expect) {
         all->has_news = false;
@@ -103,6 +120,7 @@ gstage_status round_review(work_round *r, dealers *all, deadline *limit) {
     pass_on_legacy(r, all);
     if (!dealers_ask_all(all, WANT_ROUND_OVER, limit))
         return GSTAGE_INTERRUPTED;
-    begin_next(r, all);
+    *last_round_of(all->identity.group) = all->started_at = clock_now();
+    forget_outcomes(r, all);
     return GSTAGE_END_OF_STREAM;
 }

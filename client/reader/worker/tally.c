@@ -27,14 +27,17 @@ static int compare_outcomes(const void *left, const void *right) {
 static void count_stream(stream_tally *tally, const work_outcome *first, const work_outcome *end) {
     bool is_unfinished = false;
     bool was_closed = false;
+    bool is_old = false;
     for (const work_outcome *each = first; each < end; each++) {
         if (each > first && each->id == each[-1].id)
             continue;
         is_unfinished |= each->state == OUTCOME_UNFINISHED;
         was_closed |= each->state == OUTCOME_ENDED;
+        is_old |= each->state == OUTCOME_ENDED && each->is_old;
         tally->missed += each->missed;
         tally->missed_because |= each->missed ? each->missed_because : 0;
     }
+    tally->old += is_old;
     tally->unfinished += is_unfinished;
     tally->ended += !is_unfinished;
     if (!is_unfinished && !was_closed && !tally->cut_short++)

@@ -9,6 +9,7 @@ typedef VECTOR(work_outcome) outcome_list;
 
 typedef struct stream_tally {
     uint64_t ended, unfinished; /* streams */
+    uint64_t old;               /* streams of which earlier workers had finished a whole run */
     uint64_t cut_short;         /* of those that have ended: no run of theirs was closed */
     name_buffer first_cut_short;
     uint64_t missed; /* steps, at the ends of runs */

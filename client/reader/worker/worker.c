@@ -33,7 +33,8 @@ gstage_status worker_create(session *s, session_state *state, step_index *index,
     if (options->expect > WORK_MAX_EXPECT)
         return FAIL(error, GSTAGE_INVALID, "`expect` is at most %" PRIu64, WORK_MAX_EXPECT);
     if (!(options->age >= 0 && options->age < 1e12))
-        return FAIL(error, GSTAGE_INVALID, "`age` is %g; it must be 0 or more seconds", options->age);
+        return FAIL(error, GSTAGE_INVALID, "`age` is %g; it must be 0 or more seconds",
+                    options->age);
     worker *w = *result = calloc(1, sizeof *w);
     if (!w)
         return FAIL_MEMORY(error);
@@ -71,6 +72,9 @@ static void describe_wait(const worker *w, char *text, size_t size) {
         snprintf(text, size, "%u of %u ranks have ended step %" PRIu64 " of stream %s",
                  w->postponed.ranks, w->postponed.size, w->postponed.number,
                  text_quote(w->stream).text);
+    else if (w->round.expect && !w->round.knows_unfinished)
+        snprintf(text, size, "%" PRIu64 " of the %" PRIu64 " expected streams have ended",
+                 tally->ended, w->round.expect);
     else if (w->round.expect)
         snprintf(text, size,
                  "%" PRIu64 " of the %" PRIu64 " expected streams have ended, and %" PRIu64
@@ -226,7 +230,7 @@ static gstage_status wait_for_deal(worker *w, deadline *limit, gstage_step *step
         status = deadline_check(limit);
         if (status == GSTAGE_TIMEOUT && grace_end <= 0 && !is_awaiting) {
             grace_end = clock_now() + GRACE_SECONDS;
-            if (round_count(&w->round, &w->all, limit))
+            if (round_refresh(&w->round, &w->all, limit))
                 continue;
             status = GSTAGE_INTERRUPTED;
         }

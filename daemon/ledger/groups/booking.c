@@ -128,7 +128,8 @@ void entry_book_groups(entry *e) {
         const group_job *job = group_get_job(g, e->jobs.items[0]);
         bool is_wanted = false;
         VECTOR_EACH (worker, &g->workers)
-            if ((is_wanted = job_may_take((*worker)->job, job) && is_for_worker(*worker, e)))
+            if ((is_wanted = !(*worker)->dismissal && job_may_take((*worker)->job, job) &&
+                             is_for_worker(*worker, e)))
                 break;
         if (is_wanted)
             group_book(g, e);

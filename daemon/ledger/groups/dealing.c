@@ -7,7 +7,23 @@
 /* Of the steps that are finished out of order, later ones stay on the other daemons for a while. */
 enum { MOST_RANGES = 2048 };
 
-/* The runs take turns. */
+/* A postponed run rests for as long as it has been postponed, within these limits. */
+#define LEAST_REST_SECONDS 0.005
+#define MOST_REST_SECONDS 1.0
+
+static uint32_t supply_of(const group_run *r) {
+    bool is_resting = r->supply == SUPPLY_POSTPONED && ledger_now(r->group->ledger) < r->retry_at;
+    return is_resting ? SUPPLY_POSTPONED : SUPPLY_FRESH;
+}
+
+static void postpone(group_run *r) {
+    double now = ledger_now(r->group->ledger);
+    r->postponed_at = r->is_postponed ? r->postponed_at : now;
+    r->retry_at = now + fmin(now - r->postponed_at + LEAST_REST_SECONDS, MOST_REST_SECONDS);
+    r->is_postponed = true;
+}
+
+/* The runs take turns. One that is resting is chosen only if there is no other. */
 static group_run *choose_run(ledger_worker *w, bool only_relays) {
     groups_review(w->group->ledger);
     group_run *postponed = NULL;
@@ -16,7 +32,7 @@ static group_run *choose_run(ledger_worker *w, bool only_relays) {
         if (w->dismissal || !job_may_take(w->job, r->job) ||
             (only_relays && !(group_run_is_spread(r) && (r->has_news || group_run_is_finished(r)))))
             continue;
-        if (r->supply == SUPPLY_FRESH)
+        if (supply_of(r) == SUPPLY_FRESH)
             return r;
         postponed = postponed ? postponed : r;
     }
@@ -25,7 +41,7 @@ static group_run *choose_run(ledger_worker *w, bool only_relays) {
 
 uint32_t ledger_worker_supply(ledger_worker *w) {
     const group_run *r = choose_run(w, false);
-    return r ? r->supply : SUPPLY_NONE;
+    return r ? supply_of(r) : SUPPLY_NONE;
 }
 
 static span write_progress(ledger_worker *w, const group_run *r) {
@@ -43,6 +59,9 @@ static span write_progress(ledger_worker *w, const group_run *r) {
 
 static void note_progress(ledger_worker *w, const claim *c) {
     w->group->progress_at = c->entry->stream->progress_at = entry_now(c->entry);
+    if (w->dealt_at > 0)
+        w->group->slowest_step = fmax(w->group->slowest_step, w->group->progress_at - w->dealt_at);
+    w->dealt_at = 0;
     if (c->reader)
         c->reader->progress_at = w->group->progress_at;
 }
@@ -103,7 +122,9 @@ static void settle_step(ledger_worker *w, group_run *r, claim *c, deal_report re
         r->missed_because |= d->missed_because | report.missed_because;
     }
     r->has_news |= report.fate != FATE_POSTPONED;
-    r->is_postponed = report.fate == FATE_POSTPONED || (r->is_postponed && is_returned);
+    r->is_postponed &= is_returned;
+    if (report.fate == FATE_POSTPONED)
+        postpone(r);
     if (is_returned) {
         step_set_add(&r->returned, d->at.step);
         return;
@@ -111,7 +132,6 @@ static void settle_step(ledger_worker *w, group_run *r, claim *c, deal_report re
     claim_release(c, d->at.step);
     entry_fix_count(c->entry);
     note_progress(w, c);
-    w->group->slowest_step = fmax(w->group->slowest_step, w->group->progress_at - w->dealt_at);
 }
 
 void ledger_settle(ledger_worker *w, deal_report report) {
@@ -169,6 +189,7 @@ worker_step ledger_find_parts(ledger_worker *w, const char *name, position at) {
     worker_step made = find_step(w, s, c, at);
     if (c && made.found.run) {
         c->given_end = max_u64(c->given_end, at.step + 1);
+        w->dealt_at = entry_now(c->entry);
         mark_read(w, c);
     }
     return made;

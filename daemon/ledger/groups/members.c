@@ -65,8 +65,9 @@ gstage_status ledger_add_worker(ledger *l, const work_request *request, bool is_
     job->has_had_workers = true;
     bool is_first = !job->workers++;
     bool is_first_remote = !is_on_this_node && !job->remote_workers++;
-    if (is_first) {
+    if (is_first)
         must(VECTOR_PUSH(&g->staffed, job));
+    if (is_first || g->is_round_over) {
         g->is_round_over = false;
         group_book_all(w);
     }

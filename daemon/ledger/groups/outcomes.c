@@ -12,6 +12,10 @@ static bool counts_for(const ledger_worker *w, const group_run *r) {
            (r->round_over_at <= 0 || r->round_over_at > w->started_at);
 }
 
+static bool is_old_for(const ledger_worker *w, const group_run *r) {
+    return r->state && r->seen_ending_at > 0 && r->seen_ending_at < w->started_at;
+}
+
 void ledger_write_outcomes(ledger_worker *w, uint64_t first_ending, wire *out) {
     groups_review(w->group->ledger);
     VECTOR_EACH (each, &w->group->runs) {
@@ -20,6 +24,7 @@ void ledger_write_outcomes(ledger_worker *w, uint64_t first_ending, wire *out) {
             wire_work_outcome(out, &(work_outcome){r->id,
                                                    {r->stream, strlen(r->stream)},
                                                    r->state,
+                                                   is_old_for(w, r),
                                                    r->state ? r->missed : 0,
                                                    r->missed_because});
     }
@@ -45,6 +50,20 @@ bool ledger_keep_outcomes(ledger_worker *w, span outcomes) {
     return !in.failed;
 }
 
+static void leave_round(group_run *r, double when) {
+    r->round_over_at = when;
+    if (!r->watch.claim)
+        return;
+    r->watch.claim->phase = CLAIM_DONE; /* A later daemon must know that too. */
+    entry_note_change(r->watch.claim->entry);
+}
+
+void ledger_forget_old_outcomes(ledger_worker *w) {
+    VECTOR_EACH (each, &w->group->runs)
+        if (counts_for(w, *each) && is_old_for(w, *each))
+            leave_round(*each, (*each)->seen_ending_at);
+}
+
 void ledger_end_round(ledger_worker *w) {
     worker_group *g = w->group;
     groups_review(g->ledger);
@@ -53,11 +72,7 @@ void ledger_end_round(ledger_worker *w) {
         group_run *r = *each;
         if (!r->state || r->round_over_at > 0 || !counts_for(w, r))
             continue;
-        r->round_over_at = now;
-        if (r->watch.claim) { /* A later daemon must know that too. */
-            r->watch.claim->phase = CLAIM_DONE;
-            entry_note_change(r->watch.claim->entry);
-        }
+        leave_round(r, now);
     }
     w->started_at = now;
     w->has_foreign_steps = false;

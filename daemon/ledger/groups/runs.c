@@ -81,7 +81,7 @@ void group_run_staff(group_run *r) {
         claim_attach(c, r->reader);
         r->reader->current = c;
         c->phase = CLAIM_READING;
-        c->configured = true;
+        c->configured = r->watch.is_open = true;
         claim_note_change(c);
     }
     r->reader->is_on_this_node = is_on_this_node;
@@ -157,6 +157,8 @@ bool group_run_is_finished(const group_run *r) {
 
 void group_run_end(group_run *r, uint32_t state) {
     r->state = state;
+    r->watch.is_open = false;
+    r->seen_ending_at = r->reader ? ledger_now(r->group->ledger) : 0;
     r->ending = r->group->endings += r->deals;
     release_reader(r);
     set_supply(r, SUPPLY_NONE);

@@ -29,15 +29,17 @@ typedef struct group_run {
     bool deals;      /* this daemon has rank 0, or keeps the outcome for the one that had */
     bool is_void;    /* the group has lost its claim, and the run does not count */
     bool is_cut_off, is_postponed;
-    bool has_news;     /* that the run's other daemons have yet to be told */
-    bool has_told_end; /* to them */
-    size_t dealt;      /* deals that workers have */
-    uint64_t next;     /* the first step that has never been dealt */
-    step_set returned; /* below that, and to be dealt again */
-    uint64_t missed;   /* that no worker has been told of */
+    double postponed_at, retry_at; /* the first is when that began */
+    bool has_news;                 /* that the run's other daemons have yet to be told */
+    bool has_told_end;             /* to them */
+    size_t dealt;                  /* deals that workers have */
+    uint64_t next;                 /* the first step that has never been dealt */
+    step_set returned;             /* below that, and to be dealt again */
+    uint64_t missed;               /* that no worker has been told of */
     uint32_t missed_because;
-    uint64_t ending;      /* the group's count, just after the run ended */
-    double round_over_at; /* or 0 */
+    uint64_t ending;       /* the group's count, just after the run ended */
+    double seen_ending_at; /* or 0, if no worker was there */
+    double round_over_at;  /* or 0 */
 } group_run;
 
 struct worker_group {

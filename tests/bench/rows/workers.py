@@ -43,13 +43,17 @@ def peer(name: str, way: str, has_goal: bool = True) -> Row:
         is_adios2 = way.startswith("sst")
         if is_adios2:
             need_module("adios2")
-        result = run_ensemble(machine, way, os.environ | (adios2_peer.ENVIRONMENT if is_adios2 else {}))
+        result = run_ensemble(
+            machine, way, os.environ | (adios2_peer.ENVIRONMENT if is_adios2 else {})
+        )
         yield Figure("rate", result["rate"], "GB/s")
         yield Figure("lost", result["lost_ms"], "ms")
         if ours:
             rate, lost = (2, 10) if has_goal and machine.gpu else (None, None)
             yield Figure("gstage's rate is", ours["rate"] / result["rate"], "times", at_least=rate)
-            yield Figure("it loses", result["lost_ms"] / ours["lost_ms"], "times less", at_least=lost)
+            yield Figure(
+                "it loses", result["lost_ms"] / ours["lost_ms"], "times less", at_least=lost
+            )
 
     return Row(f"ensemble/{name}", measure, True)
 
