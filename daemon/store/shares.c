@@ -42,12 +42,15 @@ uint64_t ticket_issue(share_table *all, bool is_landing) {
         return 0;
     uint64_t slot =
         all->free_slots.count ? all->free_slots.items[--all->free_slots.count] : all->slots_used++;
-    return all->table[slot] = (++all->serial * TICKET_SLOTS + slot) * 2 + is_landing;
+    uint64_t ticket = (++all->serial * TICKET_SLOTS + slot) * 2 + is_landing;
+    all->table[slot] = ticket;
+    return ticket;
 }
 
 uint64_t ticket_land(share_table *all, uint64_t ticket) {
     assert(all->table[ticket_slot(ticket)] == ticket);
-    return all->table[ticket_slot(ticket)] = ticket & ~TICKET_LANDING;
+    all->table[ticket_slot(ticket)] = ticket & ~TICKET_LANDING;
+    return ticket & ~TICKET_LANDING;
 }
 
 void ticket_revoke(share_table *all, uint64_t ticket) {
