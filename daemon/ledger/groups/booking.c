@@ -17,17 +17,13 @@ void worker_dismiss(ledger_worker *w, const char *why) {
         w->dismissal = must_copy(why);
 }
 
-static group_run *run_of(const claim *c) {
-    return c ? (group_run *)c->watch : NULL;
-}
-
 /* The group's own claim, or else one of its name that it can take over: from an earlier daemon,
  * from a group with another pattern whose workers have left, or from the configuration. */
 static claim *find_claim(const worker_group *g, const entry *e) {
     claim *found = NULL;
     VECTOR_EACH (each, &e->claims) {
         claim *c = *each;
-        const group_run *r = run_of(c);
+        const group_run *r = (const group_run *)c->watch;
         if (r && r->group == g)
             return c;
         if (!strcmp(c->holder.name, g->holder.name) && !c->reader && !(r && r->dealt) &&
@@ -62,7 +58,7 @@ static void keep_to_job(worker_group *g, const group_job *job) {
 
 group_run *group_book(worker_group *g, entry *e) {
     claim *c = find_claim(g, e);
-    group_run *r = run_of(c);
+    group_run *r = c ? (group_run *)c->watch : NULL;
     if (r && r->group == g)
         return r;
     if (!c && e->claims.count >= MAX_CLAIMS)
