@@ -57,6 +57,7 @@ nav:
       - statistics.md
       - viewing.md
       - steering.md
+      - workers.md
       - adios2.md
       - performance.md
       - CHANGELOG.md

@@ -130,7 +130,9 @@ def test_every_language_has_a_test():
     assert used <= {"c", "cpp", "fortran", "python", "sh", "text", "yaml"}
 
 
-@pytest.mark.parametrize("sample", list(cases("python", distributed="to_dask", xarray="xarray")))
+@pytest.mark.parametrize(
+    "sample", list(cases("python", distributed="to_dask", torch="torch", xarray="xarray"))
+)
 def test_python_samples(start, actor, sample):
     start()
     if "from paraview" in sample:
@@ -254,7 +256,8 @@ def test_the_kokkos_sample(start, tmp_path):
 @pytest.mark.skipif(SANITIZED, reason="the libraries need a sanitizer's runtime")
 def test_c_samples(start, tmp_path):
     start()
-    for name, source in zip(("writer", "reader"), samples("c"), strict=True):
+    sources = [text for text in samples("c") if "worker.h" not in text]  # test_workers.py has that.
+    for name, source in zip(("writer", "reader"), sources, strict=True):
         assert source.count("\n") < 15
         command = [need_program("cc"), "-Wall", "-Werror", "-xc", "-", f"-lgstage_{name}"]
         built = run(*command, "-o", tmp_path / name, input=source)
