@@ -7,12 +7,17 @@ enum { MOST_EXTENT = 16 << 20, LEAST_EXTENT = 2 << 20 };
 #define REPORT_AFTER_SECONDS 1.0
 #define REPORT_EVERY_SECONDS 60.0
 
+/* Every turn of the loop tries each writer that waits, and there may be thousands. So the words for
+ * why one waits for its own reader are kept this long. */
+#define CAUSE_SECONDS 0.05
+
 struct admission {
     admission_facts facts;
     LIST_ENTRY(admission) link;
     const writer_context *writer;
     const queue *queue;
     double reported_at;             /* when its job last heard that it waits; or 0 */
+    double explained_at;            /* when its cause was last put into words */
     double slowed_since;            /* when it began to wait for the disk; or 0 */
     VECTOR(uint64_t) refused_steps; /* the recent ones that have been reported */
 };
@@ -221,6 +226,11 @@ full_outcome admission_apply_full_policy(admission *a, part *p) {
     /* Work that is under way may yet free memory, or store a step that can give way. */
     if (!encoder_is_idle(a->writer->shared->encoder) || queue_has_dispatched(a->queue))
         return FULL_WAIT;
+    double now = clock_now();
+    if (a->facts.blocked_since > 0 && now < a->explained_at + CAUSE_SECONDS &&
+        ledger_has_backlog(a->writer->entry))
+        return FULL_WAIT;
+    a->explained_at = now;
     bool leaves_share = share_to_leave(a) > 0;
     char cause[sizeof a->facts.blocked_by];
     const char *trouble = ledger_disk_trouble(a->writer->shared->ledger);

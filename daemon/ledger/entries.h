@@ -72,12 +72,22 @@ struct cohort {
 /* Whose steps a run puts on the disk although memory has room for them. */
 typedef enum saving_scope { FOR_NOBODY, FOR_ABSENT, FOR_ALL } saving_scope;
 
+/* What a search for a step that may give way has found in one run. There is one for each run, side
+ * by side, so that a search looks again only at the runs that have changed. */
+typedef struct search_note {
+    entry *entry;
+    bool is_current;
+    double times[2]
+                [2]; /* of the oldest such step, or infinite; by dropping, and by sparing views */
+} search_note;
+
 /* A run, and the claims on it. */
 struct run_entry {
     TAILQ_ENTRY(run_entry) link;
     stream *stream;
     run *run;
     uint64_t key;         /* the same on every daemon that has the run */
+    size_t note;          /* its place among the ledger's search notes */
     uint64_t label, team; /* see control_open */
     run_marks marks;
     VECTOR(uint64_t) jobs;  /* of its ranks, each once */
@@ -173,6 +183,9 @@ struct ledger {
     TAILQ_HEAD(, run_entry) entries;
     VECTOR(entry *) writing;   /* those with ranks that have steps to come */
     VECTOR(ledger_job *) jobs; /* that have a holder */
+    VECTOR(search_note) notes;
+    bool is_searched_in_vain[2][2]; /* since the last change; as a note's times */
+    size_t largest_step_bytes;      /* so far */
     VECTOR(worker_group *) groups;
     VECTOR(claim_watch *) changed;
     uint64_t deals;
@@ -217,9 +230,17 @@ static inline const run_facts *entry_facts(const entry *e) {
     return run_describe(e->run);
 }
 
+/* To be called after any change to which of the run's steps may give way. */
+static inline void entry_outdate_search(const entry *e) {
+    ledger *l = e->stream->ledger;
+    l->notes.items[e->note].is_current = false;
+    memset(l->is_searched_in_vain, 0, sizeof l->is_searched_in_vain);
+}
+
 /* To be called after any change to what a later daemon would have to know of the run. */
 static inline void entry_note_change(entry *e) {
     ledger *l = e->stream->ledger;
+    entry_outdate_search(e);
     e->changes = ++l->changes;
     l->disk.is_outdated |= e->uses_disk;
 }

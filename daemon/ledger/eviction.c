@@ -61,6 +61,8 @@ double ledger_share_to_leave(const ledger_writer *w, uint64_t step) {
         return share;
     double capacity = (double)store_measure(l->setup.store).data_limit;
     share = fmax(share, SHARE_FOR_OTHER_RUNS);
+    if (1.125 * (double)l->largest_step_bytes / capacity <= share)
+        return share;
     VECTOR_EACH (each, &l->writing) { /* Another run's next step may need more than that. */
         const run_facts *other = entry_facts(*each);
         if (*each != e && !(*each)->drops && !entry_owes(*each, claim_holds))
@@ -95,18 +97,43 @@ typedef struct victim {
 /* The order in which steps give way. */
 typedef enum tier { TIER_UNOWED, TIER_ONLY_VIEWED, TIER_DROPPABLE, TIERS } tier;
 
-static victim oldest_of_any_run(const ledger *l, tier which, bool spare_views) {
-    victim oldest = {0};
-    entry *e;
-    TAILQ_FOREACH (e, &l->entries, link) {
-        if (!entry_facts(e)->in_memory || (which == TIER_DROPPABLE && !e->drops))
-            continue;
-        const kept_step *step =
-            first_unowed(e, which == TIER_UNOWED ? claim_holds : claim_is_firm, spare_views);
-        if (step && (!oldest.step || step->time < oldest.step->time))
-            oldest = (victim){e, step};
+static const kept_step *first_to_give_way(const entry *e, bool is_dropping, bool spare_views) {
+    if (!entry_facts(e)->in_memory || (is_dropping && !e->drops))
+        return NULL;
+    return first_unowed(e, is_dropping ? claim_is_firm : claim_holds, spare_views);
+}
+
+static void renew_note(search_note *note) {
+    for (int is_dropping = 0; is_dropping < 2; is_dropping++) {
+        for (int spare_views = 0; spare_views < 2; spare_views++) {
+            const kept_step *step = first_to_give_way(note->entry, is_dropping, spare_views);
+            note->times[is_dropping][spare_views] = step ? step->time : INFINITY;
+        }
     }
-    return oldest;
+    note->is_current = true;
+}
+
+/* A step may have left memory or come into view unnoted, so the one that is chosen is checked. */
+static victim oldest_of_any_run(ledger *l, tier which, bool spare_views) {
+    bool is_dropping = which == TIER_DROPPABLE;
+    while (!l->is_searched_in_vain[is_dropping][spare_views]) {
+        search_note *oldest = NULL;
+        double time = INFINITY;
+        VECTOR_EACH (each, &l->notes) {
+            if (!each->is_current)
+                renew_note(each);
+            if (each->times[is_dropping][spare_views] < time)
+                time = (oldest = each)->times[is_dropping][spare_views];
+        }
+        l->is_searched_in_vain[is_dropping][spare_views] = !oldest;
+        if (!oldest)
+            break;
+        const kept_step *step = first_to_give_way(oldest->entry, is_dropping, spare_views);
+        if (step && step->time <= time)
+            return (victim){oldest->entry, step};
+        oldest->is_current = false;
+    }
+    return (victim){0};
 }
 
 static victim oldest_in_tier(entry *own, tier which, bool spare_views) {
@@ -230,6 +257,10 @@ bool ledger_make_room(ledger_writer *w, const room_request *request) {
 
 bool ledger_awaits_disk(const ledger_writer *w) {
     return w->awaits_disk;
+}
+
+bool ledger_has_backlog(const ledger_writer *w) {
+    return entry_owes(w->entry, claim_is_firm);
 }
 
 bool ledger_explain(const ledger_writer *w, char *text, size_t size) {

@@ -19,6 +19,7 @@ void ledger_destroy(ledger *l) {
         next = TAILQ_NEXT(s, link);
         stream_destroy(s);
     }
+    free(l->notes.items);
     free((void *)l->jobs.items);
     free((void *)l->writing.items);
     free(l);

@@ -172,6 +172,9 @@ bool ledger_awaits_disk(const ledger_writer *w);
 /* The GSTAGE_MISSED_ cause with which a step is given up that finds no room; 0 if it waits. */
 unsigned ledger_cause_when_full(const ledger_writer *w);
 
+/* Whether the writer waits for steps of its own run, rather than have them give way. */
+bool ledger_has_backlog(const ledger_writer *w);
+
 /* Says for whom the steps are kept that are in the writer's way. False if there are none. */
 bool ledger_explain(const ledger_writer *w, char *text, size_t size);
 

@@ -326,4 +326,5 @@ void ledger_give(ledger_reader *reader, uint64_t number) {
         return;
     c->open_steps[1] = c->open_steps[0];
     c->open_steps[0] = number + 1;
+    entry_outdate_search(c->entry);
 }

@@ -22,7 +22,10 @@ static void entry_destroy(entry *e) {
     entry_note_change(e);
     while (e->claims.count)
         claim_destroy(e->claims.items[e->claims.count - 1]);
-    TAILQ_REMOVE(&e->stream->ledger->entries, e, link);
+    ledger *l = e->stream->ledger;
+    l->notes.items[e->note] = l->notes.items[--l->notes.count];
+    l->notes.items[e->note].entry->note = e->note;
+    TAILQ_REMOVE(&l->entries, e, link);
     e->stream->version++;
     run_destroy(e->run);
     free((void *)e->claims.items);
@@ -156,6 +159,8 @@ gstage_status entry_create(stream *s, uint32_t size, entry **result, gstage_erro
     e->opened_at = e->active_at = ledger_now(s->ledger);
     must(VECTOR_PUSH(&s->entries, e));
     TAILQ_INSERT_TAIL(&s->ledger->entries, e, link);
+    e->note = s->ledger->notes.count;
+    must(VECTOR_PUSH(&s->ledger->notes, (search_note){.entry = e}));
     return GSTAGE_OK;
 }
 
@@ -222,6 +227,8 @@ void entry_changed(entry *e) {
     if (lost && !e->drops)
         entry_count_lost(e, lost);
     *before = now;
+    s->ledger->largest_step_bytes =
+        max_u64(s->ledger->largest_step_bytes, entry_facts(e)->last_step_bytes);
     VECTOR_EACH (each, &e->claims)
         claim_note_change(*each);
     s->version++;

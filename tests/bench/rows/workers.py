@@ -58,11 +58,13 @@ def peer(name: str, way: str, has_goal: bool = True) -> Row:
     return Row(f"ensemble/{name}", measure, True)
 
 
-def deal(machine: Machine, streams: int, workers: int, steps: int, timing: str) -> Result:
+def deal(
+    machine: Machine, streams: int, workers: int, steps: int, timing: str, host: str = "8G"
+) -> Result:
     """The daemon's CPU time includes taking the steps in."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    with machine.new_daemon(backend="host", memory={"host": "8G"}) as daemon:
+    with machine.new_daemon(backend="host", log="error", memory={"host": host}) as daemon:
         idle_seconds, idle_bytes = daemon.cpu_seconds(), daemon.peak_memory()
         command = ["bench_workers", str(streams), str(workers), str(steps), timing]
         [[result]] = run_together([command], daemon.environment)
@@ -98,6 +100,17 @@ def scale(streams: int, workers: int) -> Row:
     return Row(f"workers/scale/{streams}-streams/{workers}-workers", measure, streams <= 1000)
 
 
+def full_store(streams: int, workers: int) -> Row:
+    """The store holds less than half of the steps, so that the writers wait for the workers."""
+
+    def measure(machine: Machine) -> Iterator[Figure]:
+        result = deal(machine, streams, workers, 50_000 // streams, "live", "400M")
+        yield Figure("time", result["seconds"] / result["steps"] * 1e6, "us a step", result)
+        yield from costs(result)
+
+    return Row(f"workers/full-store/{streams}-streams/{workers}-workers", measure, True)
+
+
 ROWS = [
     Row("ensemble/gstage", ensemble, True),
     peer("torch-queue", "queue"),
@@ -106,4 +119,6 @@ ROWS = [
     peer("pinned-ring", "ring", has_goal=False),
     *map(small_steps, ("live", "stored")),
     *(scale(125 * factor, 8 * factor) for factor in (1, 2, 4, 8, 16)),
+    full_store(125, 8),
+    full_store(1000, 64),
 ]
