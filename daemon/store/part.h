@@ -37,7 +37,6 @@ void store_give(store *s, const uint8_t *data, size_t size);
 void store_charge_index(store *s, int64_t bytes);
 void store_count_persistent(store *s, int64_t bytes);
 
-#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 typedef struct stored_tile {
     const uint8_t *chunk; /* NULL if it is only on the disk */
     piece *home;

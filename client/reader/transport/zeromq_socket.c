@@ -178,10 +178,6 @@ bool connection_receive(connection *c, net_message *message) {
     return zmq_msg_recv((zmq_msg_t *)message, c, ZMQ_DONTWAIT) >= 0;
 }
 
-void connection_linger(connection *c) {
-    set_option(c, ZMQ_LINGER, 1000);
-}
-
 bool connection_is_broken(connection *c) {
     int events = ZMQ_POLLOUT;
     if (c)

@@ -47,9 +47,6 @@ void connection_send(connection *c, buffer *message);
 /* Never blocks. False if no message is there. */
 bool connection_receive(connection *c, net_message *message);
 
-/* Gives what is still unsent a second to leave once the connection is closed. */
-void connection_linger(connection *c);
-
 /* These two accept a connection that is NULL, which is not broken. */
 bool connection_is_broken(connection *c);
 void connection_close(connection **c);
