@@ -222,7 +222,7 @@ bool session_listen(session *s, int milliseconds) {
 bool session_check_lost(void *context, peer *daemon, double quiet_seconds) {
     session *s = context;
     daemon_link *d = (daemon_link *)daemon;
-    assert(d->slot); /* so the scan keeps it */
+    assert(d->slot);                  /* so the scan keeps it */
     if (s->state->question.stream[0]) /* A reader of references asks no daemon. */
         session_scan(s, NULL);
     session_listen(s, 0);
