@@ -12,7 +12,7 @@ COMMENT = re.compile(r"/\*(.*?)\*/\n?", re.S)
 #: Each finds the name that one kind of declaration gives.
 NAMES = (
     r"^(?:GSTAGE_API|static inline) [^(]*?(\w+)\(",
-    r"^(?:}|typedef struct \w+) (\w+);",
+    r"^(?:}|typedef (?:struct )?\w+) (\w+);",
     r"^#define (\w+) ",
     r"^enum {\s+(\w+)_",
 )
