@@ -45,6 +45,7 @@ def test_writing_begins_and_resumes_by_itself_and_readers_hear_of_the_gaps(start
         first = write_until_taken(writer, MIB, space.move)
         step = steps.next_step()
         assert (check_step(step, MIB), step.missed, step.attrs) == (first, first, {"units": "m"})
+        writer.flush()  # A step that it does not know to be stored would count as skipped later.
         daemon.kill()
         write_steps(writer, range(first + 1, first + 6), MIB, move=space.move)
         writer.put_attribute("units", "km")
