@@ -6,7 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { COLLAPSE = 25 }; /* MADV_COLLAPSE of Linux 6.1, which older headers lack */
+/* Older headers lack these two kinds of advice, which Linux has had since 5.14 and 6.1. */
+enum { POPULATE_WRITE = 23, COLLAPSE = 25 };
 
 void *shared_memory_map(int fd, size_t size, int protection) {
     const int own = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
@@ -30,12 +31,11 @@ void *shared_memory_map(int fd, size_t size, int protection) {
     return data;
 }
 
-/* The kernel only collapses a range that has a page already. Adding zero makes one, even while
- * another thread writes there. */
+/* The kernel only collapses a range that has a page already. */
 void shared_memory_populate(void *data, size_t size) {
     char *start = (char *)data - (uintptr_t)data % HUGE_PAGE_BYTES;
     size_t whole = round_up((size_t)((char *)data - start) + size, HUGE_PAGE_BYTES);
     for (size_t at = 0; at < whole; at += HUGE_PAGE_BYTES)
-        __atomic_fetch_or(start + at, 0, __ATOMIC_RELAXED);
+        madvise(start + at, 1, POPULATE_WRITE);
     madvise(start, whole, COLLAPSE);
 }
