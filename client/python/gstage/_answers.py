@@ -1,5 +1,6 @@
 """A variable's statistics and histograms, for which its data stays where it is."""
 
+import functools
 import operator
 from typing import Any, NamedTuple
 
@@ -95,3 +96,26 @@ def _refuse_huge_integers(edges: Any) -> None:
     for edge in edges:
         if isinstance(edge, int | np.integer) and abs(int(edge)) >= _EXACT_INTEGERS:
             raise Invalid(f"the edge {edge} is 2**53 or more from zero; give the edges as floats")
+
+
+class WithStatistics:
+    """What a variable and a region both tell of their values."""
+
+    @functools.cached_property
+    def _statistics(self) -> Statistics:
+        raise NotImplementedError
+
+    @property
+    def mean(self) -> Any:
+        """The mean of its values as they were put, without NaN and missing values; or None."""
+        return self._statistics.mean
+
+    @property
+    def std(self) -> Any:
+        """The standard deviation of the same values, as `numpy.std` defines it; or None."""
+        return self._statistics.std
+
+    @property
+    def valid_count(self) -> int:
+        """The number of those values."""
+        return self._statistics.valid_count

@@ -3,7 +3,7 @@
 import functools
 from typing import Any, NamedTuple
 
-from ._answers import Answers, Statistics
+from ._answers import Answers, Statistics, WithStatistics
 from ._arrays import Shape
 from .errors import BadState
 
@@ -17,7 +17,7 @@ class _Fields(NamedTuple):
     rank: int
 
 
-class Region(_Fields):
+class Region(_Fields, WithStatistics):
     """A box within a variable: a block (the array of one put) or a tile (the unit of transfer).
 
     It can be used as an index: `variable[region]` reads it.
@@ -43,21 +43,6 @@ class Region(_Fields):
         if self._answers is None:
             raise BadState("only a region that comes straight from a variable has statistics")
         return self._answers.statistics(self.start, self.shape)
-
-    @property
-    def mean(self) -> Any:
-        """The mean of its values, as `Variable.mean` has it."""
-        return self._statistics.mean
-
-    @property
-    def std(self) -> Any:
-        """The standard deviation of its values, as `Variable.std` has it."""
-        return self._statistics.std
-
-    @property
-    def valid_count(self) -> int:
-        """The number of its values that are neither NaN nor missing."""
-        return self._statistics.valid_count
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_answers"}

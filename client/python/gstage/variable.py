@@ -21,7 +21,7 @@ from . import (
     _xarray,
     device_array,
 )
-from ._answers import Answers, Statistics
+from ._answers import Answers, Statistics, WithStatistics
 from ._arrays import Described, Shape
 from ._failures import FOREIGN, WrongType, guarded, reraise
 from ._open_step import OpenStep
@@ -66,7 +66,7 @@ def _fetched(argument: Any) -> Any:
     return np.asarray(argument) if isinstance(argument, Variable) else argument
 
 
-class Variable:
+class Variable(WithStatistics):
     """An array of a step, which `step[name]` gives. Indexing it, as in `u[0, ::2]`, fetches data.
 
     Everything else comes with the step's index, and costs no transfer. NumPy's functions accept a
@@ -160,21 +160,6 @@ class Variable:
     @functools.cached_property
     def _statistics(self) -> Statistics:
         return self._answers.statistics()
-
-    @property
-    def mean(self) -> Any:
-        """The mean of its values as they were put, without NaN and missing values; or None."""
-        return self._statistics.mean
-
-    @property
-    def std(self) -> Any:
-        """The standard deviation of the same values, as `numpy.std` defines it; or None."""
-        return self._statistics.std
-
-    @property
-    def valid_count(self) -> int:
-        """The number of those values."""
-        return self._statistics.valid_count
 
     @guarded
     def histogram(self, bins: Any = 10, range: Any = None) -> tuple[Any, Any]:
