@@ -1,0 +1,45 @@
+"""The shapes of cells, and VTK's numbers for them and for ghosts."""
+
+from typing import NamedTuple
+
+#: The name of the array in which VTK keeps the bits below.
+GHOST_ARRAY = "vtkGhostType"
+DUPLICATE_POINT = 1
+DUPLICATE_CELL = 1
+REFINED_CELL = 8
+HIDDEN_CELL = 32
+
+
+class CellShape(NamedTuple):
+    vtk_type: int
+    size: int  # the number of its vertices, or the least number if that can vary
+    varies: bool = False
+
+
+#: By their names in the Blueprint, which has none for those of higher order.
+SHAPES = {
+    "point": CellShape(1, 1),
+    "line": CellShape(3, 2),
+    "tri": CellShape(5, 3),
+    "polygonal": CellShape(7, 3, varies=True),
+    "quad": CellShape(9, 4),
+    "tet": CellShape(10, 4),
+    "hex": CellShape(12, 8),
+    "wedge": CellShape(13, 6),
+    "pyramid": CellShape(14, 5),
+    "line3": CellShape(21, 3),
+    "tri6": CellShape(22, 6),
+    "quad8": CellShape(23, 8),
+    "tet10": CellShape(24, 10),
+    "hex20": CellShape(25, 20),
+    "wedge15": CellShape(26, 15),
+    "pyramid13": CellShape(27, 13),
+    "quad9": CellShape(28, 9),
+    "hex27": CellShape(29, 27),
+    "lagrange_line": CellShape(68, 2, varies=True),
+    "lagrange_tri": CellShape(69, 3, varies=True),
+    "lagrange_quad": CellShape(70, 4, varies=True),
+    "lagrange_tet": CellShape(71, 4, varies=True),
+    "lagrange_hex": CellShape(72, 8, varies=True),
+    "lagrange_wedge": CellShape(73, 6, varies=True),
+}
