@@ -58,6 +58,7 @@ nav:
       - viewing.md
       - steering.md
       - workers.md
+      - files.md
       - adios2.md
       - performance.md
       - CHANGELOG.md
