@@ -49,29 +49,32 @@ def call_graphs(build: Path) -> Iterator[Graph]:
         }
 
 
-def imported(module: Path) -> Iterator[str]:
-    """Yields each name that a module takes from the top of the package."""
+def dotted(module: Path) -> tuple[str, ...]:
+    """The parts of the name by which a file is imported."""
+    parts = module.relative_to(PACKAGE.parent).with_suffix("").parts
+    return parts[:-1] if parts[-1] == "__init__" else parts
+
+
+def imported(module: Path) -> Iterator[tuple[str, ...]]:
+    """Yields the parts of the full name of each thing that a module imports."""
+    folder = module.parent.relative_to(PACKAGE.parent).parts
     for node in ast.walk(ast.parse(module.read_text())):
         if isinstance(node, ast.Import):
-            paths = [alias.name for alias in node.names]
+            yield from (tuple(alias.name.split(".")) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            base = filter(None, [PACKAGE.name if node.level else None, node.module])
-            prefix = ".".join(base)
-            paths = [f"{prefix}.{alias.name}" for alias in node.names]
-        else:
-            continue
-        for path in paths:
-            package, name, *_ = [*path.split("."), "__init__"]
-            if package == PACKAGE.name:
-                yield name
+            base = folder[: len(folder) + 1 - node.level] if node.level else ()
+            base += tuple(node.module.split(".")) if node.module else ()
+            yield from ((*base, alias.name) for alias in node.names)
 
 
 def import_graph() -> Graph:
-    modules = {file.stem: file for file in PACKAGE.glob("*.py*")}
-    return {
-        file: {modules.get(name, modules["__init__"]): name for name in imported(file)}
-        for file in modules.values()
-    }
+    modules = {dotted(file): file for file in PACKAGE.rglob("*.py*") if file.suffix != ".pyc"}
+    graph: Graph = {file: {} for file in modules.values()}
+    for file, uses in graph.items():
+        for name in imported(file):
+            if homes := [name[:end] for end in range(len(name) + 1) if name[:end] in modules]:
+                uses[modules[homes[-1]]] = name[-1]
+    return graph
 
 
 def cycles(graph: Graph) -> Iterator[str]:
