@@ -31,6 +31,7 @@ gstage_test(playback test_playback)
 set(reader ${PROJECT_SOURCE_DIR}/client/reader)
 add_library(reader_logic STATIC
   ${reader}/agreement/step_agreement.c ${reader}/index/catalog.c ${reader}/index/missing.c
+  ${reader}/index/box_tree.c ${reader}/index/pieces.c
   ${reader}/index/persistent.c ${reader}/index/plan.c ${reader}/index/variable.c
   ${reader}/shared/slab.c ${reader}/shared/tile_fetch.c ${reader}/shared/tuning.c)
 target_link_libraries(reader_logic PUBLIC gstage_common)

@@ -66,7 +66,7 @@ module gstage
     integer(c_int) :: type, ndim
     integer(c_int64_t) :: shape(GSTAGE_MAX_DIMS)
     type(gstage_range) :: range
-    logical(c_bool) :: static, joined
+    logical(c_bool) :: static, joined, local, overlaps
     integer(c_int64_t) :: block_count, bytes, stored_bytes
     real(c_double) :: error_bound
   end type
@@ -75,6 +75,7 @@ module gstage
     integer(c_int64_t) :: start(GSTAGE_MAX_DIMS), count(GSTAGE_MAX_DIMS)
     type(gstage_range) :: range
     integer(c_int) :: rank
+    integer(c_int) :: block ! the number of the block that it is, or lies in
   end type
 
   type, bind(c) :: gstage_statistics
@@ -164,8 +165,8 @@ module gstage
   procedure(gstage_action), bind(c, name="gstage_fortran_await_copies") :: gstage_await_copies
 
   interface
-    subroutine gstage_c_put(writer, name, array, error, shape, start, joined, static, type, memory, &
-                     stream) bind(c, name="gstage_fortran_put")
+    subroutine gstage_c_put(writer, name, array, error, shape, start, joined, static, local, type, &
+                            memory, stream) bind(c, name="gstage_fortran_put")
       import
       type(gstage_writer), intent(in) :: writer
       character(*, c_char), intent(in) :: name
@@ -173,12 +174,12 @@ module gstage
       type(gstage_error), intent(inout) :: error
       type(*), intent(in), optional :: shape(..), start(..)
       type(c_ptr), intent(in), optional :: stream
-      logical(c_bool), value :: joined, static
+      logical(c_bool), value :: joined, static, local
       integer(c_int), intent(in), optional :: type, memory
     end subroutine
 
     subroutine gstage_c_reserve(writer, name, type, count, data, error, shape, start, joined, &
-                         static, memory, stream) bind(c, name="gstage_fortran_reserve")
+                         static, local, memory, stream) bind(c, name="gstage_fortran_reserve")
       import
       type(gstage_writer), intent(in) :: writer
       character(*, c_char), intent(in) :: name
@@ -188,8 +189,17 @@ module gstage
       type(gstage_error), intent(inout) :: error
       type(*), intent(in), optional :: shape(..), start(..)
       type(c_ptr), intent(in), optional :: stream
-      logical(c_bool), value :: joined, static
+      logical(c_bool), value :: joined, static, local
       integer(c_int), intent(in), optional :: memory
+    end subroutine
+
+    subroutine gstage_c_put_string(writer, name, text, error, joined, static) &
+        bind(c, name="gstage_fortran_put_string")
+      import
+      type(gstage_writer), intent(in) :: writer
+      character(*, c_char), intent(in) :: name, text
+      type(gstage_error), intent(inout) :: error
+      logical(c_bool), value :: joined, static
     end subroutine
 
     subroutine gstage_c_put_attribute(writer, name, values, error, variable, type) &
@@ -249,8 +259,8 @@ module gstage
       type(gstage_error), intent(inout) :: error
     end subroutine
 
-    subroutine gstage_c_get(reader, name, array, error, start, stride, fill, type, memory, stream) &
-        bind(c, name="gstage_fortran_get")
+    subroutine gstage_c_get(reader, name, array, error, start, stride, fill, type, memory, stream, &
+                            block) bind(c, name="gstage_fortran_get")
       import
       type(gstage_reader), intent(in) :: reader
       character(*, c_char), intent(in) :: name
@@ -258,7 +268,17 @@ module gstage
       type(gstage_error), intent(inout) :: error
       type(*), intent(in), optional :: start(..), stride(..), fill
       type(c_ptr), intent(in), optional :: stream
-      integer(c_int), intent(in), optional :: type, memory
+      integer(c_int), intent(in), optional :: type, memory, block
+    end subroutine
+
+    subroutine gstage_get_string(reader, name, text, error, block) &
+        bind(c, name="gstage_fortran_get_string")
+      import
+      type(gstage_reader), intent(in) :: reader
+      character(*, c_char), intent(in) :: name
+      character(*, c_char), intent(out) :: text
+      type(gstage_error), intent(inout) :: error
+      integer(c_int), intent(in), optional :: block
     end subroutine
 
     subroutine gstage_find_variable(reader, name, variable, error) &
@@ -366,7 +386,7 @@ contains
   include "specifics.inc"
 
   subroutine gstage_reserve(writer, name, type, count, data, error, shape, start, joined, static, &
-                            memory, stream)
+                            memory, stream, local)
     type(gstage_writer), intent(in) :: writer
     character(*), intent(in) :: name
     integer(c_int), intent(in) :: type
@@ -375,10 +395,18 @@ contains
     type(gstage_error), intent(inout) :: error
     type(*), intent(in), optional :: shape(..), start(..)
     type(c_ptr), intent(in), optional :: stream
-    logical, intent(in), optional :: joined, static
+    logical, intent(in), optional :: joined, static, local
     integer(c_int), intent(in), optional :: memory
     call gstage_c_reserve(writer, name, type, count, data, error, shape, start, is_set(joined), &
-                   is_set(static), memory, stream)
+                   is_set(static), is_set(local), memory, stream)
+  end subroutine
+
+  subroutine gstage_put_string(writer, name, text, error, joined, static)
+    type(gstage_writer), intent(in) :: writer
+    character(*), intent(in) :: name, text
+    type(gstage_error), intent(inout) :: error
+    logical, intent(in), optional :: joined, static
+    call gstage_c_put_string(writer, name, text, error, is_set(joined), is_set(static))
   end subroutine
 
   subroutine gstage_find_statistics(reader, name, statistics, error, start, count)

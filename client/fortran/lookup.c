@@ -15,7 +15,7 @@ typedef struct fortran_variable {
     int type, ndim;
     uint64_t shape[GSTAGE_MAX_DIMS];
     fortran_range range;
-    bool is_static, joined;
+    bool is_static, joined, local, overlaps;
     uint64_t block_count, bytes, stored_bytes;
     double error_bound;
 } fortran_variable;
@@ -23,7 +23,7 @@ typedef struct fortran_variable {
 typedef struct fortran_region {
     uint64_t start[GSTAGE_MAX_DIMS], count[GSTAGE_MAX_DIMS];
     fortran_range range;
-    int rank;
+    int rank, block;
 } fortran_region;
 
 typedef struct fortran_attribute {
@@ -56,6 +56,8 @@ GSTAGE_API void gstage_fortran_find_variable(gstage_reader *const *r, argument n
                                  .range = range_to(v.type, v.range),
                                  .is_static = v.is_static,
                                  .joined = v.joined,
+                                 .local = v.local,
+                                 .overlaps = v.overlaps,
                                  .block_count = v.block_count,
                                  .bytes = v.bytes,
                                  .stored_bytes = v.stored_bytes,
@@ -74,7 +76,9 @@ static gstage_status regions_resize(CFI_cdesc_t *regions, size_t count, gstage_e
 static void region_set(CFI_cdesc_t *regions, size_t index, const gstage_variable *v,
                        const gstage_region *region) {
     fortran_region *result = (fortran_region *)regions->base_addr + index;
-    *result = (fortran_region){.range = range_to(v->type, region->range), .rank = region->rank};
+    *result = (fortran_region){.range = range_to(v->type, region->range),
+                               .rank = region->rank,
+                               .block = (int)region->block + 1};
     axes_to(v->ndim, region->start, 1, result->start);
     axes_to(v->ndim, region->count, 0, result->count);
 }

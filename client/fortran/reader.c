@@ -85,14 +85,33 @@ GSTAGE_API void gstage_fortran_finish_step(gstage_reader *const *r, outcome *o) 
     MUST(o, gstage_finish_step(*r, &o->error));
 }
 
-static gstage_status get(gstage_reader *r, const char *name, const gstage_selection *selection,
-                         bool is_whole, const gstage_array *array, gstage_error *error) {
+/* Finds the counts of the block of that number, which is 1 for the first. */
+static gstage_status select_block(gstage_reader *r, const gstage_variable *v, int number,
+                                  gstage_selection *selection, uint64_t *count,
+                                  gstage_error *error) {
+    if (number < 1 || (size_t)number > v->block_count)
+        return FAIL(error, GSTAGE_NOT_FOUND, "%s has blocks 1 to %zu, and no block %d",
+                    text_quote(v->name).text, v->block_count, number);
+    gstage_region block;
+    selection->in_block = true;
+    selection->block = (size_t)number - 1;
+    TRY(gstage_block_at(r, v->name, selection->block, &block, error));
+    memcpy(count, block.count, sizeof block.count);
+    return GSTAGE_OK;
+}
+
+static gstage_status get(gstage_reader *r, const char *name, const int *block,
+                         gstage_selection *selection, bool is_whole, const gstage_array *array,
+                         gstage_error *error) {
     gstage_variable v;
     TRY(in_c_order(gstage_find_variable(r, name, &v, error), error));
+    if (block)
+        TRY(select_block(r, &v, *block, selection, v.shape, error));
     if (is_whole && (v.ndim != array->ndim ||
                      memcmp(v.shape, array->count, (size_t)v.ndim * sizeof *v.shape) != 0))
-        return FAIL(error, GSTAGE_INVALID, "%s has shape %.200s, but the array has %.200s",
-                    text_quote(name).text, axes_text(v.ndim, v.shape, 0).text,
+        return FAIL(error, GSTAGE_INVALID, "%s%s has shape %.200s, but the array has %.200s",
+                    block ? "that block of " : "", text_quote(name).text,
+                    axes_text(v.ndim, v.shape, 0).text,
                     axes_text(array->ndim, array->count, 0).text);
     gstage_status status = gstage_read(r, name, selection, array, error);
     if (status != GSTAGE_OUT_OF_BOUNDS)
@@ -106,7 +125,8 @@ static gstage_status get(gstage_reader *r, const char *name, const gstage_select
 
 GSTAGE_API void gstage_fortran_get(gstage_reader *const *r, argument name, argument values,
                                    outcome *o, argument start, argument stride, const void *fill,
-                                   const int *type, const int *memory, void *const *stream) {
+                                   const int *type, const int *memory, void *const *stream,
+                                   const int *block) {
     string own;
     gstage_array array;
     int64_t strides[GSTAGE_MAX_DIMS];
@@ -116,5 +136,29 @@ GSTAGE_API void gstage_fortran_get(gstage_reader *const *r, argument name, argum
     memory_from(memory, stream, &array);
     MUST(o, start_from(start, own.text, array.ndim, selection.start, &o->error));
     MUST(o, axes_from(stride, own.text, "stride", array.ndim, 1, selection.stride, &o->error));
-    MUST(o, get(*r, own.text, &selection, !start && !stride, &array, &o->error));
+    MUST(o, get(*r, own.text, block, &selection, !start && !stride, &array, &o->error));
+}
+
+/* Pads the text with blanks. */
+GSTAGE_API void gstage_fortran_get_string(gstage_reader *const *r, argument name, argument text,
+                                          outcome *o, const int *block) {
+    string own;
+    gstage_variable v;
+    gstage_selection selection = {0};
+    gstage_array bytes = {text->base_addr, GSTAGE_STRING, 1, .memory = GSTAGE_MEMORY_HOST};
+    if (text->elem_len)
+        memset(text->base_addr, ' ', text->elem_len);
+    MUST(o, reader_begin(r, o));
+    MUST(o, gstage_find_variable(*r, string_from(name, &own), &v, &o->error));
+    if (v.type != GSTAGE_STRING)
+        MUST(o, FAIL(&o->error, GSTAGE_INVALID, "%s is %s, and no string", text_quote(v.name).text,
+                     gstage_type_name(v.type)));
+    if (!block && v.block_count > 1)
+        MUST(o, FAIL(&o->error, GSTAGE_INVALID, "%s has %zu strings; choose one with `block`",
+                     text_quote(v.name).text, v.block_count));
+    MUST(o, select_block(*r, &v, block ? *block : 1, &selection, bytes.count, &o->error));
+    if (bytes.count[0] > text->elem_len)
+        MUST(o, FAIL(&o->error, GSTAGE_INVALID, "%s has %llu characters, but there is room for %zu",
+                     text_quote(v.name).text, (unsigned long long)bytes.count[0], text->elem_len));
+    MUST(o, gstage_read(*r, v.name, &selection, &bytes, &o->error));
 }

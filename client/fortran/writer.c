@@ -59,15 +59,13 @@ GSTAGE_API void gstage_fortran_progress(gstage_writer *const *w, gstage_progress
 
 /* Puts the array or, if `span` is not NULL, reserves it and stores its address there. */
 static gstage_status place(gstage_writer *w, const char *name, const gstage_array *array,
-                           void **span, argument shape, argument start, bool joined, bool is_static,
+                           void **span, argument shape, argument start, gstage_placement where,
                            gstage_error *error) {
     int ndim = array->ndim;
     uint64_t whole[GSTAGE_MAX_DIMS];
     uint64_t corner[GSTAGE_MAX_DIMS] = {0};
-    gstage_placement where = {.shape = shape ? whole : NULL,
-                              .start = start ? corner : NULL,
-                              .joined = joined,
-                              .is_static = is_static};
+    where.shape = shape ? whole : NULL;
+    where.start = start ? corner : NULL;
     memcpy(whole, array->count, sizeof whole);
     TRY(axes_from(shape, name, "shape", ndim, 0, whole, error));
     TRY(start_from(start, name, ndim, corner, error));
@@ -82,7 +80,7 @@ static gstage_status place(gstage_writer *w, const char *name, const gstage_arra
 
 GSTAGE_API void gstage_fortran_put(gstage_writer *const *w, argument name, argument values,
                                    outcome *o, argument shape, argument start, bool joined,
-                                   bool is_static, const int *type, const int *memory,
+                                   bool is_static, bool local, const int *type, const int *memory,
                                    void *const *stream) {
     string own;
     gstage_array array;
@@ -90,12 +88,13 @@ GSTAGE_API void gstage_fortran_put(gstage_writer *const *w, argument name, argum
     MUST(o, begin(w, o));
     MUST(o, array_from(values, string_from(name, &own), type, &array, strides, &o->error));
     memory_from(memory, stream, &array);
-    MUST(o, place(*w, own.text, &array, NULL, shape, start, joined, is_static, &o->error));
+    gstage_placement where = {.joined = joined, .is_static = is_static, .local = local};
+    MUST(o, place(*w, own.text, &array, NULL, shape, start, where, &o->error));
 }
 
 GSTAGE_API void gstage_fortran_reserve(gstage_writer *const *w, argument name, int type,
                                        argument count, void **data, outcome *o, argument shape,
-                                       argument start, bool joined, bool is_static,
+                                       argument start, bool joined, bool is_static, bool local,
                                        const int *memory, void *const *stream) {
     string own;
     size_t ndim;
@@ -106,7 +105,19 @@ GSTAGE_API void gstage_fortran_reserve(gstage_writer *const *w, argument name, i
     gstage_array array = {.type = (gstage_type)type, .ndim = (int)ndim};
     MUST(o, axes_from(count, own.text, "count", array.ndim, 0, array.count, &o->error));
     memory_from(memory, stream, &array);
-    MUST(o, place(*w, own.text, &array, data, shape, start, joined, is_static, &o->error));
+    gstage_placement where = {.joined = joined, .is_static = is_static, .local = local};
+    MUST(o, place(*w, own.text, &array, data, shape, start, where, &o->error));
+}
+
+GSTAGE_API void gstage_fortran_put_string(gstage_writer *const *w, argument name, argument text,
+                                          outcome *o, bool joined, bool is_static) {
+    string own;
+    gstage_array bytes = {text->base_addr, GSTAGE_STRING, 1,
+                          .count = {trimmed_length(text->base_addr, text->elem_len)},
+                          .memory = GSTAGE_MEMORY_HOST};
+    gstage_placement where = {.joined = joined, .is_static = is_static};
+    MUST(o, begin(w, o));
+    MUST(o, gstage_put(*w, string_from(name, &own), &bytes, &where, &o->error));
 }
 
 /* Returns the bytes. Strings lose their padding, and have NUL bytes between them. */

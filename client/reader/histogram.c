@@ -1,5 +1,5 @@
 /* Histograms. The index settles the tiles that it can, and their daemons count the others. Tiles
- * that are here already, or in a recording, are counted by the reader. */
+ * that are here already, are in a recording, or count only in part, are counted by the reader. */
 #include "client/reader/handle.h"
 #include "client/reader/index/plan.h"
 #include "client/reader/index/summary.h"
@@ -13,7 +13,7 @@
 /* Returns true if the tile need not be decoded: it has nothing for the bins, or all of it lies in
  * one, to which it has now been added. Without bins, the histogram's two edges are values that the
  * extremes are known to reach. */
-static bool settle(const variable *v, const tile_fetch *tile, histogram *h) {
+static bool settle(const variable *v, const tile_fetch *tile, bool is_whole, histogram *h) {
     double low;
     double high;
     if (!summary_bounds(tile->slab, tile->tile, &low, &high))
@@ -26,7 +26,7 @@ static bool settle(const variable *v, const tile_fetch *tile, histogram *h) {
     if (bin < 0 || bin == (ptrdiff_t)h->bins)
         return true;
     gstage_moments moments;
-    if (!summary_moments(v, tile->slab, tile->tile, &moments))
+    if (!is_whole || !summary_moments(v, tile->slab, tile->tile, &moments))
         return false;
     h->counts[bin] += moments.count;
     return true;
@@ -38,14 +38,17 @@ static bool is_for_daemon(const slab *s) {
 
 /* Keeps in the list the tiles that daemons are to count, and moves those for the reader to `own`.
  */
-static bool divide_tiles(const variable *v, histogram *h, tile_fetch_list *tiles, box_list *own) {
+static bool divide_tiles(const variable *v, histogram *h, tile_fetch_list *tiles,
+                         region_list *own) {
     size_t kept = 0;
     VECTOR_EACH (each, tiles) {
-        if (settle(v, each, h))
+        gstage_region part;
+        bool is_whole = tile_fetch_part(each, &part);
+        if (settle(v, each, is_whole, h))
             continue;
-        if (is_for_daemon(each->slab))
+        if (is_whole && is_for_daemon(each->slab))
             tiles->items[kept++] = *each;
-        else if (!VECTOR_PUSH(own, slab_tile_box(each->slab, each->tile)))
+        else if (!VECTOR_PUSH(own, part))
             return false;
     }
     tiles->count = kept;
@@ -55,20 +58,20 @@ static bool divide_tiles(const variable *v, histogram *h, tile_fetch_list *tiles
 static gstage_status count_variable(gstage_reader *r, const variable *v, histogram *h,
                                     gstage_error *error) {
     read_target target;
-    tile_fetch_list tiles = {0};
-    box_list own = {0};
-    gstage_status status = plan_region(v, NULL, &target, &tiles, error);
-    if (!status && !divide_tiles(v, h, &tiles, &own))
+    read_plan plan = {0};
+    region_list own = {0};
+    gstage_status status = plan_region(v, NULL, &target, &plan, error);
+    if (!status && !divide_tiles(v, h, &plan.fetches, &own))
         status = FAIL_MEMORY(error);
-    if (!status && tiles.count) {
-        transfer t = reader_transfer(r, &tiles);
+    if (!status && plan.fetches.count) {
+        transfer t = reader_transfer(r, &plan.fetches);
         status = remote_count(&t, &v->missing, h, error);
         r->has_failed = status;
         r->data_bytes += t.bytes;
     }
     if (!status)
         status = scan_boxes(r, v, &own, histogram_take, h, error);
-    free(tiles.items);
+    plan_free(&plan);
     free(own.items);
     return status;
 }

@@ -1,6 +1,7 @@
 /* Questions that the open step's index answers. */
 #include "client/reader/handle.h"
-#include "client/reader/index/missing.h"
+#include "client/reader/index/pieces.h"
+#include "client/reader/index/ranges.h"
 #include "client/reader/read.h"
 
 #include <float.h>
@@ -19,19 +20,14 @@ static gstage_status check_index(const char *what, size_t index, size_t count,
                 count);
 }
 
-static gstage_status read_tile(void *reader, const variable *v, const gstage_region *tile,
-                               void *elements, gstage_error *error) {
-    gstage_selection selection = {0};
-    gstage_array array = {elements, v->about.type, v->about.ndim, .memory = GSTAGE_MEMORY_HOST};
-    memcpy(selection.start, tile->start, sizeof selection.start);
-    memcpy(array.count, tile->count, sizeof array.count);
-    return gstage_read(reader, v->about.name, &selection, &array, error);
+static gstage_status read_tile(void *reader, const gstage_request *request, gstage_error *error) {
+    return gstage_read_many(reader, request, 1, error);
 }
 
 static gstage_status find_with_ranges(gstage_reader *r, const char *name, variable **result,
                                       gstage_error *error) {
     TRY(reader_find_variable(r, name, result, error));
-    return missing_correct_ranges(*result, read_tile, r, error);
+    return ranges_correct(*result, read_tile, r, error);
 }
 
 gstage_status gstage_find_variable(gstage_reader *r, const char *name, gstage_variable *result,
@@ -40,6 +36,8 @@ gstage_status gstage_find_variable(gstage_reader *r, const char *name, gstage_va
     TRY(check_result(r, result, error));
     TRY(find_with_ranges(r, name, &found, error));
     *result = found->about;
+    if (variable_has_strings(found))
+        result->type = GSTAGE_STRING;
     return GSTAGE_OK;
 }
 
@@ -58,7 +56,28 @@ gstage_status gstage_block_at(gstage_reader *r, const char *name, size_t index,
     TRY(check_result(r, block, error));
     TRY(find_with_ranges(r, name, &found, error));
     TRY(check_index("block", index, found->about.block_count, error));
-    *block = found->blocks[index];
+    *block = found->blocks[index].region;
+    return GSTAGE_OK;
+}
+
+gstage_status gstage_interior_at(gstage_reader *r, const char *name, size_t index,
+                                 gstage_region *interior, gstage_error *error) {
+    variable *found;
+    TRY(gstage_block_at(r, name, index, interior, error));
+    TRY(reader_find_variable(r, name, &found, error));
+    box place = pieces_interior(found, index);
+    *interior = region_cut(*interior, &place);
+    return GSTAGE_OK;
+}
+
+gstage_status gstage_piece_at(gstage_reader *r, const char *name, size_t index,
+                              gstage_region *piece, gstage_error *error) {
+    variable *found;
+    TRY(check_result(r, piece, error));
+    TRY(find_with_ranges(r, name, &found, error));
+    TRY(pieces_check(found, error));
+    TRY(check_index("piece", index, found->about.piece_count, error));
+    *piece = pieces_at(found, index);
     return GSTAGE_OK;
 }
 
@@ -89,29 +108,37 @@ static bool range_meets(gstage_type type, const gstage_range *range, double low,
                           gstage_value_as_double(type, range->min) <= high);
 }
 
+typedef struct tile_query {
+    double low, high;
+    gstage_region *tiles;
+    size_t capacity, count;
+} tile_query;
+
+static void match_tile(void *context, const slab *s, const gstage_region *tile, bool is_whole) {
+    (void)is_whole;
+    tile_query *query = context;
+    if (range_meets(s->type, &tile->range, query->low - s->error_bound,
+                    query->high + s->error_bound) &&
+        query->count++ < query->capacity)
+        query->tiles[query->count - 1] = *tile;
+}
+
 gstage_status gstage_find_tiles(gstage_reader *r, const char *name, double low, double high,
                                 gstage_region *tiles, size_t capacity, size_t *count,
                                 gstage_error *error) {
     variable *found;
     TRY(check_result(r, capacity && !tiles ? NULL : count, error));
     TRY(find_with_ranges(r, name, &found, error));
+    TRY(pieces_check(found, error));
     if (!(low <= high) && !(isnan(low) && isnan(high)))
         return FAIL(error, GSTAGE_INVALID, "%g to %g is not a range", low, high);
     gstage_type type = found->about.type;
-    low = widen_modulus(type, widen_bound(type, low, -1), -1);
-    high = widen_modulus(type, widen_bound(type, high, 1), 1);
-    *count = 0;
-    size_t index = 0;
-    for (const slab *s = found->slabs; s < found->slabs + found->slab_count; s++) {
-        for (uint64_t number = 0; number < slab_tile_count(s); number++) {
-            gstage_region tile = slab_tile(s, number);
-            if (found->ranges_are_corrected)
-                tile.range = found->tile_ranges.items[index++];
-            if (range_meets(type, &tile.range, low - s->error_bound, high + s->error_bound) &&
-                (*count)++ < capacity)
-                tiles[*count - 1] = tile;
-        }
-    }
+    tile_query query = {.low = widen_modulus(type, widen_bound(type, low, -1), -1),
+                        .high = widen_modulus(type, widen_bound(type, high, 1), 1),
+                        .tiles = tiles,
+                        .capacity = capacity};
+    ranges_visit_tiles(found, match_tile, &query);
+    *count = query.count;
     return GSTAGE_OK;
 }
 

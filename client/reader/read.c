@@ -26,11 +26,11 @@ gstage_status reader_find_variable(gstage_reader *r, const char *name, variable 
 }
 
 static gstage_status prepare_target(gstage_reader *r, const gstage_request *request, read_target *t,
-                                    tile_fetch_list *fetches, gstage_error *error) {
+                                    read_plan *plan, gstage_error *error) {
     variable *found;
     bool needs_fill;
     TRY(reader_find_variable(r, request->name, &found, error));
-    TRY(plan_request(found, request, t, fetches, &needs_fill, error));
+    TRY(plan_request(found, request, t, plan, &needs_fill, error));
     return needs_fill ? place_fill_value(t, request->selection.fill, error) : GSTAGE_OK;
 }
 
@@ -89,20 +89,22 @@ gstage_status gstage_read_many(gstage_reader *r, const gstage_request *requests,
     if (count && !requests)
         return FAIL(error, GSTAGE_INVALID, "the requests are NULL");
     read_target *targets = calloc(count + 1, sizeof *targets);
-    tile_fetch_list fetches = {0};
+    read_plan plan = {0};
     gstage_status status = targets ? GSTAGE_OK : FAIL_MEMORY(error);
     uint64_t bytes = 0;
     for (size_t i = 0; i < count && !status; i++) {
         const gstage_array *to = &requests[i].destination;
-        if (!(status = prepare_target(r, &requests[i], &targets[i], &fetches, error)))
+        if (!(status = prepare_target(r, &requests[i], &targets[i], &plan, error)))
             bytes += box_volume(to->ndim, to->count) * gstage_type_size(to->type);
     }
     for (size_t i = 0; i < count && !status; i++)
         targets[i].past_cache = bytes >= COPY_PAST_CACHE_BYTES;
-    count_whole_tiles(r, &fetches);
-    if (!status && fetches.count)
-        status = fetch_tiles(r, &fetches, error);
-    free(fetches.items);
+    VECTOR_EACH (each, &plan.parts)
+        (*each)->past_cache = bytes >= COPY_PAST_CACHE_BYTES;
+    count_whole_tiles(r, &plan.fetches);
+    if (!status && plan.fetches.count)
+        status = fetch_tiles(r, &plan.fetches, error);
+    plan_free(&plan);
     free(targets);
     r->has_failed = status;
     return status;

@@ -11,34 +11,31 @@ typedef struct batch {
 } batch;
 
 /* Fills the batch with requests from `*next` on. Returns their number. */
-static size_t plan_batch(const gstage_variable *about, const box **next, const box *end, batch *b,
-                         size_t *bytes) {
+static size_t plan_batch(const variable *v, const gstage_region **next, const gstage_region *end,
+                         batch *b, size_t *bytes) {
+    const gstage_variable *about = &v->about;
     size_t count = 0;
     for (*bytes = 0; *next < end && count < BATCH_BOXES; ++*next, count++) {
         size_t size = box_volume(about->ndim, (*next)->count) * gstage_type_size(about->type);
         if (*bytes + size > BATCH_BYTES)
             break;
-        gstage_request *request = &b->requests[count];
-        *request = (gstage_request){.name = about->name,
-                                    .destination = {b->elements + *bytes, about->type, about->ndim,
-                                                    .memory = GSTAGE_MEMORY_HOST}};
-        memcpy(request->selection.start, (*next)->start, sizeof(*next)->start);
-        memcpy(request->destination.count, (*next)->count, sizeof(*next)->count);
+        b->requests[count] = variable_request(v, *next, b->elements + *bytes);
         *bytes += size;
     }
     return count;
 }
 
-gstage_status scan_boxes(gstage_reader *r, const variable *v, const box_list *boxes,
+gstage_status scan_boxes(gstage_reader *r, const variable *v, const region_list *boxes,
                          number_taker *take, void *context, gstage_error *error) {
     if (!boxes->count)
         return GSTAGE_OK;
     batch *b = malloc(sizeof *b);
     gstage_status status = b ? GSTAGE_OK : FAIL_MEMORY(error);
     gstage_type type = v->about.type;
-    for (const box *next = boxes->items, *end = next + boxes->count; !status && next < end;) {
+    for (const gstage_region *next = boxes->items, *end = next + boxes->count;
+         !status && next < end;) {
         size_t bytes;
-        size_t count = plan_batch(&v->about, &next, end, b, &bytes);
+        size_t count = plan_batch(v, &next, end, b, &bytes);
         if (!(status = gstage_read_many(r, b->requests, count, error)))
             numbers_visit(type, &v->missing, b->elements, bytes / gstage_type_size(type), take,
                           context);

@@ -6,10 +6,10 @@
 #include "client/reader/index/variable.h"
 #include "common/array/numbers.h"
 
-typedef VECTOR(box) box_list;
+typedef VECTOR(gstage_region) region_list;
 
 /* Each box lies within one tile. They are read several at a time, on the reader's threads. */
-gstage_status scan_boxes(gstage_reader *r, const variable *v, const box_list *boxes,
+gstage_status scan_boxes(gstage_reader *r, const variable *v, const region_list *boxes,
                          number_taker *take, void *context, gstage_error *error);
 
 #endif

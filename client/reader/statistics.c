@@ -10,16 +10,11 @@
 
 /* Takes from the index the tiles that it can, and lists the target's share of the others. */
 static bool sum_index(const variable *v, const tile_fetch_list *tiles, moment_total *total,
-                      box_list *unknown) {
-    int ndim = v->about.ndim;
+                      region_list *unknown) {
     VECTOR_EACH (each, tiles) {
-        box tile = slab_tile_box(each->slab, each->tile);
-        box selected = {{0}, {0}};
-        read_target_select(each->target, &tile, &selected);
-        box wanted = read_target_span(each->target, &selected);
+        gstage_region wanted;
         gstage_moments moments;
-        if (box_volume(ndim, wanted.count) == box_volume(ndim, tile.count) &&
-            summary_moments(v, each->slab, each->tile, &moments))
+        if (tile_fetch_part(each, &wanted) && summary_moments(v, each->slab, each->tile, &moments))
             moment_total_add(total, &moments);
         else if (!VECTOR_PUSH(unknown, wanted))
             return false;
@@ -35,15 +30,15 @@ gstage_status gstage_find_statistics(gstage_reader *r, const char *name,
     if (!result)
         return FAIL(error, GSTAGE_INVALID, "the place for the result is NULL");
     read_target target;
-    tile_fetch_list tiles = {0};
-    box_list unknown = {0};
+    read_plan plan = {0};
+    region_list unknown = {0};
     moment_total total = {0};
-    gstage_status status = plan_region(v, region, &target, &tiles, error);
-    if (!status && !sum_index(v, &tiles, &total, &unknown))
+    gstage_status status = plan_region(v, region, &target, &plan, error);
+    if (!status && !sum_index(v, &plan.fetches, &total, &unknown))
         status = FAIL_MEMORY(error);
     if (!status)
         status = scan_boxes(r, v, &unknown, moment_total_take, &total, error);
-    free(tiles.items);
+    plan_free(&plan);
     free(unknown.items);
     TRY(status);
     *result = (gstage_statistics){0, NAN, NAN};

@@ -1,6 +1,7 @@
 #include "client/writer/attribute.h"
 
 #include "client/writer/put.h"
+#include "common/array/overlap.h"
 
 #include <search.h>
 
@@ -109,6 +110,8 @@ gstage_status attributes_put(attribute_set *set, connection *c, step_state *step
         step->daemon.is_stalled ? GSTAGE_TIMEOUT : send_attribute(c, step, record, error);
     TRY(step_absorb_failure(step, status));
     TRY(keep_copy(set, record, error));
+    if (!variables_note_attribute(step->variables, record))
+        return FAIL_MEMORY(error);
     if (status)
         attributes_mark_unsent(set);
     return GSTAGE_OK;
@@ -154,6 +157,13 @@ gstage_status attribute_check_arguments(const char *variable, const char *name, 
     if (type == GSTAGE_STRING && !text_is_utf8(values, count))
         return FAIL(error, GSTAGE_INVALID, "attribute %s is not valid UTF-8",
                     text_quote(name).text);
+    if (!strcmp(name, OVERLAP_ATTRIBUTE))
+        TRY(overlap_parse_winner(type, values, count, &(overlap_winner){0}, error));
+    if (!strcmp(name, GHOSTS_ATTRIBUTE))
+        TRY(variable ? overlap_parse_ghosts(type, values, count, &(ghost_layers){0}, error)
+                     : FAIL(error, GSTAGE_INVALID,
+                            "the attribute " GHOSTS_ATTRIBUTE
+                            " belongs to a variable, not to the stream"));
     *record = (attribute_record){.type = type, .values = {values, count * size}};
     if (form)
         record->form = *form;

@@ -2,15 +2,23 @@
 
 enum { GPU_SLAB_BYTES = 256 << 20, HOST_SLAB_BYTES = 16 << 20 };
 
+static uint32_t layout_of(gstage_type type, const gstage_placement *where) {
+    if (type == GSTAGE_STRING)
+        return where->joined || where->local ? LAYOUT_STRINGS : LAYOUT_STRING;
+    if (where->local)
+        return LAYOUT_LOCAL;
+    return where->joined ? LAYOUT_JOINED : LAYOUT_GLOBAL;
+}
+
 static gstage_status describe(const char *name, const gstage_array *array,
                               const gstage_placement *placement, slab_info *info,
                               gstage_error *error) {
     const gstage_placement *where = placement ? placement : &(gstage_placement){0};
     int ndim = array->ndim;
     size_t size = (size_t)ndim * sizeof(uint64_t);
-    *info = (slab_info){.type = array->type,
+    *info = (slab_info){.type = array->type == GSTAGE_STRING ? GSTAGE_UINT8 : array->type,
                         .ndim = (uint32_t)ndim,
-                        .layout = where->joined ? LAYOUT_JOINED : LAYOUT_GLOBAL,
+                        .layout = layout_of(array->type, where),
                         .is_static = where->is_static};
     memcpy(info->name, name, strlen(name));
     memcpy(info->block.count, array->count, size);
@@ -18,10 +26,13 @@ static gstage_status describe(const char *name, const gstage_array *array,
     if (where->start)
         memcpy(info->block.start, where->start, size);
     memcpy(info->slab.count, array->count, size);
-    if (where->joined && (where->shape || where->start || !ndim))
-        return FAIL(error, GSTAGE_INVALID,
-                    "%s: a joined block has at least one dimension, and no shape or start",
+    if (info->layout >= LAYOUT_STRING && (where->shape || where->start))
+        return FAIL(error, GSTAGE_INVALID, "%s: a string has no shape or start",
                     text_quote(name).text);
+    if (info->layout != LAYOUT_GLOBAL && (where->shape || where->start || !ndim))
+        return FAIL(error, GSTAGE_INVALID,
+                    "%s: a %s block has at least one dimension, and no shape or start",
+                    text_quote(name).text, where->local ? "local" : "joined");
     if (box_volume(ndim, info->shape) == UINT64_MAX)
         return FAIL(error, GSTAGE_TOO_LARGE, "%s: shape %s is past the limit of 2^58 elements",
                     text_quote(name).text, text_tuple(ndim, info->shape).text);

@@ -1,5 +1,6 @@
 #include "client/writer/variables.h"
 
+#include "common/array/overlap.h"
 #include "common/codec/chunk.h"
 #include "common/error.h"
 #include "common/map.h"
@@ -9,7 +10,7 @@
 /* What the open step has done to a static variable. */
 typedef struct static_change {
     bool is_touched;
-    uint64_t all_elements; /* of the variable; 0 if it is joined */
+    uint64_t all_elements; /* of the variable; 0 if it is joined, or its blocks may overlap */
     bool is_reserved;      /* some of it may not have been filled yet */
     uint64_t elements;     /* that were put */
     uint64_t failed_block; /* a hash of one that failed, and has not been put again; or 0 */
@@ -27,6 +28,7 @@ typedef struct static_entry {
 struct variable_table {
     map in_step; /* by a hash of the name, and of whether it is static */
     map statics;
+    map overlapping; /* by a hash of the owner's name, and of which attribute has declared it */
     VECTOR(static_entry *) all;
     VECTOR(static_entry *) pending; /* for the end of the step; it has room for all of them */
     size_t lost_count;
@@ -36,8 +38,12 @@ struct variable_table {
 /* The values of `in_step`. */
 static char as_blocks, as_whole;
 
+static uint64_t name_key(const char *name, bool flag) {
+    return chunk_checksum(name, strlen(name)) << 1 | flag;
+}
+
 static uint64_t key_of(const slab_info *info) {
-    return chunk_checksum(info->name, strlen(info->name)) << 1 | info->is_static;
+    return name_key(info->name, info->is_static);
 }
 
 static uint64_t elements_of(const slab_info *info) {
@@ -45,7 +51,7 @@ static uint64_t elements_of(const slab_info *info) {
 }
 
 static bool is_whole(const slab_info *info) {
-    return info->layout == LAYOUT_GLOBAL && elements_of(info) &&
+    return (info->layout == LAYOUT_GLOBAL || info->layout == LAYOUT_STRING) && elements_of(info) &&
            !memcmp(info->block.count, info->shape, info->ndim * sizeof *info->shape);
 }
 
@@ -60,6 +66,7 @@ void variables_destroy(variable_table *table) {
         free(*each);
     map_clear(&table->in_step);
     map_clear(&table->statics);
+    map_clear(&table->overlapping);
     free((void *)table->all.items);
     free((void *)table->pending.items);
     free(table);
@@ -78,10 +85,27 @@ static bool add_static(variable_table *table, const slab_info *info) {
     return false;
 }
 
+bool variables_note_attribute(variable_table *table, const attribute_record *record) {
+    bool is_ghosts = record->variable[0] && !strcmp(record->name, GHOSTS_ATTRIBUTE);
+    if (!is_ghosts && strcmp(record->name, OVERLAP_ATTRIBUTE) != 0)
+        return true;
+    return map_put(&table->overlapping, name_key(record->variable, is_ghosts),
+                   record->values.size ? table : NULL);
+}
+
+static bool may_overlap(const variable_table *table, const slab_info *info) {
+    const map *declared = &table->overlapping;
+    return declared->count && info->layout == LAYOUT_GLOBAL &&
+           (map_get(declared, name_key(info->name, false)) ||
+            map_get(declared, name_key(info->name, true)) ||
+            map_get(declared, name_key("", false)));
+}
+
 gstage_status variables_check(variable_table *table, const slab_info *info, gstage_error *error) {
     uint64_t key = key_of(info);
     const char *earlier = map_get(&table->in_step, key);
-    if (earlier && elements_of(info) && (earlier == &as_whole || is_whole(info)))
+    if (earlier && elements_of(info) && (earlier == &as_whole || is_whole(info)) &&
+        !may_overlap(table, info))
         return FAIL(error, GSTAGE_CONFLICT,
                     "%s is already in this step; give each block a shape and a start, or make them "
                     "joined",
@@ -118,7 +142,9 @@ void variables_note(variable_table *table, const slab_info *info, put_outcome ou
     change->is_touched = true;
     change->is_reserved |= outcome == PUT_RESERVED;
     change->all_elements =
-        info->layout == LAYOUT_GLOBAL ? box_volume((int)info->ndim, info->shape) : 0;
+        (info->layout == LAYOUT_GLOBAL && !may_overlap(table, info)) || is_whole(info)
+            ? box_volume((int)info->ndim, info->shape)
+            : 0;
     if (is_in)
         change->elements += elements_of(info);
     else if (outcome == PUT_UNDONE)

@@ -14,6 +14,9 @@ void variables_destroy(variable_table *table);
 /* Before a put: fails if the step has the variable already, and either put is all of it. */
 gstage_status variables_check(variable_table *table, const slab_info *info, gstage_error *error);
 
+/* Takes note if the attribute says that blocks may overlap. False if memory runs out. */
+bool variables_note_attribute(variable_table *table, const attribute_record *record);
+
 typedef enum put_outcome {
     PUT_COPIED,
     PUT_RESERVED, /* the caller fills it by the end of the step */

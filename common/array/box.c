@@ -34,6 +34,17 @@ bool box_meets(int ndim, const box *a, const box *b) {
     return true;
 }
 
+bool box_intersect(int ndim, const box *a, const box *b, box *shared) {
+    box both = {{0}, {0}};
+    for (int axis = 0; axis < ndim; axis++) {
+        uint64_t end = min_u64(a->start[axis] + a->count[axis], b->start[axis] + b->count[axis]);
+        both.start[axis] = max_u64(a->start[axis], b->start[axis]);
+        both.count[axis] = max_u64(end, both.start[axis]) - both.start[axis];
+    }
+    *shared = both;
+    return box_volume(ndim, both.count);
+}
+
 void box_dense_strides(int ndim, const uint64_t *count, size_t element_size, int64_t *strides) {
     uint64_t stride = element_size;
     for (int axis = ndim - 1; axis >= 0; axis--) {

@@ -17,6 +17,9 @@ uint64_t box_volume(int ndim, const uint64_t *count);
 bool box_fits(int ndim, const box *inner, const uint64_t *shape);
 bool box_meets(int ndim, const box *a, const box *b);
 
+/* Sets the box that both have, which may be one of them. False if it has no elements. */
+bool box_intersect(int ndim, const box *a, const box *b, box *shared);
+
 /* Bytes per index of a dense array whose last axis is the fastest. */
 void box_dense_strides(int ndim, const uint64_t *count, size_t element_size, int64_t *strides);
 

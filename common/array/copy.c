@@ -177,9 +177,12 @@ gstage_status array_check(const char *name, const gstage_array *array, bool need
                           int64_t *strides, gstage_error *error) {
     if (!array)
         return FAIL(error, GSTAGE_INVALID, "%s: the array is NULL", text_quote(name).text);
-    if (!gstage_type_size(array->type) || array->type == GSTAGE_STRING)
+    if (!gstage_type_size(array->type))
         return FAIL(error, GSTAGE_INVALID, "%s: %d is not an element type of arrays",
                     text_quote(name).text, (int)array->type);
+    if (array->type == GSTAGE_STRING && array->ndim != 1)
+        return FAIL(error, GSTAGE_INVALID, "%s: a string has one axis, which counts its bytes",
+                    text_quote(name).text);
     if (array->ndim < 0 || array->ndim > GSTAGE_MAX_DIMS)
         return FAIL(error, GSTAGE_INVALID, "%s has %d dimensions; 0 to %d are possible",
                     text_quote(name).text, array->ndim, GSTAGE_MAX_DIMS);

@@ -26,7 +26,7 @@ void wire_slab_info(wire *w, slab_info *info) {
     wire_text(w, info->name, sizeof info->name);
     wire_u32(w, &info->type, GSTAGE_COMPLEX128);
     wire_u32(w, &info->ndim, GSTAGE_MAX_DIMS);
-    wire_u32(w, &info->layout, LAYOUT_JOINED);
+    wire_u32(w, &info->layout, LAYOUT_STRINGS);
     wire_bool(w, &info->is_static);
     wire_u64(w, &info->block_id);
     wire_tuple(w, info->ndim, info->shape);
@@ -36,7 +36,8 @@ void wire_slab_info(wire *w, slab_info *info) {
     wire_require(w, info->name[0] && info->type && box_volume(ndim, info->shape) != UINT64_MAX &&
                         box_fits(ndim, &info->block, info->shape) &&
                         box_fits(ndim, &info->slab, info->block.count));
-    if (info->layout == LAYOUT_JOINED)
+    wire_require(w, info->layout < LAYOUT_STRING || (info->type == GSTAGE_UINT8 && ndim == 1));
+    if (info->layout != LAYOUT_GLOBAL)
         wire_require(w, ndim > 0 && !memcmp(info->shape, info->block.count,
                                             (size_t)ndim * sizeof *info->shape));
 }

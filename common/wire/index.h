@@ -11,7 +11,9 @@
 #define MAX_ATTRIBUTE_BYTES (16 * MIB)
 #define MAX_STEP_SLABS (1u << 20) /* of one rank */
 
-enum { LAYOUT_GLOBAL, LAYOUT_JOINED };
+/* How a variable's blocks are arranged. In all layouts but the first, a block has no shape or start
+ * but its own. A block of the last two is one string, as an axis of uint8. */
+enum { LAYOUT_GLOBAL, LAYOUT_JOINED, LAYOUT_LOCAL, LAYOUT_STRING, LAYOUT_STRINGS };
 
 /* A slab is the piece of a block (one put) that went through the arena in one go. */
 typedef struct slab_info {
@@ -19,7 +21,7 @@ typedef struct slab_info {
     uint32_t type, ndim, layout;
     bool is_static;
     uint64_t block_id;               /* rises with each put of the rank */
-    uint64_t shape[GSTAGE_MAX_DIMS]; /* of the variable; of the block if it is joined */
+    uint64_t shape[GSTAGE_MAX_DIMS]; /* of the variable; of the block unless LAYOUT_GLOBAL */
     box block;                       /* in the shape */
     box slab;                        /* in the block */
 } slab_info;

@@ -80,7 +80,10 @@ typedef struct gstage_variable {
     double error_bound;           /* no value is further from what was put; 0 when lossless */
     const gstage_value *missing;  /* values that mark places without data; real parts, if complex */
     size_t missing_count;
-    const char *dtype; /* NULL, or the NumPy type that the elements encode; see docs/python.md */
+    const char *dtype;  /* NULL, or the NumPy type that the elements encode; see docs/python.md */
+    bool local;         /* joined, but narrower blocks leave holes along the other axes */
+    bool overlaps;      /* some elements of its blocks are ghost cells, or lie in several blocks */
+    size_t piece_count; /* see gstage_piece_at; 0 if an overlap was not declared */
 } gstage_variable;
 
 /* A block (one put) or a tile (the unit of statistics and transfer) of a variable. */
@@ -88,6 +91,8 @@ typedef struct gstage_region {
     uint64_t start[GSTAGE_MAX_DIMS], count[GSTAGE_MAX_DIMS];
     gstage_range range;
     int rank;
+    size_t block;  /* the index of the block that it lies in */
+    bool is_block; /* it is that block, with the elements that the global array does not take */
 } gstage_region;
 
 /* Of the values that a range counts, as they were put; of complex ones, of their moduli. */
@@ -110,6 +115,8 @@ typedef struct gstage_selection {
     uint64_t start[GSTAGE_MAX_DIMS];
     uint64_t stride[GSTAGE_MAX_DIMS]; /* 0 means 1 */
     const void *fill; /* one element for places that no rank wrote; NULL makes them an error */
+    bool in_block;    /* reads `block` alone, as it was put; `start` then counts from its corner */
+    size_t block;
 } gstage_selection;
 
 typedef struct gstage_request {
@@ -158,7 +165,8 @@ GSTAGE_API gstage_status gstage_seek_step(gstage_reader *reader, uint64_t number
 GSTAGE_API gstage_status gstage_finish_step(gstage_reader *reader, gstage_error *error);
 
 /* Describes a variable of the open step. Like the other lookups, it uses the step's index alone. It
- * fetches tiles only to take a missing value out of their ranges, where the daemon could not. */
+ * fetches tiles only where a range may count a missing value, a ghost cell or an overruled element.
+ * Each block of a variable of type GSTAGE_STRING is one string. */
 GSTAGE_API gstage_status gstage_find_variable(gstage_reader *reader, const char *name,
                                               gstage_variable *variable, gstage_error *error);
 
@@ -172,8 +180,20 @@ GSTAGE_API gstage_status gstage_variable_at(gstage_reader *reader, size_t index,
 GSTAGE_API gstage_status gstage_block_at(gstage_reader *reader, const char *name, size_t index,
                                          gstage_region *block, gstage_error *error);
 
+/* Gives the part of a block that is not its ghost layers. It has the block's range. */
+GSTAGE_API gstage_status gstage_interior_at(gstage_reader *reader, const char *name, size_t index,
+                                            gstage_region *interior, gstage_error *error);
+
+/* Describes one of the pieces of a variable's global array: boxes that do not overlap, each of
+ * which lies in one block and has that block's range. Unless the variable `overlaps`, they are its
+ * blocks. */
+GSTAGE_API gstage_status gstage_piece_at(gstage_reader *reader, const char *name, size_t index,
+                                         gstage_region *piece, gstage_error *error);
+
 /* Sets `*count` to the number of tiles whose range meets [low, high], and fills `tiles` with up to
- * `capacity` of them. NaN for both bounds lists every tile, those without a range too. */
+ * `capacity` of them. NaN for both bounds lists every tile, those without a range too. Where
+ * blocks overlap, a tile is cut down to the parts that the global array takes, and keeps its range.
+ */
 GSTAGE_API gstage_status gstage_find_tiles(gstage_reader *reader, const char *name, double low,
                                            double high, gstage_region *tiles, size_t capacity,
                                            size_t *count, gstage_error *error);

@@ -64,7 +64,7 @@ typedef enum gstage_type {
     GSTAGE_FLOAT64,
     GSTAGE_COMPLEX64,
     GSTAGE_COMPLEX128,
-    GSTAGE_STRING, /* attributes only */
+    GSTAGE_STRING, /* an array of this type is one string: a single axis of bytes, in UTF-8 */
 } gstage_type;
 
 typedef enum gstage_memory {

@@ -577,3 +577,47 @@ def test_mpi_readers_share_what_python_wrote(start, mpi):
         call MPI_Finalize()"""
     printed = mpi(program(body, "gstage_mpi\nuse mpi_f08"), 3).stdout
     assert set(printed.splitlines()) == {f"{n} {n + 1}" for n in (0, 2, 4, 10, 12, 14)}
+
+
+def test_local_arrays_ghosts_and_strings(start, reader, fortran):
+    start()
+    lines = fortran("""
+        type(gstage_variable) :: v
+        type(gstage_region), allocatable :: blocks(:)
+        integer(int64) :: a(3, 1), u(4)
+        character(8) :: text
+        character(2) :: short
+        call gstage_open(w, "s", e)
+        call gstage_begin_step(w, e)
+        call gstage_put(w, "a", reshape([1_int64, 2_int64], [2, 1]), e, local=.true.)
+        call gstage_put(w, "a", reshape([3_int64, 4_int64, 5_int64], [3, 1]), e, local=.true.)
+        call gstage_put_attribute(w, "gstage_ghosts", 1, e, variable="u")
+        call gstage_put(w, "u", [1_int64, 2_int64, -9_int64], e, shape=[4], start=[1])
+        call gstage_put(w, "u", [-9_int64, 3_int64, 4_int64], e, shape=[4], start=[2])
+        call gstage_put_string(w, "s", "first  ", e, joined=.true.)
+        call gstage_put_string(w, "s", "second", e, joined=.true.)
+        call gstage_end_step(w, e)
+        call gstage_close(w, e)
+        call gstage_open(r, "s", e, viewer=.true.)
+        call gstage_next_step(r, e)
+        call gstage_find_variable(r, "a", v, e)
+        call gstage_find_blocks(r, "a", blocks, e)
+        if (.not. v%local .or. v%overlaps) error stop "flags"
+        call gstage_get(r, "a", a, e, block=blocks(2)%block)
+        call gstage_get(r, "u", u, e)
+        call show([a(:, 1), u])
+        call gstage_get_string(r, "s", text, e, block=1)
+        print "(a)", "["//text//"]"
+        call gstage_get(r, "a", a, e, block=1)
+        call expect(GSTAGE_INVALID)
+        call gstage_get(r, "a", a, e, block=0)
+        call expect(GSTAGE_NOT_FOUND)
+        call gstage_get_string(r, "s", short, e, block=2)
+        call expect(GSTAGE_INVALID)
+        call gstage_get_string(r, "s", text, e)
+        call expect(GSTAGE_INVALID)
+        call gstage_close(r, e)
+        deallocate(blocks)""")
+    assert lines[:2] == ["3 4 5 1 2 3 4", "[first   ]"]
+    assert "shape (2, 1), but the array has (3, 1)" in lines[2]
+    assert reader().next_step()["s"][...].tolist() == ["first", "second"]

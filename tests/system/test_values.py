@@ -203,7 +203,6 @@ def test_ranks_with_nothing_to_put(start, reader, way):
 @pytest.mark.parametrize(
     ("second", "message"),
     [
-        ({"array": np.ones(4), "shape": 8, "start": 3}, r"rank 0 and rank 1 overlap at \(3\)"),
         ({"array": np.ones(4, "f4"), "shape": 8, "start": 4}, "rank 0.*float64.*rank 1.*float32"),
         ({"array": np.ones(4), "shape": 9, "start": 4}, r"rank 0.*\(8\).*rank 1.*\(9\)"),
         ({"array": np.ones(4), "joined": True}, "rank 1 puts joined"),

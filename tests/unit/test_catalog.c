@@ -106,11 +106,10 @@ static gstage_status plan_whole(catalog *c, const char *name, size_t *tiles, gst
                               .destination = {values, GSTAGE_FLOAT32, 1, .count = {ELEMENTS},
                                               .memory = GSTAGE_MEMORY_HOST}};
     read_target target;
-    tile_fetch_list fetches = {0};
-    gstage_status status =
-        plan_request(find(c, name), &request, &target, &fetches, &(bool){0}, error);
-    *tiles = fetches.count;
-    free(fetches.items);
+    read_plan plan = {0};
+    gstage_status status = plan_request(find(c, name), &request, &target, &plan, &(bool){0}, error);
+    *tiles = plan.fetches.count;
+    plan_free(&plan);
     return status;
 }
 

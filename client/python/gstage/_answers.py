@@ -34,10 +34,12 @@ class Answers(NamedTuple):
     def _is_opaque(self) -> bool:
         return self.encoded is not None and _dtypes.is_opaque(self.encoded)
 
-    def statistics(self, start: Shape | None = None, shape: Shape | None = None) -> Statistics:
+    def statistics(
+        self, start: Shape | None = None, shape: Shape | None = None, block: int = -1
+    ) -> Statistics:
         if self._is_opaque:
             return Statistics(None, None, 0)
-        count, mean, std = self.step.call(_native.find_statistics, self.name, start, shape)
+        count, mean, std = self.step.call(_native.find_statistics, self.name, start, shape, block)
         if not count:
             return Statistics(None, None, 0)
         if self.encoded is not None and self.encoded.kind in "Mm":

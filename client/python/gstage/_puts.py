@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from . import _arrays, _native, _shards, _streams, _xarray_puts
+from . import _arrays, _native, _shards, _streams, _text, _xarray_puts
 from ._arrays import Described, Found, Shape, ShapeLike, as_shape
 from ._conversions import Conversions
 from ._failures import FOREIGN, guarded, reraise
 from .errors import Invalid, raise_status
+
+#: Takes the place of `joined` for a local block, which is joined too.
+_LOCAL: Any = object()
 
 
 class _CudaSpan:
@@ -60,6 +63,9 @@ class Puts:
         joined: Any = False,
         static: bool = False,
         stream: Any = None,
+        local: bool = False,
+        ghosts: Any = None,
+        overlap: str | None = None,
     ) -> None:
         """Copies an array into the open step. It waits only if the daemon has no room.
 
@@ -70,7 +76,7 @@ class Puts:
         Args:
             name: The name of the variable.
             array: A NumPy, CuPy, PyTorch or JAX array, anything else with DLPack or an array
-                interface, or a number.
+                interface, a number, or a string.
             shape: The shape of the global array of which this is one block. By default the array
                 is the whole variable.
             start: The index of the block's first element in the global array; by default 0.
@@ -79,15 +85,24 @@ class Puts:
             static: Make it part of every later step too, until this rank puts it again.
             stream: The GPU stream for the copy; by default the current one of the array's library.
                 The copy follows the work that is queued on either, and precedes later work there.
+            local: As `joined`, but each block can have a shape of its own.
+            ghosts: The ghost layers at the ends of each block's axes: one number, one for each
+                axis, or a pair for each. They are no part of the global array.
+            overlap: "first" or "last": the block that wins where several have an element. This and
+                `ghosts` set attributes of the variable, so they hold for later puts too.
         """
         if type(array) is not np.ndarray:
             if array is None and _xarray_puts.is_labelled(name):
                 name, array = None, name
             if _shards.is_sharded(array) or _xarray_puts.is_labelled(array):
                 options = {"joined": joined, "static": static, "stream": stream}
+                options |= {"local": local, "ghosts": ghosts, "overlap": overlap}
                 self.put_many({name: array}, shape=shape, start=start, **options)
                 return
         try:
+            if ghosts is not None or overlap is not None:
+                self._declare_overlaps(name, ghosts, overlap)
+            joined = _LOCAL if local else joined
             request, found = self._request(name, array, shape, start, joined, static, stream)
             if found and found.crossing:
                 with _streams.in_order([found.crossing]):
@@ -108,6 +123,9 @@ class Puts:
         joined: Any = False,
         static: bool = False,
         stream: Any = None,
+        local: bool = False,
+        ghosts: Any = None,
+        overlap: str | None = None,
     ) -> None:
         """Puts several arrays, given by name. This is the fast way for many small GPU arrays.
 
@@ -119,9 +137,12 @@ class Puts:
         labelled: dict[int, str] = {}  # the names of xarray's variables, by their requests
         done = 0
         named: Any = {None: arrays} if _xarray_puts.is_labelled(arrays) else arrays
+        joined = _LOCAL if local else joined
         try:
             for name, array in named.items():
                 if _xarray_puts.is_labelled(array):
+                    if local or ghosts is not None or overlap is not None:
+                        raise Invalid("xarray's arrays cannot be local, overlap or have ghosts")
                     place = _xarray_puts.Placement(array, shape, start, joined, self._rank)
                     describe = functools.partial(self._conversions.put_attribute, self._handle)
                     puts = self._labeller.prepare(self._step, name, array, place, describe)
@@ -133,6 +154,7 @@ class Puts:
                         made.append(self._request(name, *block, joined, static, stream))
                 else:
                     made.append(self._request(name, array, shape, start, joined, static, stream))
+                self._declare_overlaps(name, ghosts, overlap)
                 ends.append(len(made))
             crossings = (found.crossing for _, found in made if found and found.crossing)
             with _streams.in_order(crossings):
@@ -156,6 +178,9 @@ class Puts:
         static: bool = False,
         gpu: bool = False,
         stream: Any = None,
+        local: bool = False,
+        ghosts: Any = None,
+        overlap: str | None = None,
     ) -> Any:
         """Adds an array to the open step, and returns its memory to be filled before the step ends.
 
@@ -177,7 +202,9 @@ class Puts:
         stored = self._conversions.reserve(self._handle, name, element)
         described = Described(0, _arrays.type_of(stored), counts, None, memory, handle)
         whole, corner = _placement(name, len(counts), shape, start)
-        span = _native.put(self._handle, (name, described, whole, corner, joined, static), True)
+        self._declare_overlaps(name, ghosts, overlap)
+        request = (name, described, whole, corner, joined, static, local)
+        span = _native.put(self._handle, request, True)
         assert span
         if handle:
             self._keep_stream(stream)
@@ -187,6 +214,11 @@ class Puts:
         raw: Any = (ctypes.c_char * (math.prod(counts) * element.itemsize)).from_address(address)
         raw.hold = hold  # every view of the array keeps `raw` alive
         return np.ndarray(counts, element, raw if address else None)
+
+    def _declare_overlaps(self, name: str, ghosts: Any, overlap: str | None) -> None:
+        for attribute, value in (("gstage_ghosts", ghosts), ("gstage_overlap", overlap)):
+            if value is not None:
+                self._conversions.put_attribute(self._handle, name, attribute, value)
 
     def _keep_stream(self, stream: object) -> None:
         """Keeps a span's stream alive, since the end of the step queues work on it."""
@@ -205,6 +237,10 @@ class Puts:
         stream: Any,
     ) -> tuple[Any, Found | None]:
         """Returns the request, and what must stay alive during the call."""
+        if type(array) is str:
+            text, owner = _text.encode(array)
+            request = (name, text, *_placement(name, 1, shape, start), joined, static, False)
+            return request, Found(text, owner, None)
         described: Described | tuple[object, int] | None = _arrays.as_buffer(array)
         if described is None or name in self._conversions.meanings:
             array, shape, start = self._conversions.convert(
@@ -224,7 +260,7 @@ class Puts:
         if shape is not None or start is not None:
             ndim = len(described.shape) if isinstance(described, Described) else array.ndim
             whole, corner = _placement(name, ndim, shape, start)
-        return (name, described, whole, corner, joined, static), found
+        return (name, described, whole, corner, joined, static, joined is _LOCAL), found
 
     def _release_copied(self) -> None:
         """Drops the references to GPU arrays whose copies are known to be done."""

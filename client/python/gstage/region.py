@@ -18,9 +18,10 @@ class _Fields(NamedTuple):
 
 
 class Region(_Fields, WithStatistics):
-    """A box within a variable: a block (the array of one put) or a tile (the unit of transfer).
+    """A box within a variable: a block (the array of one put), a piece, or a tile.
 
-    It can be used as an index: `variable[region]` reads it.
+    It can be used as an index: `variable[region]` reads it. A variable's own block comes as it was
+    put, with its ghost layers. Any other region is a box of the global array.
 
     Attributes:
         start (tuple[int, ...]): The index of its first element in the variable.
@@ -29,8 +30,12 @@ class Region(_Fields, WithStatistics):
         max (Any): Its greatest value, or None if it has no range.
         nan_count (int): The number of NaNs in it.
         rank (int): The rank of the writer that put it.
+        block (int | None): The index of the block that it is, or lies in.
     """
 
+    block: int | None = None
+    #: The name of the variable, if this is one of its blocks.
+    _block_of: str | None = None
     _answers: Answers | None = None
 
     @property
@@ -42,14 +47,11 @@ class Region(_Fields, WithStatistics):
     def _statistics(self) -> Statistics:
         if self._answers is None:
             raise BadState("only a region that comes straight from a variable has statistics")
-        return self._answers.statistics(self.start, self.shape)
+        return self._answers.statistics(
+            self.start,
+            self.shape,
+            -1 if self._block_of is None or self.block is None else self.block,
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_answers"}
-
-
-def tied(regions: list[Region], answers: Answers) -> list[Region]:
-    """Lets the regions look up their statistics when they are asked for them."""
-    for region in regions:
-        region._answers = answers
-    return regions

@@ -18,6 +18,7 @@ from . import (
     _missing,
     _native,
     _references,
+    _text,
     _xarray,
     device_array,
 )
@@ -26,9 +27,9 @@ from ._arrays import Described, Shape
 from ._failures import FOREIGN, WrongType, guarded, reraise
 from ._open_step import OpenStep
 from .errors import Invalid, OutOfBounds
-from .region import Region, tied
+from .region import Region
 
-_Request = tuple[str, Shape, Shape, bytes | None, Described | tuple[object, int]]
+_Request = tuple[str, Shape, Shape, bytes | None, Described | tuple[object, int], int]
 
 
 def _expand(key: Any, shape: Shape, name: str) -> list[range | int | None]:
@@ -81,6 +82,9 @@ class Variable(WithStatistics):
         nan_count (int): The number of NaNs in it.
         static (bool): Whether it was put once for this and all later steps.
         joined (bool): Whether its blocks follow each other along axis 0, in the order of the ranks.
+        local (bool): Whether it is joined from blocks that each have a shape of their own.
+        overlaps (bool): Whether its blocks have ghost layers, or share elements.
+        is_text (bool): Whether it is a string, or a list with a string for each put.
         nbytes (int): The size of its blocks as they were put.
         stored_bytes (int): The size of its blocks in the daemons' stores, after compression.
         error_bound (float): No value is further than this from what was put; 0.0 if lossless.
@@ -105,12 +109,19 @@ class Variable(WithStatistics):
             self.error_bound,
             self.missing,
             dtype_text,
+            self.local,
+            self.overlaps,
         ) = step.find_variable(name)
         # A type that the C API lacks travels as integers. For strings and structured types these
         # are the bytes of each element, along one more axis, whose size is in `_byte_axis`.
         self._encoded: np.dtype[Any] | None = None
         self._byte_axis: Shape = ()
-        if dtype_text:
+        self.is_text = self._type == _arrays.STRING
+        if self.is_text:
+            self._sizes = [shape[0] for _, shape, *_ in step.call(_native.regions, name, "blocks")]
+            self._encoded, self.missing = np.dtype((str, max(*self._sizes, 1))), ()
+            self.shape = (len(self._sizes),) if self.joined else ()
+        elif dtype_text:
             self._encoded = _dtypes.check_stored(dtype_text, self.dtype, self.shape)
             if _dtypes.is_opaque(self._encoded):
                 self.shape, self._byte_axis = self.shape[:-1], self.shape[-1:]
@@ -141,6 +152,10 @@ class Variable(WithStatistics):
 
     @property
     def _has_holes(self) -> bool:
+        if self.is_text:
+            return False
+        if self.overlaps:
+            return sum(math.prod(piece.shape) for piece in self.pieces) < self.size
         return self.nbytes < self.size * self.dtype.itemsize
 
     @functools.cached_property
@@ -176,7 +191,48 @@ class Variable(WithStatistics):
     @property
     def blocks(self) -> list[Region]:
         """One region for each put, sorted by rank and then in the order of the puts."""
-        return tied(self._regions(), self._answers)
+        blocks = self._regions(_native.regions, "blocks")
+        for block in blocks:
+            block._block_of = self.name
+        return blocks
+
+    @functools.cached_property
+    def _blocks(self) -> list[Region]:
+        return self.blocks
+
+    @functools.cached_property
+    def _interiors(self) -> list[Region]:
+        return self._regions(_native.regions, "interiors")
+
+    @property
+    def pieces(self) -> list[Region]:
+        """Regions that do not overlap, and that make up the global array.
+
+        Each lies in one block, and has that block's range. Unless the variable `overlaps`, they are
+        its blocks.
+        """
+        return self._regions(_native.regions, "pieces")
+
+    @guarded
+    def ghosts_of(self, block: Region | int) -> tuple[tuple[int, int], ...]:
+        """The numbers of ghost layers at the low and the high end of each of a block's axes."""
+        index = self._block_index(block.block if isinstance(block, Region) else block)
+        outer, inner = self._blocks[index].slices, self._interiors[index].slices
+        return tuple(
+            (i.start - o.start, o.stop - i.stop) for o, i in zip(outer, inner, strict=True)
+        )
+
+    def _block_index(self, block: Any) -> int:
+        count = len(self._blocks)
+        if not -count <= operator.index(block) < count:
+            raise OutOfBounds(f"{self.name!r} has no block {block}, since it has {count}")
+        return operator.index(block) % count
+
+    def _is_own_block(self, key: Any) -> bool:
+        """A block of an earlier step counts, if this step has it in the same place."""
+        if not isinstance(key, Region) or key._block_of != self.name or key.block is None:
+            return False
+        return key.block < len(self._blocks) and self._blocks[key.block][:2] == key[:2]
 
     @guarded
     def tiles(self, low: Any = None, high: Any = None) -> list[Region]:
@@ -188,27 +244,32 @@ class Variable(WithStatistics):
             bounds = math.nan, math.nan
         else:
             bounds = self._bound(low, -math.inf), self._bound(high, math.inf)
-        return tied(self._regions(*bounds), self._answers)
+        return self.blocks if self.is_text else self._regions(_native.tiles, *bounds)
 
     def _bound(self, given: Any, otherwise: float) -> Any:
         if given is None:
             return otherwise
-        if self._byte_axis:
+        if self._byte_axis or self.is_text:
             raise Invalid(f"{self.name!r} is of type {self.dtype}, which has no ranges")
         if self._encoded is not None and self._encoded.kind in "Mm":
             return int(np.array(given).astype(self._encoded).view(np.int64))
         return given
 
-    def _regions(self, *bounds: float) -> list[Region]:
-        found = self._step.call(_native.regions, self.name, *bounds)
-        if self._encoded is None:
-            return [Region(start, shape, *span, rank) for start, shape, span, rank in found]
-        ndim = self.ndim
-        return [
-            Region(start[:ndim], shape[:ndim], self._value(low), self._value(high), 0, rank)
-            for start, shape, (low, high, _), rank in found
-            if not any(start[ndim:])  # Tiles that differ only along the byte axis are listed once.
-        ]
+    def _regions(self, function: Callable[..., Any], *arguments: Any) -> list[Region]:
+        regions, ndim, answers = [], self.ndim, self._answers
+        for start, shape, span, rank, block in self._step.call(function, self.name, *arguments):
+            if self._encoded is None:
+                region = Region(start, shape, span[0], span[1], span[2], rank)
+            elif self.is_text:
+                region = Region((block,)[:ndim], (1,)[:ndim], None, None, 0, rank)
+            elif any(start[ndim:]):  # Tiles that differ only along the byte axis are listed once.
+                continue
+            else:
+                low, high = self._value(span[0]), self._value(span[1])
+                region = Region(start[:ndim], shape[:ndim], low, high, 0, rank)
+            region.block, region._answers = block, answers
+            regions.append(region)
+        return regions
 
     def _element(self, fill: Any) -> bytes:
         """The C API fills with one stored element, which for a structured type is one byte."""
@@ -240,18 +301,41 @@ class Variable(WithStatistics):
         array = device_array.DeviceArray(shape, self._type, is_boolean, gpu)
         return device_array.describe_new(array), array
 
+    def _read_text(self, key: Any, out: Any, gpu: int | None, block: int | None) -> Any:
+        if gpu is not None:
+            raise Invalid(f"{self.name!r} is text, which GPU arrays cannot hold")
+        blocks = np.arange(len(self._sizes)).reshape(self.shape)
+        if block is not None and self.joined:
+            blocks = blocks[block : block + 1]
+        _expand(key, blocks.shape, self.name)  # refuses what other variables do
+        chosen = np.asarray(blocks[key.slices if isinstance(key, Region) else key])
+        texts = _text.fetch(self._step, self.name, chosen.ravel().tolist(), self._sizes)
+        result = np.array(texts, self.dtype).reshape(chosen.shape)
+        if out is None:
+            return result
+        self._stored_view(out, result.shape)  # checks it
+        np.copyto(out, result)
+        return out
+
     def _plan(
-        self, key: Any, out: Any = None, fill: Any = None, gpu: int | None = None
-    ) -> tuple[_Request, Any]:
-        if key is Ellipsis and fill is None and self._encoded is None and gpu is None:
+        self, key: Any, out: Any, fill: Any, gpu: int | None, block: Any = None
+    ) -> tuple[_Request | None, Any]:
+        """Returns a request, and the array that it fills. Strings are fetched at once."""
+        if block is not None:
+            block = self._block_index(block)
+        elif self.overlaps and self._is_own_block(key):
+            key, block = ..., key.block
+        if self.is_text:
+            return None, self._read_text(key, out, gpu, block)
+        if key is Ellipsis and fill is block is gpu is self._encoded is None:
             out = _arrays.new_result(self.shape, self.dtype) if out is None else out
             if (
                 (plain := _arrays.as_buffer(out))
                 and out.shape == self.shape
                 and out.flags.writeable
             ):
-                return (self.name, (), (), None, plain), out
-        parts = _expand(key, self.shape, self.name)
+                return (self.name, (), (), None, plain, -1), out
+        parts = _expand(key, self.shape if block is None else self._blocks[block].shape, self.name)
         shape = tuple(1 if p is None else len(p) for p in parts if not isinstance(p, int))
         if gpu is None or out is not None:
             out = _arrays.new_result(shape, self.dtype) if out is None else out
@@ -279,7 +363,7 @@ class Variable(WithStatistics):
         start, step, count, strides = zip(*axes, strict=True) if axes else ((),) * 4
         raw_fill = None if fill is None else self._element(fill)
         to = Described(address, to.type, count, strides, to.memory, to.stream)
-        return (self.name, start, step, raw_fill, to), out
+        return (self.name, start, step, raw_fill, to, -1 if block is None else block), out
 
     def read(
         self,
@@ -289,6 +373,7 @@ class Variable(WithStatistics):
         fill: Any = None,
         masked: bool = False,
         device: Any = None,
+        block: int | None = None,
     ) -> Any:
         """Fetches a selection, and returns it. `variable[key]` is short for `variable.read(key)`.
 
@@ -300,13 +385,14 @@ class Variable(WithStatistics):
             masked: Return a masked array in which missing values, NaN and NaT are masked.
             device: "cuda" for the current GPU, or such as "cuda:1". The result is then a new
                 `DeviceArray`, which CuPy, PyTorch and JAX take without a copy.
+            block: The index of a block. The key then selects from that block as it was put.
         """
         try:
             gpu = None if device is None else device_array.gpu_named(device)
             if gpu is not None and (masked or out is not None):
                 raise Invalid("`device` cannot be combined with `out` or `masked`")
-            request, result = self._plan(key, out, fill, gpu)
-            self._step.call(_native.read_many, [request])
+            request, result = self._plan(key, out, fill, gpu, block)
+            self._step.call(_native.read_many, [request] if request else [])
             if gpu is not None:
                 device_array.settle([result])
                 return result
@@ -385,7 +471,7 @@ def read_together(
     """Fetches selections in one round trip. Each is a variable, a key, and an `out` or None."""
     gpu = device_array.gpu_named(device)
     plans = [variable._plan(key, out, fill, gpu) for variable, key, out in selections]
-    step.call(_native.read_many, [request for request, _ in plans])
+    step.call(_native.read_many, [request for request, _ in plans if request])
     results = [result for _, result in plans]
     if gpu is not None:
         device_array.settle(results)

@@ -2,17 +2,19 @@
 #include "calls.h"
 #include "methods.h"
 
-/* Returns (count, mean, std) of a box, or of the whole variable if its start is None. */
+/* Returns (count, mean, std) of a box, or of the whole variable if its start is None. The last
+ * argument is the index of the block that the box is, or -1. */
 static PyObject *find_statistics(PyObject *self, PyObject *arguments) {
     (void)self;
     gstage_reader *reader;
     const char *name;
     parsed_tuple start;
     parsed_tuple count;
-    if (!PyArg_ParseTuple(arguments, "O&sO&O&", parse_handle, &reader, &name, parse_tuple, &start,
-                          parse_tuple, &count))
+    Py_ssize_t block;
+    if (!PyArg_ParseTuple(arguments, "O&sO&O&n", parse_handle, &reader, &name, parse_tuple, &start,
+                          parse_tuple, &count, &block))
         return NULL;
-    gstage_region region = {0};
+    gstage_region region = {.block = (size_t)block, .is_block = block >= 0};
     memcpy(region.start, start.values, sizeof region.start);
     memcpy(region.count, count.values, sizeof region.count);
     gstage_statistics found;

@@ -183,44 +183,68 @@ static PyObject *find_variable(PyObject *self, PyObject *arguments) {
     PyObject *missing = PyTuple_New((Py_ssize_t)v.missing_count);
     for (size_t i = 0; missing && i < v.missing_count; i++)
         PyTuple_SetItem(missing, (Py_ssize_t)i, build_value(v.type, true, v.missing[i]));
-    return Py_BuildValue("iNNNNKKdNz", (int)v.type, build_tuple(v.ndim, v.shape),
+    return Py_BuildValue("iNNNNKKdNzNN", (int)v.type, build_tuple(v.ndim, v.shape),
                          build_range(v.type, &v.range), PyBool_FromLong(v.is_static),
                          PyBool_FromLong(v.joined), v.bytes, v.stored_bytes, v.error_bound, missing,
-                         v.dtype);
+                         v.dtype, PyBool_FromLong(v.local), PyBool_FromLong(v.overlaps));
 }
 
-/* Lists the variable's blocks or, if bounds are given, the tiles whose range meets them. */
+/* Makes a list of the regions, and frees them. */
+static PyObject *build_regions(const gstage_variable *v, gstage_region *regions, size_t count) {
+    PyObject *list = regions ? PyList_New((Py_ssize_t)count) : PyErr_NoMemory();
+    for (size_t i = 0; regions && list && i < count; i++) {
+        const gstage_region *r = &regions[i];
+        PyObject *item =
+            Py_BuildValue("NNNin", build_tuple(v->ndim, r->start), build_tuple(v->ndim, r->count),
+                          build_range(v->type, &r->range), r->rank, (Py_ssize_t)r->block);
+        if (!item || PyList_SetItem(list, (Py_ssize_t)i, item))
+            Py_CLEAR(list);
+    }
+    free(regions);
+    return list;
+}
+
+static PyObject *tiles(PyObject *self, PyObject *arguments) {
+    (void)self;
+    gstage_reader *reader;
+    const char *name;
+    double low;
+    double high;
+    size_t count;
+    gstage_variable v;
+    gstage_error error;
+    if (!PyArg_ParseTuple(arguments, "O&sdd", parse_handle, &reader, &name, &low, &high) ||
+        gstage_find_variable(reader, name, &v, &error) ||
+        gstage_find_tiles(reader, name, low, high, NULL, 0, &count, &error))
+        return raise_error(&error);
+    gstage_region *found = calloc(count + 1, sizeof *found);
+    if (found)
+        gstage_find_tiles(reader, name, low, high, found, count, &count, NULL);
+    return build_regions(&v, found, count);
+}
+
+/* Lists the variable's blocks, their interiors, or its pieces. */
 static PyObject *regions(PyObject *self, PyObject *arguments) {
     (void)self;
     gstage_reader *reader;
     const char *name;
-    double low = 1;
-    double high = 0;
+    const char *kind;
     gstage_variable v;
     gstage_error error;
-    if (!PyArg_ParseTuple(arguments, "O&s|dd", parse_handle, &reader, &name, &low, &high) ||
+    if (!PyArg_ParseTuple(arguments, "O&ss", parse_handle, &reader, &name, &kind) ||
         gstage_find_variable(reader, name, &v, &error))
         return raise_error(&error);
-    bool tiles = PyTuple_Size(arguments) > 2;
-    size_t count = v.block_count;
-    if (tiles && gstage_find_tiles(reader, name, low, high, NULL, 0, &count, &error))
+    bool are_pieces = !strcmp(kind, "pieces");
+    __typeof__(gstage_block_at) *at = strcmp(kind, "blocks") ? gstage_interior_at : gstage_block_at;
+    at = are_pieces ? gstage_piece_at : at;
+    size_t count = are_pieces ? v.piece_count : v.block_count;
+    gstage_status first = at(reader, name, 0, &(gstage_region){0}, &error);
+    if (first && first != GSTAGE_NOT_FOUND)
         return raise_error(&error);
     gstage_region *found = calloc(count + 1, sizeof *found);
-    PyObject *list = found ? PyList_New((Py_ssize_t)count) : PyErr_NoMemory();
-    if (list && tiles)
-        gstage_find_tiles(reader, name, low, high, found, count, &count, NULL);
-    for (size_t i = 0; found && list && i < count; i++) {
-        gstage_region *r = &found[i];
-        if (!tiles)
-            gstage_block_at(reader, name, i, r, NULL);
-        PyObject *item =
-            Py_BuildValue("NNNi", build_tuple(v.ndim, r->start), build_tuple(v.ndim, r->count),
-                          build_range(v.type, &r->range), r->rank);
-        if (!item || PyList_SetItem(list, (Py_ssize_t)i, item))
-            Py_CLEAR(list);
-    }
-    free(found);
-    return list;
+    for (size_t i = 0; found && i < count; i++)
+        at(reader, name, i, &found[i], NULL);
+    return build_regions(&v, found, count);
 }
 
 static PyObject *attribute_at(PyObject *self, PyObject *arguments) {
@@ -251,17 +275,20 @@ static PyObject *attributes_of(PyObject *self, PyObject *arguments) {
     return build_tuple(2, (uint64_t[]){first, first + count});
 }
 
-/* A request is (name, start, stride, the fill value's bytes or None, array). */
+/* A request is (name, start, stride, the fill value's bytes or None, array, a block or -1). */
 static bool parse_request(PyObject *item, gstage_request *request, parsed_array *array) {
     parsed_tuple start;
     parsed_tuple stride;
     Py_ssize_t size;
+    Py_ssize_t block;
     if (!item ||
-        !PyArg_ParseTuple(item, "sO&O&z#O&", &request->name, parse_tuple, &start, parse_tuple,
-                          &stride, &request->selection.fill, &size, parse_array, array))
+        !PyArg_ParseTuple(item, "sO&O&z#O&n", &request->name, parse_tuple, &start, parse_tuple,
+                          &stride, &request->selection.fill, &size, parse_array, array, &block))
         return false;
     memcpy(request->selection.start, start.values, sizeof start.values);
     memcpy(request->selection.stride, stride.values, sizeof stride.values);
+    request->selection.in_block = block >= 0;
+    request->selection.block = (size_t)block;
     request->destination = array->array;
     return true;
 }
@@ -305,6 +332,7 @@ PyMethodDef reader_methods[] = {{"reader_open", reader_open, METH_VARARGS, NULL}
                                 {"variable_names", variable_names, METH_O, NULL},
                                 {"find_variable", find_variable, METH_VARARGS, NULL},
                                 {"regions", regions, METH_VARARGS, NULL},
+                                {"tiles", tiles, METH_VARARGS, NULL},
                                 {"attribute_at", attribute_at, METH_VARARGS, NULL},
                                 {"read_many", read_many, METH_VARARGS, NULL},
                                 {"traffic", traffic, METH_O, NULL},

@@ -84,18 +84,19 @@ typedef struct parsed_put {
     parsed_tuple shape, start;
 } parsed_put;
 
-/* A request is (name, array, shape, start, joined, static). It points into `kept`. */
+/* A request is (name, array, shape, start, joined, static, local). It points into `kept`. */
 static bool parse_put(PyObject *item, gstage_put_request *request, parsed_put *kept) {
     int joined;
     int is_static;
-    if (!item ||
-        !PyArg_ParseTuple(item, "sO&O&O&pp", &request->name, parse_array, &kept->given, parse_tuple,
-                          &kept->shape, parse_tuple, &kept->start, &joined, &is_static))
+    int local;
+    if (!item || !PyArg_ParseTuple(item, "sO&O&O&ppp", &request->name, parse_array, &kept->given,
+                                   parse_tuple, &kept->shape, parse_tuple, &kept->start, &joined,
+                                   &is_static, &local))
         return false;
     request->array = kept->given.array;
-    request->placement =
-        (gstage_placement){kept->shape.count < 0 ? NULL : kept->shape.values,
-                           kept->start.count < 0 ? NULL : kept->start.values, joined, is_static};
+    request->placement = (gstage_placement){kept->shape.count < 0 ? NULL : kept->shape.values,
+                                            kept->start.count < 0 ? NULL : kept->start.values,
+                                            joined, is_static, local};
     return true;
 }
 

@@ -1,6 +1,7 @@
 #include "client/reader/index/catalog.h"
 
 #include "client/reader/index/missing.h"
+#include "client/reader/index/pieces.h"
 #include "common/codec/codec.h"
 #include "common/error.h"
 #include "common/recording/format.h"
@@ -170,13 +171,16 @@ static void static_variable_free(void *cached) {
     free(v);
 }
 
-/* An attribute can declare missing values, so the static variable that owns it is examined again.
- */
+/* An attribute can declare missing values or overlaps, so the static variables that it describes
+ * are examined again. */
 static gstage_status keep_attribute(catalog *c, const char *owner, const char *name,
                                     persistent_part part, gstage_error *error) {
     persistent_item *described = persistent_find(&c->statics, owner, "");
     if (described)
         persistent_drop_cache(described);
+    if (!owner[0] && !strcmp(name, OVERLAP_ATTRIBUTE))
+        VECTOR_EACH (each, &c->statics.items)
+            persistent_drop_cache(*each);
     return persistent_put(&c->attributes, owner, name, part, error);
 }
 
@@ -375,7 +379,8 @@ gstage_status catalog_find(catalog *c, const char *name, variable **result, gsta
         gstage_error cause;
         v->examined = true;
         if ((v->status = variable_examine(v, &cause)) ||
-            (v->status = missing_gather(&c->attributes, v, &cause)))
+            (v->status = missing_gather(&c->attributes, v, &cause)) ||
+            (v->status = pieces_arrange(&c->attributes, v, &cause)))
             v->failure = strdup(cause.text);
     }
     return v && v->status ? FAIL(error, v->status, "%s", v->failure ? v->failure : "out of memory")

@@ -2,7 +2,6 @@
 
 #include "common/error.h"
 
-#include <gstage/backend.h>
 #include <math.h>
 
 /* Whether a tile can hold the value, or one that was rounded to it by up to `margin`. */
@@ -99,57 +98,6 @@ bool missing_may_be_counted(const variable *v, const slab *s, uint64_t tile) {
     return may_count(v, s, &range, false);
 }
 
-static gstage_range range_without_missing(const variable *v, const char *elements, size_t count) {
-    gstage_type real = element_real_type(v->about.type);
-    size_t size = gstage_type_size(v->about.type);
-    gstage_range range = {0};
-    for (const char *element = elements; element < elements + count * size; element += size) {
-        gstage_value value = element_value(real, element);
-        if (missing_contains(&v->missing, value))
-            continue;
-        if (real != v->about.type) {
-            double imaginary = element_value(real, element + size / 2).f;
-            value.f = isnan(value.f) || isnan(imaginary) ? NAN : hypot(value.f, imaginary);
-        }
-        if (real >= GSTAGE_FLOAT16 && isnan(value.f))
-            range.nan_count++;
-        else
-            range_include(real, &range, value);
-    }
-    return range;
-}
-
-static gstage_status measure_tile(const variable *v, gstage_region *tile, tile_reader *read_tile,
-                                  void *context, gstage_error *error) {
-    size_t count = box_volume(v->about.ndim, tile->count);
-    char *elements = malloc(GSTAGE_TILE_BYTES);
-    if (!elements)
-        return FAIL_MEMORY(error);
-    gstage_status status = read_tile(context, v, tile, elements, error);
-    if (!status)
-        tile->range = range_without_missing(v, elements, count);
-    free(elements);
-    return status;
-}
-
-gstage_status missing_correct_ranges(variable *v, tile_reader *read_tile, void *context,
-                                     gstage_error *error) {
-    if (!v->missing.count || v->ranges_are_corrected)
-        return GSTAGE_OK;
-    /* After a timeout, this goes on from the first tile that has no entry. */
-    size_t index = 0;
-    for (const slab *s = v->slabs; s < v->slabs + v->slab_count; s++) {
-        for (uint64_t number = 0; number < slab_tile_count(s); number++) {
-            if (index++ < v->tile_ranges.count)
-                continue;
-            gstage_region tile = slab_tile(s, number);
-            if (may_count(v, s, &tile.range, true)) /* one between the ends does no harm */
-                TRY(measure_tile(v, &tile, read_tile, context, error));
-            if (!VECTOR_PUSH(&v->tile_ranges, tile.range))
-                return FAIL_MEMORY(error);
-        }
-    }
-    v->ranges_are_corrected = true;
-    variable_merge_ranges(v);
-    return GSTAGE_OK;
+bool missing_may_be_an_end(const variable *v, const slab *s, const gstage_range *range) {
+    return may_count(v, s, range, true);
 }

@@ -13,12 +13,7 @@ gstage_status missing_gather(const persistent_set *attributes, variable *v, gsta
 /* Whether the moments that the index has of a tile may count a missing value. */
 bool missing_may_be_counted(const variable *v, const slab *s, uint64_t tile);
 
-/* Reads the elements of a tile of the variable into a dense array on the host. */
-typedef gstage_status tile_reader(void *context, const variable *v, const gstage_region *tile,
-                                  void *elements, gstage_error *error);
-
-/* Reads those tiles whose range may include a missing value, and takes their ranges again. */
-gstage_status missing_correct_ranges(variable *v, tile_reader *read_tile, void *context,
-                                     gstage_error *error);
+/* Whether an end of a tile's range may be a missing value. One between the ends does no harm. */
+bool missing_may_be_an_end(const variable *v, const slab *s, const gstage_range *range);
 
 #endif

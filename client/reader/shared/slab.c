@@ -20,7 +20,8 @@ box slab_tile_box(const slab *s, uint64_t number) {
 gstage_region slab_tile(const slab *s, uint64_t number) {
     box place = slab_tile_box(s, number);
     tile_row row = slab_row(s, number);
-    gstage_region tile = {.range = tile_row_range(s->type, &row), .rank = (int)s->rank};
+    gstage_region tile = {
+        .range = tile_row_range(s->type, &row), .rank = (int)s->rank, .block = s->block_index};
     memcpy(tile.start, place.start, s->ndim * sizeof *tile.start);
     memcpy(tile.count, place.count, s->ndim * sizeof *tile.count);
     return tile;

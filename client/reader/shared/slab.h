@@ -17,7 +17,9 @@ typedef struct slab {
     uint64_t part, block_id, first_tile;
     uint64_t shape[GSTAGE_MAX_DIMS], tile[GSTAGE_MAX_DIMS];
     box block;
-    box place; /* in the variable */
+    size_t block_index; /* among the variable's blocks */
+    size_t tile_index;  /* of its first tile, among the variable's tiles */
+    box place;          /* in the variable */
     double error_bound;
     span records; /* its own, and those after it that describe it */
     span rows;
@@ -31,6 +33,21 @@ typedef struct slab {
 
 static inline uint64_t slab_tile_count(const slab *s) {
     return s->rows.size / sizeof(tile_row);
+}
+
+static inline box region_box(const gstage_region *region) {
+    box place;
+    memcpy(place.start, region->start, sizeof place.start);
+    memcpy(place.count, region->count, sizeof place.count);
+    return place;
+}
+
+/* A part of a block or tile. It keeps the range of the whole. */
+static inline gstage_region region_cut(gstage_region whole, const box *part) {
+    memcpy(whole.start, part->start, sizeof whole.start);
+    memcpy(whole.count, part->count, sizeof whole.count);
+    whole.is_block = false;
+    return whole;
 }
 
 /* Each takes the number of a tile within the slab. Boxes are in the variable's coordinates. */

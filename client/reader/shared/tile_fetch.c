@@ -37,6 +37,17 @@ strided_copy read_target_copy(const read_target *t, const box *wanted) {
     return copy;
 }
 
+bool tile_fetch_part(const tile_fetch *fetch, gstage_region *part) {
+    gstage_region tile = slab_tile(fetch->slab, fetch->tile);
+    box place = region_box(&tile);
+    box selected = {{0}, {0}};
+    read_target_select(fetch->target, &place, &selected);
+    place = read_target_span(fetch->target, &selected);
+    *part = region_cut(tile, &place);
+    return box_volume(fetch->target->ndim, part->count) ==
+           box_volume(fetch->target->ndim, tile.count);
+}
+
 /* The size to expect of a cut's chunk. The cut of a bounded tile shrinks almost as the tile does,
  * which makes up for the daemon's work if it is a small part of the tile. */
 static uint64_t expected_cut_size(const slab *s, const box *tile, const box *wanted) {

@@ -40,6 +40,9 @@ box read_target_span(const read_target *t, const box *selected);
 /* A copy into a box of the destination. It has no source yet. */
 strided_copy read_target_copy(const read_target *t, const box *wanted);
 
+/* The part of its tile that a fetch wants, where its target has no strides. True if that is all. */
+bool tile_fetch_part(const tile_fetch *fetch, gstage_region *part);
+
 /* The request for a tile. `*wanted` becomes the box of the destination that the tile fills. */
 fetch_request tile_fetch_request(const tile_fetch *fetch, box *wanted);
 
