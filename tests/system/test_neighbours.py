@@ -211,7 +211,7 @@ def test_closing_during_a_wait_ends_it_with_an_error(start, actor, reader, side,
 
 
 @pytest.mark.parametrize("hard", [False, True])
-@pytest.mark.parametrize("limit, daemons", [(8, 1), (40, 8)])
+@pytest.mark.parametrize("limit, daemons", [(8, 1), (28, 8), (40, 8)])
 def test_a_reader_short_of_descriptors_gets_more_or_says_so(start, actor, hard, limit, daemons):
     for rank in range(daemons):
         with start("32M", node=f"n{rank}", threads=1).writer(
@@ -227,7 +227,9 @@ def test_a_reader_short_of_descriptors_gets_more_or_says_so(start, actor, hard, 
                 say(check_step(steps.next_step(), MIB))
         except gstage.Error as error:
             say(error)""")
-    assert ("descriptors:" if hard else "0") in short.finish()
+    said = short.finish()
+    # At 40 it depends on how many connections are being made at once.
+    assert (said == ["0"] and (not hard or limit == 40)) or (hard and "descriptors:" in said)
 
 
 @pytest.mark.parametrize("mode", ["all", "latest"])
