@@ -49,6 +49,7 @@ nav:
       - deployment.md
       - troubleshooting.md
       - promises.md
+      - blocks.md
       - gpus.md
       - gpu-decoder.md
       - compression.md

@@ -327,7 +327,7 @@ class Variable(WithStatistics):
             key, block = ..., key.block
         if self.is_text:
             return None, self._read_text(key, out, gpu, block)
-        if key is Ellipsis and fill is block is gpu is self._encoded is None:
+        if key is Ellipsis and fill is block is gpu is None and self._encoded is None:
             out = _arrays.new_result(self.shape, self.dtype) if out is None else out
             if (
                 (plain := _arrays.as_buffer(out))
