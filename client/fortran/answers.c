@@ -13,7 +13,7 @@ GSTAGE_API void gstage_fortran_find_statistics(gstage_reader *const *r, argument
     *result = (gstage_statistics){0};
     MUST(o, reader_begin(r, o));
     MUST(o,
-         in_c_order(gstage_find_variable(*r, string_from(name, &own), &v, &o->error), &o->error));
+         in_c_order(gstage_peek_variable(*r, string_from(name, &own), &v, &o->error), &o->error));
     MUST(o, start_from(start, v.name, v.ndim, region.start, &o->error));
     for (int axis = 0; axis < v.ndim; axis++)
         region.count[axis] = v.shape[axis] - min_u64(region.start[axis], v.shape[axis]);

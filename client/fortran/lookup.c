@@ -142,12 +142,12 @@ static gstage_status at_index(gstage_status status, const char *what, int index,
 
 GSTAGE_API void gstage_fortran_variable_name(gstage_reader *const *r, int index, argument name,
                                              outcome *o) {
-    gstage_variable v = {0};
+    const char *found = NULL;
     string_to(name, 0, "", NULL);
     MUST(o, reader_begin(r, o));
-    gstage_status status = gstage_variable_at(*r, (size_t)index - 1, &v, &o->error);
-    MUST(o, at_index(v.name ? GSTAGE_OK : status, "variable", index, &o->error));
-    MUST(o, string_to(name, 0, v.name, &o->error));
+    gstage_status status = gstage_name_at(*r, (size_t)index - 1, &found, &o->error);
+    MUST(o, at_index(status, "variable", index, &o->error));
+    MUST(o, string_to(name, 0, found, &o->error));
 }
 
 GSTAGE_API void gstage_fortran_attribute_name(gstage_reader *const *r, int index, argument name,

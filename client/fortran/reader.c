@@ -104,7 +104,7 @@ static gstage_status get(gstage_reader *r, const char *name, const int *block,
                          gstage_selection *selection, bool is_whole, const gstage_array *array,
                          gstage_error *error) {
     gstage_variable v;
-    TRY(in_c_order(gstage_find_variable(r, name, &v, error), error));
+    TRY(in_c_order(gstage_peek_variable(r, name, &v, error), error));
     if (block)
         TRY(select_block(r, &v, *block, selection, v.shape, error));
     if (is_whole && (v.ndim != array->ndim ||
@@ -149,7 +149,7 @@ GSTAGE_API void gstage_fortran_get_string(gstage_reader *const *r, argument name
     if (text->elem_len)
         memset(text->base_addr, ' ', text->elem_len);
     MUST(o, reader_begin(r, o));
-    MUST(o, gstage_find_variable(*r, string_from(name, &own), &v, &o->error));
+    MUST(o, gstage_peek_variable(*r, string_from(name, &own), &v, &o->error));
     if (v.type != GSTAGE_STRING)
         MUST(o, FAIL(&o->error, GSTAGE_INVALID, "%s is %s, and no string", text_quote(v.name).text,
                      gstage_type_name(v.type)));

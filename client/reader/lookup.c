@@ -30,24 +30,43 @@ static gstage_status find_with_ranges(gstage_reader *r, const char *name, variab
     return ranges_correct(*result, read_tile, r, error);
 }
 
-gstage_status gstage_find_variable(gstage_reader *r, const char *name, gstage_variable *result,
-                                   gstage_error *error) {
-    variable *found;
+static gstage_status describe(gstage_reader *r, const char *name, variable **found,
+                              gstage_variable *result, gstage_error *error) {
     TRY(check_result(r, result, error));
-    TRY(find_with_ranges(r, name, &found, error));
-    *result = found->about;
-    if (variable_has_strings(found))
+    TRY(find_with_ranges(r, name, found, error));
+    *result = (*found)->about;
+    if (variable_has_strings(*found))
         result->type = GSTAGE_STRING;
     return GSTAGE_OK;
 }
 
+gstage_status gstage_peek_variable(gstage_reader *r, const char *name, gstage_variable *result,
+                                   gstage_error *error) {
+    variable *found;
+    return describe(r, name, &found, result, error);
+}
+
+gstage_status gstage_find_variable(gstage_reader *r, const char *name, gstage_variable *result,
+                                   gstage_error *error) {
+    variable *found;
+    TRY(describe(r, name, &found, result, error));
+    return ranges_of_global_array(found, read_tile, r, &result->range, error);
+}
+
+gstage_status gstage_name_at(gstage_reader *r, size_t index, const char **name,
+                             gstage_error *error) {
+    TRY(check_result(r, (const void *)name, error));
+    TRY(check_index("variable", index, catalog_describe(r->catalog).variable_count, error));
+    return catalog_name_at(r->catalog, index, name, error);
+}
+
 gstage_status gstage_variable_at(gstage_reader *r, size_t index, gstage_variable *result,
                                  gstage_error *error) {
+    const char *name;
     TRY(check_result(r, result, error));
-    TRY(check_index("variable", index, catalog_describe(r->catalog).variable_count, error));
-    *result = (gstage_variable){0};
-    TRY(catalog_name_at(r->catalog, index, &result->name, error));
-    return gstage_find_variable(r, result->name, result, error);
+    TRY(gstage_name_at(r, index, &name, error));
+    *result = (gstage_variable){.name = name};
+    return gstage_find_variable(r, name, result, error);
 }
 
 gstage_status gstage_block_at(gstage_reader *r, const char *name, size_t index,

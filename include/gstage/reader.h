@@ -170,8 +170,16 @@ GSTAGE_API gstage_status gstage_finish_step(gstage_reader *reader, gstage_error 
 GSTAGE_API gstage_status gstage_find_variable(gstage_reader *reader, const char *name,
                                               gstage_variable *variable, gstage_error *error);
 
-/* Describes a variable by its index; they are sorted by name. With GSTAGE_CONFLICT the name is set
- * all the same. */
+/* Does the same, but fetches nothing on account of overlaps. The range is that of all its blocks,
+ * with their ghost cells. */
+GSTAGE_API gstage_status gstage_peek_variable(gstage_reader *reader, const char *name,
+                                              gstage_variable *variable, gstage_error *error);
+
+/* Gives a variable's name by its index; they are sorted by name. */
+GSTAGE_API gstage_status gstage_name_at(gstage_reader *reader, size_t index, const char **name,
+                                        gstage_error *error);
+
+/* Describes a variable by its index. With GSTAGE_CONFLICT the name is set all the same. */
 GSTAGE_API gstage_status gstage_variable_at(gstage_reader *reader, size_t index,
                                             gstage_variable *variable, gstage_error *error);
 

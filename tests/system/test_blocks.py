@@ -121,7 +121,8 @@ def test_boxes_that_share_faces_are_one_piece_each(start, reader, space):
             part = whole[box_of(corner, [17] * 3)]
             step.put("u", part, shape=whole.shape, start=corner, overlap="first")
     steps = reader()
-    u = steps.next_step()["u"]
+    (u,) = steps.next_step().values()
+    assert (len(u.blocks), steps.traffic.data_bytes) == (64, 0)
     assert (u.overlaps, len(u.pieces), u.min, u.max) == (True, 64, whole.min(), whole.max())
     assert steps.traffic.data_bytes < whole.nbytes / 8
     assert (u.read(out=space.xp.empty(whole.shape)) == space.xp.asarray(whole)).all()

@@ -78,7 +78,7 @@ class Answers(NamedTuple):
         return edges
 
     def _extremes(self, dtype: np.dtype[Any]) -> tuple[Any, ...]:
-        low, high, _ = self.step.find_variable(self.name)[2]
+        low, high, _ = self.step.call(_native.find_range, self.name)
         if low is None:
             return ()
         return (

@@ -220,7 +220,8 @@ def rebuild(kind: type, step: ReferencedStep, facts: dict[str, Any]) -> Any:
 def reduce(variable: Any, companions: Iterable[str] = ()) -> tuple[Any, tuple[Any, ...]]:
     """What `__reduce__` returns for a variable. `companions` can be read through it too."""
     step = refer(variable._step, [variable.name, *companions])
-    facts = {key: value for key, value in vars(variable).items() if key != "_step"}
+    left_behind = ("_step", "_blocks", "_interiors")
+    facts = {key: value for key, value in vars(variable).items() if key not in left_behind}
     return rebuild, (type(variable), step, facts)
 
 

@@ -77,9 +77,6 @@ class Variable(WithStatistics):
     Attributes:
         name (str): Its name in the step.
         shape (tuple[int, ...]): Its shape, over the blocks of all ranks.
-        min (Any): Its least value, without NaN and missing values; None if it has no range.
-        max (Any): Its greatest value, likewise.
-        nan_count (int): The number of NaNs in it.
         static (bool): Whether it was put once for this and all later steps.
         joined (bool): Whether its blocks follow each other along axis 0, in the order of the ranks.
         local (bool): Whether it is joined from blocks that each have a shape of their own.
@@ -92,8 +89,6 @@ class Variable(WithStatistics):
     """
 
     shape: Shape
-    min: Any
-    max: Any
     nbytes: int
 
     def __init__(self, step: OpenStep, name: str) -> None:
@@ -101,7 +96,7 @@ class Variable(WithStatistics):
         (
             self._type,
             self.shape,
-            (self.min, self.max, self.nan_count),
+            span,
             self.static,
             self.joined,
             self.nbytes,
@@ -125,7 +120,28 @@ class Variable(WithStatistics):
             self._encoded = _dtypes.check_stored(dtype_text, self.dtype, self.shape)
             if _dtypes.is_opaque(self._encoded):
                 self.shape, self._byte_axis = self.shape[:-1], self.shape[-1:]
-            self.min, self.max, self.missing = self._value(self.min), self._value(self.max), ()
+            self.missing = ()
+        if not self.overlaps:
+            self._range = span
+
+    @functools.cached_property
+    def _range(self) -> tuple[Any, Any, int]:
+        return self._step.call(_native.find_range, self.name)
+
+    @property
+    def min(self) -> Any:
+        """Its least value, without NaN and missing values; None if it has no range."""
+        return self._value(self._range[0])
+
+    @property
+    def max(self) -> Any:
+        """Its greatest value, likewise."""
+        return self._value(self._range[1])
+
+    @property
+    def nan_count(self) -> int:
+        """The number of NaNs in it."""
+        return self._range[2]
 
     def _value(self, stored: Any) -> Any:
         """Converts a minimum or maximum from the type that travels to the type that was put."""
@@ -462,7 +478,8 @@ class Variable(WithStatistics):
 
     def __repr__(self) -> str:
         kind = _arrays.TYPE_NAMES[self._type] if self._encoded is None else self._encoded
-        return f"<gstage.Variable {self.name!r} {kind} {self.shape}, {self.min} to {self.max}>"
+        span = "with overlaps" if self.overlaps else f"{self.min} to {self.max}"
+        return f"<gstage.Variable {self.name!r} {kind} {self.shape}, {span}>"
 
 
 def read_together(

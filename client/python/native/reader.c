@@ -158,12 +158,9 @@ static PyObject *variable_names(PyObject *self, PyObject *handle) {
     (void)self;
     gstage_reader *reader;
     PyObject *names = parse_handle(handle, &reader) ? PyList_New(0) : NULL;
-    for (size_t i = 0; names; i++) {
-        gstage_variable v = {0};
-        gstage_variable_at(reader, i, &v, NULL);
-        if (!v.name)
-            break;
-        PyObject *name = PyUnicode_FromString(v.name);
+    const char *text;
+    for (size_t i = 0; names && !gstage_name_at(reader, i, &text, NULL); i++) {
+        PyObject *name = PyUnicode_FromString(text);
         if (!name || PyList_Append(names, name))
             Py_CLEAR(names);
         Py_XDECREF(name);
@@ -178,7 +175,7 @@ static PyObject *find_variable(PyObject *self, PyObject *arguments) {
     gstage_variable v;
     gstage_error error;
     if (!PyArg_ParseTuple(arguments, "O&s", parse_handle, &reader, &name) ||
-        gstage_find_variable(reader, name, &v, &error))
+        gstage_peek_variable(reader, name, &v, &error))
         return raise_error(&error);
     PyObject *missing = PyTuple_New((Py_ssize_t)v.missing_count);
     for (size_t i = 0; missing && i < v.missing_count; i++)
@@ -187,6 +184,18 @@ static PyObject *find_variable(PyObject *self, PyObject *arguments) {
                          build_range(v.type, &v.range), PyBool_FromLong(v.is_static),
                          PyBool_FromLong(v.joined), v.bytes, v.stored_bytes, v.error_bound, missing,
                          v.dtype, PyBool_FromLong(v.local), PyBool_FromLong(v.overlaps));
+}
+
+/* Returns the range of the global array, for which tiles may have to be fetched. */
+static PyObject *find_range(PyObject *self, PyObject *arguments) {
+    (void)self;
+    gstage_reader *reader;
+    const char *name;
+    gstage_variable v;
+    if (!PyArg_ParseTuple(arguments, "O&s", parse_handle, &reader, &name))
+        return NULL;
+    WITHOUT_GIL(reader, gstage_find_variable(reader, name, &v, &error));
+    return status || PyErr_Occurred() ? raise_error(&error) : build_range(v.type, &v.range);
 }
 
 /* Makes a list of the regions, and frees them. */
@@ -214,7 +223,7 @@ static PyObject *tiles(PyObject *self, PyObject *arguments) {
     gstage_variable v;
     gstage_error error;
     if (!PyArg_ParseTuple(arguments, "O&sdd", parse_handle, &reader, &name, &low, &high) ||
-        gstage_find_variable(reader, name, &v, &error) ||
+        gstage_peek_variable(reader, name, &v, &error) ||
         gstage_find_tiles(reader, name, low, high, NULL, 0, &count, &error))
         return raise_error(&error);
     gstage_region *found = calloc(count + 1, sizeof *found);
@@ -232,7 +241,7 @@ static PyObject *regions(PyObject *self, PyObject *arguments) {
     gstage_variable v;
     gstage_error error;
     if (!PyArg_ParseTuple(arguments, "O&ss", parse_handle, &reader, &name, &kind) ||
-        gstage_find_variable(reader, name, &v, &error))
+        gstage_peek_variable(reader, name, &v, &error))
         return raise_error(&error);
     bool are_pieces = !strcmp(kind, "pieces");
     __typeof__(gstage_block_at) *at = strcmp(kind, "blocks") ? gstage_interior_at : gstage_block_at;
@@ -332,6 +341,7 @@ PyMethodDef reader_methods[] = {{"reader_open", reader_open, METH_VARARGS, NULL}
                                 {"variable_names", variable_names, METH_O, NULL},
                                 {"find_variable", find_variable, METH_VARARGS, NULL},
                                 {"regions", regions, METH_VARARGS, NULL},
+                                {"find_range", find_range, METH_VARARGS, NULL},
                                 {"tiles", tiles, METH_VARARGS, NULL},
                                 {"attribute_at", attribute_at, METH_VARARGS, NULL},
                                 {"read_many", read_many, METH_VARARGS, NULL},

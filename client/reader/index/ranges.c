@@ -148,20 +148,22 @@ static gstage_status leave_out_overlaps(const measuring *m, gstage_error *error)
     if (!status && !(status = search_end(m, &search, false, error)))
         status = search_end(m, &search, true, error);
     free(search.cuts.items);
-    if (!status)
-        m->v->about.range = search.reached;
+    m->v->global_range = search.reached;
+    m->v->has_global_range = !status;
     return status;
 }
 
 gstage_status ranges_correct(variable *v, tile_reader *read_tile, void *context,
                              gstage_error *error) {
-    if (v->has_final_range || variable_has_strings(v))
+    if (!v->missing.count || v->ranges_are_corrected || variable_has_strings(v))
         return GSTAGE_OK;
-    measuring m = {v, read_tile, context};
-    if (v->missing.count && !v->ranges_are_corrected)
-        TRY(leave_out_missing(&m, error));
-    if (v->about.overlaps && !v->conflict)
-        TRY(leave_out_overlaps(&m, error));
-    v->has_final_range = true;
+    return leave_out_missing(&(measuring){v, read_tile, context}, error);
+}
+
+gstage_status ranges_of_global_array(variable *v, tile_reader *read_tile, void *context,
+                                     gstage_range *range, gstage_error *error) {
+    if (v->about.overlaps && !v->conflict && !v->has_global_range)
+        TRY(leave_out_overlaps(&(measuring){v, read_tile, context}, error));
+    *range = v->has_global_range ? v->global_range : v->about.range;
     return GSTAGE_OK;
 }

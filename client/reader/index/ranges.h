@@ -9,9 +9,13 @@
 typedef gstage_status tile_reader(void *context, const gstage_request *request,
                                   gstage_error *error);
 
-/* Corrects the ranges of the variable, its blocks and its tiles. It does so once. */
+/* Takes missing values out of the ranges of the variable, its blocks and its tiles. */
 gstage_status ranges_correct(variable *v, tile_reader *read_tile, void *context,
                              gstage_error *error);
+
+/* After that, finds the range of the global array. Both do their work only once. */
+gstage_status ranges_of_global_array(variable *v, tile_reader *read_tile, void *context,
+                                     gstage_range *range, gstage_error *error);
 
 typedef void tile_visitor(void *context, const slab *s, const gstage_region *tile, bool is_whole);
 

@@ -29,7 +29,8 @@ typedef struct variable {
     uint64_t fill_element[2];         /* the first missing value as an element, and a NUL byte */
     VECTOR(gstage_range) tile_ranges; /* in the order of the slabs; these overrule their rows */
     bool ranges_are_corrected;        /* `tile_ranges` is complete */
-    bool has_final_range;
+    bool has_global_range;
+    gstage_range global_range; /* if it overlaps; the range in `about` is that of all blocks */
 } variable;
 
 /* Works out the variable from its slabs, and checks that its blocks agree. */
