@@ -1,5 +1,6 @@
 """Stages arrays from running simulations to analysis and visualization programs."""
 
+from . import mesh
 from ._native import VERSION as __version__
 from .device_array import DeviceArray
 from .errors import (
@@ -54,5 +55,6 @@ __all__ = [
     "WriterStep",
     "__version__",
     "discard",
+    "mesh",
     "streams",
 ]

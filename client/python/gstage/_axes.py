@@ -1,4 +1,4 @@
-"""A variable's axes, by its attributes `dims`, `origin` and `spacing`; see docs/viewing.md."""
+"""A variable's axes, by its attributes `dims`, `origin` and `spacing`; see docs/meshes.md."""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -30,7 +30,7 @@ class Axis(NamedTuple):
     is_spare: bool = False  # of size 1, and left out so that 3 dimensions remain
 
 
-def _setting(variable: Shaped, name: str, counts: set[int], is_text: bool) -> list[Any] | None:
+def setting(variable: Shaped, name: str, counts: set[int], is_text: bool) -> list[Any] | None:
     """The values of the variable's attribute, or else of the stream's if they fit `counts`."""
     for owner in (variable.name, None):
         values = variable._step.attributes.get(owner, {}).get(name)
@@ -48,7 +48,7 @@ def _setting(variable: Shaped, name: str, counts: set[int], is_text: bool) -> li
 
 def _by_axis(variable: Shaped, name: str, spatial: list[int], kept: list[int]) -> Any:
     """`origin` or `spacing`, whose values may leave out the spare axes."""
-    values = _setting(variable, name, {1, len(kept), len(spatial)}, False) or []
+    values = setting(variable, name, {1, len(kept), len(spatial)}, False) or []
     if len(values) == 1:
         return dict.fromkeys(kept, values[0])
     return dict(zip(spatial if len(values) == len(spatial) else kept, values, strict=False))
@@ -56,7 +56,7 @@ def _by_axis(variable: Shaped, name: str, spatial: list[int], kept: list[int]) -
 
 def axes_of(variable: Shaped) -> list[Axis]:
     shape = variable.shape
-    names = _setting(variable, "dims", {len(shape)}, True) or [None] * len(shape)
+    names = setting(variable, "dims", {len(shape)}, True) or [None] * len(shape)
     if len(shape) == 4 and not any(names) and shape[3] <= MOST_COMPONENTS:
         names[3] = COMPONENT
     axes = [Axis(size, name) for size, name in zip(shape, names, strict=True)]

@@ -8,6 +8,8 @@ DUPLICATE_POINT = 1
 DUPLICATE_CELL = 1
 REFINED_CELL = 8
 HIDDEN_CELL = 32
+#: Of a cell under a finer level. Many of VTK's filters count one that is only refined.
+COVERED_CELL = REFINED_CELL | HIDDEN_CELL
 
 
 class CellShape(NamedTuple):

@@ -2,14 +2,16 @@
 
 import abc
 import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ..variable import Variable
+from .cells import DUPLICATE_CELL, DUPLICATE_POINT
 from .reads import Fill, Pending, Reads, for_vtk
 
 Kind = Literal["uniform", "rectilinear", "structured", "unstructured", "points", "amr"]
@@ -32,11 +34,23 @@ class Source:
         values = reads.shown(self.variable, key)
         return lambda: self._scaled(values())
 
+    def read_rows(self, reads: Reads, rows: Any) -> Pending:
+        """`rows` is a range, or an array of their numbers."""
+        if isinstance(rows, range):
+            return self.read(reads, slice(rows.start, rows.stop, rows.step), (len(rows),))
+        assert self.variable is not None
+        values = reads.rows(self.variable, rows)
+        return lambda: self._scaled(values())
+
     def _scaled(self, values: Any) -> Any:
         return values if self.scale == 1 else values * np.float64(self.scale)
 
 
-@dataclasses.dataclass
+def variables_of(sources: Iterable[Source]) -> list[Variable]:
+    return [source.variable for source in sources if source.variable is not None]
+
+
+@dataclasses.dataclass(eq=False)
 class Field:
     """An array on a mesh.
 
@@ -45,12 +59,14 @@ class Field:
         association: "vertex" for point data, or "element" for cell data.
         variables: Those that hold it: one, or one for each component and level.
         directions: On a grid, for each axis of those variables, 0 to 2 if it runs along x to z.
+        parts: Where its values are, in the terms of its mesh.
     """
 
     name: str
     association: str
     variables: list[Variable]
     directions: tuple[int | None, ...] = ()
+    parts: Any = dataclasses.field(default=None, repr=False)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -59,11 +75,11 @@ class Partition:
 
     Attributes:
         number: Its place in `Mesh.partitions`. The parts that `share` cuts from one keep it.
-        point_count: With global vertex numbers this is an upper bound, and otherwise exact.
-        cell_count: Includes ghost cells. It is an upper bound for polygons without `sizes`.
+        point_count: An upper bound for cells that use some of a longer list of points.
+        cell_count: Includes ghost cells.
         level: Its level in an AMR mesh.
-        start: For grids, the index of its first point in its level. For particles, `start[0]` is
-            its first row.
+        start: For grids, the index of its first point in its level. Otherwise `start[0]` is its
+            first particle, or its first cell among those of the partition that it is cut from.
         dims: For grids, its numbers of points; 1 along a direction that the grid lacks.
         stride: The distance between the points, or rows, that are fetched.
     """
@@ -136,6 +152,10 @@ class Dataset:
         return self.point_data if field.association == "vertex" else self.cell_data
 
 
+#: Makes a dataset. It adds to a `Reads`, and yields whenever it needs those to be fetched.
+Fetch = Generator[None, None, Dataset]
+
+
 class Level(NamedTuple):
     """A level of an AMR mesh."""
 
@@ -149,6 +169,21 @@ def as_columns(parts: Sequence[Any], rows: int) -> Any:
     return columns[0] if len(columns) == 1 else np.hstack(columns)
 
 
+def read_columns(reads: Reads, sources: Sequence[Source], rows: Any) -> Pending:
+    parts = [source.read_rows(reads, rows) for source in sources]
+    return lambda: as_columns([part() for part in parts], len(rows))
+
+
+def dealt(partitions: list[Partition], rank: int, size: int) -> list[Partition]:
+    """The partitions whose middles lie in a rank's part of all their cells."""
+    ends = list(itertools.accumulate(partition.cell_count for partition in partitions))
+    return [
+        partition
+        for partition, end in zip(partitions, ends, strict=True)
+        if (2 * end - partition.cell_count) * size // (2 * ends[-1]) == rank
+    ]
+
+
 def as_points(columns: Any) -> Any:
     """Gives points three coordinates, and a type that VTK takes for them."""
     dtype = np.promote_types(columns.dtype, np.float32)
@@ -157,6 +192,29 @@ def as_points(columns: Any) -> Any:
     points = np.zeros((len(columns), 3), dtype)
     points[:, : columns.shape[1]] = columns
     return points
+
+
+def _run(fetches: list[Fetch], reads: Reads) -> list[Dataset]:
+    """Takes all fetches forward in step, so that they share their round trips."""
+    done: dict[int, Dataset] = {}
+    while len(done) < len(fetches):
+        for number, fetch in enumerate(fetches):
+            try:
+                if number not in done:
+                    next(fetch)
+            except StopIteration as end:
+                done[number] = end.value
+        reads.fetch()
+    return [done[number] for number in range(len(fetches))]
+
+
+def _mark_ghosts(dataset: Dataset, marks: Field) -> None:
+    is_ghost = (dataset.data_of(marks).pop(marks.name) != 0).any(axis=1)
+    if marks.association == "vertex":
+        dataset.point_ghosts = is_ghost * np.uint8(DUPLICATE_POINT)
+    else:
+        bits = is_ghost * np.uint8(DUPLICATE_CELL)
+        dataset.cell_ghosts = bits if dataset.cell_ghosts is None else bits | dataset.cell_ghosts
 
 
 class Mesh(abc.ABC):
@@ -183,14 +241,30 @@ class Mesh(abc.ABC):
         self.name, self.kind = name, kind
         self.fields: list[Field] = []
         self.geometry: list[Variable] = []
+        self._ghosts: list[Field] = []
 
-    @property
-    @abc.abstractmethod
+    def add_ghosts(self, marks: Field) -> None:
+        """Takes a field that is not 0 for each ghost."""
+        self._ghosts.append(dataclasses.replace(marks, name=""))  # No variable has this name.
+        self.geometry += marks.variables
+
+    def layouts(self, field: Field) -> list[Any]:
+        """On grids, a `Layout` for each of a field's components, levels or local blocks."""
+        return []
+
+    def complete(self) -> None:  # noqa: B027 (most kinds have nothing to do)
+        """The scene calls this once the mesh has all its fields."""
+
+    @functools.cached_property
     def partitions(self) -> list[Partition]:
         """The parts of the mesh, none of which is empty. AMR boxes are in the order of levels.
 
         A grid without holes is one partition, and so are particles.
         """
+        return self._list_partitions()
+
+    @abc.abstractmethod
+    def _list_partitions(self) -> list[Partition]: ...
 
     def share(
         self, rank: int = 0, size: int = 1, *, window: Sequence[slice] = (), every: int = 1
@@ -201,13 +275,7 @@ class Mesh(abc.ABC):
             window: For a single grid, the points to take along x, y and z.
             every: For particles, the distance between those to take.
         """
-        partitions = self.partitions
-        ends = list(itertools.accumulate(partition.cell_count for partition in partitions))
-        return [
-            partition
-            for partition, end in zip(partitions, ends, strict=True)
-            if (2 * end - partition.cell_count) * size // (2 * ends[-1]) == rank
-        ]
+        return dealt(self.partitions, rank, size)
 
     def fetch(
         self,
@@ -222,11 +290,10 @@ class Mesh(abc.ABC):
         """
         wanted = list(self.fields if fields is None else fields)
         reads = Reads(fill)
-        finish = self._plan(
-            list(self.partitions if partitions is None else partitions), wanted, reads
-        )
-        reads.fetch()
-        datasets = finish()
+        chosen = self.partitions if partitions is None else partitions
+        datasets = _run([self._fetch(p, wanted + self._ghosts, reads) for p in chosen], reads)
+        for dataset, marks in itertools.product(datasets, self._ghosts):
+            _mark_ghosts(dataset, marks)
         for field in wanted:  # NaN may have made floats of the integers in some partitions.
             data = [dataset.data_of(field) for dataset in datasets]
             if len(dtypes := {arrays[field.name].dtype for arrays in data}) > 1:
@@ -235,10 +302,7 @@ class Mesh(abc.ABC):
         return datasets
 
     @abc.abstractmethod
-    def _plan(
-        self, partitions: list[Partition], fields: list[Field], reads: Reads
-    ) -> Callable[[], list[Dataset]]:
-        """Adds to `reads`, and returns what makes the datasets once those have been fetched."""
+    def _fetch(self, partition: Partition, fields: list[Field], reads: Reads) -> Fetch: ...
 
     def __repr__(self) -> str:
         return f"<{self.kind} mesh {self.name!r} with {[field.name for field in self.fields]}>"

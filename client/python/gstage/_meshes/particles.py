@@ -1,11 +1,34 @@
 """Points without cells."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from .model import Dataset, Field, Mesh, Partition, Source, as_columns, as_points
-from .reads import Pending, Reads
+from .._axes import MOST_COMPONENTS
+from ..errors import Invalid
+from ..variable import Variable
+from .model import (
+    Dataset,
+    Fetch,
+    Field,
+    Mesh,
+    Partition,
+    Source,
+    as_points,
+    read_columns,
+    variables_of,
+)
+from .reads import Reads
+
+
+def is_table(variable: Variable) -> bool:
+    """Whether it looks like an array with a row for each of some things, and not like an image."""
+    is_narrow = variable.ndim == 2 and (variable.joined or variable.shape[1] <= MOST_COMPONENTS)
+    return variable.ndim == 1 or is_narrow
+
+
+def row_field(name: str, sources: list[Source]) -> Field:
+    return Field(name, "vertex", variables_of(sources), parts=sources)
 
 
 class Particles(Mesh):
@@ -16,16 +39,18 @@ class Particles(Mesh):
     ) -> None:
         super().__init__(name, "points")
         self.count, self._positions, self._offsets = count, positions, offsets
-        self.geometry = [s.variable for s in (*positions, *offsets) if s.variable is not None]
-        self._sources: dict[str, list[Source]] = {}
+        self.geometry = variables_of((*positions, *offsets))
 
-    def add(self, name: str, sources: list[Source]) -> None:
-        variables = [source.variable for source in sources if source.variable is not None]
-        self.fields.append(Field(name, "vertex", variables))
-        self._sources[name] = sources
+    def field_of(self, variable: Variable, association: str | None) -> Field:
+        """Raises `Invalid` unless the variable fits. A particle is a vertex and an element."""
+        if variable.shape[:1] != (self.count,):
+            raise Invalid(
+                f"{variable.name!r} has shape {variable.shape}, but {self.name!r} has "
+                f"{self.count} points"
+            )
+        return row_field(variable.name, [Source(variable)])
 
-    @property
-    def partitions(self) -> list[Partition]:
+    def _list_partitions(self) -> list[Partition]:
         return self.share()
 
     def share(
@@ -36,29 +61,13 @@ class Particles(Mesh):
         own = Partition(0, len(rows), len(rows), start=(rows.start, 0, 0), stride=(every, 1, 1))
         return [own] if rows else []
 
-    def _plan(
-        self, partitions: list[Partition], fields: list[Field], reads: Reads
-    ) -> Callable[[], list[Dataset]]:
-        plans = [self._plan_one(partition, fields, reads) for partition in partitions]
-        return lambda: [finish() for finish in plans]
-
-    def _plan_one(
-        self, partition: Partition, fields: list[Field], reads: Reads
-    ) -> Callable[[], Dataset]:
-        count, first, stride = partition.point_count, partition.start[0], partition.stride[0]
-        rows = slice(first, first + count * stride, stride)
-
-        def columns(sources: Sequence[Source]) -> Pending:
-            parts = [source.read(reads, rows, (count,)) for source in sources]
-            return lambda: as_columns([part() for part in parts], count)
-
-        positions = columns(self._positions)
-        offsets = columns(self._offsets) if self._offsets else None
-        arrays = {field.name: columns(self._sources[field.name]) for field in fields}
-
-        def finish() -> Dataset:
-            places = np.add(positions(), offsets(), dtype=np.float64) if offsets else positions()
-            data = {name: values() for name, values in arrays.items()}
-            return Dataset(partition, points=as_points(places), point_data=data)
-
-        return finish
+    def _fetch(self, partition: Partition, fields: list[Field], reads: Reads) -> Fetch:
+        first, stride = partition.start[0], partition.stride[0]
+        rows = range(first, first + partition.point_count * stride, stride)
+        positions = read_columns(reads, self._positions, rows)
+        offsets = read_columns(reads, self._offsets, rows) if self._offsets else None
+        arrays = {field.name: read_columns(reads, field.parts, rows) for field in fields}
+        yield
+        places = np.add(positions(), offsets(), dtype=np.float64) if offsets else positions()
+        data = {name: values() for name, values in arrays.items()}
+        return Dataset(partition, points=as_points(places), point_data=data)

@@ -1,5 +1,6 @@
 """Fetching numbers for a viewer, many selections at a time."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,8 @@ from ..variable import Variable, read_together
 Fill = Callable[[Variable], Any]
 #: Gives an array, once the reads that it is made from have been fetched.
 Pending = Callable[[], Any]
+
+_CHUNK_BITS = 14  # Scattered rows are fetched in runs of at least 2 to this power.
 
 
 def for_vtk(array: Any) -> Any:
@@ -39,12 +42,38 @@ def _shown(variable: Variable, values: Any, with_other_fill: Any) -> Any:
     return values if blank is None else _missing.blanked(values, blank)
 
 
+class _Gather:
+    """The chunks of a variable's rows that have any row that is wanted."""
+
+    def __init__(self, variable: Variable) -> None:
+        self._variable = variable
+        self._is_wanted = np.zeros((len(variable) >> _CHUNK_BITS) + 1, bool)
+        self._runs: list[Pending] = []
+
+    def add(self, numbers: Any) -> Pending:
+        self._is_wanted[numbers >> _CHUNK_BITS] = True
+        return lambda: self._values[numbers - self._left_out[numbers >> _CHUNK_BITS]]
+
+    def plan(self, read: Callable[[Variable, slice], Pending]) -> None:
+        edges = np.flatnonzero(np.diff(self._is_wanted, prepend=False, append=False))
+        runs = (edges << _CHUNK_BITS).reshape(-1, 2).tolist()
+        self._runs = [read(self._variable, slice(*run)) for run in runs]
+        self._left_out = np.cumsum(~self._is_wanted) << _CHUNK_BITS
+
+    @functools.cached_property
+    def _values(self) -> Any:
+        runs = [run() for run in self._runs]
+        return runs[0] if len(runs) == 1 else np.concatenate(runs)
+
+
 class Reads:
     """Collects reads of one step, and makes them in one round trip for each fill value."""
 
     def __init__(self, fill: Fill | None = None) -> None:
         self._fill = fill
         self._waiting: dict[Any, tuple[list[Any], list[Any]]] = {}  # by their fill value
+        self._has_holes: dict[str, bool] = {}
+        self._gathers: dict[str, _Gather] = {}
 
     def exact(self, variable: Variable, key: Any = ..., fill: Any = None) -> Pending:
         """Adds a read whose result can be taken once, and is as `Variable.read` gives it."""
@@ -62,7 +91,9 @@ class Reads:
         """Adds a read whose result is as `read_shown` gives it."""
         fill = self._fill(variable) if self._fill else None
         other = None
-        if fill is None and variable._has_holes:
+        if variable.name not in self._has_holes:  # With overlaps, this takes a look at all pieces.
+            self._has_holes[variable.name] = variable._has_holes
+        if fill is None and self._has_holes[variable.name]:
             if variable.dtype.kind == "f":
                 fill = math.nan
             else:
@@ -70,7 +101,15 @@ class Reads:
         values = self.exact(variable, key, fill)
         return lambda: _shown(variable, values(), other and other())
 
+    def rows(self, variable: Variable, numbers: Any) -> Pending:
+        """Adds a read of the rows with these numbers. Rows that several want travel once."""
+        if variable.name not in self._gathers:
+            self._gathers[variable.name] = _Gather(variable)
+        return self._gathers[variable.name].add(numbers)
+
     def fetch(self) -> None:
+        while self._gathers:
+            self._gathers.popitem()[1].plan(self.shown)
         waiting, self._waiting = self._waiting, {}
         for fill, (selections, results) in waiting.items():
             results.extend(read_together(selections[0][0]._step, selections, fill, None))
