@@ -40,7 +40,7 @@ class GridField(NamedTuple):
 
 
 def is_series(step: Step) -> bool:
-    return "openPMD" in step._stream_attributes
+    return "/openPMD" in step._stream_attributes
 
 
 def _iterations(names: Iterable[str]) -> list[str]:
