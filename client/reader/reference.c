@@ -1,6 +1,7 @@
 /* References to a step's variables. One is a message: the format's number, the run, the step and
  * the contact directory; and then for each daemon its id, its node, and parts as in its answers. */
 #include "client/reader/handle.h"
+#include "client/reader/index/pieces.h"
 #include "client/reader/read.h"
 #include "common/codec/chunk.h"
 #include "common/recording/format.h"
@@ -217,6 +218,15 @@ gstage_status gstage_recorded_digest(gstage_reader *r, const char *name, uint64_
                                 chunk_checksum(place.count, axes_size)};
             *digest += chunk_checksum(facts, sizeof facts);
         }
+    }
+    /* The same tiles can make other values: attributes choose among blocks that overlap, and an
+     * empty string has no tile. */
+    bool has_choice = v->about.overlaps || v->about.type == GSTAGE_STRING;
+    for (size_t i = 0; has_choice && i < v->about.piece_count; i++) {
+        gstage_region piece = pieces_at(v, i);
+        uint64_t facts[] = {piece.block, chunk_checksum(piece.start, axes_size),
+                            chunk_checksum(piece.count, axes_size)};
+        *digest += chunk_checksum(facts, sizeof facts);
     }
     return GSTAGE_OK;
 }
