@@ -166,7 +166,7 @@ class Variable(WithStatistics):
         """The number of its elements."""
         return math.prod(self.shape)
 
-    @property
+    @functools.cached_property
     def _has_holes(self) -> bool:
         if self.is_text:
             return False
