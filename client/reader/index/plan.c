@@ -150,6 +150,9 @@ static gstage_status list_selection(const variable *v, const gstage_selection *s
                                     gstage_error *error) {
     if (selection->in_block) {
         const variable_block *block = &v->blocks[selection->block];
+        if (block->elements != box_volume(t->ndim, block->region.count))
+            return FAIL(error, GSTAGE_CORRUPT, "%s: the index lacks a part of rank %d's block",
+                        text_quote(v->about.name).text, block->region.rank);
         for (const slab *s = block->slabs; s < block->slabs + block->slab_count; s++)
             TRY(list_slab(t, s, &s->place, plan, error));
         return GSTAGE_OK;

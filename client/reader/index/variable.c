@@ -103,6 +103,7 @@ static gstage_status list_blocks(variable *v, gstage_error *error) {
             return FAIL(error, GSTAGE_TOO_LARGE, "%s is past the limit of 2^58 elements",
                         text_quote(about->name).text);
         block->slab_count++;
+        block->elements += box_volume(about->ndim, s->place.count);
         s->block_index = block->region.block;
         s->tile_index = tiles;
         tiles += slab_tile_count(s);

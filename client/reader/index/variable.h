@@ -10,6 +10,7 @@ typedef struct variable_block {
     gstage_region region;
     const slab *slabs;
     size_t slab_count;
+    uint64_t elements; /* of those slabs */
 } variable_block;
 
 /* Plain data, which the catalog fills in when the variable is first looked up. */
