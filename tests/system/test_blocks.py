@@ -273,3 +273,12 @@ def test_all_of_them_come_from_a_recording_and_a_pickle(record, recording, reade
         for step in (steps.next_step(), pickle.loads(pickle.dumps(live))):
             assert (step["u"][...].tolist(), step["u"].min) == ([1, 2, 3, 4], 1)
             assert (step["a"].read(block=1).shape, step["s"][...]) == ((1, 3), "text")
+
+
+def test_a_winner_settles_scalars_that_differ(start, reader):
+    def put_scalars(rank):
+        return lambda step: [step.put(rule, rank + 5, overlap=rule) for rule in ("first", "last")]
+
+    write_ranks(start(), *map(put_scalars, range(3)))
+    found = [(v[...], v.min, v.max, v.mean, v.read(block=1)) for v in reader().next_step().values()]
+    assert found == [(5, 5, 5, 5, 6), (7, 7, 7, 7, 6)]

@@ -174,19 +174,65 @@ static gstage_status find_ghosts(const persistent_set *attributes, variable *v,
     return GSTAGE_OK;
 }
 
+/* Any two NaNs count as the same value, and so do any two missing values. */
+static bool same_scalar(const slab *a, const slab *b) {
+    gstage_range one = slab_tile(a, 0).range;
+    gstage_range other = slab_tile(b, 0).range;
+    if (!one.known || !other.known)
+        return one.known == other.known && one.nan_count == other.nan_count;
+    if (a->type >= GSTAGE_COMPLEX64)
+        return !memcmp(a->meaning.scalar, b->meaning.scalar, sizeof a->meaning.scalar);
+    return one.min.u == other.min.u;
+}
+
+static gstage_status check_scalars(const variable *v, gstage_error *error) {
+    const slab *first = v->slabs;
+    for (const slab *other = first + 1; other < first + v->slab_count; other++)
+        if (!same_scalar(first, other))
+            return FAIL(
+                error, GSTAGE_CONFLICT,
+                "%s: ranks %u and %u put different values of this scalar; for one value from "
+                "each, put joined blocks of one element",
+                text_quote(v->about.name).text, first->rank, other->rank);
+    return GSTAGE_OK;
+}
+
+static gstage_status find_winner(const persistent_set *attributes, const variable *v,
+                                 overlap_winner *winner, gstage_error *error) {
+    const gstage_attribute *found =
+        persistent_find_attribute(attributes, v->about.name, OVERLAP_ATTRIBUTE);
+    found = found ? found : persistent_find_attribute(attributes, "", OVERLAP_ATTRIBUTE);
+    *winner = WINNER_NONE;
+    return found ? overlap_parse_winner(found->type, found->values, found->count, winner, error)
+                 : GSTAGE_OK;
+}
+
+/* Every rank may put a scalar. If they agree, the first stands for them all. */
+static gstage_status arrange_scalar(const persistent_set *attributes, variable *v,
+                                    gstage_error *error) {
+    v->about.piece_count = 1;
+    if (check_scalars(v, error)) {
+        overlap_winner winner;
+        TRY(find_winner(attributes, v, &winner, error));
+        if (!winner)
+            return GSTAGE_CONFLICT;
+        v->about.overlaps = true;
+        size_t block = winner == WINNER_FIRST ? 0 : v->about.block_count - 1;
+        if (!VECTOR_PUSH(&v->pieces, (box_entry){.item = block}))
+            return FAIL_MEMORY(error);
+    }
+    return build_tree(v) ? GSTAGE_OK : FAIL_MEMORY(error);
+}
+
 static gstage_status arrange(const persistent_set *attributes, variable *v, gstage_error *error) {
-    if (v->about.ndim)
-        TRY(find_ghosts(attributes, v, error));
+    v->about.piece_count = v->about.block_count;
+    TRY(find_ghosts(attributes, v, error));
     if ((v->ghosts.count && !list_interiors(v)) || !build_tree(v))
         return FAIL_MEMORY(error);
     if (v->about.joined || !check_overlaps(v, error))
         return GSTAGE_OK;
-    const gstage_attribute *found =
-        persistent_find_attribute(attributes, v->about.name, OVERLAP_ATTRIBUTE);
-    found = found ? found : persistent_find_attribute(attributes, "", OVERLAP_ATTRIBUTE);
-    overlap_winner winner = WINNER_NONE;
-    if (found)
-        TRY(overlap_parse_winner(found->type, found->values, found->count, &winner, error));
+    overlap_winner winner;
+    TRY(find_winner(attributes, v, &winner, error));
     if (!winner)
         return GSTAGE_CONFLICT;
     v->about.overlaps = true;
@@ -195,8 +241,8 @@ static gstage_status arrange(const persistent_set *attributes, variable *v, gsta
 }
 
 gstage_status pieces_arrange(const persistent_set *attributes, variable *v, gstage_error *error) {
-    /* Every rank may put a scalar; the first stands for them all. */
-    v->about.piece_count = v->about.ndim ? v->about.block_count : 1;
+    if (!v->about.ndim)
+        return arrange_scalar(attributes, v, error);
     gstage_error cause;
     if (!(v->conflict = arrange(attributes, v, &cause)))
         return GSTAGE_OK;

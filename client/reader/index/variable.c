@@ -118,29 +118,6 @@ static gstage_status list_blocks(variable *v, gstage_error *error) {
     return GSTAGE_OK;
 }
 
-/* Any two NaNs count as the same value, and so do any two missing values. */
-static bool same_scalar(const slab *a, const slab *b) {
-    gstage_range one = slab_tile(a, 0).range;
-    gstage_range other = slab_tile(b, 0).range;
-    if (!one.known || !other.known)
-        return one.known == other.known && one.nan_count == other.nan_count;
-    if (a->type >= GSTAGE_COMPLEX64)
-        return !memcmp(a->meaning.scalar, b->meaning.scalar, sizeof a->meaning.scalar);
-    return one.min.u == other.min.u;
-}
-
-static gstage_status check_scalars(const variable *v, gstage_error *error) {
-    const slab *first = v->slabs;
-    for (const slab *other = first + 1; other < first + v->slab_count; other++)
-        if (!same_scalar(first, other))
-            return FAIL(
-                error, GSTAGE_CONFLICT,
-                "%s: ranks %u and %u put different values of this scalar; for one value from "
-                "each, put joined blocks of one element",
-                text_quote(v->about.name).text, first->rank, other->rank);
-    return GSTAGE_OK;
-}
-
 gstage_status variable_examine(variable *v, gstage_error *error) {
     assert(v->slab_count && !v->blocks);
     const slab *first = v->slabs;
@@ -163,8 +140,6 @@ gstage_status variable_examine(variable *v, gstage_error *error) {
     while (first->layout == LAYOUT_STRING && !same_block(first, &first[v->slab_count - 1]))
         v->slab_count--;
     TRY(list_blocks(v, error));
-    if (!first->ndim)
-        TRY(check_scalars(v, error));
     span dtype = first->meaning.dtype;
     if (dtype.size && !(v->about.dtype = strndup(dtype.data, dtype.size)))
         return FAIL_MEMORY(error);
