@@ -133,7 +133,7 @@ def test_what_the_bindings_cannot_read_is_named_and_the_rest_is_replayed(start, 
     step = reader().next_step()
     assert (step["u"][...], step["u"].attrs, step["v"][...]) == (2, {"units": "°C"}, 1 / 3)
     assert step.attrs["species"] == ["e"]
-    assert step.attrs["host"] == ["node0"] if engine == "BP4" else "'host' is left out" in said
+    assert step["host"][...] == ["node0"] if engine == "BP4" else "'host' is left out" in said
     assert "host" not in succeeds("replay", "theirs.bp", "u", "--variables", "u").stderr
 
 
