@@ -126,6 +126,24 @@ if(GSTAGE_PYTHON)
 endif()
 gstage_decide(PYTHON Python_FOUND "no Python 3.11 or later with headers was found")
 
+# ADIOS2's CMake package asks for all that ADIOS2 was built with, and the engine needs none of that.
+gstage_feature(ADIOS2 AUTO "the ADIOS2 engine")
+if(GSTAGE_ADIOS2)
+  set(hints ${ADIOS2_ROOT} $ENV{ADIOS2_ROOT})
+  if(ADIOS2_DIR) # PREFIX/lib/cmake/adios2
+    list(APPEND hints ${ADIOS2_DIR}/../../..)
+  endif()
+  find_library(GSTAGE_ADIOS2_CORE libadios2_core.so.2.12 HINTS ${hints} PATH_SUFFIXES lib lib64
+               PATHS ${Python_SITEARCH}/adios2)
+endif()
+if(GSTAGE_ADIOS2_CORE)
+  cmake_path(GET GSTAGE_ADIOS2_CORE PARENT_PATH GSTAGE_ADIOS2_LIBDIR)
+  find_path(GSTAGE_ADIOS2_INCLUDE adios2/plugin/PluginEngineInterface.h
+            HINTS ${GSTAGE_ADIOS2_LIBDIR} PATH_SUFFIXES include ../include ../../include)
+endif()
+gstage_decide(ADIOS2 GSTAGE_ADIOS2_INCLUDE
+              "no ADIOS2 2.12 was found: set ADIOS2_ROOT, or pip install adios2")
+
 gstage_feature(TESTS ${top_level_default} "tests and benchmarks")
 if(GSTAGE_TESTS)
   pkg_check_modules(CMOCKA QUIET IMPORTED_TARGET cmocka)

@@ -3,7 +3,7 @@ add_library(gstage_common STATIC ${sources})
 target_include_directories(gstage_common PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(gstage_common SYSTEM PUBLIC ${XXHASH_INCLUDE_DIRS})
 target_compile_definitions(gstage_common
-  PUBLIC GSTAGE_VERSION="${PROJECT_VERSION}" PRIVATE GSTAGE_BIN_TO_LIB="${GSTAGE_BIN_TO_LIB}")
+  PUBLIC GSTAGE_VERSION="${PROJECT_VERSION}" GSTAGE_BIN_TO_LIB="${GSTAGE_BIN_TO_LIB}")
 target_link_libraries(gstage_common
   PUBLIC PkgConfig::BLOSC2 PkgConfig::MSGPACK Threads::Threads ${CMAKE_DL_LIBS} m)
 

@@ -37,3 +37,7 @@ if(GSTAGE_HAS_UCX)
   gstage_add_plugin(transport_ucx ucx/transport.c)
   target_link_libraries(gstage_transport_ucx PRIVATE PkgConfig::UCX)
 endif()
+
+if(GSTAGE_HAS_ADIOS2)
+  add_subdirectory(adios2)
+endif()

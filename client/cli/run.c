@@ -1,6 +1,7 @@
 /* gstage run: a job, from its command's start until its steps are delivered or lost. */
 #include "client/cli/cli.h"
 
+#include "client/cli/adios2.h"
 #include "common/os/job.h"
 
 #include <inttypes.h>
@@ -104,20 +105,26 @@ static int run_to_end(job *j, char **argv) {
 }
 
 static int run(int argc, char **argv) {
-    static const struct option options[] = {
-        {"config", required_argument, NULL, 'c'}, {"help", no_argument, NULL, 'h'}, {0}};
+    static const struct option options[] = {{"config", required_argument, NULL, 'c'},
+                                            {"adios2", required_argument, NULL, 'a'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
     const char *config = NULL;
+    gstage_error error;
     for (int option; (option = getopt_long(argc, argv, "+c:h", options, NULL)) != -1;) {
-        if (option != 'c')
+        if (option == 'c')
+            config = optarg;
+        else if (option != 'a')
             return cli_usage(&run_command, option);
-        config = optarg;
+        else if (adios2_redirect(optarg, &error))
+            return cli_fail(&error);
     }
     if (optind == argc)
         return cli_usage(&run_command, 0);
     signal(SIGCHLD, SIG_DFL);
     job j = {0};
-    gstage_error error;
-    if (name_job(&error) || cli_hold_daemon(config, job_current(), &j.held, &j.log, &error))
+    if (name_job(&error) || adios2_offer_plugin(&error) ||
+        cli_hold_daemon(config, job_current(), &j.held, &j.log, &error))
         return cli_fail(&error);
     int status = run_to_end(&j, argv + optind);
     daemon_hold_release(&j.held, j.interrupted);
@@ -133,12 +140,15 @@ static int run(int argc, char **argv) {
 
 const command run_command = {
     "run", "run a command as a job, with a daemon for as long as it lives",
-    "[--config FILE] -- COMMAND...\n\n"
+    "[--config FILE] [--adios2 PATTERN]... -- COMMAND...\n\n"
     "Starts this node's daemon unless one is running, runs COMMAND, and passes on its\n"
     "signals and exit status. It then waits for readers to take the job's steps, for\n"
     "as long as they make progress. If steps that were owed to a reader are lost or\n"
     "refused, and COMMAND has not failed, the exit status is 74.\n\n"
+    "With --adios2, each file that matches PATTERN and that the job opens through\n"
+    "ADIOS2 2.12 is a stream instead, which has the file's name without its suffix.\n\n"
     "examples:\n"
     "  gstage run -- sh -c './simulation & ./analysis; wait'\n"
-    "  mpirun -n 8 gstage run --config gstage.yaml -- ./simulation\n",
+    "  mpirun -n 8 gstage run --config gstage.yaml -- ./simulation\n"
+    "  gstage run --adios2 flow.bp -- ./adios2-program\n",
     run};

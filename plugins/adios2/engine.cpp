@@ -1,0 +1,72 @@
+#include "plugins/adios2/engine.hpp"
+
+#include "plugins/adios2/arrays.hpp"
+
+#include <filesystem>
+#include <mutex>
+
+namespace gstage::adios {
+namespace {
+
+// ADIOS2's object passes the question for its steps on to its plugin, which tells the two's link.
+thread_local const Engine *last_asked;
+
+// The files that this process has open as streams. Engines may outlive static objects.
+struct OpenFiles {
+    std::mutex lock;
+    std::map<const Engine *, std::pair<std::string, std::filesystem::path>> streams_and_paths;
+};
+OpenFiles &open_files = *new OpenFiles;
+
+} // namespace
+
+Engine::Engine(adios2::IO io, adios2::Mode mode)
+    : PluginEngineInterface(io, "gstage", mode), io_(core_of<core::IO>(io)),
+      settings_(parse_settings(io_.GetParameters())) {
+    check_layout(io_);
+}
+
+Engine::~Engine() {
+    const std::lock_guard guard(open_files.lock);
+    open_files.streams_and_paths.erase(this);
+}
+
+size_t Engine::Steps() const {
+    last_asked = this;
+    return known_steps();
+}
+
+Engine *Engine::behind(const adios2::plugin::PluginEngine &shell) {
+    last_asked = nullptr;
+    shell.DoSteps();
+    return const_cast<Engine *>(last_asked);
+}
+
+void Engine::claim_stream(const std::string &file) {
+    stream_ = settings_.stream.empty() ? stream_of_file(file) : settings_.stream;
+    const auto path = std::filesystem::absolute(file).lexically_normal();
+    const std::lock_guard guard(open_files.lock);
+    for (const auto &[engine, other] : open_files.streams_and_paths)
+        if (engine != this && engine->m_OpenMode == m_OpenMode && other.first == stream_ &&
+            other.second != path)
+            refuse(path, "and \"" + other.second.string() + "\" would both be the stream \"" +
+                             stream_ + "\"; give each a parameter Stream of its own");
+    open_files.streams_and_paths[this] = {stream_, path};
+}
+
+core::Engine &Engine::shell() {
+    if (shell_)
+        return *shell_;
+    for (adios2::plugin::PluginEngine *candidate : plugin_engines(io_)) {
+        if (behind(*candidate) != this)
+            continue;
+        claim_stream(candidate->name);
+        hook(*candidate);
+        for (const auto &[name, attribute] : io_.GetAttributes())
+            attribute_changed(*attribute);
+        return *(shell_ = candidate);
+    }
+    throw std::logic_error("gstage: the engine is used before its Open has returned");
+}
+
+} // namespace gstage::adios

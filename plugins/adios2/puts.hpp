@@ -1,0 +1,68 @@
+// A writer's puts, from ADIOS2's Put until gstage has them.
+//
+// ADIOS2 may take a deferred put's values at the Put, or as late as PerformPuts. Programs have come
+// to depend on when BP5 does, and reuse small buffers at once. So a put waits only where BP5's
+// would, or where it gains by sharing a launch on the GPU.
+#ifndef PLUGINS_ADIOS2_PUTS_HPP
+#define PLUGINS_ADIOS2_PUTS_HPP
+
+#include "plugins/adios2/arrays.hpp"
+
+#include <gstage/writer.h>
+#include <unordered_set>
+
+namespace gstage::adios {
+
+struct Block {
+    std::string name;
+    Axes::Memory memory;
+    Extents shape, start;
+    adios2::ShapeID kind;
+    int gpu;           // or -1
+    std::string value; // the bytes of a single value
+
+    gstage_placement placement() const;
+};
+
+class PutQueue {
+  public:
+    // Unless it `waits_for_gpu`, GPU arrays are copied in the order of the default stream alone.
+    PutQueue(gstage_writer *writer, bool waits_for_gpu);
+
+    void add_array(Block block, bool is_sync);
+
+    // A value goes out as the step ends, since a later one replaces it.
+    void add_value(Block block);
+
+    void *reserve(const Block &block);
+
+    // Afterwards the program may reuse all that it has put.
+    void perform();
+
+    void end_step();
+
+    // Forgets the puts that are waiting.
+    void clear();
+
+  private:
+    void send();
+    void await_copies();
+
+    gstage_writer *writer_;
+    bool waits_for_gpu_;
+    std::vector<Block> waiting_;
+    std::unordered_set<std::string> waiting_names_;
+    std::map<std::string, Block> values_;
+    std::vector<gstage_put_request> requests_;
+    std::map<int, const void *> copying_; // an address on each GPU that may not have finished
+
+    // BP5 copies a GPU array at its Put. Here they wait only after a step has shown that the
+    // program does not pass several through one buffer.
+    enum { UNKNOWN, DISTINCT, REUSED } gpu_buffers_ = UNKNOWN;
+    bool has_seen_gpu_ = false;
+    std::unordered_set<const void *> gpu_addresses_;
+};
+
+} // namespace gstage::adios
+
+#endif
