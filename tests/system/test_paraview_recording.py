@@ -4,8 +4,9 @@
 
 from commands import needs
 from harness import wait_until
+from paraviews import paraview  # noqa: F401 (a fixture)
 from recordings import kept, record, recording  # noqa: F401 (fixtures)
-from test_paraview import FIELD, check_scene, paraview, write_scene  # noqa: F401 (a fixture)
+from test_paraview import FIELD, check_scene, write_scene
 
 pytestmark = needs()
 

@@ -5,7 +5,7 @@ import math
 import time
 
 from ._common import Directory
-from ._geometry import time_of
+from ._meshes import time_of
 from .errors import Error, NotFound
 from .reader import Reader, streams
 from .step import Step
@@ -13,6 +13,7 @@ from .step import Step
 _READ_SECONDS = 10.0
 _LIST_SECONDS = 1.0
 _MOST_TIMES = 5000
+_MOST_SAMPLES = 32
 
 
 class Browser:
@@ -99,6 +100,12 @@ class Timeline:
         self._browser = browser
         self._times: list[float] = []
         self._uses_numbers = False
+        self._samples: dict[frozenset[str], int] = {}
+
+    @property
+    def samples(self) -> set[int]:
+        """The numbers of the first step, and of some whose variables differ from earlier ones."""
+        return {*self._browser.numbers[:1], *self._samples.values()}
 
     def update(self) -> list[float]:
         """The steps' own times are taken if they rise, and are not too many to read quickly."""
@@ -108,7 +115,10 @@ class Timeline:
             if self._uses_numbers:
                 break
             try:
-                time_there = time_of(self._browser.open(number))
+                step = self._browser.open(number)
+                if len(self._samples) < _MOST_SAMPLES:
+                    self._samples.setdefault(frozenset(step), number)
+                time_there = time_of(step)
             except Error:
                 time_there = math.nan
             self._uses_numbers = (

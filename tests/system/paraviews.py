@@ -1,0 +1,86 @@
+"""Running code in real ParaView: alone, or with the ranks of a pvbatch or a pvserver."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from commands import launch, succeeds
+from harness import need_program, run
+
+_SCRIPT = Path(__file__).with_name("in_paraview.py")
+# ParaView 5.11.0 loads plugins through a function that Python 3.11 has renamed.
+_MEND = "import inspect\ninspect.getargspec = inspect.getfullargspec\n"
+_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+}
+_FIRST_NETWORK = os.readlink("/proc/self/ns/net")
+# However the shell ends, the ranks that it has started end with it.
+_SHELL = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c"]
+
+
+def _parallel(programs, ranks, is_served):
+    """The command that runs the script with so many ranks."""
+    if not (programs / "mpiexec").exists():
+        pytest.skip("needs a ParaView that is built with MPI")
+    if run(*_SHELL, "true").returncode:
+        pytest.skip("process namespaces are not permitted")
+    assert os.readlink("/proc/thread-self/ns/net") != _FIRST_NETWORK, "use `own_network`"
+    served = 'pvserver </dev/null & pvpython "$0" localhost && wait $!'
+    job = served if is_served else 'pvbatch "$0"'
+    return [*_SHELL, f"mpiexec -n {ranks} {job}", _SCRIPT]
+
+
+@pytest.fixture
+def own_network(namespaces, cleanup):
+    """For a test with several ranks, since pvserver and MPI listen on every interface."""
+    cleanup.enter_context(namespaces.entered())
+
+
+@pytest.fixture
+def paraview(cleanup, tmp_path):
+    """Starts ParaView with the plugin loaded, and returns a function that runs code there.
+
+    That function gives the code's `result`, and has what ParaView has printed in `said`. The code
+    sees paraview.simple and the functions of in_paraview.py.
+    """
+
+    def start_paraview(*prefix, ranks=1, server=False):
+        programs = Path(need_program("pvpython")).resolve().parent
+        command = _parallel(programs, ranks, server) if ranks > 1 else ["pvpython", _SCRIPT]
+        (site := tmp_path / "site").mkdir(exist_ok=True)
+        (site / "sitecustomize.py").write_text(_MEND)
+        paths = {"PATH": f"{programs}:{os.environ['PATH']}", "PYTHONPATH": str(site)}
+        environment = _MPI | paths | {"LD_LIBRARY_PATH": ""}
+        process = launch(
+            cleanup, *prefix, *command, environment=environment, stderr=subprocess.STDOUT
+        )
+
+        @cleanup.callback
+        def finish():
+            said, _ = process.communicate(timeout=60)
+            assert process.returncode == 0, said
+
+        def ask(code):
+            print(json.dumps(code), file=process.stdin, flush=True)
+            while not (line := process.stdout.readline()).startswith("= "):
+                assert line, "".join(ask.said)
+                ask.said.append(line)
+            return json.loads(line[2:])
+
+        ask.said = []
+        plugin = succeeds("paraview").stdout.strip()
+        for is_remote in {False, server}:
+            ask(f"LoadPlugin({plugin!r}, remote={is_remote}, ns=globals())")
+        if server:
+            ask.said.clear()  # It has said where it listens.
+        return ask
+
+    return start_paraview
