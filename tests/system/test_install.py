@@ -209,7 +209,8 @@ def build_example(name, made, tmp_path, package, **variables):
 def test_a_tpetra_vector(made, start, reader, tmp_path):
     """Tpetra comes with an MPI of its own, which need not be the one that gstage was built with."""
     system = {"PATH": "/usr/bin:/bin", "CMAKE_PREFIX_PATH": "", "PKG_CONFIG_PATH": ""}
-    if not Path("/usr/bin/mpiexec").exists() or not Path("/usr/bin/cmake").exists():
+    needed = ("bin/mpiexec", "bin/cmake", "include/trilinos/Tpetra_Core.hpp")
+    if not all(Path("/usr", each).exists() for each in needed):
         pytest.skip("needs the system's Tpetra, MPI and CMake")
     program = build_example("tpetra", made, tmp_path / "build", "Tpetra", **system) / "vector"
     start()
