@@ -207,7 +207,7 @@ def structured(
 def _cell_table(shape: str, cells: Any) -> Any:
     if shape not in SHAPES:
         raise Invalid(f"the shape {shape!r} is none of {', '.join(SHAPES)}")
-    table, (_, size, varies) = _array(cells), SHAPES[shape]
+    table, size, varies = _array(cells), SHAPES[shape].size, SHAPES[shape].varies
     if not all(table.shape):
         return table if table.ndim == 2 else np.zeros((0, size), np.int64)
     if table.ndim != 2 or table.shape[1] < size or (table.shape[1] > size and not varies):
@@ -260,10 +260,12 @@ def unstructured(
         raise Invalid(f"the numbering is {numbering!r}, not 'local' or 'global'")
     if shape != "mixed":
         arrays = {"connectivity": _cell_table(shape, cells)}
-    elif hasattr(cells, "shape"):
+    elif isinstance(cells, Mapping):
+        arrays = _mixed(cells.items())
+    elif hasattr(cells, "shape") or not all(isinstance(group[0], str) for group in cells):
         raise Invalid("say which shape the cells have, such as 'tri' or 'tet'")
     else:
-        arrays = _mixed(cells.items() if isinstance(cells, Mapping) else cells)
+        arrays = _mixed(cells)
     points = _array(points)
     if all(points.shape) and (points.ndim != 2 or points.shape[1] > 3):
         raise Invalid(f"the points have shape {tuple(points.shape)}, not (N, 2) or (N, 3)")

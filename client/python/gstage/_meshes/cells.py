@@ -1,5 +1,6 @@
 """The shapes of cells, and VTK's numbers for them and for ghosts."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 #: The name of the array in which VTK keeps the bits below.
@@ -16,6 +17,12 @@ class CellShape(NamedTuple):
     vtk_type: int
     size: int  # the number of its vertices, or the least number if that can vary
     varies: bool = False
+    sizes: tuple[int, ...] = ()  # all the numbers that it can have, if only some make sense
+
+
+def _lagrange(vtk_type: int, size_of: Callable[[int], int], *others: int) -> CellShape:
+    """`size_of` takes the number of vertices along an edge. VTK goes up to order 10."""
+    return CellShape(vtk_type, size_of(2), True, (*map(size_of, range(2, 12)), *others))
 
 
 #: By their names in the Blueprint, which has none for those of higher order.
@@ -39,9 +46,9 @@ SHAPES = {
     "quad9": CellShape(28, 9),
     "hex27": CellShape(29, 27),
     "lagrange_line": CellShape(68, 2, varies=True),
-    "lagrange_tri": CellShape(69, 3, varies=True),
-    "lagrange_quad": CellShape(70, 4, varies=True),
-    "lagrange_tet": CellShape(71, 4, varies=True),
-    "lagrange_hex": CellShape(72, 8, varies=True),
-    "lagrange_wedge": CellShape(73, 6, varies=True),
+    "lagrange_tri": _lagrange(69, lambda n: n * (n + 1) // 2, 7),
+    "lagrange_quad": _lagrange(70, lambda n: n**2),
+    "lagrange_tet": _lagrange(71, lambda n: n * (n + 1) * (n + 2) // 6, 15),
+    "lagrange_hex": _lagrange(72, lambda n: n**3),
+    "lagrange_wedge": _lagrange(73, lambda n: n * n * (n + 1) // 2, 21),
 }

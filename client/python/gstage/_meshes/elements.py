@@ -115,12 +115,17 @@ class Elements:
     def _check_sizes(self, types: Any, sizes: Any, rank: int) -> None:
         types, sizes = np.atleast_1d(types, sizes)
         least = _SIZE[types]
-        if (is_wrong := np.where(_VARIES[types], sizes < least, sizes != least)).any():
-            cell = is_wrong.argmax()
+        is_wrong = np.where(_VARIES[types], sizes < least, sizes != least)
+        for shape in SHAPES.values():
+            if shape.sizes and (is_such := types == shape.vtk_type).any():
+                is_wrong[is_such] = ~np.isin(sizes[is_such], shape.sizes)
+        if is_wrong.any():
+            name = _NAMES[types[cell := is_wrong.argmax()]]
+            shape = SHAPES[name]
+            wanted = f"one of {shape.sizes}" if shape.sizes else "at least " * shape.varies
             raise Invalid(
                 f"a cell of rank {rank} has {sizes[cell]} vertices in {self.connectivity.name!r}, "
-                f"but a {_NAMES[types[cell]]} has {'at least ' * int(_VARIES[types[cell]])}"
-                f"{least[cell]}"
+                f"but a {name} has {wanted}{'' if shape.sizes else shape.size}"
             )
 
     def _types(self, shapes: Any, rank: int) -> Any:

@@ -211,10 +211,11 @@ def _run(fetches: list[Fetch], reads: Reads) -> list[Dataset]:
 def _mark_ghosts(dataset: Dataset, marks: Field) -> None:
     is_ghost = (dataset.data_of(marks).pop(marks.name) != 0).any(axis=1)
     if marks.association == "vertex":
-        dataset.point_ghosts = is_ghost * np.uint8(DUPLICATE_POINT)
+        earlier = 0 if dataset.point_ghosts is None else dataset.point_ghosts
+        dataset.point_ghosts = earlier | is_ghost * np.uint8(DUPLICATE_POINT)
     else:
-        bits = is_ghost * np.uint8(DUPLICATE_CELL)
-        dataset.cell_ghosts = bits if dataset.cell_ghosts is None else bits | dataset.cell_ghosts
+        earlier = 0 if dataset.cell_ghosts is None else dataset.cell_ghosts
+        dataset.cell_ghosts = earlier | is_ghost * np.uint8(DUPLICATE_CELL)
 
 
 class Mesh(abc.ABC):
@@ -245,7 +246,8 @@ class Mesh(abc.ABC):
 
     def add_ghosts(self, marks: Field) -> None:
         """Takes a field that is not 0 for each ghost."""
-        self._ghosts.append(dataclasses.replace(marks, name=""))  # No variable has this name.
+        name = f"\0{len(self._ghosts)}"  # No variable can have it.
+        self._ghosts.append(dataclasses.replace(marks, name=name))
         self.geometry += marks.variables
 
     def layouts(self, field: Field) -> list[Any]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .. import _labels
+from .. import _attributes, _labels
 from .._axes import Axis, axes_of, setting
 from ..errors import Invalid
 from ..variable import Variable
@@ -40,17 +40,18 @@ def associations(variable: Variable, counts: set[int]) -> list[str] | None:
 
 def level_of(variable: Variable) -> tuple[str, int] | None:
     """The name of the field of which a variable is a level, and the level."""
-    if not own_attribute(variable, "level"):
+    attributes = variable._step.attributes.get(variable.name, {})
+    if (given := attributes.get("level")) is None:
         return None
-    given = variable._step.attributes[variable.name]["level"]
-    level = given.item() if given.size == 1 and given.dtype.kind in "iu" else None
-    name = _LEVEL_SUFFIX.sub("", variable.name)
-    # Weather data has an attribute of this name too, which says 500 or "surface".
-    if level is not None and (level == 0 or (name != variable.name and 0 < level < _MOST_LEVELS)):
-        return name, level
-    if name != variable.name:
+    level = given.item() if given.size == 1 and given.dtype.kind in "iu" else -1
+    named = _attributes.words(attributes.get("field"))
+    name = named[0].strip() if named else _LEVEL_SUFFIX.sub("", variable.name)
+    # Weather data has an attribute `level` too, which says 500 or "surface".
+    if not named and name == variable.name:
+        return (name, 0) if level == 0 else None
+    if not 0 <= level < _MOST_LEVELS:
         raise Invalid(f"the level of {variable.name!r} is {given}, not an integer from 0 to 63")
-    return None
+    return name, level
 
 
 def _coordinate(

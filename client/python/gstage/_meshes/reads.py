@@ -72,7 +72,6 @@ class Reads:
     def __init__(self, fill: Fill | None = None) -> None:
         self._fill = fill
         self._waiting: dict[Any, tuple[list[Any], list[Any]]] = {}  # by their fill value
-        self._has_holes: dict[str, bool] = {}
         self._gathers: dict[str, _Gather] = {}
 
     def exact(self, variable: Variable, key: Any = ..., fill: Any = None) -> Pending:
@@ -91,9 +90,7 @@ class Reads:
         """Adds a read whose result is as `read_shown` gives it."""
         fill = self._fill(variable) if self._fill else None
         other = None
-        if variable.name not in self._has_holes:  # With overlaps, this takes a look at all pieces.
-            self._has_holes[variable.name] = variable._has_holes
-        if fill is None and self._has_holes[variable.name]:
+        if fill is None and variable._has_holes:
             if variable.dtype.kind == "f":
                 fill = math.nan
             else:

@@ -3,6 +3,7 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from .. import _attributes, _dtypes
 from ..errors import Error, Invalid
 from ..step import Step
 from ..variable import Variable
-from . import openpmd, placing
+from . import openpmd, placing, vtx
 from .amr import Hierarchy, Placed, amr_field
 from .grids import Rectilinear, Uniform
 from .layout import grid_field
@@ -21,11 +22,22 @@ from .topologies import Declared, Topology, row_count
 _USUAL_POSITIONS = (("position",), ("x", "y", "z"), ("x", "y"))
 
 
+def _other_time(step: Step) -> Any:
+    """The time as the conventions of other projects give it."""
+    if openpmd.is_series(step):
+        return openpmd.time_of(step)
+    with contextlib.suppress(Invalid):  # The scene reports it.
+        if (schema := vtx.schema_of(step._stream_attributes)) and schema.time:
+            given = step.get(schema.time)
+            return given if given is not None and given.size == 1 else None
+    return None
+
+
 def time_of(step: Step) -> float:
     """The scalar `time`, or else the attribute, or else openPMD's, or else the step's number."""
     given = step.get("time")
     time = given if given is not None and not given.ndim else step._stream_attributes.get("time")
-    values = np.asarray(openpmd.time_of(step) if time is None and openpmd.is_series(step) else time)
+    values = np.asarray(_other_time(step) if time is None else time)
     return float(values.item() if values.dtype.kind in "iuf" and values.size == 1 else step.number)
 
 
@@ -48,13 +60,17 @@ class _Sorter:
                 self._variables[name] = step[name]
         self._taken: set[str] = set()
         self._declared: dict[str, Declared] = {}
-        self._faults: dict[str, set[str]] = {}  # the names that each broken topology concerns
+        self._topologies: set[str] = set()  # the names of those, and of the broken ones
         #: The levels of each field, by the prefix of its meshes' names and its own name.
         self._levels: dict[tuple[str, str], dict[int, tuple[Placed, Sequence[str]]]]
         self._levels = defaultdict(dict)
         if openpmd.is_series(step):
             self._sort_series(openpmd.Series(step, self._variables))
+        with self._reporting(self._variables):
+            if schema := vtx.schema_of(self._attributes.get(None, {})):
+                self._sort_vtx(schema)
         self._declare(step)
+        self._implied = self._implied_levels()
         for name, variable in self._variables.items():
             if name not in self._taken:
                 with self._reporting([name]):
@@ -97,6 +113,14 @@ class _Sorter:
                         with self._reporting([*components, record.rpartition("/")[2]]):
                             species.fields += series.particle_fields(species, record, components)
 
+    def _sort_vtx(self, schema: vtx.Schema) -> None:
+        self._taken.update(schema.used, schema.fields)
+        self.meshes["vtx"] = mesh = vtx.VtxMesh(schema, self._variables)
+        for name, association in schema.fields.items():
+            if name in self._variables:
+                with self._reporting([name]):
+                    mesh.fields.append(mesh.field_of(self._variables[name], association))
+
     def _declare(self, step: Step) -> None:
         attributes = self._attributes.get(None, {})
         for name in Topology.names_in(attributes):
@@ -106,9 +130,17 @@ class _Sorter:
             users = [v for v in self._variables if self._words(v, "topology") == (name,)]
             if used and not users and not any(each in step for each in used):
                 continue  # The mesh is not written in this step.
-            self._faults[name] = {name, *used, *users}
-            with self._reporting(self._faults[name], f"mesh {name!r}"):
+            self._topologies.add(name)
+            with self._reporting([name, *used, *users], f"mesh {name!r}"):
                 self.meshes["topology", name] = self._declared[name] = topology.mesh()
+
+    def _implied_levels(self) -> dict[str, tuple[str, int]]:
+        """The variable that has a field's own name is its level 0, unless another one is."""
+        known = set()
+        for variable in self._variables.values():
+            with contextlib.suppress(Invalid):  # It is reported when the variable is sorted.
+                known.add(placing.level_of(variable))
+        return {each[0]: (each[0], 0) for each in known if each and (each[0], 0) not in known}
 
     def _sort(self, variable: Variable) -> None:
         name = variable.name
@@ -116,7 +148,7 @@ class _Sorter:
             self.others.append(variable)
         elif topology := self._words(name, "topology"):
             self._add_to_topology(variable, topology[0])
-        elif level := placing.level_of(variable):
+        elif level := placing.level_of(variable) or self._implied.get(name):
             self._add_level(variable, *level)
         elif not (
             self._add_to_particles(variable, self._positions(name))
@@ -134,7 +166,7 @@ class _Sorter:
     def _add_to_topology(self, variable: Variable, name: str) -> None:
         if mesh := self._declared.get(name):
             mesh.fields.append(self._field_on(mesh, variable))
-        elif name not in self._faults:
+        elif name not in self._topologies:
             raise Invalid(
                 f"{variable.name!r} lies on the topology {name!r}, but the stream has no attribute "
                 f"'topologies/{name}/type'"
@@ -144,11 +176,20 @@ class _Sorter:
         """For a variable that names no topology, and does not place itself on a grid."""
         if any(placing.own_attribute(variable, name) for name in ("origin", "spacing")):
             return False
-        fitting = {}
+        fitting, faults = {}, []
+        has_rows = variable.joined or is_table(variable)
         for name, mesh in self._declared.items():
-            if mesh.kind == "structured" or variable.joined or is_table(variable):
-                with contextlib.suppress(Invalid):
+            try:
+                if has_rows or mesh.kind == "structured":
                     fitting[name] = self._field_on(mesh, variable)
+            except Invalid as error:
+                faults.append(error)
+        if not fitting and has_rows:
+            if faults and placing.own_attribute(variable, "association"):
+                raise faults[0]
+            if variable.ndim == 2 and len(self._declared) < len(self._topologies):
+                self.others.append(variable)  # It may belong to a broken mesh, so it is no image.
+                return True
         names = [name for name in self._words(None, "topology") if name in fitting] or [*fitting]
         if len(names) > 1:
             raise Invalid(f"{variable.name!r} fits the meshes {names}; set its 'topology' to one")
@@ -173,9 +214,7 @@ class _Sorter:
         return names
 
     def _default_positions(self, name: str) -> tuple[str, ...]:
-        if self._positions(name):
-            return ()
-        if not is_table(self._variables[name]):
+        if self._positions(name) or not is_table(self._variables[name]):
             return ()
         # Without an attribute, x and y can as well be the coordinates along a grid's axes.
         usual = (n for n in _USUAL_POSITIONS if n[0] not in self._taken and self._are_positions(n))
@@ -222,8 +261,10 @@ class _Sorter:
         return True
 
     def _add_level(self, variable: Variable, name: str, level: int) -> None:
-        if not (placement := placing.place(variable, {})):
+        if not (placement := placing.place(variable, self._variables)):
             self.others.append(variable)
+        elif any(ticks.variable is not None for ticks in placement.ticks):
+            self._add_to_grid(variable)
         elif level in self._levels["", name]:
             raise Invalid(f"{variable.name!r} is level {level} of {name!r}, as another variable is")
         else:
@@ -274,16 +315,27 @@ class Scene:
             while mesh.name in used:
                 mesh.name += "_"
             used.add(mesh.name)
-            mesh.fields = [field for field in mesh.fields if is_wanted(_names_of(mesh, field))]
+            named = (field for field in mesh.fields if is_wanted(_names_of(mesh, field)))
+            mesh.fields = [field for field in named if self._can_read(field.variables)]
             stands_alone = mesh.kind in ("structured", "unstructured", "points")
             own = [mesh.name, *(variable.name for variable in mesh.geometry)]
             if mesh.fields or (stands_alone and is_wanted(own)):
                 mesh.complete()
-                self.meshes.append(mesh)
+                self.meshes += [mesh] if self._can_read(mesh.geometry) else []
             elif not stands_alone:  # These are 1-D coordinates, which are data in their own right.
                 self.others += [
                     variable for variable in mesh.geometry if is_wanted([variable.name])
                 ]
+
+    def _can_read(self, variables: Iterable[Variable]) -> bool:
+        """An overlap that the writer has not declared would fail a whole fetch."""
+        try:
+            for variable in variables:
+                variable._has_holes  # noqa: B018 (this needs the global array)
+        except Error as error:
+            self.problems.append(error)
+            return False
+        return True
 
     def find(self, name: str) -> tuple[Mesh, Field] | None:
         """The field that has this name, or of which this variable is a component or a level.
