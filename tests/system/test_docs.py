@@ -231,7 +231,7 @@ def test_fortran_samples(start, tmp_path):
     need_plugin("fortran")
     start()
     command = [need_program(os.environ.get("FC", "gfortran")), "x.f90", f"-I{BUILD}/fortran"]
-    for source in samples("fortran"):
+    for source in samples_of(ROOT / "docs/fortran.md", "fortran"):  # Other pages test theirs.
         (tmp_path / "x.f90").write_text(source)
         must(*command, "-lgstage_fortran", "-lgstage_writer", "-lgstage_reader", cwd=tmp_path)
         printed = must(tmp_path / "a.out")
