@@ -23,8 +23,14 @@ static int compare_keys(const recorded_run *a, const recorded_run *b) {
     return order ? order : compare_u64(a->size, b->size);
 }
 
+/* A daemon that takes a run over works out when it was opened, and may come to a time just before
+ * that of the share which it continues. */
+static uint64_t begun_ms(const run_share *share) {
+    return max_u64(share->about.opened_ms, share->about.resumed ? share->log->first_ms : 0);
+}
+
 static int compare_openings(const run_share *a, const run_share *b) {
-    int order = compare_u64(a->about.opened_ms, b->about.opened_ms);
+    int order = compare_u64(begun_ms(a), begun_ms(b));
     return order ? order : compare_u64(a->number, b->number);
 }
 
