@@ -42,16 +42,18 @@ Engine *Engine::behind(const adios2::plugin::PluginEngine &shell) {
     return const_cast<Engine *>(last_asked);
 }
 
-void Engine::claim_stream(const std::string &file) {
-    stream_ = settings_.stream.empty() ? stream_of_file(file) : settings_.stream;
+std::string Engine::claim_stream() {
+    const std::string &file = shell().name;
+    std::string stream = settings_.stream.empty() ? stream_of_file(file) : settings_.stream;
     const auto path = std::filesystem::absolute(file).lexically_normal();
     const std::lock_guard guard(open_files.lock);
     for (const auto &[engine, other] : open_files.streams_and_paths)
-        if (engine != this && engine->m_OpenMode == m_OpenMode && other.first == stream_ &&
+        if (engine != this && engine->m_OpenMode == m_OpenMode && other.first == stream &&
             other.second != path)
             refuse(path, "and \"" + other.second.string() + "\" would both be the stream \"" +
-                             stream_ + "\"; give each a parameter Stream of its own");
-    open_files.streams_and_paths[this] = {stream_, path};
+                             stream + "\"; give each a parameter Stream of its own");
+    open_files.streams_and_paths[this] = {stream, path};
+    return stream;
 }
 
 core::Engine &Engine::shell() {
@@ -60,7 +62,6 @@ core::Engine &Engine::shell() {
     for (adios2::plugin::PluginEngine *candidate : plugin_engines(io_)) {
         if (behind(*candidate) != this)
             continue;
-        claim_stream(candidate->name);
         hook(*candidate);
         for (const auto &[name, attribute] : io_.GetAttributes())
             attribute_changed(*attribute);

@@ -25,10 +25,8 @@ class Engine : public adios2::plugin::PluginEngineInterface, protected EngineHoo
     // be found only once Open has returned, so the first call that needs it finds it.
     core::Engine &shell();
 
-    const std::string &stream() {
-        shell();
-        return stream_;
-    }
+    // Throws if another open file has the same stream.
+    std::string claim_stream();
 
     bool is_in_step() const {
         return shell_ && shell_->is_in_step;
@@ -44,10 +42,7 @@ class Engine : public adios2::plugin::PluginEngineInterface, protected EngineHoo
     const Settings settings_;
 
   private:
-    void claim_stream(const std::string &file);
-
     core::Engine *shell_ = nullptr;
-    std::string stream_;
 };
 
 } // namespace gstage::adios

@@ -107,6 +107,7 @@ gstage_status Reader::gather(void *context, const void *mine, size_t size, void 
 void Reader::connect() {
     if (reader_)
         return;
+    const std::string stream = claim_stream();
     comm_ = &shell().comm;
     const gstage_group group = {comm_->Rank(), comm_->Size(), this, gather, nullptr};
     gstage_reader_options options = {};
@@ -116,8 +117,8 @@ void Reader::connect() {
     options.name = settings_.reader_name.empty() ? nullptr : settings_.reader_name.c_str();
     gstage_error error;
     check(settings_.recording.empty()
-              ? gstage_reader_open(stream().c_str(), &options, &reader_, &error)
-              : gstage_recording_open(settings_.recording.c_str(), stream().c_str(), 0, &options,
+              ? gstage_reader_open(stream.c_str(), &options, &reader_, &error)
+              : gstage_recording_open(settings_.recording.c_str(), stream.c_str(), 0, &options,
                                       &reader_, &error),
           error);
 }
@@ -182,7 +183,7 @@ StepStatus Reader::BeginStep(adios2::StepMode, float timeout) {
     }
     check(status, error);
     if (step_.missed && !settings_.latest)
-        warn_once("steps of \"" + stream() + "\" were missed; CurrentStep tells which");
+        warn_once("steps of \"" + shell().name + "\" were missed; CurrentStep tells which");
     remove_variables();
     shell().is_in_step = true;
     show_step();

@@ -1,7 +1,7 @@
 #include "plugins/adios2/settings.hpp"
 
 #include <algorithm>
-#include <sstream>
+#include <charconv>
 #include <stdexcept>
 
 namespace gstage::adios {
@@ -33,10 +33,10 @@ bool parse_switch(const std::string &key, const std::string &value) {
 }
 
 double parse_seconds(const std::string &key, const std::string &value) {
-    std::istringstream text(plain(value));
-    text.imbue(std::locale::classic());
+    const std::string text = plain(value);
+    const char *end = text.data() + text.size();
     double seconds = 0;
-    if (!(text >> seconds) || !text.eof() || seconds <= 0)
+    if (std::from_chars(text.data(), end, seconds).ptr != end || !(seconds > 0))
         reject(key, value, "a positive number of seconds");
     return seconds;
 }

@@ -117,7 +117,7 @@ void Writer::open(uint64_t run) {
     options.timeout = settings_.timeout;
     options.best_effort = settings_.best_effort;
     gstage_error error;
-    check(gstage_writer_open(stream().c_str(), &options, &writer_, &error), error);
+    check(gstage_writer_open(claim_stream().c_str(), &options, &writer_, &error), error);
     puts_.emplace(writer_, settings_.waits_for_gpu);
     set_overlap(nullptr, "last");
 }
@@ -226,7 +226,8 @@ Block Writer::describe(core::VariableBase &variable, const void *data) {
     variable.GetMemorySpace(data);
     const VariableState &state = state_of(variable);
     const size_t joined = joined_axis(state.shape, is_column_major());
-    mark(name, CHAR_ATTRIBUTE, variable.type == DataType::Char);
+    // BP5 too gives a single char back as an int8_t.
+    mark(name, CHAR_ATTRIBUTE, variable.type == DataType::Char && !state.is_single);
     mark(name, JOINED_AXIS_ATTRIBUTE, joined);
     if (state.kind == ShapeID::GlobalValue && type != GSTAGE_STRING)
         set_overlap(name.c_str(), "first");
