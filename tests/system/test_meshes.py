@@ -1,6 +1,8 @@
 """The description of a step's meshes that ParaView, VTKHDF and `view` share."""
 
+import contextlib
 import itertools
+import os
 import pickle
 import re
 
@@ -537,3 +539,69 @@ def test_the_mesh_of_a_vtk_xml_attribute(written):
     step = written(put, 2)
     assert time_of(step) == 0.5
     assert measure(only_mesh(step).fetch(), c=None) == (2, (0, 1, 0, 1, 0, 0), 1, 1.5, 0, 1)
+
+
+class Garbler:
+    """Stands for a writer's step, and spoils a few of the attributes and arrays that pass."""
+
+    def __init__(self, step, rng):
+        self._step, self._rng = step, rng
+
+    def _choose(self, right, *wrong):
+        return wrong[self._rng.integers(len(wrong))] if self._rng.random() < 0.06 else right
+
+    def put_attribute(self, name, value, variable=None):
+        wrong = ("", "u", "mixed", "element", ["c", "u"], 0, -1, 2, 1e300, np.nan, [1, 2], [], 1j)
+        if not name.startswith("gstage"):
+            value = self._choose(value, *wrong)
+        self._step.put_attribute(name, value, variable=variable)
+
+    def put(self, name, array, **options):
+        a = np.asarray(array)
+        with np.errstate(all="ignore"):
+            wrong = (
+                a[1:],
+                a[:0],
+                a.T,
+                a.ravel(),
+                a[..., None],
+                a[..., :1],
+                a + 1,
+                a * np.int64(-7),
+                a * 1j,
+            )
+            array = self._choose(a, *wrong, a.astype(np.uint8), a.astype(np.float16), a != 0)
+        with contextlib.suppress(gstage.Error):
+            self._step.put(name, array, **options)
+
+    def put_many(self, arrays, **options):
+        for name, array in arrays.items():
+            self.put(name, array, **options)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_garbled_mesh_gives_an_error_or_datasets_that_vtk_can_take(start, reader, name):
+    daemon = start()
+    for seed in range(int(os.environ.get("GSTAGE_GARBLED_MESHES", "8"))):
+
+        def put(step, rank, seed=seed):  # With odd seeds, the ranks agree on their mistakes.
+            SAMPLES[name].put(Garbler(step, np.random.default_rng([seed, seed % 2 or rank])), rank)
+
+        sample_meshes.write_ranks(daemon, put, f"s{seed}")
+        with reader(f"s{seed}", include_ended=True) as steps:
+            for found in Scene(steps.next_step()).meshes:
+                shares = [*found.partitions, *found.share(1, 5)]
+                with contextlib.suppress(gstage.Invalid):
+                    for dataset in found.fetch(shares):
+                        check_sizes(dataset)
+
+
+def check_sizes(dataset):
+    points, cells = len(points_of(dataset)), dataset.partition.cell_count
+    assert all(len(a) == points for a in dataset.point_data.values())
+    assert all(len(a) == cells for a in dataset.cell_data.values())
+    assert dataset.cell_ghosts is None or dataset.cell_ghosts.shape == (cells,)
+    if dataset.types is not None:
+        assert (len(dataset.types), len(dataset.offsets)) == (cells, cells + 1)
+        assert dataset.offsets[-1] == len(dataset.connectivity)
+        assert 0 <= dataset.connectivity.min() <= dataset.connectivity.max() < points

@@ -249,7 +249,8 @@ def unstructured(
         name: The mesh's name.
         points: An array with a row of x, y and perhaps z for each vertex.
         cells: An array with a row of vertex numbers, from 0 and in VTK's order, for each cell.
-            For mixed cells, such arrays by the names of their shapes, or a list of such pairs.
+            For mixed cells, such arrays on the host by the names of their shapes, or a list of
+            such pairs.
         shape: That of all cells, such as "tri", "quad", "tet" or "hex".
         ghosts: For each cell, whether it is a copy of one that another rank owns.
         numbering: "local" if `cells` counts the rows of this call's `points`, or "global" if it

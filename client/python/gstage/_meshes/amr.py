@@ -18,6 +18,7 @@ from .model import Dataset, Fetch, Field, Level, Mesh, Partition, Triple, Vector
 from .reads import Reads
 
 _TOLERANCE = 1e-3  # of a cell, which leaves room for attributes in single precision
+_MOST_CELLS = 2**48  # along a direction, so that floats count them exactly
 
 
 class Placed(NamedTuple):
@@ -70,6 +71,13 @@ def _fault(levels: dict[int, Placed]) -> str | None:
             return f"level {number} needs a positive spacing and a finite origin"
         if [count > 1 for count in level.dims] != [count > 1 for count in base.dims]:
             return f"levels {numbers[0]} and {number} have different axes"
+        reach = (
+            (abs(level.origin[d] - base.origin[d]) + base.spacing[d] * base.dims[d])
+            / level.spacing[d]
+            for d in range(3)
+        )
+        if max(reach) > _MOST_CELLS:
+            return f"the domain is more than 2^48 of level {number}'s cells wide"
     for before, number in itertools.pairwise(numbers):
         if not _ratio(levels[before], levels[number]):
             return (
