@@ -57,6 +57,7 @@ nav:
       - recordings.md
       - statistics.md
       - viewing.md
+      - meshes.md
       - steering.md
       - workers.md
       - files.md
