@@ -439,6 +439,18 @@ def test_cells_at_points_without_coordinates_are_hidden(written):
     assert np.isfinite(dataset.points).all()
 
 
+def test_ghost_marks_of_a_curvilinear_grid(step_of):
+    y, x = np.indices((2, 3))
+    paths = {"topologies/m/type": "structured", "coordsets/m/values": ["X", "Y"]}
+    paths |= {"topologies/m/elements/ghosts": "cell", "coordsets/m/ghosts": "node"}
+    arrays = {"X": x, "Y": y, "cell": np.array([[0, 5]]), "node": x == 2, "u": np.ones((1, 2, 3))}
+    found = only_mesh(step_of(arrays, {(None, path): value for path, value in paths.items()}))
+    (dataset,) = found.fetch()
+    assert (dataset.cell_ghosts.tolist(), dataset.point_ghosts.tolist()) == ([0, 1], [0, 0, 1] * 2)
+    assert (dataset.cell_ghosts.dtype, dataset.point_ghosts.dtype) == (np.uint8, np.uint8)
+    assert (list(dataset.point_data), dataset.cell_data["u"].shape) == ([], (2, 3))
+
+
 def test_particles_of_two_kinds(written):
     def put(step, rank):
         for kind, count in (("ions", 5 * rank), ("dust", 0)):
