@@ -133,8 +133,8 @@ if(GSTAGE_ADIOS2)
   if(ADIOS2_DIR) # PREFIX/lib/cmake/adios2
     list(APPEND hints ${ADIOS2_DIR}/../../..)
   endif()
-  find_library(GSTAGE_ADIOS2_CORE libadios2_core.so.2.12 HINTS ${hints} PATH_SUFFIXES lib lib64
-               PATHS ${Python_SITEARCH}/adios2)
+  find_library(GSTAGE_ADIOS2_CORE libadios2_core.so.2.12 HINTS ${hints} PATHS ${Python_SITEARCH}
+               PATH_SUFFIXES lib lib64 adios2)
 endif()
 if(GSTAGE_ADIOS2_CORE)
   cmake_path(GET GSTAGE_ADIOS2_CORE PARENT_PATH GSTAGE_ADIOS2_LIBDIR)

@@ -50,5 +50,11 @@ gstage_status adios2_redirect(const char *pattern, gstage_error *error) {
     const char *preloaded = getenv("LD_PRELOAD");
     if (!preloaded || !strstr(preloaded, library))
         TRY(append("LD_PRELOAD", ':', library, error));
-    return append(ADIOS2_FILES_VARIABLE, '\n', pattern, error);
+    /* A shell completes the name of a BP file, which is a directory, to "./flow.bp/". */
+    char plain[PATH_MAX];
+    pattern += strncmp(pattern, "./", 2) ? 0 : 2;
+    size_t length = strlen(pattern);
+    snprintf(plain, sizeof plain, "%.*s", (int)length - (length && pattern[length - 1] == '/'),
+             pattern);
+    return append(ADIOS2_FILES_VARIABLE, '\n', plain, error);
 }

@@ -9,13 +9,13 @@ source:
 
 build:
   dynamic_linking:
-    missing_dso_allowlist: ["**/libcuda.so*"]
+    missing_dso_allowlist: ["**/libcuda.so*", "**/libadios2_core.so*"]
   script:
     - >-
       cmake -S . -B conda-build -G Ninja $CMAKE_ARGS -DCMAKE_INSTALL_PREFIX=$PREFIX
       -DCMAKE_INSTALL_LIBDIR=lib -DPython_EXECUTABLE=$PYTHON -DGSTAGE_PYTHON_DIRECTORY=$SP_DIR
       -DGSTAGE_CUDA=ON -DGSTAGE_FORTRAN=ON -DGSTAGE_PYTHON=ON -DGSTAGE_UCX=ON -DGSTAGE_MPI=OFF
-      -DGSTAGE_KOKKOS=OFF -DGSTAGE_TESTS=OFF -DGSTAGE_EXAMPLES=OFF
+      -DGSTAGE_ADIOS2=ON -DGSTAGE_KOKKOS=OFF -DGSTAGE_TESTS=OFF -DGSTAGE_EXAMPLES=OFF
     - cmake --build conda-build --target install
 
 requirements:
@@ -28,10 +28,10 @@ requirements:
     - cmake
     - ninja
     - pkg-config
-  host: [c-blosc2, libsodium, libuv, msgpack-c, python, ucx, xxhash, yaml, zeromq]
+  host: [c-blosc2, libadios2 2.12.* nompi*, libsodium, libuv, msgpack-c, python, ucx, xxhash, yaml, zeromq]
   run: [numpy, python]
   ignore_run_exports:
-    by_name: [cuda-version, xxhash] # both are linked in
+    by_name: [cuda-version, xxhash, libadios2] # two are linked in, and ADIOS2 is the program's own
 
 tests:
   - script:

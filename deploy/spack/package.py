@@ -18,6 +18,7 @@ class Gstage(CMakePackage, CudaPackage):
     has_code = False
     version("0.1.0")
 
+    variant("adios2", default=False, description="Build the ADIOS2 engine")
     variant("fortran", default=True, description="Build the Fortran modules")
     variant("kokkos", default=False, description="Build the Kokkos backend")
     variant("mpi", default=True, description="Build libgstage_mpi")
@@ -30,6 +31,7 @@ class Gstage(CMakePackage, CudaPackage):
         depends_on(library)
     for library in ("msgpack-c@3.1:", "xxhash@0.8:"):
         depends_on(library)
+    depends_on("adios2@2.12 +shared", when="+adios2")
     depends_on("cuda@12:", when="+cuda")
     depends_on("fortran", type="build", when="+fortran")
     depends_on("kokkos@3.4:4.6 +pic", when="+kokkos")
@@ -39,7 +41,7 @@ class Gstage(CMakePackage, CudaPackage):
     depends_on("py-numpy", type="run", when="+python")
 
     def cmake_args(self) -> list[str]:
-        parts = ("cuda", "fortran", "kokkos", "mpi", "python", "ucx")
+        parts = ("adios2", "cuda", "fortran", "kokkos", "mpi", "python", "ucx")
         arguments = [self.define_from_variant(f"GSTAGE_{part.upper()}", part) for part in parts]
         # Without cuda_arch, the project's own list of architectures applies.
         if self.spec.satisfies("+cuda") and not self.spec.satisfies("cuda_arch=none"):

@@ -6,10 +6,11 @@ set(package ${CMAKE_INSTALL_PREFIX}/gstage)
 file(GLOB programs ${package}/bin/*)
 file(GLOB modules ${package}/*.so ${package}/lib/*.so)
 
-# The C and C++ runtimes, the GPU's driver, and the UCX of the fabric and MPI are the machine's own.
+# The C and C++ runtimes, the GPU's driver, ADIOS2, and the UCX of the fabric and MPI are the
+# machine's own.
 file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${programs} MODULES ${modules}
      RESOLVED_DEPENDENCIES_VAR libraries
-     PRE_EXCLUDE_REGEXES "^ld" "^libgstage_" "^lib(cuda|uc[mpst])\\."
+     PRE_EXCLUDE_REGEXES "^ld" "^libgstage_" "^lib(adios2_core|cuda|uc[mpst])\\."
                          "^lib(c|m|dl|rt|pthread|resolv|util|gcc_s|stdc\\+\\+)\\.")
 
 function(patch file)
@@ -41,3 +42,7 @@ foreach(file ${programs} ${modules})
   patch(${file} ${removals})
   patch(${file} --force-rpath --set-rpath "$ORIGIN/${to_libraries}")
 endforeach()
+
+if(EXISTS ${package}/lib/libgstage_engine_adios2.so)
+  patch(${package}/lib/libgstage_engine_adios2.so --force-rpath --set-rpath "$ORIGIN:$ORIGIN/stubs")
+endif()

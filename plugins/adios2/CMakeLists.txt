@@ -15,3 +15,12 @@ target_link_options(gstage_adios2 PRIVATE -fno-sanitize=all LINKER:-z,nodelete)
 target_link_libraries(gstage_adios2 PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(gstage_adios2 gstage_engine_adios2)
 install(TARGETS gstage_adios2 DESTINATION ${CMAKE_INSTALL_LIBDIR})
+
+# A manylinux wheel may name no library that it lacks, so it gets an empty one of that name. That is
+# never loaded, since the engine is loaded only after the real one.
+if(SKBUILD)
+  file(CONFIGURE OUTPUT empty.c CONTENT "typedef int nothing;")
+  add_library(gstage_adios2_stub MODULE ${CMAKE_CURRENT_BINARY_DIR}/empty.c)
+  set_target_properties(gstage_adios2_stub PROPERTIES OUTPUT_NAME adios2_core SUFFIX .so.2.12)
+  install(TARGETS gstage_adios2_stub DESTINATION ${CMAKE_INSTALL_LIBDIR}/stubs)
+endif()

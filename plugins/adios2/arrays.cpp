@@ -1,7 +1,6 @@
 #include "plugins/adios2/arrays.hpp"
 
 #include <algorithm>
-#include <gstage/binding.h>
 #include <numeric>
 
 extern "C" {
@@ -29,15 +28,6 @@ constexpr std::pair<DataType, gstage_type> types[] = {{DataType::Int8, GSTAGE_IN
                                                       {DataType::String, GSTAGE_STRING}};
 
 } // namespace
-
-void check(gstage_status status, const gstage_error &error) {
-    if (status != GSTAGE_OK)
-        throw std::runtime_error(std::string("gstage: ") + error.text);
-}
-
-void refuse(const std::string &name, const std::string &reason) {
-    throw std::invalid_argument("gstage: \"" + name + "\" " + reason);
-}
 
 gstage_type type_of(DataType type) {
     for (const auto &[theirs, ours] : types)

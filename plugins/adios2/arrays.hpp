@@ -2,6 +2,7 @@
 #ifndef PLUGINS_ADIOS2_ARRAYS_HPP
 #define PLUGINS_ADIOS2_ARRAYS_HPP
 
+#include "plugins/adios2/calls.hpp"
 #include "plugins/adios2/core.hpp"
 
 #include <array>
@@ -13,11 +14,6 @@ namespace gstage::adios {
 // are of the type char, and along which axis it is joined if that is not the first.
 constexpr const char *CHAR_ATTRIBUTE = "gstage_adios2_char";
 constexpr const char *JOINED_AXIS_ATTRIBUTE = "gstage_adios2_joined_axis";
-
-// Throws the error of a call that has failed.
-void check(gstage_status status, const gstage_error &error);
-
-[[noreturn]] void refuse(const std::string &name, const std::string &reason);
 
 // Returns 0 for long double, which gstage lacks.
 gstage_type type_of(adios2::DataType type);
@@ -68,7 +64,7 @@ class Axes {
     Dims to_program(const uint64_t *extents) const;
 
     // Describes the box of `count` in the program's memory. A memory selection, unless it is empty,
-    // says where in a larger array that box lies. The array has no strides: see `strides`.
+    // says where in a larger array that box lies. The array does not point to the strides.
     struct Memory {
         gstage_array array;
         Strides strides;

@@ -107,18 +107,16 @@ AttributeCopy copy_attribute(const core::AttributeBase &attribute) {
     return copy;
 }
 
-void put_attribute(gstage_writer *writer, const core::IO &io, const std::string &name,
-                   const AttributeCopy &attribute) {
+gstage_status put_attribute(gstage_writer *writer, const core::IO &io, const std::string &name,
+                            const AttributeCopy &attribute, gstage_error *error) {
     size_t cut = name.size() - 1;
     do
         cut = cut ? name.rfind('/', cut - 1) : name.npos;
     while (cut != name.npos && io.InquireVariableType(name.substr(0, cut)) == DataType::None);
-    gstage_error error;
-    check(gstage_put_shaped_attribute(
-              writer, cut == name.npos ? nullptr : name.substr(0, cut).c_str(),
-              name.substr(cut + 1).c_str(), attribute.type, attribute.bytes.data(),
-              attribute.bytes.size() / gstage_type_size(attribute.type), &attribute.form, &error),
-          error);
+    return gstage_put_shaped_attribute(
+        writer, cut == name.npos ? nullptr : name.substr(0, cut).c_str(),
+        name.substr(cut + 1).c_str(), attribute.type, attribute.bytes.data(),
+        attribute.bytes.size() / gstage_type_size(attribute.type), &attribute.form, error);
 }
 
 void define_attribute(core::IO &io, const gstage_attribute &attribute) {

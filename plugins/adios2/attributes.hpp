@@ -19,8 +19,8 @@ struct AttributeCopy {
 
 AttributeCopy copy_attribute(const core::AttributeBase &attribute);
 
-void put_attribute(gstage_writer *writer, const core::IO &io, const std::string &name,
-                   const AttributeCopy &attribute);
+gstage_status put_attribute(gstage_writer *writer, const core::IO &io, const std::string &name,
+                            const AttributeCopy &attribute, gstage_error *error);
 
 // Defines the attribute in the IO, or changes it. Those that the engine itself puts are left out.
 void define_attribute(core::IO &io, const gstage_attribute &attribute);

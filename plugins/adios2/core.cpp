@@ -136,7 +136,7 @@ void EngineHooks::hook(core::Engine &engine) {
                 place.dli_saddr == engine.table - HEADER_WORDS,
             "the symbols that it exports");
     const size_t words = static_cast<const ElfW(Sym) *>(entry)->st_size / sizeof(void *);
-    table_ = {this};
+    table_.push_back(this);
     table_.insert(table_.end(), engine.table - HEADER_WORDS, engine.table - HEADER_WORDS + words);
 
     // Compilers give equal functions one address, so the empty ones are found by their neighbours.

@@ -1,6 +1,6 @@
 #include "plugins/adios2/engine.hpp"
 
-#include "plugins/adios2/arrays.hpp"
+#include "plugins/adios2/calls.hpp"
 
 #include <filesystem>
 #include <mutex>
@@ -27,6 +27,10 @@ Engine::Engine(adios2::IO io, adios2::Mode mode)
 }
 
 Engine::~Engine() {
+    release_stream();
+}
+
+void Engine::release_stream() {
     const std::lock_guard guard(open_files.lock);
     open_files.streams_and_paths.erase(this);
 }

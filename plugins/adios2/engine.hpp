@@ -27,6 +27,7 @@ class Engine : public adios2::plugin::PluginEngineInterface, protected EngineHoo
 
     // Throws if another open file has the same stream.
     std::string claim_stream();
+    void release_stream();
 
     bool is_in_step() const {
         return shell_ && shell_->is_in_step;

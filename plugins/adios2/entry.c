@@ -81,15 +81,18 @@ static bool path_matches(const char *pattern, const char *path) {
     return false;
 }
 
-/* A std::string begins with the address of its text. */
+/* A std::string begins with the address of its text. A pattern need not have the suffix. */
 static bool is_redirected(const void *name) {
+    static const char *const suffixes[] = {"", ADIOS2_SUFFIXES};
     const char *rest = getenv(ADIOS2_FILES_VARIABLE);
     while (rest && *rest) {
-        char pattern[PATH_MAX];
         size_t length = strcspn(rest, "\n");
-        snprintf(pattern, sizeof pattern, "%.*s", (int)length, rest);
-        if (path_matches(pattern, *(const char *const *)name))
-            return true;
+        for (size_t i = 0; i < sizeof suffixes / sizeof *suffixes; i++) {
+            char pattern[PATH_MAX];
+            snprintf(pattern, sizeof pattern, "%.*s%s", (int)length, rest, suffixes[i]);
+            if (path_matches(pattern, *(const char *const *)name))
+                return true;
+        }
         rest += length + (rest[length] != '\0');
     }
     return false;

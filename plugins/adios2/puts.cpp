@@ -18,8 +18,8 @@ gstage_placement Block::placement() const {
     return where;
 }
 
-PutQueue::PutQueue(gstage_writer *writer, bool waits_for_gpu)
-    : writer_(writer), waits_for_gpu_(waits_for_gpu) {}
+PutQueue::PutQueue(gstage_writer *writer, const Settings &settings)
+    : writer_(writer), waits_for_gpu_(settings.waits_for_gpu), has_timeout_(settings.timeout > 0) {}
 
 void PutQueue::add_array(Block block, bool is_sync) {
     const gstage_array &array = block.memory.array;
@@ -36,8 +36,9 @@ void PutQueue::add_array(Block block, bool is_sync) {
         gstage_array strided = array;
         strided.strides = block.memory.strides.data();
         const gstage_placement where = block.placement();
-        gstage_error error;
-        return check(gstage_put(writer_, block.name.c_str(), &strided, &where, &error), error);
+        return call_and_wait(has_timeout_, [&](gstage_error *error) {
+            return gstage_put(writer_, block.name.c_str(), &strided, &where, error);
+        });
     }
     waiting_names_.insert(block.name);
     waiting_.push_back(std::move(block));
@@ -57,13 +58,16 @@ void *PutQueue::reserve(const Block &block) {
         send();
     const gstage_placement where = block.placement();
     void *data = nullptr;
-    gstage_error error;
-    check(gstage_reserve(writer_, block.name.c_str(), &block.memory.array, &where, &data, &error),
-          error);
+    call_and_wait(has_timeout_, [&](gstage_error *error) {
+        return gstage_reserve(writer_, block.name.c_str(), &block.memory.array, &where, &data,
+                              error);
+    });
     return data;
 }
 
 void PutQueue::send() {
+    if (waiting_.empty())
+        return;
     gstage_error error;
     std::map<int, const void *> gpus;
     requests_.clear();
@@ -80,8 +84,14 @@ void PutQueue::send() {
     for (const auto &[gpu, address] : gpus)
         check(gstage_stream_wait(address, GSTAGE_EVERY_STREAM, &error), error);
     copying_.merge(gpus);
-    if (!requests_.empty())
-        check(gstage_put_many(writer_, requests_.data(), requests_.size(), nullptr, &error), error);
+    size_t sent = 0;
+    call_and_wait(has_timeout_, [&](gstage_error *failure) {
+        size_t done = 0;
+        const gstage_status status =
+            gstage_put_many(writer_, &requests_[sent], requests_.size() - sent, &done, failure);
+        sent += done;
+        return status;
+    });
     waiting_.clear();
     waiting_names_.clear();
 }
@@ -104,8 +114,8 @@ void PutQueue::end_step() {
         waiting_.push_back(std::move(block));
     values_.clear();
     send();
-    gstage_error error;
-    check(gstage_end_step(writer_, &error), error);
+    call_and_wait(has_timeout_,
+                  [&](gstage_error *error) { return gstage_end_step(writer_, error); });
     perform();
     if (has_seen_gpu_ && gpu_buffers_ == UNKNOWN)
         gpu_buffers_ = DISTINCT;

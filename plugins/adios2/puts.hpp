@@ -7,6 +7,7 @@
 #define PLUGINS_ADIOS2_PUTS_HPP
 
 #include "plugins/adios2/arrays.hpp"
+#include "plugins/adios2/settings.hpp"
 
 #include <gstage/writer.h>
 #include <unordered_set>
@@ -26,8 +27,7 @@ struct Block {
 
 class PutQueue {
   public:
-    // Unless it `waits_for_gpu`, GPU arrays are copied in the order of the default stream alone.
-    PutQueue(gstage_writer *writer, bool waits_for_gpu);
+    PutQueue(gstage_writer *writer, const Settings &settings);
 
     void add_array(Block block, bool is_sync);
 
@@ -49,7 +49,7 @@ class PutQueue {
     void await_copies();
 
     gstage_writer *writer_;
-    bool waits_for_gpu_;
+    bool waits_for_gpu_, has_timeout_;
     std::vector<Block> waiting_;
     std::unordered_set<std::string> waiting_names_;
     std::map<std::string, Block> values_;

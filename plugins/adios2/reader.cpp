@@ -202,6 +202,8 @@ void Reader::EndStep() {
 void Reader::DoClose(int) {
     PerformGets();
     remove_variables();
+    shell().is_in_step = false;
+    release_stream();
     gstage_reader_close(std::exchange(reader_, nullptr));
 }
 
@@ -216,6 +218,8 @@ void Reader::get(core::VariableBase &variable, const core::Selection *selection,
                  bool is_sync) {
     const StepVariable &found = find(variable.name);
     gets_.add(reader_, found, selection ? *selection : core::InferSelection(variable), data);
+    // In a build for GPUs, this turns later selections of a GPU array round, as it does for BP5.
+    variable.GetMemorySpace(data);
     if (is_sync)
         PerformGets();
 }

@@ -1,5 +1,7 @@
 #include "plugins/adios2/settings.hpp"
 
+#include "plugins/adios2/table.h"
+
 #include <algorithm>
 #include <charconv>
 #include <stdexcept>
@@ -69,8 +71,7 @@ std::string stream_of_file(const std::string &path) {
     std::string name = path.substr(0, path.find_last_not_of('/') + 1);
     name.erase(0, name.rfind('/') + 1);
     const size_t dot = name.rfind('.');
-    if (dot && dot != std::string::npos &&
-        is_among(name.substr(dot), {".bp", ".bp3", ".bp4", ".bp5", ".sst", ".ssc"}))
+    if (dot && dot != std::string::npos && is_among(name.substr(dot), {ADIOS2_SUFFIXES}))
         name.erase(dot);
     return name;
 }

@@ -1,6 +1,6 @@
 #include "plugins/adios2/table.h"
 
-#include "plugins/adios2/arrays.hpp"
+#include "plugins/adios2/calls.hpp"
 #include "plugins/adios2/reader.hpp"
 #include "plugins/adios2/writer.hpp"
 #include "plugins/shared/portable.hpp"

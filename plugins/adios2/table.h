@@ -11,6 +11,9 @@
 /* The patterns of the files that `gstage run --adios2` turns into streams, one on each line. */
 #define ADIOS2_FILES_VARIABLE "GSTAGE_ADIOS2"
 
+/* A file's stream has its name without these. */
+#define ADIOS2_SUFFIXES ".bp", ".bp3", ".bp4", ".bp5", ".sst", ".ssc"
+
 /* adios2::core::IO::Open. It returns the engine. */
 typedef void *adios2_open_function(void *io, const void *name, int mode, void *comm,
                                    const char *metadata, size_t metadata_size);

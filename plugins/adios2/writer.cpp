@@ -4,6 +4,7 @@
 #include "plugins/adios2/puts.hpp"
 
 #include <algorithm>
+#include <gstage/binding.h>
 #include <optional>
 #include <random>
 #include <utility>
@@ -54,9 +55,7 @@ class Writer final : public Engine {
 #define SPANS(T)                                                                                   \
     void DoPut(adios2::Variable<T> variable, adios2::Variable<T>::Span &span, bool fills,          \
                const T &value) override {                                                          \
-        const auto [data, size] = reserve(core_of<core::VariableBase>(variable));                  \
-        point_span(core_of<core::Span<T>>(span), shell(), data, size);                             \
-        std::fill_n(static_cast<std::add_pointer_t<T>>(data), fills ? size : 0, value);            \
+        put_span(core_of<core::VariableBase>(variable), span, fills, value);                       \
     }
     ADIOS2_FOREACH_PRIMITIVE_STDTYPE_1ARG(SPANS)
 #undef SPANS
@@ -93,6 +92,19 @@ class Writer final : public Engine {
         }
     }
 
+    template <class T>
+    void put_span(core::VariableBase &variable, adios2::detail::Span<T> &span, bool fills,
+                  T value) {
+        const auto [data, size] = reserve(variable);
+        point_span(core_of<core::Span<T>>(span), shell(), data, size);
+        std::fill_n(static_cast<T *>(data), fills ? size : 0, value);
+    }
+
+    template <class Call>
+    void call(Call function) {
+        call_and_wait(settings_.timeout > 0, function);
+    }
+
     void open(uint64_t run);
     void begin_step();
     void set_overlap(const char *variable, const std::string &winner);
@@ -106,7 +118,7 @@ class Writer final : public Engine {
     std::map<std::string, AttributeCopy> changed_attributes_;
     std::map<std::string, std::set<const char *>> marks_;
     size_t step_ = 0, spans_ = 0;
-    bool has_failed_ = false;
+    bool has_failed_ = false; // in the latest step
 };
 
 void Writer::open(uint64_t run) {
@@ -118,7 +130,7 @@ void Writer::open(uint64_t run) {
     options.best_effort = settings_.best_effort;
     gstage_error error;
     check(gstage_writer_open(claim_stream().c_str(), &options, &writer_, &error), error);
-    puts_.emplace(writer_, settings_.waits_for_gpu);
+    puts_.emplace(writer_, settings_);
     set_overlap(nullptr, "last");
 }
 
@@ -140,8 +152,8 @@ void Writer::connect() {
 void Writer::begin_step() {
     if (!writer_)
         open(0);
-    gstage_error error;
-    check(gstage_begin_step(writer_, &error), error);
+    call([&](gstage_error *error) { return gstage_begin_step(writer_, error); });
+    has_failed_ = false;
     shell().is_in_step = true;
     spans_ = 0;
 }
@@ -163,14 +175,17 @@ void Writer::EndStep() {
             refuse(shell().name, "has lost step " + std::to_string(step_) + ", since a put failed");
         for (auto &all = changed_attributes_; !all.empty();) {
             const auto next = all.extract(all.begin());
-            put_attribute(writer_, io_, next.key(), next.mapped());
+            call([&](gstage_error *error) {
+                return put_attribute(writer_, io_, next.key(), next.mapped(), error);
+            });
         }
         puts_->end_step();
     } catch (...) {
         failure = std::current_exception();
         gstage_cancel_step(writer_, nullptr);
     }
-    shell().is_in_step = has_failed_ = false;
+    shell().is_in_step = false;
+    has_failed_ = failure != nullptr;
     step_++;
     if (failure) {
         puts_->clear();
@@ -181,23 +196,26 @@ void Writer::EndStep() {
 void Writer::DoClose(int) {
     // A program that closes after a failure, as Python's `with` does, has not finished its run.
     if (has_failed_) {
+        shell().is_in_step = false;
         gstage_writer_abort(std::exchange(writer_, nullptr), nullptr);
-        return;
+        return release_stream();
     }
     // As in a BP file, a program without steps writes one, also on ranks that have put nothing.
     if (!step_ && !is_in_step())
         begin_step();
     if (is_in_step())
         EndStep();
+    call([&](gstage_error *error) { return gstage_writer_finish(writer_, true, error); });
+    release_stream();
     gstage_error error;
     check(gstage_writer_close(std::exchange(writer_, nullptr), &error), error);
 }
 
 void Writer::set_overlap(const char *variable, const std::string &winner) {
-    gstage_error error;
-    check(gstage_put_attribute(writer_, variable, OVERLAP_ATTRIBUTE, GSTAGE_STRING, winner.data(),
-                               winner.size(), &error),
-          error);
+    call([&](gstage_error *error) {
+        return gstage_put_attribute(writer_, variable, OVERLAP_ATTRIBUTE, GSTAGE_STRING,
+                                    winner.data(), winner.size(), error);
+    });
 }
 
 // Sets an attribute whose absence means 0.
@@ -205,11 +223,11 @@ void Writer::mark(const std::string &variable, const char *attribute, uint32_t v
     if (value)
         marks_[variable].insert(attribute);
     const auto marked = marks_.find(variable);
-    gstage_error error;
     if (marked != marks_.end() && marked->second.count(attribute))
-        check(gstage_put_attribute(writer_, variable.c_str(), attribute, GSTAGE_UINT32, &value, 1,
-                                   &error),
-              error);
+        call([&](gstage_error *error) {
+            return gstage_put_attribute(writer_, variable.c_str(), attribute, GSTAGE_UINT32, &value,
+                                        1, error);
+        });
 }
 
 size_t joined_axis(const Dims &shape, bool is_column_major) {

@@ -58,9 +58,10 @@ def plain(value):
     return value.tolist() if isinstance(value, np.ndarray) else value
 
 
-def contents(io, name, *comm):
+def contents(io, name):
     """Yields each step's number, variables and attributes."""
-    engine = io.open(name, adios2.bindings.Mode.Read, *comm)
+    io.set_parameter("Threads", "1")  # with more, BP5 leaves an overlap's winner to chance
+    engine = io.open(name, adios2.bindings.Mode.Read)
     rng = np.random.default_rng(0)
     while (status := engine.begin_step()) == adios2.bindings.StepStatus.OK:
         variables = {

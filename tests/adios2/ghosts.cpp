@@ -150,6 +150,7 @@ void read_step(adios2::IO io, adios2::Engine engine, std::ostream &out) {
 
 void read(adios2::IO io, const std::string &file) {
     std::ostringstream out;
+    io.SetParameter("Threads", "1"); // with more, BP5 leaves an overlap's winner to chance
     adios2::Engine engine = io.Open(file, adios2::Mode::Read);
     while (engine.BeginStep() == adios2::StepStatus::OK)
         read_step(io, engine, out);

@@ -16,11 +16,13 @@ The programs are in stream/, and take these settings. A reader checks every valu
 | `pause_ms`, `compute_ms`, `loop` | A sleep or a simulation after a step; `memory` or `compute` |
 | `recording` | The directory of a recording, which is read in place of a stream |
 | `parameters`, `statistics` | For ADIOS2: its engine's parameters, and its StatsLevel |
+| `direct` | ADIOS2 gets GPU arrays even if it was built without CUDA, as under gstage's engine |
 | `plant` | `stale`, `swap` or `value`: the writer makes this fault, which has to be noticed |
 """
 
 import math
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -36,6 +38,7 @@ PROGRAMS: dict[str, Words] = {
     "Fortran": ["bench_stream_fortran"],
     "Python": [sys.executable, Path(__file__).parent / "stream" / "staging.py"],
     "ADIOS2": ["bench_stream_adios2"],
+    "engine": ["bench_stream_engine"],
 }
 # The ranks share a node, and are placed as the other programs are. A container may have only root.
 MPI_SETTINGS = {
@@ -73,6 +76,12 @@ def reader_commands(program: str, count: int, prefix: Words, words: list[str]) -
     return [["mpiexec", *[word for each in commands for word in (":", "-n", "1", *each)][1:]]]
 
 
+def under_the_engine() -> dict[str, str]:
+    """What `gstage run --adios2 '*'` sets. The programs then need no job around them."""
+    (wrapper,) = Path(shutil.which("gstaged") or "").parents[1].glob("lib*/libgstage_adios2.so")
+    return {"LD_PRELOAD": str(wrapper), "GSTAGE_ADIOS2": "*"}
+
+
 def summarize(writers: list[Result], readers: list[Result], step_gb: float, steps: int) -> Result:
     """The slowest reader sets the rate, and CPU times add up."""
     result = {"step_gb": step_gb} | (writers[0] if writers else {})
@@ -100,6 +109,9 @@ def run_stream(
     """
     need_program(PROGRAMS[program][0])
     settings = {"ranks": 1, "readers": 1, "variables": 1, "rounds": 3, "edge": 512} | settings
+    if program == "engine":
+        settings["direct"] = 1
+        environment = environment | under_the_engine()
     itemsize = np.load(settings["field"], "r").itemsize
     blocks = settings["variables"] * settings["ranks"]
     shape = block_shape(settings["size"] // blocks // itemsize, settings["edge"], settings["ranks"])

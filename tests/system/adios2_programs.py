@@ -37,7 +37,7 @@ class Comparison:
         (self.streams / "gstage.xml").write_text(sample("<adios-config>"))
 
     def expect_the_same(self, write, read, config=None):
-        """With `config`, the commands get its name as their last word. Otherwise they are wrapped."""
+        """The commands get `config` as their last word. Without one, they are wrapped."""
         if not (self.files / "flow.bp").exists():
             must("sh", "-c", write, cwd=self.files)
         expected = must("sh", "-c", read, cwd=self.files)

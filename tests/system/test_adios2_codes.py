@@ -86,7 +86,7 @@ def test_warpx_reaches_an_openpmd_reader(start, tmp_path, way):
 
     files = simulate_and_read([], "diag.openpmd_backend = bp5", "diags/diag/openpmd.bp5")
     if way == "wrapper":
-        job = ["gstage", "run", "--adios2", "openpmd*", "--"]
+        job = ["gstage", "run", "--adios2", "openpmd", "--"]
         streamed = simulate_and_read(job, "diag.openpmd_backend = bp5", "openpmd.sst")
     else:
         streamed = simulate_and_read(

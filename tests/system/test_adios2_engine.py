@@ -90,7 +90,7 @@ def write_at_random(io, name, seed):
     engine.close()
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GSTAGE_ADIOS2_SEEDS", "5"))))
 def test_a_reader_sees_what_it_sees_in_bp_files(start, declare, contents, tmp_path, seed):
     start()
     name = str(tmp_path / "flow.bp")
@@ -157,6 +157,20 @@ def test_a_reader_is_told_of_a_pause_and_of_a_lost_writer(start, declare):
     reading.close()
 
 
+def test_a_writer_with_a_timeout_gives_up_on_a_stalled_reader(start, declare, reader):
+    start(host="32M", streams={"s": {"compression": "none"}})
+    stalled, values = reader(), np.ones(2**19)
+    with (
+        pytest.raises(RuntimeError, match="timed out"),
+        adios2.Stream(declare(Timeout="0.2"), "s", "w") as out,
+    ):
+        for _ in out.steps(1000):
+            out.write("u", values)
+    with pytest.raises(gstage.WriterLost):
+        for step in stalled:
+            assert np.array_equal(step["u"][...], values)
+
+
 def test_a_program_without_steps_writes_one(start, declare, reader):
     start()
     with adios2.Stream(declare(stream="s", TIMEOUT=" 30 "), "other.bp", "w") as stream:
@@ -212,7 +226,7 @@ def test_the_wrapper_leaves_other_files_and_programs_alone(start, reader, tmp_pa
         except ValueError as refusal:
             print(refusal)
     """
-    patterns = ["--adios2", "a *.bp", "--adios2=*.sst"]
+    patterns = ["--adios2", "./a *.bp/", "--adios2=t"]
     script = f"ls && {shlex.join([sys.executable, '-c', program])}"
     said = must("gstage", "run", *patterns, "--", "sh", "-c", script, cwd=tmp_path)
     assert '"t.sst" is opened for random access' in said
@@ -229,7 +243,8 @@ def test_another_adios2_is_refused(tmp_path):
         #include <stdexcept>
         #include <stdio.h>
         int main(int, char **argv) try {
-            ((void (*)(void *, void *, int))dlsym(dlopen(argv[1], RTLD_LAZY), "EngineCreate"))(0, 0, 0);
+            void *create = dlsym(dlopen(argv[1], RTLD_LAZY), "EngineCreate");
+            ((void (*)(void *, void *, int))create)(0, 0, 0);
         } catch (const std::runtime_error &error) { puts(error.what()); }
     """)
     subprocess.run([need_program("g++"), "other.cpp", "-ldl"], cwd=tmp_path, check=True)

@@ -45,6 +45,7 @@ def stream(start, space, tmp_path, monkeypatch):
         ("Fortran", {"layout": "struct"}),
         ("Python", {"batch": 1}),
         ("MPI", {"readers": 2, "split": 1}),
+        ("engine", {"plane": 1}),
     ],
 )
 def test_every_step_is_checked(stream, program, settings):

@@ -1,5 +1,6 @@
 """pip gives the whole of gstage, to a Python that has none of its libraries."""
 
+import platform
 import re
 import sys
 import zipfile
@@ -84,13 +85,33 @@ def test_a_wheel_has_every_module_and_plugin(wheel):
 
 def test_a_wheel_carries_its_libraries(venv):
     (package,) = venv.glob("lib/*/site-packages/gstage")
-    carried = {path.name for path in package.glob("lib/*")}
+    carried = {path.name for path in package.glob("lib/**/*.so*")}
     assert any(name.startswith("libzmq-gstage") for name in carried)
-    for file in [*package.glob("bin/*"), *package.glob("lib/*"), *package.glob("*.so")]:
+    for file in [*package.glob("bin/*"), *package.glob("lib/*.so*"), *package.glob("*.so")]:
         dynamic = must("readelf", "-d", file)
-        assert re.search(r"(?:rpath|runpath): \[\$ORIGIN[./a-z]*\]", dynamic), file
+        assert re.search(r"(?:rpath|runpath): \[(:?\$ORIGIN[./a-z]*)+\]", dynamic), file
         for needed in re.findall(r"Shared library: \[(.*)\]", dynamic):
             assert needed in carried or re.match(MACHINES_OWN, needed), (file, needed)
+
+
+def check_adios2_job(venv):
+    """The engine's error also has to come through the program's C++ runtime."""
+    if platform.machine() != "x86_64":
+        return
+    must(*PIP, "--python", venv / "bin/python", "install", "adios2==2.12.*", environment=BUILDING)
+    (venv / "adios2_job.py").write_text("""if True:
+        import adios2, gstage, numpy
+        with adios2.Stream("flow.bp", "w") as output:
+            output.write("u", numpy.arange(5))
+        with gstage.Reader("flow") as reader:
+            print([int(step["u"][...].sum()) for step in reader])
+        try:
+            adios2.FileReader("flow.bp")
+        except ValueError as refusal:
+            print(refusal)
+    """)
+    said = inside(venv, "gstage run --adios2 flow.bp -- python adios2_job.py")
+    assert said.startswith('[10]\ngstage: "flow.bp" is opened for random access')
 
 
 def test_a_wheel_uses_the_machines_ucx(venv):
@@ -106,7 +127,8 @@ def test_a_command_inherits_nothing_from_the_launcher(venv):
 
 
 def test_a_git_url(repository, tmp_path):
-    check_readme_job(install(tmp_path / "venv", LEAN, f"git+file://{repository}"))
+    without_engine = "--config-settings=cmake.define.GSTAGE_ADIOS2=OFF"
+    check_readme_job(install(tmp_path / "venv", LEAN, without_engine, f"git+file://{repository}"))
 
 
 def test_without_the_libraries_a_git_url_gives_a_portable_wheel(repository, tmp_path):
@@ -119,4 +141,5 @@ def test_without_the_libraries_a_git_url_gives_a_portable_wheel(repository, tmp_
     must(*PIP, "wheel", "--no-deps", "-w", dist, LEAN, f"git+file://{repository}", environment=bare)
     (built,) = dist.iterdir()
     assert audit(built, tmp_path / "auditor") <= 28
-    check_readme_job(install(tmp_path / "venv", built))
+    check_readme_job(venv := install(tmp_path / "venv", built))
+    check_adios2_job(venv)

@@ -36,3 +36,13 @@ if(ADIOS2_FOUND)
     PRIVATE bench_stream $<IF:$<TARGET_EXISTS:adios2::cxx>,adios2::cxx,adios2::cxx11>)
   add_dependencies(bench_peers bench_stream_adios2)
 endif()
+
+# The same program, with the ADIOS2 that the engine was built for.
+if(GSTAGE_HAS_ADIOS2)
+  add_executable(bench_stream_engine staging_adios2.cpp)
+  target_include_directories(bench_stream_engine SYSTEM PRIVATE ${GSTAGE_ADIOS2_INCLUDE})
+  target_link_libraries(bench_stream_engine
+    PRIVATE bench_stream ${GSTAGE_ADIOS2_LIBDIR}/libadios2_cxx.so.2.12)
+  # PyPI's build keeps the libraries that it needs where only the loader finds them.
+  target_link_options(bench_stream_engine PRIVATE LINKER:--allow-shlib-undefined)
+endif()

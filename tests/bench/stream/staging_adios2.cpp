@@ -3,7 +3,8 @@
 //
 // It finds each block's range, as gstage does. But a build without CUDA gets and gives GPU arrays
 // through a copy in pinned host memory, and then finds none: on the CPU that would take longer than
-// all else, where a build with CUDA needs a millisecond.
+// all else, where a build with CUDA needs a millisecond. With the setting `direct` it passes its
+// GPU arrays as a build with CUDA does, which is how it runs under gstage's engine.
 #include <adios2.h>
 #include <cmath>
 #include <cstring>
@@ -21,7 +22,7 @@ char *pinned;
 
 void open(const workload *w, adios2::Mode mode) {
 #ifndef ADIOS2_HAVE_CUDA
-    if (w->block.memory == GSTAGE_MEMORY_GPU)
+    if (w->block.memory == GSTAGE_MEMORY_GPU && !setting_is("direct", "1"))
         pinned = w->on->allocate_staging(w->variables * w->pitch);
 #endif
     library = new adios2::ADIOS;
