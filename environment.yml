@@ -23,3 +23,6 @@ dependencies:
   - pytest
   - pytest-timeout
   - pip
+  # For the ADIOS2 engine, which then serves any build of that version
+  - pip:
+      - adios2==2.12.*; platform_machine == 'x86_64'

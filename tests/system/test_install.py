@@ -191,6 +191,9 @@ def test_libraries_export_only_their_own_names_and_need_little():
             continue
         names = must("nm", "-D", "--defined-only", "--format=just-symbols", library).split()
         own = ("gstage_", "__gstage_MOD_", "_QMgstage")  # as gfortran and flang name a module's
+        if library.stem == "libgstage_adios2":  # ADIOS2 calls these, and every program preloads it
+            own = ("EngineCreate", "EngineDestroy", "_ZN6adios24core2IO4Open")
+            assert "libstdc" not in must("readelf", "-d", library)
         assert all(name.startswith(own) for name in names), library
         if library.stem in ("libgstage_writer", "libgstage_reader"):
             dynamic = must("readelf", "-d", library)
