@@ -1,5 +1,6 @@
 """Making VTK's datasets of fetched partitions."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -27,8 +28,11 @@ CLASSES = {
     "points": vtkPolyData,
     "amr": vtkUniformGrid,
 }
-# VTK walks through all arrays that borrow NumPy's memory whenever it gets another such array.
+# When a Python object that has attributes goes and its C++ object stays, VTK saves the attributes,
+# and walks through all that it has saved. With many boxes that takes quadratic time. So small arrays
+# hold no reference to NumPy's memory, and datasets shed the attributes that VTK 9.4 and later add.
 _LEAST_BORROWED_BYTES = 1 << 20
+_vtk_type_of = functools.cache(get_vtk_array_type)
 
 
 def _copied(values: Any, vtk_type: int) -> Any:
@@ -43,7 +47,7 @@ def _copied(values: Any, vtk_type: int) -> Any:
 def _array(values: Any) -> Any:
     if values.nbytes >= _LEAST_BORROWED_BYTES:
         return numpy_to_vtk(values)
-    return _copied(values, get_vtk_array_type(values.dtype))
+    return _copied(values, _vtk_type_of(values.dtype))
 
 
 def add_array(data: Any, name: str, values: Any) -> None:
@@ -82,8 +86,8 @@ def _place(target: Any, kind: str, dataset: Dataset) -> None:
         target.SetSpacing(dataset.spacing)
 
 
-def fill(target: Any, kind: str, dataset: Dataset) -> Any:
-    """Returns `target`, an empty object of the class for that kind of mesh."""
+def fill(target: Any, kind: str, dataset: Dataset) -> None:
+    """`target` is an empty object of the class for that kind of mesh."""
     _place(target, kind, dataset)
     for data, arrays, ghosts in (
         (target.GetPointData(), dataset.point_data, dataset.point_ghosts),
@@ -95,4 +99,11 @@ def fill(target: Any, kind: str, dataset: Dataset) -> Any:
             data.SetActiveScalars(next(iter(arrays)))
         if ghosts is not None:
             add_array(data, GHOST_ARRAY, ghosts)
+        vars(data).clear()
+
+
+def new(kind: str, dataset: Dataset) -> Any:
+    """Makes one of the many datasets of a composite output."""
+    fill(target := CLASSES[kind](), kind, dataset)
+    vars(target).clear()
     return target

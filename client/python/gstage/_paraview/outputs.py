@@ -62,7 +62,7 @@ def _converted(mesh: Mesh, fetched: list[Dataset]) -> Iterator[tuple[Any, Any]]:
     fetched.reverse()
     while fetched:
         dataset = fetched.pop()
-        yield dataset.partition, datasets.fill(datasets.CLASSES[mesh.kind](), mesh.kind, dataset)
+        yield dataset.partition, datasets.new(mesh.kind, dataset)
 
 
 def _fill_hierarchy(output: Any, mesh: Mesh, fetched: list[Dataset]) -> None:
