@@ -6,7 +6,7 @@ An argument names the host of a pvserver to connect to.
 import json
 import sys
 
-from paraview import simple
+from paraview import servermanager, simple
 from paraview.modules.vtkRemotingCore import vtkPVSession
 from vtkmodules.util.numpy_support import vtk_to_numpy
 
@@ -43,6 +43,12 @@ def integrals(source, time=None):
             found[name] = values[0] if len(values) == 1 else values
     simple.Delete(integrator)
     return found
+
+
+def total(source, name, time=None):
+    """The sum of an array on the points, such as those of particles."""
+    source.UpdatePipeline(time)
+    return float(vtk_to_numpy(servermanager.Fetch(source).GetPointData().GetArray(name)).sum())
 
 
 def counted_cells(source, time=None):
@@ -103,7 +109,7 @@ if sys.argv[1:]:
     simple.Connect(sys.argv[1])
 names = vars(simple) | {
     function.__name__: function
-    for function in (output, integrals, summary, refresh_until_shown, needs_update)
+    for function in (output, integrals, total, summary, refresh_until_shown, needs_update)
 }
 for line in sys.__stdin__:
     names["result"] = None

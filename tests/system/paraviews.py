@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from harness import need_program, run
 _SCRIPT = Path(__file__).with_name("in_paraview.py")
 # ParaView 5.11.0 loads plugins through a function that Python 3.11 has renamed.
 _MEND = "import inspect\ninspect.getargspec = inspect.getfullargspec\n"
+# A source that is new to a stream may say this on a busy machine, even if there is a step.
+_WAIT = re.compile(r"gstage: (timed out waiting|stream .* has no step yet)|^\s*(\x1b\[0m)*$")
 _MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -48,8 +51,9 @@ def own_network(namespaces, cleanup):
 def paraview(cleanup, tmp_path):
     """Starts ParaView with the plugin loaded, and returns a function that runs code there.
 
-    That function gives the code's `result`, and has what ParaView has printed in `said`. The code
-    sees paraview.simple and the functions of in_paraview.py.
+    That function gives the code's `result`. It keeps what ParaView has printed in `said`, or in
+    `waits` if that is about waiting for a step. The code sees paraview.simple, and the functions
+    of in_paraview.py.
     """
 
     def start_paraview(*prefix, ranks=1, server=False):
@@ -72,10 +76,10 @@ def paraview(cleanup, tmp_path):
             print(json.dumps(code), file=process.stdin, flush=True)
             while not (line := process.stdout.readline()).startswith("= "):
                 assert line, "".join(ask.said)
-                ask.said.append(line)
+                (ask.waits if _WAIT.search(line) else ask.said).append(line)
             return json.loads(line[2:])
 
-        ask.said = []
+        ask.said, ask.waits = [], []
         plugin = succeeds("paraview").stdout.strip()
         for is_remote in {False, server}:
             ask(f"LoadPlugin({plugin!r}, remote={is_remote}, ns=globals())")

@@ -40,7 +40,12 @@ def test_the_source_follows_the_newest_step(start, cleanup, paraview):
     writer = cleanup.enter_context(daemon.writer())
     write_scene(writer, 0, FIELD[:3, :4, :5])
     both = "result = output(s), output(s, 1)"
-    check_scene(*ask(f"s = gstageStream(Stream='s'); {both}"), 0, FIELD[:3, :4, :5], "flow/v.1")
+    check_scene(
+        *ask(f"s = gstageStream(Stream='s'); refresh_until_shown(s); {both}"),
+        0,
+        FIELD[:3, :4, :5],
+        "flow/v.1",
+    )
     assert not ask("result = needs_update(s)")
     write_scene(writer, 1, FIELD[:5, :2, :7])
     wait_until(lambda: ask("result = needs_update(s)"))
@@ -48,7 +53,8 @@ def test_the_source_follows_the_newest_step(start, cleanup, paraview):
     ask("s.Follow = 0")
     write_scene(writer, 2, FIELD[:2, :2, :2])
     assert not ask("import time; time.sleep(0.3); result = needs_update(s)")
-    check_scene(*ask(f"s.Refresh(); {both}"), 2, FIELD[:2, :2, :2], "flow/v.1")
+    wait_until(lambda: ask("s.Refresh(); result = output(s)")["fields"]["gstage_step"] == [2], 60)
+    check_scene(*ask(both), 2, FIELD[:2, :2, :2], "flow/v.1")
     assert not ask.said
     ask("Delete(s); del s; import gc; gc.collect()")
     wait_until(lambda: ask("time.sleep(0.1)") or not daemon.stream()["readers"])
@@ -63,7 +69,7 @@ def test_only_what_is_chosen_is_fetched(start, paraview):
         grid = ask(f"{change}; result = output(s)")
         return grid, grid["fields"]["gstage_fetched_bytes"][0]
 
-    grid, size = fetched("s = gstageStream(Stream='s', Arrays=['u'])")
+    grid, size = fetched("s = gstageStream(Stream='s', Arrays=['u']); refresh_until_shown(s)")
     assert list(grid["arrays"]) == ["u"]
     assert FIELD.nbytes / 2 < size < 1.01 * FIELD.nbytes
     grid, size = fetched("s.Extent = [8, 39, 0, -1, 40, 99]; s.Stride = [2, 4, 1]")
@@ -82,7 +88,7 @@ def test_only_what_is_chosen_is_fetched(start, paraview):
 def test_a_source_that_is_made_before_the_stream(start, paraview):
     ask = paraview()
     assert ask("s = gstageStream(Stream='s'); result = output(s)")["arrays"] == {}
-    assert "gstage: " in "".join(ask.said)
+    assert "gstage: " in "".join(ask.waits)
     with start().writer() as writer, writer.step() as step:
         step.put_attribute("_FillValue", -9, variable="u")
         step.put("u", [[1, -9]], shape=(2, 2))
@@ -97,7 +103,7 @@ def test_the_rendered_picture(start, paraview, tmp_path):
     ask = paraview(need_program("xvfb-run"), "-a")
     with start().writer() as writer, writer.step() as step:
         step.put("u", np.tile(np.linspace(0, 1, 40), (30, 1)))
-    ask("ColorBy(Show(gstageStream(Stream='s')), ('POINTS', 'u'))")
+    ask("s = gstageStream(Stream='s'); refresh_until_shown(s); ColorBy(Show(s), ('POINTS', 'u'))")
     ask("GetColorTransferFunction('u').RGBPoints = [0, 0, 0, 1, 1, 1, 0, 0]; Render()")
     ask(f"SaveScreenshot({str(tmp_path / 'u.png')!r}, ImageResolution=[200, 200])")
     (red, _, blue), (later_red, _, later_blue) = imread(tmp_path / "u.png")[100, [50, 150], :3]

@@ -48,8 +48,7 @@ def check_step(ask, number, time=None):
 def test_all_ranks_follow_the_stream_and_fetch_their_shares(start, cleanup, paraview, server):
     ask = paraview(ranks=RANKS, server=server)
     assert ask("s = gstageStream(Stream='s'); result = summary(s)")["cells"] == 0
-    assert "gstage: " in "".join(ask.said)
-    ask.said.clear()
+    assert "gstage: " in "".join(ask.waits)
     writer = cleanup.enter_context(start().writer())
     for number in range(2):
         write_step(writer, number)
