@@ -28,9 +28,9 @@ CLASSES = {
     "points": vtkPolyData,
     "amr": vtkUniformGrid,
 }
-# When a Python object that has attributes goes and its C++ object stays, VTK saves the attributes,
-# and walks through all that it has saved. With many boxes that takes quadratic time. So small arrays
-# hold no reference to NumPy's memory, and datasets shed the attributes that VTK 9.4 and later add.
+# When a Python object with attributes goes and its C++ object stays, VTK saves the attributes, and
+# walks through all that it has saved. With many boxes that takes quadratic time. So small arrays
+# hold no reference to NumPy's memory, and datasets shed the attributes that ParaView 6 gives them.
 _LEAST_BORROWED_BYTES = 1 << 20
 _vtk_type_of = functools.cache(get_vtk_array_type)
 
