@@ -1,7 +1,7 @@
 """Variables as Dask arrays.
 
-Each task fetches one piece: a writer's block, or if that is large, a box of its tiles. So a task
-needs one daemon, and no tile is fetched by two.
+Each task fetches one of the variable's pieces, or if that is large, a box of its tiles. So a task
+needs one daemon, and two fetch the same tile only where another block cuts through it.
 """
 
 import bisect
@@ -60,21 +60,24 @@ def _split(box: Box, starts: Any, ends: Any, most: int) -> Iterator[Box]:
 
 
 def _pieces(variable: Any, most: int) -> list[Box]:
-    blocks = [block for block in variable.blocks if all(block.shape)]
-    if all(math.prod(block.shape) <= most for block in blocks):
-        return [block.slices for block in blocks]
-    by_rank = collections.defaultdict(list)
+    if variable.is_text:
+        return [tuple(slice(0, size) for size in variable.shape)]
+    regions = [region for region in variable.pieces if all(region.shape)]
+    if all(math.prod(region.shape) <= most for region in regions):
+        return [region.slices for region in regions]
+    by_block = collections.defaultdict(list)
     for tile in variable.tiles():
-        by_rank[tile.rank].append((tile.start, tile.shape))
-    tiles = {rank: np.array(found) for rank, found in by_rank.items()}
+        by_block[tile.block].append((tile.start, tile.shape))
+    tiles = {block: np.array(found) for block, found in by_block.items()}
     pieces: list[Box] = []
-    for block in blocks:
-        if math.prod(block.shape) <= most:
-            pieces.append(block.slices)
+    for region in regions:
+        if math.prod(region.shape) <= most:
+            pieces.append(region.slices)
             continue
-        starts, sizes = tiles[block.rank][:, 0], tiles[block.rank][:, 1]
-        inside = ((starts >= block.start) & (starts < np.add(block.start, block.shape))).all(axis=1)
-        pieces += _split(block.slices, starts[inside], (starts + sizes)[inside], most)
+        starts, sizes = tiles[region.block][:, 0], tiles[region.block][:, 1]
+        ends = np.add(region.start, region.shape)
+        inside = ((starts >= region.start) & (starts < ends)).all(axis=1)
+        pieces += _split(region.slices, starts[inside], (starts + sizes)[inside], most)
     return pieces
 
 
@@ -91,6 +94,11 @@ def _edges(shape: Shape, pieces: Sequence[Box]) -> list[list[int]]:
     return edges
 
 
+def hole_text(variable: Any) -> str:
+    kind = ", a local array whose blocks differ past their first axis" if variable.local else ""
+    return f"no rank wrote a part of {variable.name!r}{kind}"
+
+
 def _assemble(box: Box, source: _Source, places: list[Box], *arrays: Any) -> Any:
     """Makes the chunk at `box` of the pieces that reach into it."""
     variable, fill = source._variable, source._fill
@@ -104,7 +112,7 @@ def _assemble(box: Box, source: _Source, places: list[Box], *arrays: Any) -> Any
         chunk[to], written[to] = array[origin], True
     if not written.all():
         if fill is None:
-            raise Hole(f"no rank wrote a part of {variable.name!r}; give to_dask a `fill`")
+            raise Hole(f"{hole_text(variable)}; give to_dask a `fill`")
         chunk[~written] = np.frombuffer(variable._element(fill) * chunk.itemsize, chunk.dtype, 1)
     return chunk
 
@@ -133,7 +141,7 @@ def _patchwork(name: str, source: _Source, pieces: list[Box], edges: list[list[i
 
 def array_of(variable: Any, fill: Any) -> Any:
     dask, arrays = need("dask", "to_dask"), need("dask.array", "to_dask")
-    if fill is not None:
+    if fill is not None and not variable.is_text:
         variable._element(fill)  # It is refused now, and not in a worker.
     limit = dask.utils.parse_bytes(dask.config.get("array.chunk-size"))
     pieces = _pieces(variable, max(limit // variable.dtype.itemsize, 1))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import BadState, Error
+from .errors import BadState, Conflict, Error
 
 _MOST_ROWS = 100
 _MOST_CHARACTERS = 300
@@ -70,17 +70,23 @@ def _summary(variable: Any) -> list[Any]:
     if isinstance(dims, list) and len(dims) == len(shape):
         shape = [f"{dim}: {size}" for dim, size in zip(dims, shape, strict=True)]
     ratio = variable.nbytes / (variable.stored_bytes or 1)
+    try:
+        mean, conflict = variable.mean, None
+    except Conflict as error:
+        mean, conflict = None, error
     notes = {
         "static": variable.static,
-        "joined": variable.joined,
+        "local" if variable.local else "joined": variable.joined,
+        str(conflict or "its blocks overlap"): variable.overlaps,
         f"{variable.nan_count} NaN": variable.nan_count,
         f"missing {', '.join(map(str, variable.missing))}": variable.missing,
         f"error ≤ {variable.error_bound:.3g}": variable.error_bound,
         f"compressed {ratio:.3g} times": ratio > 1.05,
     }
+    kind = "text" if variable.is_text else variable.dtype
     return [
-        *(variable.name, variable.dtype, f"({', '.join(shape)})", variable.min, variable.max),
-        *(variable.mean, attrs.get("units"), _size(variable.nbytes), len(variable.blocks)),
+        *(variable.name, kind, f"({', '.join(shape)})", variable.min, variable.max),
+        *(mean, attrs.get("units"), _size(variable.nbytes), len(variable.blocks)),
         ", ".join(note for note, holds in notes.items() if holds),
     ]
 

@@ -28,6 +28,8 @@ from .errors import Corrupt, Invalid
 TIME_UNITS = "microseconds since 1970-01-01"
 #: The strings of an array of objects that ranks share are padded to a multiple of this length.
 SHARED_WIDTH = 64
+#: These attributes say how blocks make up the global array. Of that array itself they are untrue.
+ABOUT_BLOCKS = ("gstage_ghosts", "gstage_overlap")
 
 Labels = dict[str, Any]
 
@@ -199,6 +201,6 @@ def companions(variable: Any) -> list[str]:
 
 
 def attrs_of(attributes: Mapping[str, Any], labels: Labels) -> dict[Any, Any]:
-    hidden = set(labels.get("hidden", ()))
+    hidden = {*labels.get("hidden", ()), *ABOUT_BLOCKS}
     own = _attributes.all_plain({k: v for k, v in attributes.items() if k not in hidden})
     return own | dict(from_json(labels.get("attrs", [])))

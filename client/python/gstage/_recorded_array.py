@@ -57,9 +57,9 @@ def _fetch(variable: Variable, keys: list[tuple[slice, ...]], dtype: np.dtype[An
         return [_xarray.restored(each, missing, form) for each in variable.read_many(keys)]
     zeros = variable.read_many(keys, fill=0)
     written = [np.zeros(each.shape, bool) for each in zeros]
-    for block, (key, marks) in itertools.product(variable.blocks, zip(keys, written, strict=True)):
+    for piece, (key, marks) in itertools.product(variable.pieces, zip(keys, written, strict=True)):
         ranges = (range(part.start, part.stop, part.step or 1) for part in key)
-        ends = map(np.searchsorted, ranges, ((part.start, part.stop) for part in block.slices))
+        ends = map(np.searchsorted, ranges, ((part.start, part.stop) for part in piece.slices))
         marks[tuple(slice(*pair) for pair in ends)] = True
     restored = (_xarray.restored(each, missing, form).astype(dtype) for each in zeros)
     return [np.where(*both, blank_of(dtype)) for both in zip(written, restored, strict=True)]

@@ -77,7 +77,7 @@ def _plain(variable: Readable, axes: list[Axis]) -> Layout:
         for axis in axes
         if axis.is_placed and axis.name not in variable._step
     }
-    hidden = ("dims", *(_missing.DECLARING if variable.missing else ()))
+    hidden = ("dims", *_labels.ABOUT_BLOCKS, *(_missing.DECLARING if variable.missing else ()))
     attrs = {name: value for name, value in variable.attrs.items() if name not in hidden}
     return Layout(variable, [str(axis.name) for axis in axes], attrs, {}, placed)
 

@@ -17,7 +17,7 @@ from ._recorded_array import Piece, RecordedArray, blank_of, common_dtype
 from ._references import RecordedRun
 from ._timeline import STEP, TIME
 from ._xarray import Layout
-from .errors import Invalid, NotFound, Timeout, WriterLost
+from .errors import Conflict, Invalid, NotFound, Timeout, WriterLost
 from .reader import Reader, streams
 from .step import Step
 
@@ -80,12 +80,12 @@ def _padded(arrays: Mapping[int, Any], count: int) -> Any:
 
 
 def _block_chunks(layout: Layout) -> dict[int, Any]:
-    blocks = [] if layout.variable.joined else layout.variable.blocks
+    pieces = [] if layout.variable.joined else layout.variable.pieces
     edges = [
-        sorted({0, size, *(block.start[axis] for block in blocks)})
+        sorted({0, size, *(piece.start[axis] for piece in pieces)})
         for axis, size in enumerate(layout.variable.shape)
     ]
-    is_grid = np.prod([len(each) - 1 for each in edges]) == len(blocks)
+    is_grid = np.prod([len(each) - 1 for each in edges]) == len(pieces)
     return {axis: tuple(np.diff(e).tolist()) for axis, e in enumerate(edges) if is_grid}
 
 
@@ -111,6 +111,11 @@ class _Survey:
         self._attrs.note(place, attrs)
         for name, layout in layouts.items():
             variable = layout.variable
+            try:
+                has_holes = variable._has_holes
+            except Conflict as error:
+                text = f"step {step.number}: {error}. To go on, leave it out with drop_variables"
+                raise Conflict(text) from None
             if name not in self._tracks:
                 self._tracks[name] = _Track(layout, True, _block_chunks(layout))
             track = self._tracks[name]
@@ -124,7 +129,7 @@ class _Survey:
             track.pieces[place] = Piece(step.number, digest, variable.shape)
             track.dtypes.add(_xarray.restored_dtype(variable.dtype, layout.missing, layout.form))
             track.may_be_constant &= _timeline.may_be_constant(name, layout)
-            track.has_holes |= variable._has_holes
+            track.has_holes |= has_holes
             track.attrs.note(place, layout.attrs)
             track.axes.note(place, {layout.dims.index(d): at for d, at in layout.axes.items()})
 

@@ -17,13 +17,17 @@ from ._prefetch import Prefetcher
 from .device_array import DeviceArray
 from .errors import BadState, Invalid
 from .step import Step
+from .variable import read_together
 from .worker import Worker
 
 _MOST_LOADER_WORKERS = 1024
 
 
 class Sample(NamedTuple):
-    """What a `StepDataset` yields by default: a step's tensors by name, and where it is from."""
+    """What a `StepDataset` yields by default: a step's tensors by name, and where it is from.
+
+    A local array is a list with a tensor for each block. Text is a string, or a list of strings.
+    """
 
     tensors: dict[str, Any]
     stream: str
@@ -49,6 +53,22 @@ def _as_tensors(value: Any, device: Any) -> Any:
         converted = [_as_tensors(each, device) for each in value]
         return getattr(value, "_make", type(value))(converted)
     return value
+
+
+def _read(step: Step, names: list[str] | None, gpu: Any) -> dict[str, Any]:
+    """Reads all arrays in one round trip."""
+    variables = [step[name] for name in (step if names is None else names)]
+    keys = {v.name: v.blocks if v.local else [...] for v in variables if not v.is_text}
+    selections = [(v, key, None) for v in variables for key in keys.get(v.name, ())]
+    arrays = iter(read_together(step._open, selections, None, gpu))
+    found = {}
+    for variable in variables:
+        if variable.is_text:
+            found[variable.name] = variable.read().tolist()
+        else:
+            parts = [next(arrays) for _ in keys[variable.name]]
+            found[variable.name] = parts if variable.local else parts[0]
+    return found
 
 
 class StepDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
@@ -133,7 +153,7 @@ class StepDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         with torch.cuda.device(device) if on_gpu else contextlib.nullcontext():
             if self._read:
                 return _as_tensors(self._read(step), device)
-            arrays = step.read(self._variables, device=device if on_gpu else None)
+            arrays = _read(step, self._variables, device if on_gpu else None)
             return Sample(_as_tensors(arrays, device), step.stream, step.number)
 
     def _iterate(self, device: Any, place: int, age: float) -> Iterator[Any]:
