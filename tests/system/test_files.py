@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from commands import COMMAND, fails, launch, needs, script, succeeds
 from harness import check_step, wait_until, write_steps
+from specimens import described
 
 pytestmark = needs("tqdm")
 ADIOS2 = needs("adios2")
@@ -27,15 +28,24 @@ def workplace(tmp_path, monkeypatch):
     return tmp_path / "work"
 
 
+def facts(v):
+    """Each block as it was put, and the global array if there is one."""
+    blocks = v.blocks
+    parts = [(b.start, described(a)) for b, a in zip(blocks, v.read_many(blocks), strict=True)]
+    try:
+        whole = v.read(fill=1).tobytes()
+    except gstage.Conflict:
+        whole = None
+    kind = v.dtype, v.static, v.joined, v.local, v.is_text, v.overlaps
+    return v.shape, kind, v.min, whole, parts if v.ndim else None
+
+
 def contents(stream):
-    """All that a reader can learn of a stream, but for how it was divided."""
+    """All that a reader can learn of a stream, but for which rank put what."""
     found = []
     with gstage.Reader(stream, timeout=30, include_ended=True) as steps:
         for step in steps:
-            variables = {
-                name: (v.shape, v.dtype, v.static, v.joined, v.min, v.read(fill=1).tobytes())
-                for name, v in step.items()
-            }
+            variables = {name: facts(v) for name, v in step.items()}
             attributes = {
                 (owner, name): (values.dtype, repr(values.tolist()))
                 for owner, given in step._attributes.items()
@@ -71,6 +81,7 @@ def test_all_that_a_stream_holds_comes_back(start, kind, workplace):
             for number in range(5):
                 writer.begin_step()
                 writer.put_attribute("cycle", np.int32(number // 2))
+                writer.put_attribute("creeps", 1 + number * 1e-15)
                 writer.put("time", number / 4)
                 writer.put("ids", rng.integers(0, 99, (rank * number, 3)), joined=True)
                 rows = rng.random((number + 1, 4))
@@ -347,23 +358,52 @@ def test_replay_of_what_adios2_wrote(start, reader, engine):
                     s.write("ragged", np.ones((1, rank + 1)), [], [], [1, rank + 1])
                     s.write("sparse", np.ones(2), [9], [rank], [2])
                 s.write_attribute("units", "m", "ghosts")
+                s.write_attribute(f"time{{n}}", n / 3)
                 s.end_step()"""
     script(textwrap.dedent(code))
-    assert "differ past their first axis" in fails("replay", "theirs.bp", "x", "--variables", "r*")
-    assert "'sparse' is left out: it has holes" in fails(
-        "replay", "theirs.bp", "y", "--variables", "sparse"
-    )
-    said = succeeds("replay", "theirs.bp", "s").stderr
-    assert said.count("'ragged' is left out") == said.count("'sparse' is left out") == 1
+    assert succeeds("replay", "theirs.bp", "s").stderr == "replay: 2 steps written to s\n"
     step = reader().seek(1)
-    assert {name: values.tolist() for name, values in step.read().items()} == {
+    whole = set(step) - {"ragged", "sparse"}
+    assert {name: values.tolist() for name, values in step.read(whole).items()} == {
         "bytes": list(range(250, 256)),
         "count": 1,
         "ghosts": list(range(6)),
+        "label": "step 1",
         "local": [[1, 1]] * 3,
         "pixels": [200, 200, 201, 201],
     }
-    assert (step.attrs, step["ghosts"].attrs) == ({"label": "step 1"}, {"units": "m"})
+    assert [block.shape for block in step["ragged"].blocks] == [(1, 1), (1, 2)]
+    assert step["sparse"].read(fill=0).tolist() == [1, 1, 1, 0, 0, 0, 0, 0, 0]
+    assert [name for name in step if step[name].local] == ["local", "pixels", "ragged"]
+    assert [block.start for block in step["ghosts"].blocks] == [(0,), (2,)]
+    assert step.attrs == {"time0": 0, "time1": 1 / 3}
+    assert step["ghosts"].attrs == {"units": "m", "gstage_overlap": "last"}
+
+
+@ADIOS2
+@pytest.mark.parametrize("engine", ["BP3", "BP4", "BP5"])
+def test_many_blocks_have_the_values_that_adios2_reads(start, reader, engine):
+    start()
+    code = f"""
+        import adios2, json, numpy as np
+        rng, io = np.random.default_rng(0), adios2.Adios().declare_io("io")
+        io.set_engine("{engine}")
+        with adios2.Stream(io, "theirs.bp", "w") as s:
+            for name, size in ("apart", 1), ("tiled", 2), ("nodal", 3):
+                for at in rng.permutation(list(np.ndindex(9, 9))) * 2:
+                    s.write(name, rng.random((size, size)), [19, 19], at.tolist(), [size, size])
+        io, found = adios2.Adios().declare_io("io"), {{}}
+        io.set_parameter("Threads", "1")
+        with adios2.Stream(io, "theirs.bp", "rra") as s:
+            for name in s.available_variables():
+                s.engine.get(s.inquire_variable(name), values := np.zeros((19, 19)))
+                found[name] = values.tolist()
+        print(json.dumps(found))"""
+    expected = json.loads(script(textwrap.dedent(code)))
+    succeeds("replay", "theirs.bp", "s")
+    step = reader().next_step()
+    assert {name: u.read(fill=0).tolist() for name, u in step.items()} == expected
+    assert [len(u.blocks) for u in step.values()] == [81] * 3
 
 
 @ADIOS2

@@ -1,5 +1,6 @@
 """What writing and reading ADIOS2's formats share."""
 
+import argparse
 import contextlib
 import re
 from collections.abc import Iterator
@@ -9,10 +10,38 @@ from .errors import Error
 
 PREFIX = "gstage_"
 STEP, MISSED = f"{PREFIX}step", f"{PREFIX}missed"
-#: Before an attribute's name: a JSON object with its shape and type, where ADIOS2 lacks those.
+#: Before an attribute's name: a JSON object with its shape, type and variable, where ADIOS2 lacks
+#: those.
 FORM = f"{PREFIX}form:"
 #: Before an attribute's type and name: its values, while they are not of its first type.
 RETYPED = f"{PREFIX}retyped:"
+#: Before the name of a variable whose blocks overlap: its table and its hidden values, as
+#: _block_table.py describes them.
+TABLE, HIDDEN = f"{PREFIX}blocks:", f"{PREFIX}hidden:"
+
+
+def _parameter(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    return key, value
+
+
+def add_parameters(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--parameter",
+        type=_parameter,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="for ADIOS2's engine",
+    )
+
+
+def owner_of(attribute: str, variables: set[str]) -> str | None:
+    """In ADIOS2, an attribute of a variable has that variable's name and a slash before its own."""
+    slashes = (at for at in reversed(range(len(attribute) - 1)) if attribute[at] == "/")
+    return next((attribute[:at] for at in slashes if attribute[:at] in variables), None)
 
 
 @contextlib.contextmanager

@@ -42,11 +42,12 @@ def seconds(text: str) -> float:
     return float(text)
 
 
-def add_timeout(parser: argparse.ArgumentParser, default: float | None) -> None:
+def add_timeout(parser: argparse.ArgumentParser, default: float | str | None) -> None:
+    """A default that is text is only shown, and the command applies it."""
     parser.add_argument(
         "--timeout",
         type=seconds,
-        default=default,
+        default=None if isinstance(default, str) else default,
         metavar="SECONDS",
         help=f"give up after waiting this long (default: {default or 'never'})",
     )

@@ -15,7 +15,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from . import _command
+from . import _adios2, _command
 from ._adios2_sink import Adios2Sink
 from ._command import steps_text
 from ._netcdf import NetcdfStore
@@ -35,13 +35,6 @@ def _number(text: str) -> float:
     return int(text) if text.removeprefix("-").isdecimal() else float(text)
 
 
-def _parameter(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not key or not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
-    return key, value
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("stream")
@@ -57,14 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--latest", action="store_true", help="skip steps rather than hold up the writer")
     add("--name", help="as a named reader, resume after the last step that was exported")
     add("--fill", type=_number, metavar="VALUE", help="for places that no rank wrote")
-    add(
-        "--parameter",
-        type=_parameter,
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="for ADIOS2's engine",
-    )
+    _adios2.add_parameters(parser)
     _command.add_include_ended(parser)
     _command.add_recording(parser, "the oldest")
     _command.add_timeout(parser, None)

@@ -1,4 +1,10 @@
-"""Steps as .npy files: a directory for each, where step.json has what NumPy's format cannot."""
+"""Steps as .npy files: a directory for each, where step.json has what NumPy's format cannot.
+
+NAME.npy is a variable's global array. NAME.npz has what else it takes to restore the blocks: their
+`table` and `hidden` values (see _block_table.py), or else the blocks themselves, by their numbers.
+In step.json, a variable's entry has a key that earlier releases refuse only where they would
+misread it.
+"""
 
 import decimal
 import itertools
@@ -8,13 +14,14 @@ import os
 import re
 import shutil
 import types
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from . import _attributes
+from . import _attributes, _block_table
 from ._command import naming
 from ._transfer import (
     Array,
@@ -24,11 +31,13 @@ from ._transfer import (
     Selection,
     StoredStep,
     dtype_named,
+    in_one_block,
     safe_name,
 )
 from .errors import Invalid
 
 ABOUT = "step.json"
+_TABLE, _HIDDEN = "table", "hidden"
 _MOST_HEADER_BYTES = 1 << 16  # more than NumPy's default, for types with many fields
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[-+]\d+)?)")
 
@@ -67,11 +76,33 @@ def _save(path: Path, values: Any) -> None:
         np.lib.format.write_array(types.SimpleNamespace(write=file.write), values)
 
 
+def _link(files: list[Path], directory: Path) -> bool:
+    """Some file systems have no hard links, and the others allow a file only so many."""
+    try:
+        for file in files:
+            os.link(file, directory / file.name)
+    except OSError:
+        for file in files:
+            (directory / file.name).unlink(missing_ok=True)
+        return False
+    return True
+
+
+def _block_members(array: Array) -> dict[str, Any]:
+    """What goes into the variable's .npz file, if it needs one."""
+    if array.whole is None:
+        blocks = {str(number): block.values for number, block in enumerate(array.blocks)}
+        return blocks if array.notes.local else blocks | {_TABLE: _block_table.table_of(array)}
+    if array.pieces is not None:
+        return {_TABLE: _block_table.table_of(array), _HIDDEN: _block_table.hidden_values(array)}
+    return {_TABLE: _block_table.table_of(array)} if len(array.blocks) > 1 else {}
+
+
 class NpySink:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._changes = Changes()
-        self._newest: dict[str, Path] = {}
+        self._newest: dict[str, list[Path]] = {}  # the files of each variable
 
     def write(self, selection: Selection) -> None:
         arrays = {v.name: selection.fetch(v, _lacks, whole=True) for v in selection.variables}
@@ -86,12 +117,10 @@ class NpySink:
         partial.mkdir(parents=True)
         try:
             for name, array in arrays.items():
-                file_name = f"{safe_name(name)}.npy"
-                with naming(final / file_name):
-                    if self._changes.is_new(name, array) or not self._link(name, partial):
-                        _save(partial / file_name, array.blocks[0].values)
-                self._newest[name] = final / file_name
-                about["variables"][name] = {"file": file_name} | array.notes.given()
+                first, *others = self._write_variable(name, array, partial, final)
+                about["variables"][name] = {"file": first.name} | array.notes.given()
+                if others:
+                    about.setdefault("blocks", {})[name] = others[0].name
             with naming(final / ABOUT):
                 text = json.dumps(about, indent=1, ensure_ascii=False)
                 (partial / ABOUT).write_text(text, "utf-8")
@@ -100,13 +129,22 @@ class NpySink:
             shutil.rmtree(partial, ignore_errors=True)
             raise
 
-    def _link(self, name: str, directory: Path) -> bool:
-        """Some file systems have no hard links, and the others allow a file only so many."""
-        try:
-            os.link(self._newest[name], directory / self._newest[name].name)
-        except OSError:
-            return False
-        return True
+    def _write_variable(self, name: str, array: Array, partial: Path, final: Path) -> list[Path]:
+        """Writes into `partial`, and returns the paths that the files are going to have."""
+        if not self._changes.is_new(name, array) and _link(self._newest[name], partial):
+            files = [final / path.name for path in self._newest[name]]
+        else:
+            files, stem = [], safe_name(name)
+            if array.whole is not None:
+                files.append(final / f"{stem}.npy")
+                with naming(files[-1]):
+                    _save(partial / files[-1].name, array.whole)
+            if members := _block_members(array):
+                files.append(final / f"{stem}.npz")
+                with naming(files[-1]), (partial / files[-1].name).open("xb") as file:
+                    np.savez(file, **members)
+        self._newest[name] = files
+        return files
 
     def close(self) -> None:
         pass
@@ -119,8 +157,26 @@ def _load(path: Path) -> Any:
         raise Invalid(f"{path} is not a whole .npy file of numbers: {error}") from error
 
 
-def _whole(values: Any, notes: Notes) -> Array:
-    return Array(values.shape, [Block((0,) * values.ndim, values)], notes)
+def _load_variable(file: Path, blocks_file: Path | None, notes: Notes) -> Array:
+    has_whole = not (notes.local or notes.conflict)
+    if has_whole and blocks_file is None:
+        return in_one_block(_load(file), notes)
+    whole, archive = _load(file) if has_whole else None, blocks_file or file
+    try:
+        with (
+            archive.open("rb") as raw,
+            np.lib.npyio.NpzFile(raw, max_header_size=_MOST_HEADER_BYTES) as opened,
+        ):
+            members = {name: opened[f"{name}.npy"] for name in opened}
+        table = None if notes.local else _block_table.Table(members.pop(_TABLE), str(file))
+        blocks = [] if has_whole else [members[str(n)] for n in range(len(members) or 1)]
+    except (ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
+        raise Invalid(f"{archive} is damaged: {error}") from error
+    if table is None:
+        return Array((), [Block((), values) for values in blocks], notes)
+    if has_whole:
+        return table.from_whole(whole, members.get(_HIDDEN), notes)
+    return table.from_blocks(blocks, notes)
 
 
 def _read_step(directory: Path) -> StoredStep:
@@ -133,12 +189,15 @@ def _read_step(directory: Path) -> StoredStep:
         variables = about["variables"].items()
         files = {name: directory / Path(entry.pop("file")).name for name, entry in variables}
         notes = {name: Notes(**entry) for name, entry in variables}
+        tables = {name: directory / Path(f).name for name, f in about.get("blocks", {}).items()}
         missed = int(about["missed"])
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         raise Invalid(f"{directory / ABOUT} is damaged: {error!r}") from error
-    return StoredStep(
-        missed, attributes, list(files), lambda name: _whole(_load(files[name]), notes[name])
-    )
+
+    def load(name: str) -> Array:
+        return _load_variable(files[name], tables.get(name), notes[name])
+
+    return StoredStep(missed, attributes, list(files), load)
 
 
 class NpyDirectory:
@@ -148,9 +207,7 @@ class NpyDirectory:
         found = (path.parent for path in directory.glob(f"*/{ABOUT}"))
         self._steps = sorted((p for p in found if p.name.isdecimal()), key=lambda p: int(p.name))
         self.names = {name for step in self for name in step.names}
-
-    def __len__(self) -> int:
-        return len(self._steps)
+        self.count: int | None = len(self._steps)
 
     def __iter__(self) -> Iterator[StoredStep]:
         return map(_read_step, self._steps)
@@ -183,7 +240,7 @@ class NpyFiles:
     def __init__(self, paths: list[Path], name: str, split: bool) -> None:
         self._paths, self._name, self._split = paths, name, split
         self.names = {name}
-        self._count = sum(len(self._steps_of(path)) for path in paths)
+        self.count: int | None = sum(len(self._steps_of(path)) for path in paths)
 
     def _steps_of(self, path: Path) -> Any:
         values = _load(path)
@@ -191,11 +248,8 @@ class NpyFiles:
             raise Invalid(f"{path} holds a scalar, which has no axis to split")
         return [values[index, ...] for index in range(len(values))] if self._split else [values]
 
-    def __len__(self) -> int:
-        return self._count
-
     def __iter__(self) -> Iterator[StoredStep]:
         for path in self._paths:
             for values in self._steps_of(path):
-                arrays = {self._name: _whole(values, Notes())}
+                arrays = {self._name: in_one_block(values, Notes())}
                 yield StoredStep(0, {}, [self._name], arrays.__getitem__)

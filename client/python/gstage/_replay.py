@@ -1,7 +1,8 @@
-"""Writes a BP file or .npy files into a stream, as a simulation would.
+"""Writes a BP file, a live SST stream or .npy files into a stream, as a simulation would.
 
 examples:
   python -m gstage replay flow.bp flow
+  python -m gstage replay flow.sst flow
   python -m gstage replay exported/ flow --interval 0.5
   python -m gstage replay u*.npy flow --as u
 """
@@ -9,15 +10,16 @@ examples:
 import argparse
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from . import _attributes, _command, _dtypes
+from . import _adios2, _attributes, _command, _dtypes
 from ._bp_file import BpFile
 from ._npy import NpyDirectory, NpyFiles, in_numeric_order
+from ._sst_stream import SstStream
 from ._transfer import (
     Array,
     Attributes,
@@ -31,7 +33,8 @@ from ._transfer import (
 from .errors import Invalid, OutOfBounds, TooLarge
 from .writer import Writer
 
-_BOUND = "earlier_error_bound"
+_BOUND, _OVERLAP = "earlier_error_bound", "gstage_overlap"
+_DAEMON_SECONDS = 120
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,21 +43,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "source",
         type=Path,
         nargs="+",
-        help="a BP file, a directory from `export --to npy`, or .npy files with a step each",
+        help="a BP file, NAME.sst for the SST stream NAME, a directory from `export --to npy`, or "
+        ".npy files with a step each",
     )
     add("stream")
     _command.add_variables(parser)
     add("--as", dest="name", help="the variable of .npy files (default: the first file's name)")
     add("--split", action="store_true", help="take the first axis of .npy files for steps")
     add("--interval", type=_command.seconds, default=0, metavar="SECONDS", help="between steps")
-    _command.add_timeout(parser, 120)
+    _adios2.add_parameters(parser)
+    _command.add_timeout(parser, f"{_DAEMON_SECONDS} for the daemon, and never for SST's writer")
+
+
+def _contact_file(path: Path) -> Path | None:
+    """An SST stream that is under way can also be given by its own name."""
+    if path.suffix == ".sst":
+        return path
+    contact = Path(f"{path}.sst")
+    return contact if contact.exists() and not path.exists() else None
 
 
 def _open_source(options: argparse.Namespace, remark: Callable[[str], None]) -> Source:
     paths: list[Path] = options.source
-    for path in paths:
+    contact, parameters = _contact_file(paths[0]), dict(options.parameter)
+    for path in paths if contact is None else ():
         if not path.exists():
-            raise Invalid(f"{path} does not exist")
+            raise Invalid(f"{path} does not exist; to wait for an SST stream, add .sst to its name")
+    is_adios2 = contact or paths[0].suffix == ".bp" or (paths[0] / "md.idx").exists()
+    if parameters and not is_adios2:
+        raise Invalid("--parameter is for ADIOS2's engines only")
     if all(path.suffix == ".npy" and not path.is_dir() for path in paths):
         ordered = in_numeric_order(paths)
         if ordered != paths:
@@ -62,9 +79,12 @@ def _open_source(options: argparse.Namespace, remark: Callable[[str], None]) -> 
         return NpyFiles(ordered, options.name or ordered[0].stem, options.split)
     if len(paths) > 1 or options.name or options.split:
         raise Invalid("several sources, --as and --split are for .npy files only")
-    if paths[0].suffix == ".bp" or (paths[0] / "md.idx").exists():
-        return BpFile(paths[0], remark)
-    if exported := NpyDirectory(paths[0]):
+    if contact:
+        is_wanted = _command.matcher(options.variables)
+        return SstStream(contact, parameters, options.timeout, is_wanted, remark)
+    if is_adios2:
+        return BpFile(paths[0], parameters, remark)
+    if (exported := NpyDirectory(paths[0])).count:
         return exported
     raise Invalid(f"{paths[0]} is no BP file, .npy file, or directory from `export --to npy`")
 
@@ -76,11 +96,13 @@ class _Replay:
         self._writer, self._remark = writer, remark
         self._is_wanted = _command.matcher(patterns)
         self._changes = Changes()
-        self._known: Attributes = {}
+        self._given: Attributes = {}  # as the source has them
+        self._known: Attributes = {}  # as the stream has them
         self.variables_put: set[str] = set()
         self.variables_left_out: set[str] = set()
 
     def put_step(self, stored: StoredStep) -> None:
+        self._given |= stored.attributes
         for (owner, name), values in stored.attributes.items():
             if owner is None or self._is_wanted(owner):
                 self._put_attribute(owner, name, values)
@@ -103,27 +125,53 @@ class _Replay:
 
     def _put_variable(self, stored: StoredStep, name: str) -> None:
         array = stored.load(name)
-        if not isinstance(array, Array):
-            self._put_attribute(None, name, array)
-            return
+        if array.winner and not any((owner, _OVERLAP) in self._given for owner in (name, None)):
+            self._put_attribute(name, _OVERLAP, np.array(array.winner, object))
         if array.notes.error_bound or (name, _BOUND) in self._known:
-            bound = stored.attributes.get((name, _BOUND), 0.0)
+            bound = self._given.get((name, _BOUND), 0.0)
             self._put_attribute(name, _BOUND, np.array(bound + array.notes.error_bound))
         if not self._changes.is_new(name, array):
             return
-        static, joined = bool(array.notes.static), bool(array.notes.joined)
-        for number, (start, block) in enumerate(array.blocks):
-            values = self._as_put(name, block, array)
-            ndim = values.ndim
-            shape, corner = (None, None) if joined else (array.shape[:ndim], start[:ndim])
+        # A writer takes no second block beside a whole array, unless the overlap is declared.
+        is_refused = array.notes.conflict and array.shape in (v.shape for _, v in array.blocks)
+        if is_refused:
+            self._put_attribute(name, _OVERLAP, np.array("last", object))
+        self._put_blocks(name, array)
+        if is_refused:
+            given = self._given.get((name, _OVERLAP), np.array("", object))
+            self._put_attribute(name, _OVERLAP, given)
+
+    def _put_blocks(self, name: str, array: Array) -> None:
+        notes, put = array.notes, self._writer.put
+        static, joined = bool(notes.static), bool(notes.joined)
+        local = bool(notes.local and not notes.text)
+        for number, (values, shape, start) in enumerate(self._puts(name, array)):
             try:
-                self._writer.put(
-                    name, values, shape=shape, start=corner, joined=joined, static=static
+                put(
+                    name,
+                    values,
+                    shape=shape,
+                    start=start,
+                    joined=joined,
+                    static=static,
+                    local=local,
                 )
             except (Invalid, OutOfBounds) as error:
                 if number:  # a part of it is in the step, which therefore cannot go on
                     raise
                 raise Unfit(str(error)) from error
+
+    def _puts(self, name: str, array: Array) -> Iterator[tuple[Any, Any, Any]]:
+        """Yields the values, shape and start of each put."""
+        if array.notes.text:
+            yield from ((str(text), None, None) for text in array.blocks[0].values.flat)
+            return
+        for start, block in array.blocks:
+            values = self._as_put(name, block, array)
+            if array.notes.joined:
+                yield values, None, None
+            else:
+                yield values, array.shape[: values.ndim], start[: values.ndim]
 
     def _as_put(self, name: str, values: Any, array: Array) -> Any:
         if array.notes.dtype:
@@ -137,17 +185,20 @@ class _Replay:
 def run(options: argparse.Namespace) -> None:
     remark = _command.Remarks("replay")
     source = _open_source(options, remark)
-    if not len(source):
+    if source.count == 0:
         raise Invalid(f"{options.source[0]} has no steps")
-    if complaint := _command.unmatched(options.variables, source.names):
+    if source.count and (complaint := _command.unmatched(options.variables, source.names)):
         raise Invalid(complaint)
+    timeout = _DAEMON_SECONDS if options.timeout is None else options.timeout
     with (
-        _command.progress_bar("replay", len(source)) as bar,
-        Writer(options.stream, timeout=options.timeout) as writer,
+        _command.progress_bar("replay", source.count) as bar,
+        Writer(options.stream, timeout=timeout) as writer,
     ):
         replay = _Replay(writer, options.variables, remark)
         due, written = time.monotonic(), 0
         for stored in source:
+            if not written and (text := _command.unmatched(options.variables, source.names)):
+                remark(f"so far, {text}")
             for _ in range(stored.missed):
                 writer.begin_step()
                 writer.cancel_step()
@@ -159,5 +210,7 @@ def run(options: argparse.Namespace) -> None:
             written += 1
             bar.update()
     print(f"replay: {_command.steps_text(written)} written to {options.stream}", file=sys.stderr)
+    if complaint := _command.unmatched(options.variables, source.names):
+        raise Invalid(complaint)
     if replay.variables_left_out and (options.variables != ["*"] or not replay.variables_put):
         raise Invalid(f"the stream lacks {', '.join(map(repr, sorted(replay.variables_left_out)))}")

@@ -2,14 +2,16 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from . import _arrays, _dtypes, _missing
 from ._arrays import Shape
-from .errors import Hole, Invalid
+from ._dask import hole_text
+from .errors import Conflict, Hole, Invalid
+from .region import Region
 from .step import Step
 from .variable import Variable
 
@@ -26,6 +28,14 @@ class Block(NamedTuple):
     values: Any
 
 
+class Piece(NamedTuple):
+    """A box of the global array, and the index of the block that has its values."""
+
+    block: int
+    start: Shape
+    shape: Shape
+
+
 class Notes(NamedTuple):
     """Facts of a variable that file formats cannot express. Defaults are not stored."""
 
@@ -34,6 +44,9 @@ class Notes(NamedTuple):
     error_bound: float = 0.0
     type: str = ""  # of the variable, if the file has a wider one
     dtype: str = ""  # of the variable, if the file has the integers that it travels as
+    local: bool = False
+    text: bool = False  # Its one block then has all its strings.
+    conflict: bool = False  # Its blocks overlap without a winner, so it has no global array.
 
     def given(self) -> dict[str, Any]:
         return {key: value for key, value in self._asdict().items() if value}
@@ -43,22 +56,38 @@ class Array(NamedTuple):
     shape: Shape
     blocks: list[Block]
     notes: Notes = Notes()
+    #: Of a variable that is exported, if its blocks overlap and yet make a global array.
+    pieces: list[Piece] | None = None
+    #: That global array, if it was asked for.
+    whole: Any = None
+    #: Of a variable that is replayed: which of its blocks wins, if the format says so and the
+    #: attributes do not.
+    winner: str | None = None
+
+
+def in_one_block(values: Any, notes: Notes) -> Array:
+    return Array(values.shape, [Block((0,) * values.ndim, values)], notes, whole=values)
+
+
+def slices_of(start: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
+    return tuple(slice(at, at + size) for at, size in zip(start, shape, strict=True))
 
 
 class StoredStep(NamedTuple):
     """A step in a file. Its variables can be loaded until the next step is taken."""
 
     missed: int
-    attributes: Attributes
+    attributes: Attributes  # Those that have not changed since the step before can be left out.
     names: list[str]
-    #: Gives an Array; or for a variable of strings, the values of an attribute.
-    load: Callable[[str], Array | Any]
+    load: Callable[[str], Array]
 
 
 class Source(Protocol):
-    names: set[str]  # of the variables of all steps
+    #: The number of its steps; None for a live stream.
+    count: int | None
+    #: Of the variables of all steps; in a live stream, of the steps so far.
+    names: set[str]
 
-    def __len__(self) -> int: ...
     def __iter__(self) -> Iterator[StoredStep]: ...
 
 
@@ -99,35 +128,70 @@ class Selection(NamedTuple):
 
     def fill_for(self, variable: Variable) -> float | None:
         """Returns the fill value with which all of the variable can be read, if it needs one."""
-        if not variable._has_holes:
-            return None
+        try:
+            if not variable._has_holes:
+                return None
+        except Conflict as error:
+            raise Conflict(
+                f"step {self.step.number}: {error}. To go on, leave it out with --variables, or "
+                "export to npy or bp, which keep its blocks"
+            ) from None
         if self.fill is None:
-            raise Hole(
-                f"step {self.step.number}: no rank wrote a part of {variable.name!r}; "
-                "give a value for it with --fill"
-            )
+            cause = hole_text(variable)
+            raise Hole(f"step {self.step.number}: {cause}; give a value for it with --fill")
         return self.fill
 
     def fetch(self, variable: Variable, lacks: Callable[[Any], bool], whole: bool) -> Array:
-        """Block by block unless `whole`. A type that the format lacks becomes one that it has."""
-        if whole or self.fill is not None or not variable.ndim:
-            values = variable.read(
-                out=np.empty(variable.shape, variable.dtype), fill=self.fill_for(variable)
-            )
-            blocks = [Block((0,) * variable.ndim, values)]
+        """Gives the blocks as they were put, and with `whole` any global array too. Holes that are
+        filled make one block of it. A type that the format lacks becomes one that it has."""
+        notes = Notes(variable.static, variable.joined, variable.error_bound, local=variable.local)
+        if variable.is_text:
+            return in_one_block(np.asarray(variable.read()), notes._replace(text=True))
+        form = _Form(variable, lacks)
+        notes = notes._replace(type=form.type, dtype=form.dtype)
+        pieces = None
+        try:
+            if variable.overlaps:
+                pieces = [Piece(p.block or 0, *form.box(p)) for p in variable.pieces]
+        except Conflict:
+            self.remark(f"{variable.name!r} has no global array, so only its blocks are written")
+            notes = notes._replace(conflict=True)
+        values = None
+        if not (notes.local or notes.conflict) and (
+            whole or not variable.ndim or (self.fill is not None and variable._has_holes)
+        ):
+            out = np.empty(variable.shape, variable.dtype)
+            values = form.stored(variable.read(out=out, fill=self.fill_for(variable)))
+            if variable._has_holes or not variable.ndim:
+                return in_one_block(values, notes)
+        regions = variable.blocks
+        boxes = list(map(form.box, regions))
+        if values is None or pieces is not None:
+            parts = list(map(form.stored, variable.read_many(regions)))
         else:
-            regions = [r for r in variable.blocks if all(r.shape)] or variable.blocks[:1]
-            blocks = list(map(Block, (r.start for r in regions), variable.read_many(regions)))
-        notes = Notes(variable.static, variable.joined, variable.error_bound)
-        if not lacks(variable.dtype):
-            return Array(variable.shape, blocks, notes)
-        if not _dtypes.is_encoded(variable.dtype):
-            blocks = [Block(start, values.astype(np.float32)) for start, values in blocks]
-            return Array(variable.shape, blocks, notes._replace(type=variable.dtype.name))
-        more = variable._byte_axis
-        blocks = [Block(start + (0,) * len(more), _dtypes.stored_view(v)) for start, v in blocks]
-        notes = notes._replace(dtype=_dtypes.text_of(variable.dtype))
-        return Array(variable.shape + more, blocks, notes)
+            parts = [values[slices_of(*box)] for box in boxes]
+        blocks = [Block(start, part) for (start, _), part in zip(boxes, parts, strict=True)]
+        return Array(variable.shape + form.byte_axis, blocks, notes, pieces, values)
+
+
+class _Form:
+    """How a format stores the elements of a variable. `type` and `dtype` are for its Notes."""
+
+    def __init__(self, variable: Variable, lacks: Callable[[Any], bool]) -> None:
+        self.type = self.dtype = ""
+        self.byte_axis: Shape = ()
+        if lacks(variable.dtype) and _dtypes.is_encoded(variable.dtype):
+            self.dtype, self.byte_axis = _dtypes.text_of(variable.dtype), variable._byte_axis
+        elif lacks(variable.dtype):
+            self.type = variable.dtype.name
+
+    def stored(self, values: Any) -> Any:
+        if self.dtype:
+            return _dtypes.stored_view(values)
+        return values.astype(np.float32) if self.type else values
+
+    def box(self, region: Region) -> tuple[Shape, Shape]:
+        return region.start + (0,) * len(self.byte_axis), region.shape + self.byte_axis
 
 
 class Sink(Protocol):
@@ -147,11 +211,9 @@ class Changes:
         before = self._digests.pop(name, None)
         if not array.notes.static:
             return True
-        digest = hashlib.sha256()
+        digest = hashlib.sha256(repr((array.shape, array.notes, array.pieces)).encode())
         for start, values in array.blocks:
-            digest.update(
-                repr((array.shape, array.notes, start, values.shape, values.dtype)).encode()
-            )
+            digest.update(repr((start, values.shape, values.dtype)).encode())
             digest.update(np.ravel(values).view(np.uint8))
         self._digests[name] = digest.digest()
         return self._digests[name] != before
