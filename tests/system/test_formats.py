@@ -128,11 +128,16 @@ def test_what_the_bindings_cannot_read_is_named_and_the_rest_is_replayed(start, 
     script(textwrap.dedent(code))
     start()
     said = succeeds("replay", "theirs.bp", "s").stderr
-    for part in ("'wide' is left out", "'units' of 'u' is not UTF-8", "'v' is of long doubles"):
+    for part in (
+        "'wide' is a long double",
+        "'units' of 'u' is not UTF-8",
+        "'v' is of long doubles",
+    ):
         assert part in said
     step = reader().next_step()
     assert (step["u"][...], step["u"].attrs, step["v"][...]) == (2, {"units": "°C"}, 1 / 3)
     assert step.attrs["species"] == ["e"]
+    assert step.attrs["wide"] == pytest.approx(1 / 3)
     assert step["host"][...] == ["node0"] if engine == "BP4" else "'host' is left out" in said
     assert "host" not in succeeds("replay", "theirs.bp", "u", "--variables", "u").stderr
 
