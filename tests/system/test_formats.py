@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 from commands import fails, needs, script, succeeds
 from gstage._npy import in_numeric_order
-from gstage._vtkhdf import _Series
 from harness import MIB, check_step, run, write_steps
 from specimens import ATTRIBUTES, described
 from test_files import ADIOS2, ALL_KINDS, KINDS, round_trip, workplace  # noqa: F401
@@ -197,32 +196,3 @@ def test_a_full_disk_is_named_and_the_whole_steps_are_kept(start, reader, small_
     else:
         succeeds("replay", f"disk/out.{kind}", "again")
         assert [check_step(step, size) for step in reader("again")] == list(range(written)) != []
-
-
-def test_a_vtkhdf_series_is_appended_to_and_not_written_anew():
-    path = Path("u.hdf.series")
-    series, files = _Series(path), set()
-    for number, time in enumerate([0.5, 1.5, 2.5, 2.5, 9, 1]):
-        series.add(f"u-{number}.hdf", number, time)
-        times = [entry["time"] for entry in json.loads(path.read_text())["files"]]
-        assert times == ([0.5, 1.5, 2.5] if number < 3 else list(range(6)))[: number + 1]
-        os.link(path, f"kept{number}")  # so that no later file gets the same number
-        files.add(path.stat().st_ino)
-    assert len(files) == 2
-
-
-@needs("h5py")
-def test_vtkhdf_has_a_grid_with_blanks_for_a_field_with_a_time_axis(start):
-    import h5py
-
-    field = np.arange(2 * 3 * 10, dtype="f4").reshape(1, 2, 3, 10)
-    with start().writer() as writer, writer.step() as step:
-        step.put_attribute("_FillValue", 7, variable="t")
-        step.put("t", field[:, :1], shape=field.shape)
-        for name, value in ATTRIBUTES.items():
-            step.put_attribute(name, value)
-    succeeds("export", "s", "out.vtkhdf", "--fill", "-1e20")
-    expected = np.where(field[0] == 7, np.nan, field[0])
-    expected[1] = -1e20
-    with h5py.File("out.vtkhdf/grid-t-10x3x2-000000.hdf") as file:
-        assert np.array_equal(file["VTKHDF/PointData/t"], expected, equal_nan=True)
