@@ -1,8 +1,7 @@
-"""`python -m gstage view`, and the attributes that place arrays in space."""
+"""`python -m gstage view` on plain arrays, and its window. test_view_meshes.py has the meshes."""
 
 # ruff: noqa: F811
 
-import itertools
 import os
 import sys
 import textwrap
@@ -12,64 +11,10 @@ import numpy as np
 import pytest
 from commands import fails, launch, needs, step_of, succeeds  # noqa: F401
 from gstage._follow import Follower
-from gstage._geometry import Grid, Scene, time_of
 from harness import MIB, need_program, wait_until, write_steps
+from pictures import picture
 
 MATPLOTLIB = needs("matplotlib")
-
-
-@pytest.fixture
-def picture():
-    from gstage._picture import Choice, Picture
-    from matplotlib.figure import Figure
-
-    def make(variable=None, key=None):
-        figure = Figure()
-        return Picture(figure, "s", Choice(variable, key, None, "viridis")), figure
-
-    return make
-
-
-def test_any_order_of_axes_gives_vtks(step_of):
-    rng = np.random.default_rng(0)
-    sizes = {"z": 3, "y": 4, "x": 5, "component": 2}
-    field = rng.random(list(sizes.values()))
-    for order in itertools.permutations(range(4)):
-        dims = [list(sizes)[axis] for axis in order]
-        spacing = [{"x": 0.1, "y": 0.2, "z": 0.3}[dim] for dim in dims if dim != "component"]
-        attributes = {("u", "dims"): dims, (None, "spacing"): spacing, ("u", "origin"): 7}
-        step = step_of({"u": field.transpose(order)}, attributes)
-        (grid,) = Scene(step, step).grids
-        assert (grid.size, grid.origin, grid.spacing) == ((5, 4, 3), (7, 7, 7), (0.1, 0.2, 0.3))
-        x, y, z = (slice(rng.integers(2), None, rng.integers(1, 3)) for _ in range(3))
-        assert np.array_equal(Grid.read(step["u"], [x, y, z]), field[z, y, x])
-
-
-def test_variables_are_sorted_into_grids_and_particles(step_of):
-    shapes = {"a": (4, 5, 6), "b": (4, 5, 6, 3), "flat": (5, 6), "line": (6,), "many": (2,) * 5}
-    shapes |= {"position": (20, 3), "mass": (20,), "ion/x": (7,), "ion/y": (7,), "ion/v": (7, 2)}
-    attributes = {(name, "positions"): ["ion/x", "ion/y"] for name in shapes if "ion/" in name}
-    step = step_of({name: np.zeros(shape) for name, shape in shapes.items()}, attributes)
-    scene = Scene(step, step)
-
-    def names(variables):
-        return " ".join(variable.name for variable in variables)
-
-    assert {g.size: names(g.arrays) for g in scene.grids} == {(6, 5, 4): "a b", (6, 5, 1): "flat"}
-    assert {names(p.positions): names(p.arrays) for p in scene.particles} == {
-        "ion/x ion/y": "ion/v",
-        "position": "mass",
-    }
-    assert names(scene.others) == "line many"
-    step = step_of({"u": np.zeros((2, 2))}, {("u", "spacing"): [1, 2, 3]})
-    with pytest.raises(gstage.Invalid, match="'spacing' of 'u' must be 2 numbers"):
-        Scene(step, step)
-
-
-def test_time(step_of):
-    assert [time_of(step_of({})), time_of(step_of({"time": np.ones(3)}))] == [0, 1]
-    assert time_of(step_of({}, {(None, "time"): 2.5})) == 2.5
-    assert time_of(step_of({"time": np.float32(9)})) == 9
 
 
 def test_a_follower_keeps_its_step_and_goes_on_across_runs_and_daemons(start, cleanup):
@@ -93,7 +38,7 @@ def test_a_follower_keeps_its_step_and_goes_on_across_runs_and_daemons(start, cl
 
 
 @MATPLOTLIB
-def test_only_the_slice_is_fetched_and_it_lies_where_the_attributes_say(step_of, picture):
+def test_only_the_slice_is_fetched_and_it_lies_where_the_attributes_say(step_of):
     drawing, figure = picture()
     field = np.random.default_rng(0).random((128, 128, 256), "f4")
     for scale in (1, 2):
@@ -112,7 +57,7 @@ def test_only_the_slice_is_fetched_and_it_lies_where_the_attributes_say(step_of,
 
 
 @MATPLOTLIB
-def test_holes_and_fill_values_are_left_blank(step_of, picture):
+def test_holes_and_fill_values_are_left_blank(step_of):
     drawing, figure = picture("u", (1,))
     drawing.show(step_of({"u": np.full((2, 1, 2), 5, "i2")}, shape=(2, 2, 3), start=(0, 1, 1)))
     assert figure.axes[0].images[0].get_array().tolist() == [[None] * 3, [None, 5, 5]]
@@ -197,12 +142,3 @@ def test_steps_that_lack_the_variable_are_passed_over(start, tmp_path):
     assert sorted(os.listdir(tmp_path / "v")) == ["000002.png", "000004.png"]
     succeeds("view", "s", "--all", "--png", tmp_path / "any", "--slice", "-1,:")
     assert sorted(os.listdir(tmp_path / "any")) == ["000001.png", "000002.png", "000003.png"]
-
-
-def test_axes_of_one_point_give_way_to_a_grid(step_of):
-    field = np.random.default_rng(0).random((1, 3, 4, 5))
-    for dims in (["time", "lev", "lat", "lon"], [b"time", b"z", b"y", b"x"]):
-        step = step_of({"u": field}, {("u", "dims"): dims, ("u", "spacing"): [3, 2, 1]})
-        (grid,) = Scene(step, step).grids
-        assert (grid.size, grid.spacing) == ((5, 4, 3), (1, 2, 3))
-        assert np.array_equal(Grid.read(step["u"], [slice(None)] * 3)[..., 0], field[0])

@@ -1,11 +1,12 @@
-"""Shows a slice of a stream's newest step, with the variable's history and histogram.
+"""Shows a variable of a stream's newest step on its mesh, with its history and histogram.
 
-Only the slice is fetched. In the window, the up and down keys move it, and in a recording the left
-and right keys go from step to step.
+Of a 3-D mesh it shows a plane. In the window, the up and down keys move that, and in a recording
+the left and right keys go from step to step.
 
 examples:
   python -m gstage view flow
   python -m gstage view flow v --slice :,40,:
+  python -m gstage view flow v --along y
   python -m gstage view flow v --png frames --all
   python -m gstage view flow v --recording /scratch/run7
 """
@@ -25,7 +26,7 @@ from ._picture import Choice, Picture
 from .errors import Corrupt, DaemonLost, Invalid, NotFound, Refused, StepGone, Timeout
 from .reader import Reader
 
-_FIGURE = {"figsize": (9.2, 4.6), "dpi": 100, "layout": "compressed"}
+_FIGURE = {"figsize": (9.2, 4.6), "dpi": 100, "layout": "constrained"}
 _POLL_MS = 100
 
 
@@ -46,8 +47,12 @@ def _key(text: str) -> tuple[int | slice, ...]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("stream")
-    add("variable", nargs="?", help="default: the largest")
-    add(
+    add("variable", nargs="?", help="or a field or a mesh (default: the largest field)")
+    plane = parser.add_mutually_exclusive_group()
+    plane.add_argument(
+        "--along", type=str.lower, choices=list("xyz"), help="the line of sight (default: z)"
+    )
+    plane.add_argument(
         "--slice",
         type=_key,
         metavar="INDEX",
@@ -194,7 +199,8 @@ def run(options: argparse.Namespace) -> None:
         raise Invalid("--range needs two finite numbers, the lower one first")
     if options.all and not options.png:
         raise Invalid("--all goes with --png; a window always shows the newest step")
-    choice = Choice(options.variable, options.slice, options.range, options.colormap)
+    along = options.along and "xyz".index(options.along)
+    choice = Choice(options.variable, options.slice, options.range, options.colormap, along)
     if options.recording is not None:  # No daemon counts, so the histogram reads the variable.
         choice = choice._replace(most_counted=2**28)
     if options.png:
