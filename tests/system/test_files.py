@@ -148,7 +148,7 @@ def test_holes_stay_holes_in_bp(start, reader):
     assert reader("again", include_ended=True).seek(1)["void"].nbytes == 0
 
 
-@pytest.mark.parametrize("kind", ALL_KINDS[1:])
+@pytest.mark.parametrize("kind", KINDS[1:])
 def test_holes_need_a_fill_value_elsewhere_and_nothing_is_lost(start, kind, workplace):
     write_with_a_hole(start())
     export = ("export", "s", "--to", kind, "--name", "exporter")
