@@ -21,7 +21,7 @@ from gstage._paraview import outputs, ranks
 from gstage._paraview.datasets import add_array
 from gstage._paraview.feed import WAIT_SECONDS, Feed, Place
 from gstage._paraview.problems import Problems
-from gstage._paraview.shares import Piece, Subset, fetch_share
+from gstage._paraview.shares import Piece, Share, Subset, fetch_share
 from gstage._paraview.shown import PORTS, Shown
 from gstage.errors import Error
 from gstage.step import Step
@@ -59,6 +59,7 @@ class GstageStream(VTKPythonAlgorithmBase):
         self._follows = True
         self._shown: Shown | None = None
         self._times: list[float] = []
+        self._whole_extent: list[int] = []
         # For each output, the classes that steps have needed since the arrays were chosen.
         self._needed: list[set[str]] = [set() for _ in PORTS]
         self._sampled: set[int] = set()
@@ -148,7 +149,7 @@ class GstageStream(VTKPythonAlgorithmBase):
         return 1
 
     def RequestDataObject(self, request: Any, inputs: Any, ports: Any) -> int:
-        self._times, classes = ranks.from_root(self._prepare)
+        self._times, self._whole_extent, classes = ranks.from_root(self._prepare)
         for port, class_name in enumerate(classes):
             present = vtkDataObject.GetData(ports, port)
             if present is None or present.GetClassName() != class_name:
@@ -166,7 +167,7 @@ class GstageStream(VTKPythonAlgorithmBase):
                 information.Set(_Pipeline.TIME_STEPS(), self._times, len(self._times))
                 information.Set(_Pipeline.TIME_RANGE(), [self._times[0], self._times[-1]], 2)
             if outputs.is_grid(vtkDataObject.GetData(ports, port)):
-                information.Set(_Pipeline.WHOLE_EXTENT(), self._whole_extent(), 6)
+                information.Set(_Pipeline.WHOLE_EXTENT(), self._whole_extent, 6)
         return 1
 
     def RequestData(self, request: Any, inputs: Any, ports: Any) -> int:
@@ -176,6 +177,8 @@ class GstageStream(VTKPythonAlgorithmBase):
         targets = [vtkDataObject.GetData(ports, port) for port in range(len(PORTS))]
         for target in targets:
             target.Initialize()
+            # Otherwise VTK would execute again on those ranks that lack a part of the extent.
+            target.GetInformation().Set(vtkDataObject.ALL_PIECES_EXTENT(), self._whole_extent, 6)
         opened = ranks.from_root(lambda: self._feed.open(wanted_time))
         if opened is None:
             self._problems.report()
@@ -222,8 +225,8 @@ class GstageStream(VTKPythonAlgorithmBase):
     def _open_step(self) -> Shown | None:
         return self._show(self._feed.step) if self._feed.step else None
 
-    def _prepare(self) -> tuple[list[float], list[str]]:
-        """Returns the slider's times, and the class of each output.
+    def _prepare(self) -> tuple[list[float], list[int], list[str]]:
+        """Returns the slider's times, a single grid's extent, and the class of each output.
 
         VTK fixes those classes before it says which time it wants, so they have to suit any step.
         """
@@ -236,14 +239,12 @@ class GstageStream(VTKPythonAlgorithmBase):
             self._open_step()
         self._problems.report()
         self._needs_other_class = False
-        return times, [outputs.widest(port, needed) for port, needed in enumerate(self._needed)]
+        classes = [outputs.widest(port, needed) for port, needed in enumerate(self._needed)]
+        return times, self._extent_of_grid(), classes
 
-    def _whole_extent(self) -> list[int]:
-        dims: tuple[int, ...] = (
-            1,
-            1,
-            1,
-        )  # With an empty extent, VTK would keep the earlier output.
+    def _extent_of_grid(self) -> list[int]:
+        # With an empty extent, VTK would keep the earlier output.
+        dims: tuple[int, ...] = (1, 1, 1)
         if self._shown and (meshes := self._shown.by_port[0]):
             dims = next((part.dims for part in self._subset.share_of(meshes[0])), dims)
         return [end for count in dims for end in (0, count - 1)]
@@ -260,8 +261,8 @@ class GstageStream(VTKPythonAlgorithmBase):
                 )
                 self._needs_other_class = True
             for mesh in held:
-                datasets = []
+                share = Share([])
                 with self._problems.caught():
-                    datasets = fetch_share(mesh, self._subset, piece)
-                outputs.add(target, mesh, datasets)
+                    share = fetch_share(mesh, self._subset, piece)
+                outputs.add(target, mesh, share)
         return shown.fetched_bytes() - before

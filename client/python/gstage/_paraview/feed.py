@@ -1,11 +1,13 @@
 """The steps of a stream or a recording, as rank 0 reads them."""
 
-from typing import NamedTuple
+import contextlib
+from typing import Any, NamedTuple
 
+from .. import _references
 from .._browse import Browser, Timeline
 from .._follow import Follower
 from .._meshes import time_of
-from ..errors import Invalid
+from ..errors import Error, Invalid
 from ..step import Step
 from .problems import Problems
 
@@ -27,6 +29,16 @@ class Opened(NamedTuple):
     step: Step
     time: float
     slider_time: float
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A whole step cannot be pickled if its writers disagree about one of its variables."""
+        sound = []
+        for name in self.step:
+            with contextlib.suppress(Error):
+                sound.append(self.step[name].name)
+        opened = _references.refer(self.step._open, sound)
+        vars(copy := object.__new__(Step)).update(vars(self.step), _open=opened)
+        return Opened, (copy, self.time, self.slider_time)
 
 
 class Feed:
@@ -79,12 +91,15 @@ class Feed:
 
     def open(self, wanted_time: float) -> Opened | None:
         """The recorded step at that time, or else the live step that is open."""
+        slider_time = None
         with self._problems.caught():
             slider_time = self._timeline.open(wanted_time) if self._timeline else None
-            if step := self.step:
-                time = time_of(step)
-                return Opened(step, time, time if slider_time is None else slider_time)
-        return None
+        if not (step := self.step):
+            return None
+        time = float(step.number)
+        with self._problems.caught():
+            time = time_of(step)
+        return Opened(step, time, time if slider_time is None else slider_time)
 
     def close(self) -> None:
         if self._follower:

@@ -1,18 +1,18 @@
 """Choosing the class of an output, and filling it with meshes."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from vtkmodules import vtkCommonDataModel as data_model
 from vtkmodules.vtkCommonCore import vtkStringArray
 
 from .._meshes import Dataset, Mesh
-from . import datasets, ranks
+from . import datasets
+from .shares import Share
 
 _COLLECTION = "vtkPartitionedDataSetCollection"
-_PARTITIONED = "vtkPartitionedDataSet"
 _AMR = "vtkOverlappingAMR"
-_GRIDS = ("uniform", "rectilinear", "structured")
 
 
 def _has_one_ratio(mesh: Mesh) -> bool:
@@ -28,18 +28,16 @@ def class_for(meshes: Collection[Mesh]) -> str:
     (mesh,) = meshes
     if mesh.kind == "amr":
         return _AMR if _has_one_ratio(mesh) else _COLLECTION
-    is_whole = mesh.kind in _GRIDS and not ranks.is_parallel() and len(mesh.partitions) == 1
-    if is_whole or mesh.kind == "points":
-        return str(datasets.CLASSES[mesh.kind]().GetClassName())
-    return _PARTITIONED
+    if len(mesh.partitions) > 1:
+        return _COLLECTION
+    return str(datasets.CLASSES[mesh.kind]().GetClassName())
 
 
 def widest(port: int, classes: Collection[str]) -> str:
     """The class that holds whatever any of `classes` does."""
     if len(classes) > 1:
         return _COLLECTION
-    at_first = (_PARTITIONED if ranks.is_parallel() else "vtkImageData", "vtkPolyData")
-    return next(iter(classes), at_first[port])
+    return next(iter(classes), ("vtkImageData", "vtkPolyData")[port])
 
 
 def held_by(output: Any, meshes: list[Mesh]) -> list[Mesh]:
@@ -93,7 +91,7 @@ def _add_to_collection(output: Any, mesh: Mesh, fetched: list[Dataset]) -> None:
     """Each level of a hierarchy is a member of its own, so that it can be hidden or extracted."""
     first = output.GetNumberOfPartitionedDataSets()
     names = [f"{mesh.name} level {number}" for number in range(len(mesh.levels))] or [mesh.name]
-    members = [new(_PARTITIONED) for _ in names]
+    members = [data_model.vtkPartitionedDataSet() for _ in names]
     for partition, dataset in _converted(mesh, fetched):
         member = members[partition.level]
         member.SetPartition(member.GetNumberOfPartitions(), dataset)
@@ -112,17 +110,22 @@ def _name_axes(output: Any, mesh: Mesh) -> None:
             output.GetFieldData().AddArray(title)
 
 
-def add(output: Any, mesh: Mesh, fetched: list[Dataset]) -> None:
+def _move_to_corner(grid: Any, corner: Sequence[int]) -> None:
+    """The ranks' parts of a grid share one numbering of their points."""
+    grid.SetExtent([corner[end // 2] + at for end, at in enumerate(grid.GetExtent())])
+    if grid.IsA("vtkImageData"):
+        grid.SetOrigin(np.subtract(grid.GetOrigin(), np.multiply(corner, grid.GetSpacing())))
+
+
+def add(output: Any, mesh: Mesh, share: Share) -> None:
     """Puts this rank's share of a mesh into a collection, or into an empty output of its class."""
     if output.IsA(_COLLECTION):
-        _add_to_collection(output, mesh, fetched)
-        return
-    if output.IsA(_AMR):
-        _fill_hierarchy(output, mesh, fetched)
-    elif output.IsA(_PARTITIONED):
-        for index, (_, dataset) in enumerate(_converted(mesh, fetched)):
-            output.SetPartition(index, dataset)
-    elif fetched:
-        (whole,) = fetched
-        datasets.fill(output, mesh.kind, whole)
+        _add_to_collection(output, mesh, share.datasets)
+    elif output.IsA(_AMR):
+        _fill_hierarchy(output, mesh, share.datasets)
+    elif share.datasets:
+        (dataset,) = share.datasets
+        datasets.fill(output, mesh.kind, dataset)
+        if is_grid(output):
+            _move_to_corner(output, share.corner)
     _name_axes(output, mesh)

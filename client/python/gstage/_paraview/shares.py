@@ -1,5 +1,6 @@
 """What one rank fetches of a mesh."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from vtkmodules.vtkCommonExecutionModel import vtkStreamingDemandDrivenPipeline 
 from .._meshes import Dataset, Mesh, Partition
 from .._meshes.cells import DUPLICATE_CELL, DUPLICATE_POINT
 from .._meshes.grids import Rectilinear
+from .._meshes.model import Triple, box_partition
 
 
 class Piece(NamedTuple):
@@ -39,44 +41,57 @@ class Subset(NamedTuple):
         return mesh.share(rank, size, window=window, every=self.particle_stride)
 
 
+def _inside(part: Partition, whole: Partition) -> list[int]:
+    """The index of a part's first point among the points that are fetched."""
+    return [(part.start[d] - whole.start[d]) // whole.stride[d] for d in range(3)]
+
+
 def _grown(own: Partition, whole: Partition, layers: int) -> Partition:
-    spans = zip(own.start, own.dims, own.stride, strict=True)
-    grown = whole.cut(
-        [slice(max(at - layers * by, at % by), at + (n + layers) * by, by) for at, n, by in spans]
-    )
-    assert grown
-    return grown
+    start, dims = [], []
+    for d, before in enumerate(_inside(own, whole)):
+        first, end = max(before - layers, 0), min(before + own.dims[d] + layers, whole.dims[d])
+        start.append(whole.start[d] + first * whole.stride[d])
+        dims.append(end - first)
+    return box_partition(own.number, tuple(start), tuple(dims), stride=own.stride)
 
 
-def _duplicates(mesh: Mesh, dims: tuple[int, ...], owned: list[slice], bit: int) -> Any:
-    """Marks that have `bit` outside of the box `owned`."""
-    marks = np.full(dims, bit, np.uint8)
-    marks[tuple(owned)] = 0
-    if isinstance(mesh, Rectilinear):  # Its datasets are turned so that their coordinates rise.
-        marks = np.flip(marks, tuple(d for d, at in enumerate(mesh.coordinates) if at[0] > at[-1]))
-    return marks.ravel("F")
+def _corner(mesh: Mesh, part: Partition, whole: Partition) -> list[int]:
+    """As `_inside`, for VTK, to which a rectilinear grid is turned so that its coordinates rise."""
+    corner = _inside(part, whole)
+    for d, coordinates in enumerate(mesh.coordinates if isinstance(mesh, Rectilinear) else ()):
+        if coordinates[0] > coordinates[-1]:
+            corner[d] = whole.dims[d] - corner[d] - part.dims[d]
+    return corner
 
 
-def _mark_duplicates(mesh: Mesh, dataset: Dataset, own: Partition, whole: Partition) -> None:
-    """The points between two ranks' cells belong to the later rank."""
-    grown, points, cells = dataset.partition, [], []
-    for d in range(3):
-        first = (own.start[d] - grown.start[d]) // own.stride[d]
-        is_last = (own.start[d] - whole.start[d]) // own.stride[d] + own.dims[d] == whole.dims[d]
-        points.append(slice(first, first + own.dims[d] - (not is_last)))
-        cells.append(slice(first, first + own.cell_dims[d]))
-    marks = _duplicates(mesh, grown.dims, points, DUPLICATE_POINT)
-    dataset.point_ghosts = marks if dataset.point_ghosts is None else marks | dataset.point_ghosts
-    marks = _duplicates(mesh, grown.cell_dims, cells, DUPLICATE_CELL)
-    dataset.cell_ghosts = marks if dataset.cell_ghosts is None else marks | dataset.cell_ghosts
+def _marked(marks: Any, dims: Triple, first: list[int], counts: Triple, bit: int) -> Any:
+    """Sets `bit` outside of a box."""
+    added = np.full(dims, bit, np.uint8)
+    added[tuple(slice(at, at + count) for at, count in zip(first, counts, strict=True))] = 0
+    return added.ravel("F") if marks is None else added.ravel("F") | marks
 
 
-def fetch_share(mesh: Mesh, subset: Subset, piece: Piece) -> list[Dataset]:
-    """Where one grid is cut up among the ranks, filters are given what hides the cuts."""
-    share = subset.share_of(mesh, piece.number, piece.total)
-    if piece.total == 1 or mesh.dims is None or len(share) != 1 or len(mesh.partitions) != 1:
-        return mesh.fetch(share)
-    (own,), (whole,) = share, subset.share_of(mesh)
-    (dataset,) = mesh.fetch([_grown(own, whole, piece.ghost_layers)])
-    _mark_duplicates(mesh, dataset, own, whole)
-    return [dataset]
+class Share(NamedTuple):
+    """A rank's datasets. Of a grid that is cut up, `corner` is the index of its first point."""
+
+    datasets: list[Dataset]
+    corner: Sequence[int] = (0, 0, 0)
+
+
+def fetch_share(mesh: Mesh, subset: Subset, piece: Piece) -> Share:
+    """A part of a grid comes with the ghost cells that filters need to hide the cuts."""
+    parts = subset.share_of(mesh, piece.number, piece.total)
+    if piece.total == 1 or mesh.dims is None or not parts or len(mesh.partitions) != 1:
+        return Share(mesh.fetch(parts))
+    (own,), (whole,) = parts, subset.share_of(mesh)
+    (dataset,) = mesh.fetch([grown := _grown(own, whole, piece.ghost_layers)])
+    corner = _corner(mesh, grown, whole)
+    if piece.ghost_layers:
+        first = np.subtract(_corner(mesh, own, whole), corner).tolist()
+        dataset.point_ghosts = _marked(
+            dataset.point_ghosts, grown.dims, first, own.dims, DUPLICATE_POINT
+        )
+        dataset.cell_ghosts = _marked(
+            dataset.cell_ghosts, grown.cell_dims, first, own.cell_dims, DUPLICATE_CELL
+        )
+    return Share([dataset], corner)
