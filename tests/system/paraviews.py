@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from commands import launch, succeeds
-from harness import need_program, run
+from harness import need_program
 
 _SCRIPT = Path(__file__).with_name("in_paraview.py")
 # ParaView 5.11.0 loads plugins through a function that Python 3.11 has renamed.
@@ -25,20 +25,19 @@ _MPI = {
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
 }
 _FIRST_NETWORK = os.readlink("/proc/self/ns/net")
-# However the shell ends, the ranks that it has started end with it.
-_SHELL = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c"]
 
 
-def _parallel(programs, ranks, is_served):
-    """The command that runs the script with so many ranks."""
+def _commands(programs, ranks, is_served):
+    """The last of them runs the script."""
+    if ranks == 1:
+        return [["pvpython", _SCRIPT]]
     if not (programs / "mpiexec").exists():
         pytest.skip("needs a ParaView that is built with MPI")
-    if run(*_SHELL, "true").returncode:
-        pytest.skip("process namespaces are not permitted")
     assert os.readlink("/proc/thread-self/ns/net") != _FIRST_NETWORK, "use `own_network`"
-    served = 'pvserver </dev/null & pvpython "$0" localhost && wait $!'
-    job = served if is_served else 'pvbatch "$0"'
-    return [*_SHELL, f"mpiexec -n {ranks} {job}", _SCRIPT]
+    mpiexec = ["mpiexec", "-n", ranks]
+    if is_served:
+        return [[*mpiexec, "pvserver"], ["pvpython", _SCRIPT, "localhost"]]
+    return [[*mpiexec, "pvbatch", _SCRIPT]]
 
 
 @pytest.fixture
@@ -58,19 +57,21 @@ def paraview(cleanup, tmp_path):
 
     def start_paraview(*prefix, ranks=1, server=False):
         programs = Path(need_program("pvpython")).resolve().parent
-        command = _parallel(programs, ranks, server) if ranks > 1 else ["pvpython", _SCRIPT]
+        commands = _commands(programs, ranks, server)
         (site := tmp_path / "site").mkdir(exist_ok=True)
         (site / "sitecustomize.py").write_text(_MEND)
         paths = {"PATH": f"{programs}:{os.environ['PATH']}", "PYTHONPATH": str(site)}
         environment = _MPI | paths | {"LD_LIBRARY_PATH": ""}
-        process = launch(
-            cleanup, *prefix, *command, environment=environment, stderr=subprocess.STDOUT
-        )
 
-        @cleanup.callback
-        def finish():
+        def finish(process):
             said, _ = process.communicate(timeout=60)
             assert process.returncode == 0, said
+
+        for command in commands:
+            process = launch(
+                cleanup, *prefix, *command, environment=environment, stderr=subprocess.STDOUT
+            )
+            cleanup.callback(finish, process)
 
         def ask(code):
             print(json.dumps(code), file=process.stdin, flush=True)
@@ -84,7 +85,7 @@ def paraview(cleanup, tmp_path):
         for is_remote in {False, server}:
             ask(f"LoadPlugin({plugin!r}, remote={is_remote}, ns=globals())")
         if server:
-            ask.said.clear()  # It has said where it listens.
+            ask.said.clear()  # It may have had to try again to connect.
         return ask
 
     return start_paraview

@@ -18,10 +18,11 @@ CLASSES = {
     "uniform": "vtkImageData",
     "rectilinear": "vtkRectilinearGrid",
     "structured": "vtkStructuredGrid",
-    "unstructured": "vtkPartitionedDataSet",
+    "unstructured": COLLECTION,  # one dataset for each rank that wrote
     "amr": "vtkOverlappingAMR",
     "points": "vtkPolyData",
 }
+OTHER_CLASSES = {"multiblock": COLLECTION, "patch": COLLECTION, "polygons": "vtkUnstructuredGrid"}
 
 
 def check_sample(found, sample, ranks=1):
@@ -46,14 +47,12 @@ def test_every_kind_of_mesh_live_and_recorded(request, record, recording, paravi
     for name, sample in SAMPLES.items():
         sample_meshes.write(daemon, name, stream=name)
         wait_until(lambda name=name: kept(recording, name) == [[[0, 1]]], 60)
-        is_cut = ranks > 1 and sample.kind not in ("amr", "points")
-        kind = "unstructured" if is_cut or name in ("multiblock", "patch") else sample.kind
         for place in ("", str(recording)):
             print(name, place)
             ask(f"s = gstageStream(Stream={name!r}, Recording={place!r}); refresh_until_shown(s)")
-            found = ask(f"result = summary(s, {int(kind == 'points')}); Delete(s)")
+            found = ask(f"result = summary(s, {int(sample.kind == 'points')}); Delete(s)")
             check_sample(found, sample, ranks)
-            assert found["class"] == CLASSES[kind]
+            assert found["class"] == OTHER_CLASSES.get(name, CLASSES[sample.kind])
     assert not ask.said
 
 
@@ -144,7 +143,7 @@ def test_a_faulty_mesh_is_named_once_and_the_others_are_shown(start, paraview):
     ask = paraview()
     with start().writer() as writer, writer.step() as step:
         mesh.unstructured(step, "torn", np.eye(3), [[0, 1, 7]], "tri", vertex={"u": [1, 2, 3]})
-        step.put("v", np.zeros((5, 5)))
+        mesh.uniform(step, (1, 1), vertex={"v": np.zeros((5, 5))})
     ask("s = gstageStream(Stream='s'); refresh_until_shown(s)")
     assert ask("s.ParticleStride = 2; result = summary(s)")["cells"] == 16
     (said,) = (line for line in ask.said if "gstage: " in line)
