@@ -139,6 +139,19 @@ def test_the_output_suits_every_recorded_step(record, recording, paraview):
     assert not ask.said
 
 
+def test_the_output_becomes_a_collection_for_a_step_that_needs_one(record, recording, paraview):
+    """All steps have the same variables, so nothing tells beforehand that one has two grids."""
+    ask = paraview()
+    with record().writer() as writer:
+        for size in (3, 5, 3):
+            with writer.step() as step:
+                step.put_many({"u": np.zeros((3, 3)), "v": np.zeros((size, size))})
+    wait_until(lambda: kept(recording) == [[[0, 3]]], 60)
+    ask(f"s = gstageStream(Stream='s', Recording={str(recording)!r}); s.UpdatePipeline(1)")
+    assert ask("result = needs_update(s), needs_update(s)") == [True, False]
+    assert ask("result = [summary(s, 0, time)['cells'] for time in (1, 0)]") == [20, 4]
+
+
 def test_a_faulty_mesh_is_named_once_and_the_others_are_shown(start, paraview):
     ask = paraview()
     with start().writer() as writer, writer.step() as step:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from .. import _native
 from .._meshes import Mesh, Scene
 from .._meshes.model import box_partition
-from ..errors import Error
+from ..errors import Error, NotFound
 from ..step import Step
 
 PORTS = ("Grid", "Particles")
@@ -26,6 +26,12 @@ class Shown:
         self.step, self._ticked = step, ticked
         self._scene = Scene(step, sorted(ticked) if ticked else None)
         self.problems = list(self._scene.problems)
+        if not (ticked or self._scene.meshes or self.problems) and any(
+            v.ndim for v in self._scene.others
+        ):
+            self.problems.append(
+                NotFound("no array of the step lies on a grid, a mesh or particles")
+            )
         self.by_port: tuple[list[Mesh], list[Mesh]] = [], []
         for mesh in self._scene.meshes:
             try:
