@@ -77,6 +77,19 @@ def test_a_patch_takes_the_room_of_its_values(start):
     assert [found[f"line_{word}"] for word in ("shape", "starts", "shapes")] == [[2**40], [9], [64]]
 
 
+def test_a_patch_on_a_grid_that_another_field_fills_takes_little_room(start):
+    whole = np.random.default_rng(0).random((64, 128, 128), "f4")
+
+    def put(step):
+        step.put("all", whole)
+        step.put("patch", whole[:8, :8, :8], shape=whole.shape)
+
+    directory = one_step(start(), put)
+    assert size_of(directory) < 1.05 * whole.nbytes
+    patch = datasets_of(directory / "grid-all-128x128x64-000000.hdf")[1][0].point_data["patch"]
+    assert np.array_equal(patch[np.isfinite(patch)], whole[:8, :8, :8].ravel())
+
+
 def test_a_fill_value_makes_a_whole_grid_and_missing_values_are_blank(start):
     field = np.arange(2 * 3 * 10, dtype="f4").reshape(1, 2, 3, 10)
 
@@ -143,14 +156,16 @@ def test_local_arrays_strings_and_attributes_are_field_data(start):
     }
 
 
-def test_a_mesh_that_is_described_wrongly_is_reported_and_its_arrays_are_kept(start):
+def test_faulty_meshes_are_reported_and_their_arrays_are_kept(start):
     def put(step, _):
         mesh.unstructured(step, "m", np.eye(3), [[1, 2, 3]], "tri", vertex={"u": [4, 5, 6]})
+        mesh.unstructured(step, "n", np.full((2, 2), np.inf), [[0, 1]], "line", element={"a": [7]})
 
     write_ranks(start(), put, ranks=1)
-    assert "set 'index_base' to 1" in succeeds("export", "s", "s.vtkhdf").stderr
+    said = succeeds("export", "s", "s.vtkhdf").stderr
+    assert "set 'index_base' to 1" in said and "not finite in 'n/points'" in said
     found = field_data("s.vtkhdf/fields-000000.hdf")
-    assert (found["u"], found["m_connectivity"]) == ([4, 5, 6], [[1, 2, 3]])
+    assert (found["u"], found["m_connectivity"], found["a"]) == ([4, 5, 6], [[1, 2, 3]], [7])
 
 
 def test_an_undeclared_overlap_stops_the_export(start):

@@ -60,12 +60,14 @@ def _triangles(dataset: Dataset, values: Any, is_of_cells: bool) -> Any:
 
 
 def of_grid(mesh: Mesh, field: Field, choice: Choice, shift: int) -> Sketch | None:
-    """None if the key leaves no plane in space."""
+    """None if the grid, or the key, leaves no plane in space."""
     (variable,) = field.variables
+    if all(sorted(partition.dims)[1] == 1 for partition in mesh.partitions):
+        return None
     note, component = "", None
     if variable.local:
-        most = math.ceil(_MOST_CELLS / math.sqrt(len(mesh.partitions) or 1))
-        reach = max((max(partition.dims) // 2 for partition in mesh.partitions), default=0)
+        most = math.ceil(_MOST_CELLS / math.sqrt(len(mesh.partitions)))
+        reach = max(max(partition.dims) // 2 for partition in mesh.partitions)
         shift = min(max(shift, -reach), reach)
         cuts = [p.cut(_own_plane(p, choice.along, shift, most)) for p in mesh.partitions]
     else:
@@ -92,6 +94,6 @@ def of_grid(mesh: Mesh, field: Field, choice: Choice, shift: int) -> Sketch | No
     directions = directions_along(
         max((2 if choice.along is None else choice.along, 2, 1, 0), key=areas.__getitem__)
     )
-    image = image_of(triangles[:, :, [*directions, 3]])
+    image = image_of([triangles[:, :, [*directions, 3]]])
     labels = "xyz"[directions[0]], "xyz"[directions[1]]
     return Sketch(note, labels, [image] if image else [], shift, is_modulus)

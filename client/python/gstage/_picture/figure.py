@@ -59,6 +59,8 @@ class Picture:
             self.absence = f"step {step.number} has no variable {wanted}; it has {known}"
             return False
         self.absence = ""
+        if self._choice.key is not None and not subject.field:
+            subject = Subject(subject.variable.name, subject.levels)
         sketch = _sketch(step, subject, self._choice, self.shift)
         self.shift = sketch.shift
         time = time_of(step)

@@ -12,7 +12,7 @@ from .sketch import Image, Line, Sketch, drawable
 from .subject import Choice, Key
 
 _MOST_PIXELS = 1024
-_MOST_OUTLINES = 2000
+_MOST_OUTLINES = 100  # of a level, since more would hide its values
 
 
 def _shown_axes(level: Measured, key: Key) -> list[int]:

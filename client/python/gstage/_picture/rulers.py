@@ -48,8 +48,9 @@ class Ruler(NamedTuple):
         if self.in_cells or self.ticks is None:
             return self.points(indices if self.in_cells else indices - span.step / 2)
         centres = self.centres(span)
-        halves = np.diff(centres) / 2 if len(span) > 1 else np.array([0.5])
-        return np.r_[centres[0] - halves[0], (centres[:-1] + halves), centres[-1] + halves[-1]]
+        if len(span) == 1:
+            return np.r_[centres - 0.5, centres + 0.5]
+        return np.r_[centres[0], centres[:-1] / 2 + centres[1:] / 2, centres[-1]]
 
     def index_at(self, place: float) -> int:
         """That of the value which reaches over a place, on an axis without `ticks`."""

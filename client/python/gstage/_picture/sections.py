@@ -158,6 +158,6 @@ def of_cells(mesh: Mesh, field: Field, along: int | None, shift: int) -> Sketch:
         every = -(-len(corners) // _MOST_DOTS) or 1
         across, up, _, values = drawable(corners[::every]).T
         sketch.note, sketch.layers = _thinning(every), [Dots(across, up, values)]
-    if triangles and (image := image_of(np.concatenate(triangles))):
+    if image := image_of(triangles):
         sketch.layers = [image]
     return sketch

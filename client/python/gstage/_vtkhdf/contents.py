@@ -87,7 +87,8 @@ def _image(dataset: Dataset) -> Contents:
     contents.groups = {"PointData": dims[:kept][::-1], "CellData": cell_dims[:kept][::-1]}
     for path, components in contents.arrays.items():
         (values,) = contents.datasets[path].parts
-        contents.datasets[path] = values.reshape(contents.groups[path.split("/")[0]] + components)
+        shape = contents.groups[path.split("/")[0]] + components
+        contents.datasets[path] = Rows([values.reshape(shape)])
     return contents
 
 

@@ -1,8 +1,9 @@
 """Writing one HDF5 file, which is either whole or absent."""
 
 import io
+import math
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -11,7 +12,9 @@ import numpy as np
 from .._command import new_file
 from .._common import need
 
-_CHUNK_BYTES = 2**20
+_CHUNK_ROWS = 2**15  # Chunks have to fit HDF5's cache of 1 MiB, since parts end within them.
+_COMPRESSED = {"shuffle": True, "compression": "gzip", "compression_opts": 1}
+_SAMPLED = 4099
 #: By the path of their group within the group VTKHDF, which itself is ".".
 Attributes = dict[str, dict[str, Any]]
 
@@ -23,9 +26,15 @@ class Rows(NamedTuple):
 
 
 class Regular(NamedTuple):
-    """A dataset that gstage has made by counting, and that shrinks to a few percent."""
+    """A dataset that is made by counting, a few rows at a time. It shrinks to a few percent."""
 
-    values: Any
+    shape: tuple[int, ...]
+    dtype: Any
+    parts: Iterable[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * int(np.dtype(self.dtype).itemsize)
 
 
 class Blank(NamedTuple):
@@ -69,19 +78,33 @@ class _DeferredFailure(io.RawIOBase):
         return self._attempt(self._file.truncate, size)
 
 
+def _is_mostly_blank(values: Any) -> bool:
+    """Such as a patch on a grid that another field fills. A sample decides."""
+    sample = values.ravel()[:: values.size // _SAMPLED | 1]
+    return bool(values.size >= _SAMPLED and np.isnan(sample).mean() > 0.5)
+
+
+def _add_regular(root: Any, path: str, given: Regular) -> None:
+    length, *rest = given.shape
+    chunks = min(_CHUNK_ROWS, length), *rest
+    dataset = root.create_dataset(path, given.shape, given.dtype, chunks=chunks, **_COMPRESSED)
+    done = 0
+    for part in given.parts:
+        dataset[done : done + len(part)] = part
+        done += len(part)
+    assert done == length
+
+
 def _add(h5py: Any, root: Any, path: str, given: Any) -> None:
     if isinstance(given, Link):
         root[path] = h5py.ExternalLink(given.file_name, f"{root.name}/{path}")
     elif isinstance(given, Regular):
-        values = given.values
-        rows = min(_CHUNK_BYTES // values[:1].nbytes, len(values))
-        root.create_dataset(
-            path, data=values, chunks=(rows, *values.shape[1:]), shuffle=True, compression=1
-        )
+        _add_regular(root, path, given)
     elif isinstance(given, Blank):
         root.create_dataset(path, given.shape, given.value.dtype, fillvalue=given.value)
     elif isinstance(given, Rows):
-        root[path] = given.parts[0] if len(given.parts) == 1 else np.concatenate(given.parts)
+        values = given.parts[0] if len(given.parts) == 1 else np.concatenate(given.parts)
+        root.create_dataset(path, data=values, **(_COMPRESSED if _is_mostly_blank(values) else {}))
     elif np.asarray(given).dtype == object:  # VTK reads no strings that are marked as UTF-8.
         texts = [text.encode() for text in given]
         root.create_dataset(path, (len(texts),), h5py.string_dtype("ascii"), texts)

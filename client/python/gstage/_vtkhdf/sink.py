@@ -13,6 +13,7 @@ from .._meshes import Dataset, Mesh, Scene, time_of
 from .._meshes.cells import GHOST_ARRAY
 from .._meshes.model import box_partition
 from .._transfer import Selection
+from ..errors import Invalid
 from .contents import Contents, Geometry, contents_of
 from .field_data import field_data
 from .hdf5 import Attributes, Blank, Link, Regular, extend_file, write_file
@@ -31,7 +32,7 @@ def _fetch(mesh: Mesh, fill: float | None) -> list[Dataset]:
 
 
 def _size_of(given: Any) -> int:
-    return np.asarray(given.values if isinstance(given, Regular) else given).nbytes
+    return (given if isinstance(given, Regular) else np.asarray(given)).nbytes
 
 
 def _are_equal(first: list[Any], second: list[Any]) -> bool:
@@ -110,22 +111,25 @@ class VtkhdfSink:
     def _fetch_files(self, selection: Selection) -> dict[str, Contents]:
         """Returns them by the stems of their names."""
         scene = Scene(selection.step, [variable.name for variable in selection.variables])
-        for problem in scene.problems:
-            selection.remark(f"{problem}; what lies on no mesh goes into the field data")
-        placed = {
-            variable.name
-            for mesh in scene.meshes
-            for variables in (mesh.geometry, *(field.variables for field in mesh.fields))
-            for variable in variables
-        }
-        others = [variable for variable in selection.variables if variable.name not in placed]
-        files = {"fields": field_data(others, selection)}
+        files: dict[str, Contents] = {}
+        placed: set[str] = set()
+        problems = list(scene.problems)
         for mesh in scene.meshes:
-            contents = contents_of(mesh, _fetch(mesh, selection.fill))
+            try:
+                contents = contents_of(mesh, _fetch(mesh, selection.fill))
+            except Invalid as error:
+                problems.append(error)
+                continue
             # A grid is called after its first field, which some steps may lack.
             fields = mesh.fields if mesh.kind in ("uniform", "rectilinear", "amr") else []
             names = [mesh.name, *(field.name for field in fields)]
             files[self._stems.of(contents.pattern, names, busy=files)] = contents
+            for variables in (mesh.geometry, *(field.variables for field in mesh.fields)):
+                placed.update(variable.name for variable in variables)
+        others = [variable for variable in selection.variables if variable.name not in placed]
+        files["fields"] = field_data(others, selection)
+        for problem in problems:
+            selection.remark(f"{problem}; what lies on no mesh goes into the field data")
         return files
 
     def close(self) -> None:
