@@ -19,17 +19,36 @@ gstage_placement Block::placement() const {
 }
 
 PutQueue::PutQueue(gstage_writer *writer, const Settings &settings)
-    : writer_(writer), waits_for_gpu_(settings.waits_for_gpu), has_timeout_(settings.timeout > 0) {}
+    : writer_(writer), waits_for_gpu_(settings.waits_for_gpu), has_timeout_(settings.timeout > 0),
+      defers_gpu_puts_(settings.defers_gpu_puts) {}
+
+// Throws if the block's memory is that of a put that is waiting, whose values may then be gone.
+bool PutQueue::gpu_put_may_wait(const Block &block, bool is_sync) {
+    if (!defers_gpu_puts_)
+        return false;
+    // Blocks with gaps may lie between each other, so only the first byte of one counts.
+    const gstage_array &array = block.memory.array;
+    const bool is_dense = array.ndim && block.memory.strides[0] * array.count[0] == bytes_of(array);
+    const auto start = reinterpret_cast<uintptr_t>(array.data);
+    const uintptr_t end = start + (is_dense ? bytes_of(array) : 1);
+    auto earlier = buffers_.lower_bound(end);
+    if (earlier != buffers_.begin() && (--earlier)->second.end > start) {
+        defers_gpu_puts_ = false;
+        if (earlier->second.batch == batches_)
+            refuse(block.name, "is put from the GPU memory of \"" + earlier->second.name +
+                                   "\", whose deferred put has not been performed; set the "
+                                   "engine's parameter DeferGPUPuts to off");
+        return false;
+    }
+    if (!is_sync)
+        buffers_.emplace(start, Buffer{end, block.name, batches_});
+    return first_steps_.try_emplace(block.name, steps_).first->second < steps_;
+}
 
 void PutQueue::add_array(Block block, bool is_sync) {
     const gstage_array &array = block.memory.array;
-    bool may_wait = bytes_of(array) >= adios2::DefaultMinDeferredSize;
-    if (block.gpu >= 0) {
-        has_seen_gpu_ = true;
-        if (gpu_buffers_ == UNKNOWN && !is_sync && !gpu_addresses_.insert(array.data).second)
-            gpu_buffers_ = REUSED;
-        may_wait = gpu_buffers_ == DISTINCT;
-    }
+    const bool may_wait = block.gpu >= 0 ? gpu_put_may_wait(block, is_sync)
+                                         : bytes_of(array) >= adios2::DefaultMinDeferredSize;
     // A variable's blocks keep the order of their puts, so only another's may be overtaken.
     const bool must_follow = waiting_names_.count(block.name);
     if ((is_sync || !may_wait) && !must_follow && block.gpu < 0) {
@@ -94,6 +113,7 @@ void PutQueue::send() {
     });
     waiting_.clear();
     waiting_names_.clear();
+    batches_++;
 }
 
 // The kernels that overwrite an array may be on any stream too.
@@ -106,7 +126,7 @@ void PutQueue::await_copies() {
 void PutQueue::perform() {
     send();
     await_copies();
-    gpu_addresses_.clear();
+    buffers_.clear();
 }
 
 void PutQueue::end_step() {
@@ -117,8 +137,7 @@ void PutQueue::end_step() {
     call_and_wait(has_timeout_,
                   [&](gstage_error *error) { return gstage_end_step(writer_, error); });
     perform();
-    if (has_seen_gpu_ && gpu_buffers_ == UNKNOWN)
-        gpu_buffers_ = DISTINCT;
+    steps_++;
 }
 
 void PutQueue::clear() {

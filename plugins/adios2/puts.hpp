@@ -10,6 +10,7 @@
 #include "plugins/adios2/settings.hpp"
 
 #include <gstage/writer.h>
+#include <unordered_map>
 #include <unordered_set>
 
 namespace gstage::adios {
@@ -45,6 +46,7 @@ class PutQueue {
     void clear();
 
   private:
+    bool gpu_put_may_wait(const Block &block, bool is_sync);
     void send();
     void await_copies();
 
@@ -56,11 +58,17 @@ class PutQueue {
     std::vector<gstage_put_request> requests_;
     std::map<int, const void *> copying_; // an address on each GPU that may not have finished
 
-    // BP5 copies a GPU array at its Put. Here they wait only after a step has shown that the
-    // program does not pass several through one buffer.
-    enum { UNKNOWN, DISTINCT, REUSED } gpu_buffers_ = UNKNOWN;
-    bool has_seen_gpu_ = false;
-    std::unordered_set<const void *> gpu_addresses_;
+    // BP5 copies a GPU array at its Put, so a program may pass several through one buffer. Here a
+    // variable waits only after a step in which it was put, and none does once a buffer is reused.
+    struct Buffer {
+        uintptr_t end;
+        std::string name;
+        size_t batch; // in which it was put, or is waiting to be
+    };
+    bool defers_gpu_puts_;
+    std::map<uintptr_t, Buffer> buffers_; // of the deferred puts since `perform`, by their start
+    std::unordered_map<std::string, size_t> first_steps_;
+    size_t steps_ = 0, batches_ = 0;
 };
 
 } // namespace gstage::adios

@@ -61,6 +61,8 @@ Settings parse_settings(const std::map<std::string, std::string> &parameters) {
             settings.best_effort = parse_switch(key, value);
         else if (word == "alwaysprovidelatesttimestep")
             settings.latest = parse_switch(key, value);
+        else if (word == "defergpuputs")
+            settings.defers_gpu_puts = parse_switch(key, value);
         else if (word == "waitforgpu")
             settings.waits_for_gpu = parse_switch(key, value);
     }

@@ -11,7 +11,7 @@ struct Settings {
     std::string stream, reader_name, recording;
     double timeout = 0;
     bool best_effort = false, latest = false;
-    bool waits_for_gpu = true;
+    bool waits_for_gpu = true, defers_gpu_puts = true;
 };
 
 // Passes over the keys that it does not know, since programs set those of other engines.

@@ -152,6 +152,7 @@ void Writer::connect() {
 void Writer::begin_step() {
     if (!writer_)
         open(0);
+    has_failed_ = true;
     call([&](gstage_error *error) { return gstage_begin_step(writer_, error); });
     has_failed_ = false;
     shell().is_in_step = true;

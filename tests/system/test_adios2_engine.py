@@ -1,5 +1,6 @@
 """The ADIOS2 engine gives a reader what BP files give it, or refuses by name."""
 
+import contextlib
 import importlib
 import os
 import shlex
@@ -160,12 +161,14 @@ def test_a_reader_is_told_of_a_pause_and_of_a_lost_writer(start, declare):
 def test_a_writer_with_a_timeout_gives_up_on_a_stalled_reader(start, declare, reader):
     start(host="32M", streams={"s": {"compression": "none"}})
     stalled, values = reader(), np.ones(2**19)
-    with (
-        pytest.raises(RuntimeError, match="timed out"),
-        adios2.Stream(declare(Timeout="0.2"), "s", "w") as out,
-    ):
-        for _ in out.steps(1000):
+    out = adios2.Stream(declare(Timeout="0.2"), "s", "w")
+    while not out.engine.between_step_pairs():  # the daemon may be slow to answer
+        with contextlib.suppress(RuntimeError):
+            out.begin_step()
+    with pytest.raises(RuntimeError, match="timed out"), out:
+        for _ in range(1000):
             out.write("u", values)
+            out.end_step()
     with pytest.raises(gstage.WriterLost):
         for step in stalled:
             assert np.array_equal(step["u"][...], values)
@@ -306,18 +309,45 @@ def test_gpu_arrays_share_a_launch_and_are_free_after_the_step(gpus, declare):
 
 @with_mock_driver
 def test_one_gpu_buffer_may_serve_several_puts(gpus, declare, reader):
+    """The variables that share it begin only in the third step."""
     gpus.start()
-    program, scratch = GpuProgram(declare(), 3), np.zeros(1000, "f4")
+    program, own, scratch = GpuProgram(declare(), 3), np.zeros(1000, "f4"), np.zeros(1000, "f4")
     gpus.pause()
-    for step in range(3):
+    for step in range(4):
         program.engine.begin_step()
-        for index in range(3):
-            scratch[:] = 10 * step + index
-            program.put(index, scratch)
+        for index, array in enumerate([own, scratch, scratch][: 1 if step < 2 else 3]):
+            array[:] = 10 * step + index
+            program.put(index, array)
         program.engine.end_step()
     program.engine.close()
-    found = [np.unique(step[f"u{index}"][...]).item() for step in reader() for index in range(3)]
-    assert found == [0, 1, 2, 10, 11, 12, 20, 21, 22]
+    found = [np.unique(step[name][...]).item() for step in reader() for name in step]
+    assert found == [0, 10, 20, 21, 22, 30, 31, 32]
+
+
+@with_mock_driver
+def test_a_gpu_buffer_that_is_overwritten_while_its_put_waits_is_refused(gpus, declare, reader):
+    def write(io):
+        program, memory = GpuProgram(io, 2), np.zeros(2000, "f4")
+        for step, offset in enumerate([1000, 1000, 500]):
+            program.engine.begin_step()
+            try:
+                for index, array in enumerate([memory[:1000], memory[offset:][:1000]]):
+                    array[:] = 10 * step + index
+                    program.put(index, array)
+            except ValueError:
+                program.engine.close()
+                raise
+            program.engine.end_step()
+        program.engine.close()
+
+    gpus.start()
+    steps, found = reader(), []
+    with pytest.raises(ValueError, match='"u1" is put from the GPU memory of "u0"'):
+        write(declare())
+    with pytest.raises(gstage.WriterLost):
+        found += (step["u0"].max for step in steps)
+    write(declare(DeferGPUPuts="off"))
+    assert found + [step["u0"].max for step in steps] == [0, 10, 0, 10, 20]
 
 
 @with_mock_driver
