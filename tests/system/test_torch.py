@@ -5,6 +5,7 @@ import re
 import sys
 import textwrap
 
+import numpy as np
 import pytest
 from commands import needs
 from harness import ROOT, need_gpu, need_program, run, wait_until, write_steps
@@ -28,7 +29,7 @@ def places(loader):
     return found
 
 def report(result):
-    os.write(1, json.dumps(result).encode() + b"\\n")
+    os.write(1, b"report: " + json.dumps(result).encode() + b"\\n")
 """
 
 
@@ -42,7 +43,9 @@ def script(tmp_path):
         path.write_text(f"{PREAMBLE}\nif __name__ == '__main__':\n{body}")
         done = run(*launcher(ranks), path, environment={"GLOO_SOCKET_IFNAME": "lo"}, timeout=250)
         assert done.returncode == 0, done.stderr
-        return [json.loads(line) for line in done.stdout.splitlines()]
+        return [
+            json.loads(line) for line in re.findall("report: (.*)", done.stdout)
+        ]  # Gloo prints too.
 
     return run_script
 
@@ -66,7 +69,8 @@ def test_each_step_is_one_sample_under_any_loader(start, script):
     plain, shuffled, forked, spawned = script("""
         report(places(DataLoader(StepDataset("a*", expect=3), 4)))
         report(places(DataLoader(StepDataset("b*", expect=3, shuffle=20), 4)))
-        report(places(DataLoader(StepDataset("c*", expect=3), 4, num_workers=3)))
+        steps = StepDataset("c*", expect=3)
+        report(places(DataLoader(steps, 4, num_workers=3, multiprocessing_context="fork")))
         steps = StepDataset("d*", expect=3, variables="u", timeout=60)
         report(places(DataLoader(steps, 4, num_workers=2, multiprocessing_context="spawn")))
     """)
@@ -99,6 +103,27 @@ def test_no_step_is_lost_to_a_break_or_an_error(start, script):
             list(StepDataset("none", expect=1, timeout=0.3))
     """)
     assert (resumed, survived) == (list(range(40)), list(range(8)))
+
+
+def test_local_arrays_text_and_overlaps(start, script):
+    daemon = start()
+    with daemon.writer("m0") as writer, writer.step() as step:
+        step.put("label", "run")
+        for rank in range(2):
+            step.put("cells", np.ones((1, rank + 1)), local=True)
+            step.put("hosts", f"node{rank}", joined=True)
+            step.put("u", np.full(3, rank), shape=4, start=rank, ghosts=1)
+    with daemon.writer("n0") as writer, writer.step() as step:
+        for rank in range(2):
+            step.put("u", np.full(3, rank), shape=4, start=rank)
+    (found,) = script("""
+        (batch,) = DataLoader(StepDataset("m*", expect=1))
+        got = batch.tensors
+        report([got["label"], got["hosts"], [c.tolist() for c in got["cells"]], got["u"].tolist()])
+        with pytest.raises(gstage.Conflict, match="overlap"):
+            list(StepDataset("n*", expect=1))
+    """)
+    assert found == [["run"], [["node0"], ["node1"]], [[[[1]]], [[[1, 1]]]], [[0, 0, 1, 1]]]
 
 
 def test_types_and_a_member_that_dies(start, actor, script):
@@ -152,7 +177,8 @@ def test_ranks_with_unequal_shares_train_equally_long(start, script):
         found = {}
         for name, workers in (("a", 0), ("b", 2), ("c", 0), ("d", 0)):
             steps = StepDataset(f"{name}*", expect=2, read=read, shuffle=30)
-            found[name] = places(train(DataLoader(steps, 3, num_workers=workers)))
+            forked = {"num_workers": workers, "multiprocessing_context": "fork"} if workers else {}
+            found[name] = places(train(DataLoader(steps, 3, **forked)))
         report(found)
         dist.destroy_process_group()
         """,
