@@ -79,19 +79,18 @@ class Share(NamedTuple):
 
 
 def fetch_share(mesh: Mesh, subset: Subset, piece: Piece) -> Share:
-    """A part of a grid comes with the ghost cells that filters need to hide the cuts."""
+    """A part of a grid always has ghost cells: some filters need them, and ask for none."""
     parts = subset.share_of(mesh, piece.number, piece.total)
     if piece.total == 1 or mesh.dims is None or not parts or len(mesh.partitions) != 1:
         return Share(mesh.fetch(parts))
     (own,), (whole,) = parts, subset.share_of(mesh)
-    (dataset,) = mesh.fetch([grown := _grown(own, whole, piece.ghost_layers)])
+    (dataset,) = mesh.fetch([grown := _grown(own, whole, max(piece.ghost_layers, 1))])
     corner = _corner(mesh, grown, whole)
-    if piece.ghost_layers:
-        first = np.subtract(_corner(mesh, own, whole), corner).tolist()
-        dataset.point_ghosts = _marked(
-            dataset.point_ghosts, grown.dims, first, own.dims, DUPLICATE_POINT
-        )
-        dataset.cell_ghosts = _marked(
-            dataset.cell_ghosts, grown.cell_dims, first, own.cell_dims, DUPLICATE_CELL
-        )
+    first = np.subtract(_corner(mesh, own, whole), corner).tolist()
+    dataset.point_ghosts = _marked(
+        dataset.point_ghosts, grown.dims, first, own.dims, DUPLICATE_POINT
+    )
+    dataset.cell_ghosts = _marked(
+        dataset.cell_ghosts, grown.cell_dims, first, own.cell_dims, DUPLICATE_CELL
+    )
     return Share([dataset], corner)
