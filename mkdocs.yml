@@ -61,6 +61,7 @@ nav:
       - steering.md
       - workers.md
       - files.md
+      - vtkhdf.md
       - adios2.md
       - performance.md
       - CHANGELOG.md
