@@ -322,6 +322,8 @@ def test_adios2_reads_a_stream_relayed_through_sst(start, cleanup, network):
             for number in range(6):
                 with writer.step() as step:
                     step.put("u", np.arange(number + 1))
+                    step.put_attribute("dims", ["y", "x"])
+                    step.put_attribute("cycle", number)
                     if not number:
                         step.put("mesh", np.arange(3), static=True)
         local = ("--parameter", "ControlInterface=lo", "--parameter", "DataInterface=lo")
@@ -332,7 +334,11 @@ def test_adios2_reads_a_stream_relayed_through_sst(start, cleanup, network):
             io.set_engine("SST")
             io.set_parameters({"ControlInterface": "lo", "DataInterface": "lo"})
             with adios2.Stream(io, "relay", "r") as s:
-                print([int(s.read("u").sum() + s.read("mesh").sum()) for _ in s.steps()])"""
+                sums = []
+                for _ in s.steps():
+                    assert s.read_attribute("dims") == ["y", "x"]
+                    sums.append(int(s.read("u").sum() + s.read("mesh").sum()))
+                print(sums)"""
         assert json.loads(script(textwrap.dedent(code))) == [3, 4, 6, 9, 13, 18]
         assert export.wait(30) == 0
 
@@ -362,7 +368,9 @@ def test_replay_of_what_adios2_wrote(start, reader, engine):
                 s.end_step()"""
     script(textwrap.dedent(code))
     assert succeeds("replay", "theirs.bp", "s").stderr == "replay: 2 steps written to s\n"
-    step = reader().seek(1)
+    steps = reader()
+    assert steps.next_step().attrs == {"time0": 0}
+    step = steps.next_step()
     whole = set(step) - {"ragged", "sparse"}
     assert {name: values.tolist() for name, values in step.read(whole).items()} == {
         "bytes": list(range(250, 256)),

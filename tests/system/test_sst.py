@@ -131,8 +131,8 @@ def test_the_writer_outlives_an_interrupted_replay_and_another_can_join(job, rea
     assert "waiting for a writer to make flow.sst" in replay.stderr.readline()
     write(writer := job.writer(), 1)
     assert checked(steps.next_step()) == 0
-    replay.send_signal(signal.SIGINT)
-    finish(replay, 128 + signal.SIGINT)
+    replay.terminate()
+    finish(replay, 128 + signal.SIGTERM)
     with pytest.raises(gstage.WriterLost):
         steps.next_step()
 
@@ -180,6 +180,18 @@ def test_all_kinds_come_through_export_and_replay(start, cleanup):
     finish(launch(cleanup, *COMMAND, "replay", "flow", "again", *LOOPBACK))
     finish(export)
     assert contents("again") == contents("s")
+
+
+def test_a_list_of_strings_that_sst_has_emptied_is_named(start, cleanup):
+    start()
+    source = WRITER.replace('"units", "K"', '"dims", ["x"]')
+    writer, replay = (
+        launch(cleanup, sys.executable, "-c", source, "BP5"),
+        Job(cleanup, None).replay(),
+    )
+    write(writer, 1)
+    finish(writer)
+    assert "attribute 'dims' of 'u' is empty" in finish(replay)
 
 
 def test_what_is_no_stream_is_explained(start):

@@ -48,6 +48,7 @@ def write_all_kinds(daemon):
     for rank in range(2):
         with daemon.writer(rank=rank, size=2) as writer:
             writer.put_attribute("units", "m", variable="late")
+            writer.put_attribute("dims", ["y", "x"], variable="ghosts")
             writer.put_attribute("ghosts/not its own", 1)
             for number in range(3):
                 with writer.step() as step:
@@ -151,6 +152,7 @@ def write_for_a_dataset(writer):
                 step.put("hosts", f"node{rank}" * (number + 1), joined=True)
 
 
+@needs("xarray")
 def test_a_dataset_has_the_global_arrays_and_the_strings(as_dataset):
     got = as_dataset(write_for_a_dataset, "--fill", "nan")
     assert got["u"][1].values.tolist() == [1, 2, 3, 12, 13, 14]
@@ -162,6 +164,7 @@ def test_a_dataset_has_the_global_arrays_and_the_strings(as_dataset):
     assert not got["u"].attrs and "gstage_overlap" not in got.attrs
 
 
+@needs("xarray")
 def test_a_dataset_follows_a_winner_that_changes_for_a_static_variable(as_dataset):
     def write(writer):
         for number, winner in enumerate(("first", "last")):

@@ -87,7 +87,9 @@ class Adios2Sink:
         self._io.SetEngine(engine)
         # Without a limit, SST queues steps for a slow reader until memory runs out.
         # Without a profile, closing a file takes no more room on the disk.
-        defaults = {"QueueLimit": "2"} if self._is_live else {"Profile": "Off"}
+        # Without one-time attributes, SST sends a list of strings as one empty string.
+        for_sst = {"QueueLimit": "2", "UseOneTimeAttributes": "true"}
+        defaults = for_sst if self._is_live else {"Profile": "Off"}
         self._io.SetParameters(defaults | parameters)
         self._engine: Any = None
         self._mark: dict[str, int] | None = None
@@ -204,11 +206,13 @@ class Adios2Sink:
         return flat
 
     def _put_attributes(self, attributes: dict[str, Any]) -> None:
-        for name, values in attributes.items():
-            if same_values(self._attributes.get(name), values):
-                continue
+        """A reader of SST forgets all attributes when it gets any, so it is sent all again."""
+        changed = {
+            n: v for n, v in attributes.items() if not same_values(self._attributes.get(n), v)
+        }
+        self._attributes |= changed
+        for name, values in (self._attributes if changed and self._is_live else changed).items():
             self._io.RemoveAttribute(name)  # the bindings cannot make one that is modifiable
-            self._attributes[name] = values
             self._io.DefineAttribute(
                 name, values.tolist() if values.dtype == object else values.copy()
             )

@@ -30,8 +30,7 @@ from .errors import Invalid
 _Box = tuple[Shape, Shape]  # a start and a count
 #: Makes a variable, once ADIOS2 has filled the arrays that were requested for it.
 _Finish = Callable[[], Array]
-#: These engines have the attributes of all steps from the first on. They read a block as its box of
-#: the global array, and so never give its own values.
+#: These engines read a block as its box of the global array, and so never give its own values.
 _OLD_FILES = ("BP3", "BP4Reader")
 _DTYPES = {
     **{f"{sign}int{bits}_t": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
@@ -127,7 +126,7 @@ class StepReader:
     ) -> None:
         self._api, self._io, self._engine = api, io, engine
         self._path, self._names, self._remark = path, names, remark
-        self._attributes, self._has_begun = AttributeReader(io, remark), False
+        self._attributes = AttributeReader(io, remark)
         self._targets: list[Any] = []  # the arrays that ADIOS2 has yet to fill
 
     def step(self) -> StoredStep:
@@ -169,9 +168,7 @@ class StepReader:
         with calling(self._path):
             stored = variable_names(self._io)
             self._names.update(stored)
-            are_known = self._has_begun and self._engine.Type() in _OLD_FILES
-            attributes = {} if are_known else self._attributes.changes(self._names)
-            self._has_begun, notes = True, self._attributes.notes
+            attributes, notes = self._attributes.changes(self._names), self._attributes.notes
             counter = self._io.InquireVariable(MISSED)
             missed = int(self._request_all(counter, self._api.Mode.Sync)) if counter else 0
         plans: dict[str, Callable[[], _Finish]] = {

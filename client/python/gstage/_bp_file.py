@@ -44,7 +44,8 @@ class BpFile:
     def __iter__(self) -> Iterator[StoredStep]:
         with calling(self._path):
             io = self._adios.DeclareIO("steps")
-            io.SetParameters(self._parameters)
+            # Otherwise each step of a BP4 file has the attributes of the last.
+            io.SetParameters({"StreamReader": "On"} | self._parameters)
             # The default transport waits for ever for the rest of a file that was cut short.
             io.AddTransport("File", {"Library": "stdio"})
             engine = io.Open(str(self._readable), self._api.Mode.Read)

@@ -17,8 +17,9 @@ from typing import Any
 
 from . import _sst_watcher
 from ._adios2_step import StepReader, bindings, calling
+from ._attributes import subject
 from ._command import on_signals, steps_text
-from ._transfer import StoredStep
+from ._transfer import Attributes, StoredStep
 from .errors import Error, Invalid, Timeout, WriterLost
 
 _LONGEST_PAUSE = 0.05
@@ -65,6 +66,7 @@ class SstStream:
         self._contact, self._is_wanted, self._remark = contact, is_wanted, remark
         self._timeout = math.inf if timeout is None else timeout
         self.names: set[str] = set()
+        self._has_mentioned = False
         self._adios = self._api.ADIOS()
         self._io = self._adios.DeclareIO("steps")
         self._io.SetEngine("SST")
@@ -132,6 +134,15 @@ class SstStream:
             if status != self._api.StepStatus.NotReady:
                 return status
 
+    def _mention_empty_strings(self, attributes: Attributes) -> None:
+        empty = (k for k, v in attributes.items() if v.dtype == object and v.tolist() == "")
+        if not self._has_mentioned and (key := next(empty, None)):
+            self._has_mentioned = True
+            self._remark(
+                f"{subject(*key)} is empty. By default, SST's writer sends every list of strings "
+                "so; to get those, give it the parameter UseOneTimeAttributes=true"
+            )
+
     def __iter__(self) -> Iterator[StoredStep]:
         engine, due = self._open(), 0
         reader = StepReader(self._api, self._io, engine, self._contact, self.names, self._remark)
@@ -150,6 +161,7 @@ class SstStream:
                     self._remark("SST has left out steps, and any attributes that came with them")
                 with on_signals(signal.SIG_DFL):
                     stored = reader.end_step(self._is_wanted)
+                self._mention_empty_strings(stored.attributes)
                 yield stored._replace(missed=stored.missed + number - due)
                 due = number + 1
         finally:
