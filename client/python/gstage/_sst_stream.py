@@ -5,6 +5,7 @@ ends the process at once, which a writer survives.
 """
 
 import contextlib
+import itertools
 import math
 import os
 import signal
@@ -35,9 +36,10 @@ def _identity(contact: Path) -> tuple[int, int] | None:
 
 
 @contextlib.contextmanager
-def _watched(advice: str, printed: list[str]) -> Iterator[None]:
+def _watched(advice: dict[str, str], printed: list[str]) -> Iterator[None]:
     """Meanwhile, _sst_watcher.py gets the standard error. Afterwards `printed` has it."""
-    command = [sys.executable, "-I", "-S", _sst_watcher.__file__, str(os.getpid()), advice]
+    command = [sys.executable, "-I", "-S", _sst_watcher.__file__, str(os.getpid())]
+    command += itertools.chain.from_iterable(advice.items())
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True) as watcher:
         assert watcher.stdin
@@ -85,11 +87,13 @@ class SstStream:
 
     def _connect(self) -> Any:
         """Returns the engine, or None if the contact file is that of a writer that is gone."""
-        advice = (
-            f"gstage replay: {self._contact}: its writer's version of ADIOS2 does not speak with "
-            f"{self._api.__version__}; run replay with the writer's version, as after "
-            "pip install 'adios2==2.10.*' for 2.9 and 2.10"
-        )
+        start, version = f"gstage replay: {self._contact}:", self._api.__version__
+        advice = {
+            "version mismatch": f"{start} its writer's version of ADIOS2 does not speak with "
+            f"{version}; run replay with the writer's version, or for 2.9 with 2.10",
+            "Failed to load requested": f"{start} this build of ADIOS2 {version} cannot find its "
+            "modules for SST, as PyPI's cannot before 2.12; use conda-forge's",
+        }
         printed: list[str] = []
         try:
             # A writer that is under way answers when it next ends a step.
