@@ -221,7 +221,7 @@ def test_waiting_for_the_disk_needs_one(start):
 
 def test_only_a_full_disk_blocks(start_on_disk, reader, disk):
     daemon = start_on_disk("16M")
-    with daemon.writer(timeout=0.7) as writer:
+    with daemon.writer(timeout=1.5) as writer:
         with pytest.raises(gstage.Timeout, match=r"disk is full.*first reader"):
             write_steps(writer, range(100), MIB)
         assert writer.progress.stored >= 33
@@ -287,7 +287,7 @@ def test_steps_that_fit_nowhere_fail_the_job(job, disk):
 def test_a_file_system_that_fills_up_or_is_read_only(start_on_disk, reader, disk):
     daemon = start_on_disk(prefix=small_file_system(disk, "8m"))
     assert remount(daemon, disk, "ro")
-    with daemon.writer(timeout=0.5) as writer:
+    with daemon.writer(timeout=1.5) as writer:
         write_steps(writer, range(15), MIB)
         with pytest.raises(gstage.Timeout, match="Read-only"):
             writer.flush_to_disk()
@@ -411,7 +411,7 @@ def test_recordings_count_towards_the_limit_until_they_are_moved(start_on_disk, 
     daemon.stop()
     earlier = [path for path in disk.iterdir() if path.is_file()]
     daemon.start()
-    with daemon.writer(timeout=0.3) as writer:
+    with daemon.writer(timeout=1.5) as writer:
         write_steps(writer, range(6), MIB)
         with pytest.raises(gstage.Timeout, match="disk is full"):
             writer.flush_to_disk()

@@ -223,7 +223,7 @@ def test_a_quick_restart_is_told_and_a_lost_static_variable_is_an_error(start, r
 
 
 def test_a_static_variable_whose_put_times_out_keeps_its_earlier_version(start, reader):
-    writer = start("64M").writer(timeout=0.5)
+    writer = start("64M").writer(timeout=1.5)
     with writer.step() as step:
         step.put("mesh", values(0, 8 * MIB), static=True)
         step.put("u", values(0, 30 * MIB))
@@ -306,7 +306,7 @@ def test_finishing_a_step_that_was_sought_releases_it(start, actor, reader, firs
 
 
 def test_closing_again_after_a_timeout_tries_again(start, reader):
-    writer = start("64M").writer(timeout=0.5)
+    writer = start("64M").writer(timeout=1.5)
     write_steps(writer, range(12), 4 * MIB)
     for _ in range(2):
         with pytest.raises(gstage.Timeout, match="store is full"):

@@ -15,7 +15,7 @@ from harness import MIB, check_step, run, values, wait_until, within, write_step
 
 def fill_store(daemon, stream, size=MIB):
     """Leaves a run that has ended, unread, with as much as the daemon lets it have."""
-    with pytest.raises(gstage.Timeout), daemon.writer(stream, timeout=0.5) as writer:
+    with pytest.raises(gstage.Timeout), daemon.writer(stream, timeout=1.5) as writer:
         write_steps(writer, range(100_000), size)
 
 

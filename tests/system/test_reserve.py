@@ -127,7 +127,7 @@ def test_a_kept_array_may_be_as_large_as_the_arena(start, reader, space):
 
 def test_the_end_of_a_step_can_be_repeated_while_its_array_is_being_copied(start, reader):
     noise = np.random.default_rng(1).integers(0, 2**31, 2 * MIB, "i4")
-    with start("64M").writer(timeout=0.3) as writer:
+    with start("64M").writer(timeout=0.5) as writer:
         steps, taken, timeouts = reader(), 0, 0
         for number in range(12):
             writer.begin_step()

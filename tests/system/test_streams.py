@@ -312,7 +312,6 @@ def test_a_reader_with_a_taken_name_replaces_the_older(start, reader):
         older = reader(name="one")
         write_steps(writer, range(3))
         assert [older.next_step().number for _ in range(2)] == [0, 1]
-        time.sleep(0.1)
         assert reader(name="one").next_step().number == 1
         with pytest.raises(gstage.Refused, match="taken the name"):
-            older.next_step()
+            list(older)  # Step 2 may have come ahead of the news.
