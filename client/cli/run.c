@@ -146,7 +146,7 @@ const command run_command = {
     "as long as they make progress. If steps that were owed to a reader are lost or\n"
     "refused, and COMMAND has not failed, the exit status is 74.\n\n"
     "With --adios2, each file that matches PATTERN and that the job opens through\n"
-    "ADIOS2 2.12 is a stream instead, which has the file's name without its suffix.\n\n"
+    "ADIOS2 2.12 is a stream instead, named by its full path without the suffix.\n\n"
     "examples:\n"
     "  gstage run -- sh -c './simulation & ./analysis; wait'\n"
     "  mpirun -n 8 gstage run --config gstage.yaml -- ./simulation\n"

@@ -62,11 +62,9 @@ Axes::Axes(const std::string &name, size_t ndim, bool is_column_major, size_t jo
         std::rotate(first, first + joined, first + joined + 1);
 }
 
-Extents Axes::to_stream(const Dims &dims) const {
-    Extents extents = {};
-    for (size_t axis = 0; axis < ndim_ && !dims.empty(); axis++)
-        extents[axis] = dims.at(program_axis_[axis]);
-    return extents;
+void Axes::to_stream(const Dims &dims, uint64_t *extents) const {
+    for (size_t axis = 0; axis < ndim_; axis++)
+        extents[axis] = dims.empty() ? 0 : dims.at(program_axis_[axis]);
 }
 
 Dims Axes::to_program(const uint64_t *extents) const {
@@ -76,9 +74,8 @@ Dims Axes::to_program(const uint64_t *extents) const {
     return dims;
 }
 
-Axes::Memory Axes::describe(const std::string &name, gstage_type type, const void *data,
-                            const Dims &count, const Dims &memory_start,
-                            const Dims &memory_count) const {
+void Axes::describe(const std::string &name, gstage_type type, const void *data, const Dims &count,
+                    const Dims &memory_start, const Dims &memory_count, Memory &memory) const {
     const Dims &outer = memory_count.empty() ? count : memory_count;
     if (count.size() != ndim_ || outer.size() != ndim_)
         refuse(name, "has " + std::to_string(ndim_) + " dimensions, but its selection has not");
@@ -94,7 +91,6 @@ Axes::Memory Axes::describe(const std::string &name, gstage_type type, const voi
         offset += start * stride;
         stride *= outer[axis];
     }
-    Memory memory = {};
     memory.array.data = is_empty || !data ? nullptr : static_cast<const char *>(data) + offset;
     memory.array.type = type;
     memory.array.ndim = ndim_;
@@ -102,7 +98,6 @@ Axes::Memory Axes::describe(const std::string &name, gstage_type type, const voi
         memory.array.count[axis] = count[program_axis_[axis]];
         memory.strides[axis] = in_program[program_axis_[axis]];
     }
-    return memory;
 }
 
 uint64_t bytes_of(const gstage_array &array) {

@@ -60,7 +60,8 @@ class Axes {
     // `joined` counts in row-major order.
     Axes(const std::string &name, size_t ndim, bool is_column_major, size_t joined);
 
-    Extents to_stream(const Dims &dims) const;
+    // Dimensions that are empty give zeros.
+    void to_stream(const Dims &dims, uint64_t *extents) const;
     Dims to_program(const uint64_t *extents) const;
 
     // Describes the box of `count` in the program's memory. A memory selection, unless it is empty,
@@ -69,8 +70,8 @@ class Axes {
         gstage_array array;
         Strides strides;
     };
-    Memory describe(const std::string &name, gstage_type type, const void *data, const Dims &count,
-                    const Dims &memory_start, const Dims &memory_count) const;
+    void describe(const std::string &name, gstage_type type, const void *data, const Dims &count,
+                  const Dims &memory_start, const Dims &memory_count, Memory &memory) const;
 
   private:
     size_t ndim_;

@@ -6,7 +6,6 @@
 
 extern "C" {
 #include "common/array/overlap.h"
-#include "common/text.h"
 }
 
 namespace gstage::adios {

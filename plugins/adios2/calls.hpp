@@ -7,6 +7,10 @@
 #include <stdexcept>
 #include <string>
 
+extern "C" {
+#include "common/text.h"
+}
+
 namespace gstage::adios {
 
 // Throws the error of a call that has failed.
@@ -15,8 +19,12 @@ inline void check(gstage_status status, const gstage_error &error) {
         throw std::runtime_error(std::string("gstage: ") + error.text);
 }
 
+inline std::string quote(const std::string &name) {
+    return text_quote(name.c_str()).text;
+}
+
 [[noreturn]] inline void refuse(const std::string &name, const std::string &reason) {
-    throw std::invalid_argument("gstage: \"" + name + "\" " + reason);
+    throw std::invalid_argument("gstage: " + quote(name) + " " + reason);
 }
 
 // Makes a writer's call, which takes the address of an error. An ADIOS2 program cannot repeat a

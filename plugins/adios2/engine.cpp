@@ -2,7 +2,6 @@
 
 #include "plugins/adios2/calls.hpp"
 
-#include <filesystem>
 #include <mutex>
 
 namespace gstage::adios {
@@ -47,17 +46,22 @@ Engine *Engine::behind(const adios2::plugin::PluginEngine &shell) {
 }
 
 std::string Engine::claim_stream() {
-    const std::string &file = shell().name;
-    std::string stream = settings_.stream.empty() ? stream_of_file(file) : settings_.stream;
-    const auto path = std::filesystem::absolute(file).lexically_normal();
+    const auto path = (directory_ / shell().name).lexically_normal();
+    std::string stream =
+        settings_.stream.empty() ? stream_of_file(directory_ / shell().name) : settings_.stream;
     const std::lock_guard guard(open_files.lock);
     for (const auto &[engine, other] : open_files.streams_and_paths)
-        if (engine != this && engine->m_OpenMode == m_OpenMode && other.first == stream &&
+        if (engine != this && engine->is_reader() == is_reader() && other.first == stream &&
             other.second != path)
-            refuse(path, "and \"" + other.second.string() + "\" would both be the stream \"" +
-                             stream + "\"; give each a parameter Stream of its own");
+            refuse(path, "and " + quote(other.second) + " would both be the stream " +
+                             quote(stream) + "; give each a parameter Stream of its own");
     open_files.streams_and_paths[this] = {stream, path};
     return stream;
+}
+
+void Engine::say(const std::string &text) {
+    if (!shell().comm.Rank() && said_.insert(text).second)
+        fprintf(stderr, "gstage: %s\n", text.c_str());
 }
 
 core::Engine &Engine::shell() {

@@ -33,9 +33,16 @@ class Engine : public adios2::plugin::PluginEngineInterface, protected EngineHoo
         return shell_ && shell_->is_in_step;
     }
 
+    bool is_reader() const {
+        return m_OpenMode == adios2::Mode::Read;
+    }
+
     bool is_column_major() const {
         return io_.order == adios2::ArrayOrdering::ColumnMajor;
     }
+
+    // Tells the user something, once for all ranks.
+    void say(const std::string &text);
 
     virtual size_t known_steps() const = 0;
 
@@ -43,7 +50,9 @@ class Engine : public adios2::plugin::PluginEngineInterface, protected EngineHoo
     const Settings settings_;
 
   private:
+    const std::filesystem::path directory_ = std::filesystem::current_path(); // at the Open
     core::Engine *shell_ = nullptr;
+    std::set<std::string> said_;
 };
 
 } // namespace gstage::adios

@@ -7,7 +7,9 @@
 
 #include <dlfcn.h>
 #include <fnmatch.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define EXPORTED __attribute__((visibility("default")))
 #define CORE_LIBRARY "libadios2_core.so.2.12"
@@ -17,6 +19,7 @@
     "_ZN6adios24core2IO4OpenERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEENS_4ModeENS_6"  \
     "helper4CommE"
 #define OPEN OLD_OPEN "PKcm"
+#define COMM_RANK "_ZNK6adios26helper4Comm4RankEv"
 
 /* Throws a std::runtime_error, as ADIOS2 does for its own errors. */
 static _Noreturn void throw_error(const char *text) {
@@ -81,21 +84,38 @@ static bool path_matches(const char *pattern, const char *path) {
     return false;
 }
 
-/* A std::string begins with the address of its text. A pattern need not have the suffix. */
-static bool is_redirected(const void *name) {
+/* A pattern need not have the suffix. One that is absolute is held against the absolute path. */
+static bool is_redirected(const char *name) {
     static const char *const suffixes[] = {"", ADIOS2_SUFFIXES};
+    char absolute[2 * PATH_MAX] = "";
+    if (*name != '/' && getcwd(absolute, PATH_MAX))
+        strcat(absolute, "/");
+    char *path = absolute + strlen(absolute);
+    snprintf(path, PATH_MAX, "%s", name + (strncmp(name, "./", 2) ? 0 : 2));
+    for (size_t end = strlen(path); end && path[end - 1] == '/';)
+        path[--end] = '\0';
     const char *rest = getenv(ADIOS2_FILES_VARIABLE);
     while (rest && *rest) {
         size_t length = strcspn(rest, "\n");
-        for (size_t i = 0; i < sizeof suffixes / sizeof *suffixes; i++) {
+        for (size_t i = 0; length && i < sizeof suffixes / sizeof *suffixes; i++) {
             char pattern[PATH_MAX];
             snprintf(pattern, sizeof pattern, "%.*s%s", (int)length, rest, suffixes[i]);
-            if (path_matches(pattern, *(const char *const *)name))
+            if (path_matches(pattern, *pattern == '/' ? absolute : path))
                 return true;
         }
         rest += length + (rest[length] != '\0');
     }
     return false;
+}
+
+/* A mistyped pattern shows at the first file that it misses, unless another has matched. */
+static void note_file(const char *name, bool has_matched, const void *in_adios2, void *comm) {
+    static atomic_flag has_seen_one = ATOMIC_FLAG_INIT;
+    if (atomic_flag_test_and_set(&has_seen_one) || has_matched)
+        return;
+    int (*rank_of)(void *) = symbol_near(in_adios2, COMM_RANK);
+    if (!rank_of || !rank_of(comm))
+        fprintf(stderr, "gstage: \"%s\" matches no pattern of --adios2, and stays a file\n", name);
 }
 
 /* Python loads ADIOS2 where only the caller's library can see it. */
@@ -104,7 +124,11 @@ static void *open_file(const char *symbol, const void *caller, void *io, const v
     adios2_open_function *open = dlsym(RTLD_NEXT, symbol);
     if (!open && !(open = symbol_near(caller, symbol)))
         throw_error("gstage: the preloaded wrapper cannot find ADIOS2's own IO::Open");
-    if (metadata || !is_redirected(name))
+    /* A std::string begins with the address of its text. */
+    const char *text = *(const char *const *)name;
+    bool has_matched = !metadata && is_redirected(text);
+    note_file(text, has_matched, open, comm);
+    if (!has_matched)
         return open(io, name, mode, comm, metadata, size);
     Dl_info self;
     dladdr(&loaded, &self);

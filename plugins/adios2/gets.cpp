@@ -41,10 +41,10 @@ void GetQueue::add(gstage_reader *reader, const StepVariable &variable,
     Dims count = has_box ? selection.GetCount() : variable.shape;
     if (get.selection.in_block && !has_box)
         count = variable.axes.to_program(variable.block(get.selection.block).count);
-    get.memory = variable.axes.describe(info.name, info.type, data, count,
-                                        selection.GetMemoryStart(), selection.GetMemoryCount());
-    const Extents start = variable.axes.to_stream(has_box ? selection.GetStart() : Dims{});
-    std::copy(start.begin(), start.end(), get.selection.start);
+    variable.axes.describe(info.name, info.type, data, count, selection.GetMemoryStart(),
+                           selection.GetMemoryCount(), get.memory);
+    if (has_box)
+        variable.axes.to_stream(selection.GetStart(), get.selection.start);
     if (gpu_of(get.memory.array.data) >= 0)
         get.memory.array.stream = GSTAGE_EVERY_STREAM;
     if (variable.kind != ShapeID::GlobalValue)

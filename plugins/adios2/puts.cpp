@@ -45,7 +45,7 @@ bool PutQueue::gpu_put_may_wait(const Block &block, bool is_sync) {
     return first_steps_.try_emplace(block.name, steps_).first->second < steps_;
 }
 
-void PutQueue::add_array(Block block, bool is_sync) {
+void PutQueue::add_array(const Block &block, bool is_sync) {
     const gstage_array &array = block.memory.array;
     const bool may_wait = block.gpu >= 0 ? gpu_put_may_wait(block, is_sync)
                                          : bytes_of(array) >= adios2::DefaultMinDeferredSize;
@@ -60,16 +60,15 @@ void PutQueue::add_array(Block block, bool is_sync) {
         });
     }
     waiting_names_.insert(block.name);
-    waiting_.push_back(std::move(block));
+    waiting_.push_back(block);
     if (is_sync || !may_wait) {
         send();
         await_copies();
     }
 }
 
-void PutQueue::add_value(Block block) {
-    const std::string name = block.name;
-    values_.insert_or_assign(name, std::move(block));
+void PutQueue::add_value(const Block &block) {
+    values_.insert_or_assign(block.name, block);
 }
 
 void *PutQueue::reserve(const Block &block) {

@@ -30,10 +30,10 @@ class PutQueue {
   public:
     PutQueue(gstage_writer *writer, const Settings &settings);
 
-    void add_array(Block block, bool is_sync);
+    void add_array(const Block &block, bool is_sync);
 
     // A value goes out as the step ends, since a later one replaces it.
-    void add_value(Block block);
+    void add_value(const Block &block);
 
     void *reserve(const Block &block);
 

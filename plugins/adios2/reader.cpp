@@ -73,7 +73,7 @@ class Reader final : public Engine {
 
     static gstage_status gather(void *context, const void *mine, size_t size, void **all,
                                 size_t *total, gstage_error *error);
-    void warn_once(const std::string &text);
+    gstage_status await_step(float timeout, gstage_error *error);
     void show_step();
     void remove_variables();
     StepVariable &find(const std::string &name) const;
@@ -82,10 +82,10 @@ class Reader final : public Engine {
 
     gstage_reader *reader_ = nullptr;
     const adios2::helper::Comm *comm_ = nullptr;
+    bool has_asked_ = false; // for a step
     gstage_step step_ = {};
     std::optional<StepStatus> end_;
     std::map<std::string, std::unique_ptr<StepVariable>> variables_;
-    std::set<std::string> warnings_;
     GetQueue gets_;
 };
 
@@ -108,12 +108,14 @@ void Reader::connect() {
     if (reader_)
         return;
     const std::string stream = claim_stream();
+    say(quote(shell().name) + " is read from the stream " + quote(stream));
     comm_ = &shell().comm;
     const gstage_group group = {comm_->Rank(), comm_->Size(), this, gather, nullptr};
     gstage_reader_options options = {};
     options.group = group.size > 1 ? &group : nullptr;
     options.timeout = settings_.timeout;
     options.mode = settings_.latest ? GSTAGE_MODE_LATEST : GSTAGE_MODE_ALL;
+    options.include_ended = settings_.include_ended;
     options.name = settings_.reader_name.empty() ? nullptr : settings_.reader_name.c_str();
     gstage_error error;
     check(settings_.recording.empty()
@@ -121,11 +123,6 @@ void Reader::connect() {
               : gstage_recording_open(settings_.recording.c_str(), stream.c_str(), 0, &options,
                                       &reader_, &error),
           error);
-}
-
-void Reader::warn_once(const std::string &text) {
-    if (!comm_->Rank() && warnings_.insert(text).second)
-        fprintf(stderr, "gstage: %s\n", text.c_str());
 }
 
 void Reader::remove_variables() {
@@ -141,13 +138,13 @@ void Reader::show_step() {
         gstage_variable info;
         const gstage_status status = gstage_peek_variable(reader_, name, &info, &error);
         if (status == GSTAGE_CONFLICT) {
-            warn_once(std::string(error.text) + "; the variable is left out");
+            say(std::string(error.text) + "; the variable is left out");
             continue;
         }
         check(status, error);
         if (type_of(info.type) == adios2::DataType::None) {
-            warn_once('"' + std::string(info.name) + "\" is left out, since ADIOS2 has no " +
-                      gstage_type_name(info.type));
+            say(quote(info.name) + " is left out, since ADIOS2 has no " +
+                gstage_type_name(info.type));
             continue;
         }
         auto &variable = variables_[info.name];
@@ -161,29 +158,42 @@ void Reader::show_step() {
     }
 }
 
+// A reader that waits without limit soon says why its first step has not come.
+gstage_status Reader::await_step(float timeout, gstage_error *error) {
+    constexpr double FIRST_NOTICE_SECONDS = 10;
+    if (timeout >= 0)
+        return gstage_next_step_within(reader_, timeout, &step_, error);
+    gstage_status status =
+        step_.run || settings_.timeout
+            ? gstage_next_step(reader_, &step_, error)
+            : gstage_next_step_within(reader_, FIRST_NOTICE_SECONDS, &step_, error);
+    while (status == GSTAGE_TIMEOUT && !settings_.timeout) {
+        say(error->text + std::string("; it goes on waiting"));
+        status = gstage_next_step(reader_, &step_, error);
+    }
+    return status;
+}
+
 StepStatus Reader::BeginStep(adios2::StepMode, float timeout) {
     connect();
+    has_asked_ = true;
     if (is_in_step())
         refuse(shell().name, "has an open step; call EndStep before BeginStep");
     if (end_)
         return *end_;
     gstage_error error;
-    gstage_status status;
-    do
-        status = timeout < 0 ? gstage_next_step(reader_, &step_, &error)
-                             : gstage_next_step_within(reader_, timeout, &step_, &error);
-    while (status == GSTAGE_TIMEOUT && timeout < 0 && !settings_.timeout);
+    const gstage_status status = await_step(timeout, &error);
     if (status == GSTAGE_TIMEOUT && timeout >= 0)
         return StepStatus::NotReady;
     if (status == GSTAGE_END_OF_STREAM)
         return *(end_ = StepStatus::EndOfStream);
     if (status == GSTAGE_WRITER_LOST || status == GSTAGE_DAEMON_LOST) {
-        warn_once(error.text);
+        say(error.text);
         return *(end_ = StepStatus::OtherError);
     }
     check(status, error);
     if (step_.missed && !settings_.latest)
-        warn_once("steps of \"" + shell().name + "\" were missed; CurrentStep tells which");
+        say("steps of " + quote(shell().name) + " were missed; CurrentStep tells which");
     remove_variables();
     shell().is_in_step = true;
     show_step();
@@ -200,6 +210,9 @@ void Reader::EndStep() {
 }
 
 void Reader::DoClose(int) {
+    if (!has_asked_)
+        say(quote(shell().name) + " has shown nothing, since a stream has variables only between " +
+            "BeginStep and EndStep");
     PerformGets();
     remove_variables();
     shell().is_in_step = false;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <gstage/types.h>
 #include <stdexcept>
 
 namespace gstage::adios {
@@ -61,6 +62,8 @@ Settings parse_settings(const std::map<std::string, std::string> &parameters) {
             settings.best_effort = parse_switch(key, value);
         else if (word == "alwaysprovidelatesttimestep")
             settings.latest = parse_switch(key, value);
+        else if (word == "includeended" || word == "include_ended")
+            settings.include_ended = parse_switch(key, value);
         else if (word == "defergpuputs")
             settings.defers_gpu_puts = parse_switch(key, value);
         else if (word == "waitforgpu")
@@ -69,13 +72,16 @@ Settings parse_settings(const std::map<std::string, std::string> &parameters) {
     return settings;
 }
 
-std::string stream_of_file(const std::string &path) {
-    std::string name = path.substr(0, path.find_last_not_of('/') + 1);
-    name.erase(0, name.rfind('/') + 1);
-    const size_t dot = name.rfind('.');
-    if (dot && dot != std::string::npos && is_among(name.substr(dot), {ADIOS2_SUFFIXES}))
-        name.erase(dot);
-    return name;
+std::string stream_of_file(const std::filesystem::path &file) {
+    auto path = std::filesystem::weakly_canonical(file.has_filename() ? file : file.parent_path());
+    if (is_among(path.extension(), {ADIOS2_SUFFIXES}))
+        path.replace_extension();
+    std::string name = path;
+    if (name.size() <= GSTAGE_MAX_NAME)
+        return name;
+    const std::string digest = std::to_string(std::hash<std::string>()(name));
+    const size_t cut = name.find('/', name.size() - GSTAGE_MAX_NAME + digest.size());
+    return name.replace(0, cut, digest);
 }
 
 } // namespace gstage::adios

@@ -18,7 +18,7 @@ void *create(void *io, int number) {
     std::memcpy(static_cast<void *>(&handle), &io, sizeof handle);
     const Mode mode = static_cast<Mode>(number);
     PluginEngineInterface *engine =
-        mode == Mode::Read ? create_reader(handle, mode) : create_writer(handle, Mode::Write);
+        mode == Mode::Read ? create_reader(handle, mode) : create_writer(handle, mode);
     return engine;
 }
 

@@ -11,7 +11,7 @@
 /* The patterns of the files that `gstage run --adios2` turns into streams, one on each line. */
 #define ADIOS2_FILES_VARIABLE "GSTAGE_ADIOS2"
 
-/* A file's stream has its name without these. */
+/* A file's stream has its path without these. */
 #define ADIOS2_SUFFIXES ".bp", ".bp3", ".bp4", ".bp5", ".sst", ".ssc"
 
 /* adios2::core::IO::Open. It returns the engine. */

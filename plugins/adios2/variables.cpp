@@ -60,7 +60,7 @@ void StepVariable::define(core::Engine &engine) {
         state.kind = kind;
         state.is_single = kind == ShapeID::GlobalValue;
         state.shape = shape;
-        state.start.resize(count.size());
+        state.start.resize(shape.size());
         state.count = count;
         state.available_steps = 1;
         state.engine = &engine;

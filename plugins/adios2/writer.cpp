@@ -19,6 +19,11 @@ namespace {
 using adios2::DataType;
 using adios2::ShapeID;
 
+// What the engine tells readers through a variable's attributes.
+struct Marks {
+    uint32_t is_char, joined_axis, first_wins;
+};
+
 class Writer final : public Engine {
   public:
     using Engine::Engine;
@@ -105,21 +110,33 @@ class Writer final : public Engine {
         call_and_wait(settings_.timeout > 0, function);
     }
 
+    void announce(const std::string &stream);
     void open(uint64_t run);
     void begin_step();
     void set_overlap(const char *variable, const std::string &winner);
-    void mark(const std::string &variable, const char *attribute, uint32_t value);
-    Block describe(core::VariableBase &variable, const void *data);
+    void mark(const std::string &variable, Marks marks);
+    Block &describe(core::VariableBase &variable, const void *data);
     void put(core::VariableBase &variable, const void *data, bool is_sync);
     std::pair<void *, size_t> reserve(core::VariableBase &variable);
 
     gstage_writer *writer_ = nullptr;
     std::optional<PutQueue> puts_;
     std::map<std::string, AttributeCopy> changed_attributes_;
-    std::map<std::string, std::set<const char *>> marks_;
+    std::unordered_map<std::string, Marks> marks_; // of the variables that have had any
+    Block block_ = {};                             // serves every put, which then allocates nothing
     size_t step_ = 0, spans_ = 0;
     bool has_failed_ = false; // in the latest step
 };
+
+void Writer::announce(const std::string &stream) {
+    say(quote(shell().name) + " is not written as a file. Its steps go to the stream " +
+        quote(stream) + ", and last only until they are read, unless it is recorded");
+    if (m_OpenMode == adios2::Mode::Append)
+        say("appending begins a new run of the stream, and a reader gets one run for each Open");
+    std::error_code ignored;
+    if (!shell().comm.Rank() && std::filesystem::exists(shell().name, ignored))
+        say("the file " + quote(shell().name) + " is from an earlier run, and gets no new steps");
+}
 
 void Writer::open(uint64_t run) {
     gstage_writer_options options = {};
@@ -128,8 +145,10 @@ void Writer::open(uint64_t run) {
     options.run = run;
     options.timeout = settings_.timeout;
     options.best_effort = settings_.best_effort;
+    const std::string stream = claim_stream();
+    announce(stream);
     gstage_error error;
-    check(gstage_writer_open(claim_stream().c_str(), &options, &writer_, &error), error);
+    check(gstage_writer_open(stream.c_str(), &options, &writer_, &error), error);
     puts_.emplace(writer_, settings_);
     set_overlap(nullptr, "last");
 }
@@ -219,16 +238,23 @@ void Writer::set_overlap(const char *variable, const std::string &winner) {
     });
 }
 
-// Sets an attribute whose absence means 0.
-void Writer::mark(const std::string &variable, const char *attribute, uint32_t value) {
-    if (value)
-        marks_[variable].insert(attribute);
-    const auto marked = marks_.find(variable);
-    if (marked != marks_.end() && marked->second.count(attribute))
-        call([&](gstage_error *error) {
-            return gstage_put_attribute(writer_, variable.c_str(), attribute, GSTAGE_UINT32, &value,
-                                        1, error);
-        });
+// Puts the attributes that have changed. The absence of one means 0.
+void Writer::mark(const std::string &variable, Marks marks) {
+    if (!marks.is_char && !marks.joined_axis && !marks.first_wins && !marks_.count(variable))
+        return;
+    Marks &known = marks_[variable];
+    const auto update = [&](const char *attribute, uint32_t before, uint32_t value) {
+        if (value != before)
+            call([&](gstage_error *error) {
+                return gstage_put_attribute(writer_, variable.c_str(), attribute, GSTAGE_UINT32,
+                                            &value, 1, error);
+            });
+    };
+    update(CHAR_ATTRIBUTE, known.is_char, marks.is_char);
+    update(JOINED_AXIS_ATTRIBUTE, known.joined_axis, marks.joined_axis);
+    if (marks.first_wins != known.first_wins)
+        set_overlap(variable.c_str(), marks.first_wins ? "first" : "last");
+    known = marks;
 }
 
 size_t joined_axis(const Dims &shape, bool is_column_major) {
@@ -236,7 +262,7 @@ size_t joined_axis(const Dims &shape, bool is_column_major) {
     return axis == shape.size() ? 0 : is_column_major ? shape.size() - 1 - axis : axis;
 }
 
-Block Writer::describe(core::VariableBase &variable, const void *data) {
+Block &Writer::describe(core::VariableBase &variable, const void *data) {
     const std::string &name = variable.name;
     const gstage_type type = type_of(variable.type);
     if (!type)
@@ -246,32 +272,30 @@ Block Writer::describe(core::VariableBase &variable, const void *data) {
     const VariableState &state = state_of(variable);
     const size_t joined = joined_axis(state.shape, is_column_major());
     // BP5 too gives a single char back as an int8_t.
-    mark(name, CHAR_ATTRIBUTE, variable.type == DataType::Char && !state.is_single);
-    mark(name, JOINED_AXIS_ATTRIBUTE, joined);
-    if (state.kind == ShapeID::GlobalValue && type != GSTAGE_STRING)
-        set_overlap(name.c_str(), "first");
+    mark(name, {variable.type == DataType::Char && !state.is_single, static_cast<uint32_t>(joined),
+                state.kind == ShapeID::GlobalValue && type != GSTAGE_STRING});
 
+    static const Dims none;
     const Axes axes(name, state.count.size(), is_column_major(), joined);
-    Block block = {name, {}, {}, {}, state.kind, -1, {}};
-    if (data)
-        block.memory =
-            axes.describe(name, type, data, state.count, state.memory_start, state.memory_count);
-    else
-        block.memory = axes.describe(name, type, nullptr, state.count, {}, {});
-    block.gpu = gpu_of(block.memory.array.data);
+    block_.name = name;
+    block_.kind = state.kind;
+    block_.value.clear();
+    axes.describe(name, type, data, state.count, data ? state.memory_start : none,
+                  data ? state.memory_count : none, block_.memory);
+    block_.gpu = gpu_of(block_.memory.array.data);
     if (state.kind == ShapeID::GlobalArray) {
-        block.shape = axes.to_stream(state.shape);
-        block.start = axes.to_stream(state.start);
+        axes.to_stream(state.shape, block_.shape.data());
+        axes.to_stream(state.start, block_.start.data());
     }
-    return block;
+    return block_;
 }
 
 void Writer::put(core::VariableBase &variable, const void *data, bool is_sync) {
     within_step([&] {
-        Block block = describe(variable, data);
+        Block &block = describe(variable, data);
         gstage_array &array = block.memory.array;
         if (!state_of(variable).is_single || block.gpu >= 0)
-            return puts_->add_array(std::move(block), is_sync);
+            return puts_->add_array(block, is_sync);
         if (array.type == GSTAGE_STRING) {
             block.value = *static_cast<const std::string *>(data);
             array.ndim = block.memory.strides[0] = 1;
@@ -280,7 +304,7 @@ void Writer::put(core::VariableBase &variable, const void *data, bool is_sync) {
             block.value.assign(static_cast<const char *>(data), variable.element_size);
         }
         array.data = nullptr;
-        puts_->add_value(std::move(block));
+        puts_->add_value(block);
     });
 }
 
@@ -289,7 +313,7 @@ std::pair<void *, size_t> Writer::reserve(core::VariableBase &variable) {
     within_step([&] {
         if (joined_axis(state_of(variable).shape, is_column_major()))
             refuse(variable.name, "can have a span only if it is joined along its slowest axis");
-        const Block block = describe(variable, nullptr);
+        const Block &block = describe(variable, nullptr);
         span = {puts_->reserve(block), bytes_of(block.memory.array) / variable.element_size};
         spans_++;
     });

@@ -85,14 +85,15 @@ def test_warpx_reaches_an_openpmd_reader(start, tmp_path, way):
         return pickle.loads((place / "read.pickle").read_bytes())
 
     files = simulate_and_read([], "diag.openpmd_backend = bp5", "diags/diag/openpmd.bp5")
+    series = "diags/diag/openpmd.sst"
     if way == "wrapper":
         job = ["gstage", "run", "--adios2", "openpmd", "--"]
-        streamed = simulate_and_read(job, "diag.openpmd_backend = bp5", "openpmd.sst")
+        streamed = simulate_and_read(job, "diag.openpmd_backend = bp5", series)
     else:
         streamed = simulate_and_read(
             ["gstage", "run", "--"],
             sample("diag.format"),
-            "openpmd.sst",
+            series,
             sample('{"adios2"'),
             OPENPMD_ADIOS2_PRETEND_ENGINE="sst",
         )

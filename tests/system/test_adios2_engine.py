@@ -12,7 +12,7 @@ import gstage
 import numpy as np
 import pytest
 from adios2_programs import PROGRAMS, Comparison, must, plugin, sample
-from harness import SANITIZED, need_program, run, wait_until
+from harness import SANITIZED, STEPS_LOST, need_program, run, wait_until
 from mock_gpus import DRIVER, GpuArray, MockGpus, with_mock_driver
 
 adios2 = pytest.importorskip("adios2")
@@ -123,7 +123,7 @@ def test_cpp_with_ghost_cells_and_spans(start, tmp_path, reader):
         seen = comparison.expect_the_same(write, f"../ghosts {task} flow.bp", config)
         assert seen.count("order: z y x") == 3
 
-    step = reader("flow", include_ended=True).next_step()
+    step = reader(str(comparison.streams / "flow"), include_ended=True).next_step()
     assert np.array_equal(step["inside"][...], np.arange(42).reshape(6, 7)[1:-1, 1:-1])
     assert step["inside"].attrs["units"] == "K"
     assert step.attrs["third"]["value"] == np.longdouble(1) / 3
@@ -136,7 +136,7 @@ def test_a_reader_takes_a_stream_of_gstages_own(start, declare, capfd):
         step.put("u", u)
         step.put_attribute("units", "K", variable="u")
         step.put("half", u.astype("f2"))
-    with adios2.Stream(declare(), "elsewhere/s.sst", "r") as stream:
+    with adios2.Stream(declare(Stream="s"), "elsewhere/t.sst", "r") as stream:
         for _ in stream.steps():
             assert list(stream.available_variables()) == ["u"]
             assert np.array_equal(stream.read("u", [1, 1], [2, 2]), u[1:, 1:3])
@@ -161,7 +161,7 @@ def test_a_reader_is_told_of_a_pause_and_of_a_lost_writer(start, declare):
 def test_a_writer_with_a_timeout_gives_up_on_a_stalled_reader(start, declare, reader):
     start(host="32M", streams={"s": {"compression": "none"}})
     stalled, values = reader(), np.ones(2**19)
-    out = adios2.Stream(declare(Timeout="0.2"), "s", "w")
+    out = adios2.Stream(declare(Timeout="0.2", Stream="s"), "s", "w")
     while not out.engine.between_step_pairs():  # the daemon may be slow to answer
         with contextlib.suppress(RuntimeError):
             out.begin_step()
@@ -181,8 +181,19 @@ def test_a_program_without_steps_writes_one(start, declare, reader):
     assert [step["u"][...].tolist() for step in reader()] == [[0, 1, 2]]
 
 
+def test_appending_begins_a_run_which_can_be_read_again(start, declare, capfd):
+    start()
+    for number, mode in enumerate("wa"):
+        with adios2.Stream(declare(), "s.bp", mode) as stream:
+            stream.write("u", np.array([number]))
+    assert capfd.readouterr().err.count("appending begins a new run") == 1
+    for number, again in [(0, "off"), (1, "off"), (1, "on")]:
+        with adios2.Stream(declare(IncludeEnded=again), "s.bp", "r") as stream:
+            assert [stream.read("u").tolist() for _ in stream.steps()] == [[number]]
+
+
 def test_a_reader_takes_a_recording(start, declare, tmp_path):
-    daemon = start(disk={"directory": str(tmp_path / "disk")}, streams={"s": {"record": True}})
+    daemon = start(disk={"directory": str(tmp_path / "disk")}, streams={"*/s": {"record": True}})
     with adios2.Stream(declare(), "s.bp", "w") as stream:
         stream.write("u", np.arange(3))
     daemon.stop()
@@ -190,17 +201,67 @@ def test_a_reader_takes_a_recording(start, declare, tmp_path):
         assert [stream.read("u").tolist() for _ in stream.steps()] == [[0, 1, 2]]
 
 
-def test_what_cannot_be_done_is_refused_by_name(start, declare):
+def test_programs_share_a_stream_just_if_they_would_share_the_file(
+    start, declare, tmp_path, monkeypatch
+):
+    start()
+    places = [
+        tmp_path / each for each in ("run1", "run2", "é" * 120 + "/a/run", "é" * 120 + "/b/run")
+    ]
+    places += [tmp_path / first / ("x" * 250) for first in "ab"]
+    outputs = []
+    for place in places:
+        place.mkdir(parents=True)
+        monkeypatch.chdir(place)
+        outputs.append(adios2.Stream(declare(), "out.bp", "w"))
+    for number, output in enumerate(outputs):
+        output.write("u", np.array([number]))
+    for output in outputs:
+        output.close()
+    monkeypatch.chdir(tmp_path)
+    for number, place in reversed(list(enumerate(places))):
+        os.symlink(place, f"link{number}")
+        with adios2.Stream(declare(), f"run1/../link{number}/out.bp/", "r") as stream:
+            assert [stream.read("u").tolist() for _ in stream.steps()] == [[number]]
+
+
+@as_program
+def test_the_user_is_told_what_became_of_a_file(tmp_path):
+    plugin()
+    (tmp_path / "write.py").write_text("""if True:
+        import adios2, numpy
+        with adios2.Stream("./flow.bp/", "w") as stream:
+            stream.write("u", numpy.arange(3))
+    """)
+    (tmp_path / "hurry.yaml").write_text("drain_timeout: 100ms")
+
+    def write(pattern):
+        options = ["--config", "hurry.yaml", "--adios2", pattern]
+        return run("gstage", "run", *options, sys.executable, "write.py", cwd=tmp_path, timeout=120)
+
+    mistyped = write("flwo.bp")
+    assert mistyped.returncode == 0
+    assert '"./flow.bp/" matches no pattern of --adios2, and stays a file' in mistyped.stderr
+    unread = write(tmp_path / "flow.bp")
+    assert unread.returncode == STEPS_LOST
+    assert f'not written as a file. Its steps go to the stream "{tmp_path}/flow"' in unread.stderr
+    assert '"./flow.bp/" is from an earlier run' in unread.stderr
+
+
+def test_what_cannot_be_done_is_refused_by_name(start, declare, capfd):
     start()
     with pytest.raises(ValueError, match='Timeout is "soon"'):
         declare(Timeout="soon").open("s", Mode.Write)
-    first, second = (declare().open(f"{each}/s.bp", Mode.Write) for each in "ab")
+    first, second = (declare(Stream="s").open(f"{each}.bp", Mode.Write) for each in "ab")
     first.begin_step()
     with pytest.raises(ValueError, match='would both be the stream "s"'):
         second.begin_step()
     with pytest.raises(ValueError, match="has an open step"):
         first.begin_step()
     first.close()
+    second.close()
+    declare().open("t", Mode.ReadRandomAccess).close()
+    assert '"t" has shown nothing' in capfd.readouterr().err
 
     with adios2.Stream(declare(), "t", "w") as stream:
         stream.write("u", np.arange(3))
@@ -234,8 +295,9 @@ def test_the_wrapper_leaves_other_files_and_programs_alone(start, reader, tmp_pa
     said = must("gstage", "run", *patterns, "--", "sh", "-c", script, cwd=tmp_path)
     assert '"t.sst" is opened for random access' in said
     assert [path.name for path in tmp_path.rglob("*.bp")] == ["checkpoint.bp"]
-    for name in ("a b", "t"):
-        assert reader(name, include_ended=True).next_step()["u"][...].tolist() == [0, 1, 2]
+    for name in ("out/a b", "t"):
+        step = reader(str(tmp_path / name), include_ended=True).next_step()
+        assert step["u"][...].tolist() == [0, 1, 2]
     assert "takes the name of a file" in run("gstage", "run", "--adios2", "--", "true").stderr
 
 
@@ -258,6 +320,7 @@ class GpuProgram:
     """Puts arrays from the mock GPU, through the bindings' calls that take an address."""
 
     def __init__(self, io, count):
+        io.set_parameter("Stream", "s")
         self.engine = io.open("s", Mode.Write)
         size = [1000]
         self.variables = [
@@ -295,7 +358,7 @@ def test_gpu_arrays_share_a_launch_and_are_free_after_the_step(gpus, declare):
     assert min(costs) == (1, 2)
     program.engine.close()
 
-    io = declare()
+    io = declare(Stream="s")
     engine = io.open("s", Mode.Read)
     for step in range(6):
         assert engine.begin_step() == Status.OK

@@ -100,10 +100,10 @@ def check_adios2_job(venv):
         return
     must(*PIP, "--python", venv / "bin/python", "install", "adios2==2.12.*", environment=BUILDING)
     (venv / "adios2_job.py").write_text("""if True:
-        import adios2, gstage, numpy
+        import adios2, gstage, numpy, os
         with adios2.Stream("flow.bp", "w") as output:
             output.write("u", numpy.arange(5))
-        with gstage.Reader("flow") as reader:
+        with gstage.Reader(os.path.abspath("flow")) as reader:
             print([int(step["u"][...].sum()) for step in reader])
         try:
             adios2.FileReader("flow.bp")

@@ -34,6 +34,7 @@ void open(const workload *w, adios2::Mode mode) {
         io.SetParameters({{"QueueLimit", "2"},
                           {"RendezvousReaderCount", setting_text("readers", "1")},
                           {"NetworkInterface", "lo"}});
+    io.SetParameter("Stream", w->stream); // for gstage's engine
     const std::string directory = w->recording ? w->recording : setting_text("contact", ".");
     engine = io.Open(directory + "/" + w->stream, mode);
 }
