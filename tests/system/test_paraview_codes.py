@@ -205,7 +205,7 @@ def test_warpx_through_the_adios2_engine(ask, sources, tmp_path, finest_level):
     assert not list(tmp_path.glob("diags/*/*.bp5"))
     must(*warpx, cwd=tmp_path, OMP_NUM_THREADS="1")
     source = json.loads(must(sys.executable, "-c", WARPX_FILES, finest_level, cwd=tmp_path))
-    for time in sources("openpmd", 4):
+    for time in sources(str(tmp_path / "diags/diag/openpmd"), 4):
         ask("f = Calculator(Input=s, AttributeType='Cell Data', Function='mag(E)^2')")
         grid, electrons = ask(f"result = summary(s, 0, {time}), summary(s, 1, {time})")
         assert (grid["class"] == "vtkOverlappingAMR") == bool(finest_level)

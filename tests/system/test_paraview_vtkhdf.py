@@ -195,7 +195,7 @@ def test_warpx(start, ask, exported, tmp_path, finest_level):
     for prefix in (["gstage", "run", "--adios2", "diags/*", "--"], []):
         must(*prefix, *warpx, cwd=tmp_path, OMP_NUM_THREADS="1")
     source = json.loads(must(sys.executable, "-c", WARPX_FILES, finest_level, cwd=tmp_path))
-    open_series = exported("openpmd")
+    open_series = exported(str(tmp_path / "diags/diag/openpmd"))
     time = open_series("boxes-*")[-1]
     ask("f = Calculator(Input=s, AttributeType='Cell Data', Function='mag(E)^2')")
     grid, energy = ask(f"result = summary(s, 0, {time}), integrals(f, {time})['Result']")
