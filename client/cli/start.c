@@ -5,6 +5,7 @@
 #include "common/os/job.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,8 +16,6 @@ enum { EXIT_ALREADY_RUNNING = 3, RETRY_US = 5000 };
 static void exec_daemon(const char *purpose, const char *config) {
     char path[PATH_MAX + 16];
     cli_daemon_path(path);
-    for (int fd = STDERR_FILENO + 1; fd < 1024; fd++)
-        close(fd);
     execl(path, "gstaged", purpose, config ? "--config" : NULL, config, NULL);
     fprintf(stderr, "gstage: cannot run %s: %s\n", path, strerror(errno));
     _exit(EXIT_FAILURE);
@@ -46,7 +45,7 @@ static gstage_status print_settings(const char *config, buffer *text, gstage_err
 
 /* In a session of its own, so that Ctrl-C reaches only the command and the daemon can drain. It may
  * outlive this job, so it gets none of the job's descriptors, and logs through a pipe. */
-static pid_t start_daemon(const char *config, int *log) {
+static pid_t start_daemon(span settings, int *log) {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC | O_NONBLOCK))
         return -1;
@@ -60,10 +59,19 @@ static pid_t start_daemon(const char *config, int *log) {
     job_ignore_warnings();
     job_widen_affinity();
     int nothing = open("/dev/null", O_RDWR);
-    dup2(nothing, STDIN_FILENO);
     dup2(nothing, STDOUT_FILENO);
     dup2(ends[1], STDERR_FILENO);
-    exec_daemon("--transient", config);
+    /* The user's file may be a pipe, which cannot be read a second time. */
+    int copy = memfd_create("settings", 0);
+    if (write(copy, settings.data, settings.size) != (ssize_t)settings.size) {
+        perror("gstage: cannot pass on the configuration");
+        _exit(EXIT_FAILURE);
+    }
+    lseek(copy, 0, SEEK_SET);
+    dup2(copy, STDIN_FILENO);
+    for (int fd = STDERR_FILENO + 1; fd < 1024; fd++)
+        close(fd);
+    exec_daemon("--transient", "/proc/self/fd/0");
     return -1;
 }
 
@@ -78,14 +86,13 @@ void cli_relay_log(int *log) {
     *log = -1;
 }
 
-static gstage_status hold(const char *config, control_hold *request, daemon_hold *held, int *log,
-                          gstage_error *error) {
+static gstage_status hold(control_hold *request, daemon_hold *held, int *log, gstage_error *error) {
     pid_t daemon = 0;
     for (double end = clock_now() + START_SECONDS; clock_now() < end; usleep(RETRY_US)) {
         gstage_status status = daemon_hold_open(held, NULL, request, error);
         if (status != GSTAGE_NOT_FOUND)
             return status;
-        if (!daemon && (daemon = start_daemon(config, log)) < 0)
+        if (!daemon && (daemon = start_daemon(request->settings, log)) < 0)
             return FAIL_ERRNO(error, "cannot start the daemon");
         int outcome = 0;
         bool has_exited = waitpid(daemon, &outcome, WNOHANG) == daemon;
@@ -108,8 +115,7 @@ gstage_status cli_hold_daemon(const char *config, uint64_t job, daemon_hold *hel
     gstage_status status =
         config || (inherited && *inherited) ? print_settings(config, &settings, error) : GSTAGE_OK;
     if (!status)
-        status =
-            hold(config, &(control_hold){job, {settings.items, settings.count}}, held, log, error);
+        status = hold(&(control_hold){job, {settings.items, settings.count}}, held, log, error);
     free(settings.items);
     cli_relay_log(log);
     return status;

@@ -73,6 +73,13 @@ def test_run_says_what_nobody_took(config):
     assert 'gstage: 3 steps of stream "flow" were not delivered' in done.stderr
 
 
+def test_run_takes_its_configuration_from_a_pipe():
+    line = 'gstage run --config <(echo "drain_timeout: 1s") -- "$@"'
+    done = run("bash", "-c", line, "bash", *WRITE_ONE)
+    assert done.returncode == STEPS_LOST
+    assert "they have 1 s (drain_timeout)" in done.stderr
+
+
 def test_run_runs_nothing_on_a_bad_or_conflicting_configuration(start, config):
     done = run("gstage", "run", "-c", config("backend: nothing"), "--", "echo", "ran")
     assert (done.returncode, done.stdout) == (1, "")
