@@ -27,7 +27,7 @@ typedef struct gstage_writer_options {
  * overlap only where the attribute gstage_ghosts or gstage_overlap says so; see docs/blocks.md. A
  * string has no shape or start: it is the whole variable, or joined as one of a list. */
 typedef struct gstage_placement {
-    const uint64_t *shape; /* of the global array that this is a block of */
+    const uint64_t *shape; /* of the global array; a rank's later blocks may enlarge it */
     const uint64_t *start; /* of the block in it; NULL is the origin */
     bool joined;           /* no shape: blocks follow each other along axis 0, in rank order */
     bool is_static;        /* part of this and every later step, until this rank puts it again */

@@ -282,3 +282,15 @@ def test_a_winner_settles_scalars_that_differ(start, reader):
     write_ranks(start(), *map(put_scalars, range(3)))
     found = [(v[...], v.min, v.max, v.mean, v.read(block=1)) for v in reader().next_step().values()]
     assert found == [(5, 5, 5, 5, 6), (7, 7, 7, 7, 6)]
+
+
+def test_a_shape_may_grow_from_put_to_put_but_not_shrink(start, reader):
+    start()
+    with gstage.Writer("s") as writer, writer.step() as step:
+        for name, shapes in [("grows", (3, 4)), ("shrinks", (5, 4))]:
+            for first, shape in zip((0, 2), shapes, strict=True):
+                step.put(name, np.arange(first, first + 2), shape=shape, start=first)
+    step = reader().next_step()
+    assert step["grows"][...].tolist() == [0, 1, 2, 3]
+    with pytest.raises(gstage.Conflict, match=r"\(5\), but rank 0 puts int64 \(4\)"):
+        step["shrinks"]

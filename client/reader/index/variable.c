@@ -21,18 +21,22 @@ static phrase describe(const slab *s) {
     return text;
 }
 
+/* A global array may grow from one put of a rank to the next. All ranks end with one shape. */
 static gstage_status check_consistency(const variable *v, gstage_error *error) {
-    const slab *first = v->slabs;
-    for (const slab *s = first; s < first + v->slab_count; s++) {
-        bool agrees = s->type == first->type && s->ndim == first->ndim &&
-                      s->layout == first->layout &&
-                      span_equals(s->meaning.dtype, first->meaning.dtype);
+    const slab *last = &v->slabs[v->slab_count - 1];
+    for (const slab *s = v->slabs; s < last; s++) {
+        bool may_grow = s->layout == LAYOUT_GLOBAL && s[1].rank == s->rank;
+        const slab *other = may_grow ? s + 1 : last;
+        bool agrees = s->type == other->type && s->ndim == other->ndim &&
+                      s->layout == other->layout &&
+                      span_equals(s->meaning.dtype, other->meaning.dtype);
         uint32_t shared_axes = s->layout <= LAYOUT_JOINED ? s->ndim : 0;
         for (uint32_t axis = s->layout == LAYOUT_JOINED; agrees && axis < shared_axes; axis++)
-            agrees = s->shape[axis] == first->shape[axis];
+            agrees = s->shape[axis] == other->shape[axis] ||
+                     (may_grow && s->shape[axis] < other->shape[axis]);
         if (!agrees)
             return FAIL(error, GSTAGE_CONFLICT, "%s: %.280s, but %.280s", text_quote(s->name).text,
-                        describe(first).text, describe(s).text);
+                        describe(s).text, describe(other).text);
     }
     return GSTAGE_OK;
 }
@@ -128,7 +132,8 @@ gstage_status variable_examine(variable *v, gstage_error *error) {
                                  .joined = first->layout != LAYOUT_GLOBAL &&
                                            first->layout != LAYOUT_STRING,
                                  .local = first->layout == LAYOUT_LOCAL};
-    memcpy(v->about.shape, first->shape, sizeof first->shape);
+    const slab *largest = first->layout == LAYOUT_GLOBAL ? &first[v->slab_count - 1] : first;
+    memcpy(v->about.shape, largest->shape, sizeof largest->shape);
     for (const slab *s = first; s < first + v->slab_count; s++)
         if (s->is_lost)
             return FAIL(error, GSTAGE_STEP_GONE,
