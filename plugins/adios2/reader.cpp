@@ -5,6 +5,7 @@
 #include "plugins/adios2/gets.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <optional>
 #include <utility>
 
@@ -12,6 +13,7 @@ namespace gstage::adios {
 namespace {
 
 using adios2::StepStatus;
+using Clock = std::chrono::steady_clock;
 
 class Reader final : public Engine {
   public:
@@ -82,7 +84,7 @@ class Reader final : public Engine {
 
     gstage_reader *reader_ = nullptr;
     const adios2::helper::Comm *comm_ = nullptr;
-    bool has_asked_ = false; // for a step
+    std::optional<Clock::time_point> first_asked_at_; // for a step
     gstage_step step_ = {};
     std::optional<StepStatus> end_;
     std::map<std::string, std::unique_ptr<StepVariable>> variables_;
@@ -147,9 +149,9 @@ void Reader::show_step() {
                 gstage_type_name(info.type));
             continue;
         }
-        auto &variable = variables_[info.name];
-        variable = std::make_unique<StepVariable>(reader_, info, is_column_major());
+        auto variable = std::make_unique<StepVariable>(reader_, info, is_column_major());
         variable->define(shell());
+        variables_.emplace_hint(variables_.end(), info.name, std::move(variable));
     }
     for (size_t index = 0; index < step_.attribute_count; index++) {
         gstage_attribute attribute;
@@ -158,25 +160,26 @@ void Reader::show_step() {
     }
 }
 
-// A reader that waits without limit soon says why its first step has not come.
+// A reader whose first step does not come soon says why, also if the program polls for it.
 gstage_status Reader::await_step(float timeout, gstage_error *error) {
-    constexpr double FIRST_NOTICE_SECONDS = 10;
-    if (timeout >= 0)
-        return gstage_next_step_within(reader_, timeout, &step_, error);
-    gstage_status status =
-        step_.run || settings_.timeout
-            ? gstage_next_step(reader_, &step_, error)
-            : gstage_next_step_within(reader_, FIRST_NOTICE_SECONDS, &step_, error);
-    while (status == GSTAGE_TIMEOUT && !settings_.timeout) {
-        say(error->text + std::string("; it goes on waiting"));
-        status = gstage_next_step(reader_, &step_, error);
+    constexpr int NOTICE_SECONDS = 10;
+    first_asked_at_ = first_asked_at_.value_or(Clock::now());
+    const bool is_endless = timeout < 0 && !settings_.timeout;
+    for (;;) {
+        const double limit = is_endless && !step_.run ? NOTICE_SECONDS : timeout;
+        const gstage_status status = limit < 0
+                                         ? gstage_next_step(reader_, &step_, error)
+                                         : gstage_next_step_within(reader_, limit, &step_, error);
+        if (status == GSTAGE_TIMEOUT && !step_.run &&
+            Clock::now() - *first_asked_at_ >= std::chrono::seconds(NOTICE_SECONDS))
+            say(error->text + std::string(is_endless ? "; it goes on waiting" : ""));
+        if (status != GSTAGE_TIMEOUT || !is_endless)
+            return status;
     }
-    return status;
 }
 
 StepStatus Reader::BeginStep(adios2::StepMode, float timeout) {
     connect();
-    has_asked_ = true;
     if (is_in_step())
         refuse(shell().name, "has an open step; call EndStep before BeginStep");
     if (end_)
@@ -210,7 +213,7 @@ void Reader::EndStep() {
 }
 
 void Reader::DoClose(int) {
-    if (!has_asked_)
+    if (!first_asked_at_)
         say(quote(shell().name) + " has shown nothing, since a stream has variables only between " +
             "BeginStep and EndStep");
     PerformGets();

@@ -51,7 +51,6 @@ StepVariable::StepVariable(gstage_reader *reader, const gstage_variable &variabl
 
 void StepVariable::define(core::Engine &engine) {
     const Dims count = kind == ShapeID::LocalArray ? axes.to_program(block(0).count) : shape;
-    engine.io->RemoveVariable(info.name);
     with_type(type, [&](const auto &zero) {
         using T = std::decay_t<decltype(zero)>;
         // DefineVariable would refuse an array of strings, so the dimensions are set afterwards.

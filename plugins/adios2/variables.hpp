@@ -13,6 +13,7 @@ class StepVariable {
     StepVariable(gstage_reader *reader, const gstage_variable &variable, bool is_column_major);
 
     // Defines it in the engine's IO, with all of it selected; or of a local array, its first block.
+    // As in BP5, this throws if the program has defined that name itself.
     void define(core::Engine &engine);
 
     // The caller deletes the list, which points into this object.

@@ -181,6 +181,35 @@ def test_a_program_without_steps_writes_one(start, declare, reader):
     assert [step["u"][...].tolist() for step in reader()] == [[0, 1, 2]]
 
 
+def test_a_shape_may_grow_within_a_step(start, declare, tmp_path):
+    start()
+    name, seen = str(tmp_path / "flow.bp"), []
+    for files in (False, True):
+        with adios2.Stream(declare(files), name, "w") as stream:
+            for _ in stream.steps(2):
+                for first, end in [(0, 3), (3, 7), (7, 10)]:
+                    stream.write("u", np.arange(first, end), [end], [first], [end - first])
+                stream.write("local", np.arange(3), [], [], [3])
+        io = declare(files)
+        with adios2.Stream(io, name, "r") as stream:
+            for _ in stream.steps():
+                seen.append((stream.read("u").tolist(), stream.inquire_variable("local").start()))
+    assert seen == [(list(range(10)), [])] * 4
+
+
+def test_a_reader_leaves_the_programs_own_variable_alone(start, declare):
+    start()
+    with adios2.Stream(declare(), "s.bp", "w") as stream:
+        stream.write("u", np.arange(3))
+    io = declare()
+    io.define_variable("u", np.zeros(7), [7], [0], [7])
+    engine = io.open("s.bp", Mode.Read)
+    with pytest.raises(ValueError, match="already defined"):
+        engine.begin_step()
+    engine.close()
+    assert io.inquire_variable("u").shape() == [7]
+
+
 def test_appending_begins_a_run_which_can_be_read_again(start, declare, capfd):
     start()
     for number, mode in enumerate("wa"):
