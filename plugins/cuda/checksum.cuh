@@ -8,7 +8,7 @@
 #include "plugins/cuda/collective.cuh"
 
 #define XXH_INLINE_ALL
-#define XXH_VECTOR 0 // only constants are used, and nvcc need not read the vector headers
+#define XXH_VECTOR 0          // only constants are used, and nvcc need not read the vector headers
 #define XXH_NO_INLINE_HINTS 1 // under Clang, CUDA 12 makes a macro of __noinline__
 #include <xxhash.h>
 
