@@ -91,8 +91,8 @@ typedef struct gstage_region {
     uint64_t start[GSTAGE_MAX_DIMS], count[GSTAGE_MAX_DIMS];
     gstage_range range;
     int rank;
-    size_t block;  /* the index of the block that it lies in */
-    bool is_block; /* it is that block, with the elements that the global array does not take */
+    bool is_block; /* it is a block, with the elements that the global array does not take */
+    size_t block;  /* the index of the block that it is, or lies in */
 } gstage_region;
 
 /* Of the values that a range counts, as they were put; of complex ones, of their moduli. */
