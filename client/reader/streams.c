@@ -10,6 +10,7 @@
 typedef struct run_row {
     run_listing run;
     size_t daemons;
+    size_t place; /* in the replies, where each daemon lists its older runs first */
 } run_row;
 
 typedef struct daemon_replies {
@@ -22,7 +23,8 @@ typedef struct daemon_replies {
 
 static void take_reply(daemon_replies *all, uint32_t kind, wire *message) {
     while (kind == PROTOCOL_LISTING && wire_has_more(message)) {
-        wire_require(message, VECTOR_PUSH(&all->rows, (run_row){.daemons = 1}));
+        wire_require(message,
+                     VECTOR_PUSH(&all->rows, (run_row){.daemons = 1, .place = all->rows.count}));
         if (!message->failed)
             wire_run_listing(message, &all->rows.items[all->rows.count - 1].run);
     }
@@ -148,10 +150,11 @@ static int compare_keys(const void *left, const void *right) {
 }
 
 static int compare_ages(const void *left, const void *right) {
-    const run_listing *a = left;
-    const run_listing *b = right;
-    int order = strcmp(a->stream, b->stream);
-    return order ? order : compare_u64(b->age_ms, a->age_ms);
+    const run_row *a = left;
+    const run_row *b = right;
+    int order = strcmp(a->run.stream, b->run.stream);
+    order = order ? order : compare_u64(b->run.age_ms, a->run.age_ms);
+    return order ? order : compare_u64(a->place, b->place);
 }
 
 /* Leaves one row for each run, oldest first. A row without a run stays only if it is alone. */
@@ -165,6 +168,7 @@ static bool merge_rows(daemon_replies *all) {
         if (same_stream && last->run.key == each->run.key) {
             whole &= merge_run(&last->run, &each->run);
             last->daemons++;
+            last->place = min_u64(last->place, each->place);
         } else if (same_stream && !each->run.key) {
             free(each->run.claims.items);
         } else {
