@@ -30,6 +30,8 @@ static void apply_step(const batch *b, const planned_step *step) {
     }
     if (step->is_whole) {
         s->written_below = step->number + 1;
+        if (b->logs[LOG_SPILL].failure.status)
+            cohort_note_unlisted(s->cohort, step->number);
         cohort_note_saved(s->cohort, step->number);
     } else {
         cohort_note_chunks(s->cohort, step->number);
@@ -105,6 +107,9 @@ void batch_apply(batch *b) {
         (*each)->is_in_journal &= d->logs[LOG_SPILL].id != 0;
         if (own->failure.status)
             start_afresh(*each, own->has_vanished);
+        if ((*each)->cohort && b->restarts_journal && outcome[LOG_SPILL].is_used &&
+            !outcome[LOG_SPILL].failure.status)
+            cohort_note_listed((*each)->cohort);
     }
     for (log_kind kind = 0; kind < LOG_KINDS; kind++)
         if (outcome[kind].has_vanished)

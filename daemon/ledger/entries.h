@@ -65,7 +65,9 @@ struct cohort {
     size_t holds;
     VECTOR(cohort_member) members; /* by rank */
     bool is_closed;
-    uint64_t wanted_below;      /* a writer wants these steps on the disk */
+    uint64_t wanted_below; /* a writer wants these steps on the disk */
+    bool has_unlisted;     /* see cohort_note_unlisted */
+    uint64_t first_unlisted;
     uint64_t settled, settling; /* the run's changes for which nothing is left to save */
 };
 

@@ -168,6 +168,15 @@ void cohort_note_saved(cohort *c, uint64_t step) {
     e->stream->ledger->disk.is_called |= c->facts.safe < c->wanted_below || e->saves_for;
 }
 
+void cohort_note_unlisted(cohort *c, uint64_t step) {
+    c->first_unlisted = c->has_unlisted ? min_u64(c->first_unlisted, step) : step;
+    c->has_unlisted = true;
+}
+
+void cohort_note_listed(cohort *c) {
+    c->has_unlisted = false;
+}
+
 /* The first step from this number on that is both in memory and on the disk. */
 static const kept_step *next_in_both(const entry *e, uint64_t number) {
     for (const kept_step *step; (step = run_in_memory_from(e->run, number));)

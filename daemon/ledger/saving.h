@@ -99,6 +99,11 @@ void cohort_close(cohort *c);
 void cohort_note_chunks(cohort *c, uint64_t step);
 void cohort_note_saved(cohort *c, uint64_t step);
 
+/* A recorded step is saved, but the journal by which the next daemon would find it has failed. So
+ * writers are not told of it, or of later ones, until the journal lists all steps again. */
+void cohort_note_unlisted(cohort *c, uint64_t step);
+void cohort_note_listed(cohort *c);
+
 /* The states of all runs, as of the last ledger_choose_saving, are on the disk. */
 void ledger_note_settled(ledger *l);
 

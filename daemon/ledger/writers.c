@@ -214,6 +214,12 @@ gstage_status ledger_open_writer(ledger *l, const control_open *request, ledger_
     return GSTAGE_OK;
 }
 
+static uint64_t count_on_disk(const cohort *c) {
+    if (!c)
+        return 0;
+    return c->has_unlisted ? min_u64(c->facts.safe, c->first_unlisted) : c->facts.safe;
+}
+
 writer_standing ledger_writer_standing(const ledger_writer *w) {
     const entry *e = w->entry;
     const run_facts *facts = entry_facts(e);
@@ -225,7 +231,7 @@ writer_standing ledger_writer_standing(const ledger_writer *w) {
                              settings_of(e->stream->ledger, w->job),
                              delivered,
                              facts->counts.dropped,
-                             w->cohort ? w->cohort->facts.safe : 0,
+                             count_on_disk(w->cohort),
                              e->records};
 }
 
