@@ -409,6 +409,8 @@ static void check_part(world *w, uint64_t id, label of, bool may_be_gone) {
     for (size_t i = 0; i < count_tiles(w, of); i++) {
         stored_tile tile = store_find_tile(w->store, id, i);
         span expected = tile_of(w, of, i);
+        if (!tile.chunk && !tile.address && w->is_damaged) /* Its file has been removed. */
+            continue;
         EXPECT(w, tile.row.chunk_size == expected.size);
         blob_ref blob = {tile.address, expected.size, tile.checksum};
         void *memory = NULL;
