@@ -122,16 +122,21 @@ box tiling_box(int ndim, const uint64_t *count, const uint64_t *tile, uint64_t n
     return result;
 }
 
-gstage_tile tiling_tile(const char *data, gstage_type type, int ndim, const uint64_t *count,
-                        const uint64_t *tile, uint64_t number) {
-    box place = tiling_box(ndim, count, tile, number);
+gstage_tile box_as_tile(const char *data, gstage_type type, int ndim, const uint64_t *count,
+                        const box *place) {
     gstage_tile result = {.type = type, .ndim = ndim};
     uint64_t pitch = 1;
     for (int axis = ndim - 1; axis >= 0; pitch *= count[axis--]) {
-        result.count[axis] = (uint32_t)place.count[axis];
+        result.count[axis] = (uint32_t)place->count[axis];
         result.pitch[axis] = pitch;
-        data += place.start[axis] * pitch * gstage_type_size(type);
+        data += place->start[axis] * pitch * gstage_type_size(type);
     }
     result.data = data;
     return result;
+}
+
+gstage_tile tiling_tile(const char *data, gstage_type type, int ndim, const uint64_t *count,
+                        const uint64_t *tile, uint64_t number) {
+    box place = tiling_box(ndim, count, tile, number);
+    return box_as_tile(data, type, ndim, count, &place);
 }

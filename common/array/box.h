@@ -39,7 +39,9 @@ void tiling_choose(int ndim, const uint64_t *count, size_t element_size, uint64_
 uint64_t tiling_count(int ndim, const uint64_t *count, const uint64_t *tile);
 box tiling_box(int ndim, const uint64_t *count, const uint64_t *tile, uint64_t number);
 
-/* A tile of the dense array at `data`, as a backend takes it. */
+/* A box or a tile of the dense array at `data`, as a backend takes it. */
+gstage_tile box_as_tile(const char *data, gstage_type type, int ndim, const uint64_t *count,
+                        const box *place);
 gstage_tile tiling_tile(const char *data, gstage_type type, int ndim, const uint64_t *count,
                         const uint64_t *tile, uint64_t number);
 

@@ -20,6 +20,20 @@ static void keep_missing_exact(slab *s) {
         make_lossless(s);
 }
 
+/* Ghost cells may never have been set, and so must not widen a relative bound. */
+static void find_interior(slab *s, const declarations *declared) {
+    const slab_info *info = &s->record.info;
+    int ndim = (int)info->ndim;
+    box inner = declarations_find_interior(declared, info);
+    s->block_has_ghosts = box_volume(ndim, inner.count) < box_volume(ndim, info->block.count);
+    for (int axis = 0; axis < ndim; axis++)
+        inner.start[axis] -= info->block.start[axis];
+    if (!box_intersect(ndim, &inner, &info->slab, &s->interior))
+        make_lossless(s);
+    for (int axis = 0; axis < ndim; axis++)
+        s->interior.start[axis] -= info->slab.start[axis];
+}
+
 void bounds_choose(slab *s, const coding *wanted, const declarations *declared) {
     const slab_info *info = &s->record.info;
     declarations_apply(declared, &s->record, wanted->fill);
@@ -30,6 +44,8 @@ void bounds_choose(slab *s, const coding *wanted, const declarations *declared) 
         if (info->type < GSTAGE_FLOAT16 || !info->ndim || !s->engine)
             make_lossless(s);
     }
+    if (s->relative_bound > 0)
+        find_interior(s, declared);
     keep_missing_exact(s);
     slab_set_waiting(s);
 }

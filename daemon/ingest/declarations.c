@@ -1,5 +1,6 @@
 #include "daemon/ingest/declarations.h"
 
+#include "common/array/overlap.h"
 #include "daemon/base.h"
 
 #include <search.h>
@@ -10,6 +11,7 @@ static const char *const declaring_attributes[] = {MASKED_ATTRIBUTE, FILL_VALUE_
 typedef struct declared_variable {
     name_buffer variable; /* comes first, so that a name serves as the key of a search */
     missing_declaration missing[LENGTH(declaring_attributes)];
+    ghost_layers *ghosts; /* or NULL */
     span dtype;
     VECTOR(span) dtypes; /* all that it has had, since queued slabs point to them */
 } declared_variable;
@@ -52,7 +54,18 @@ static void set_dtype(declared_variable *declared, span text) {
     must(VECTOR_PUSH(&declared->dtypes, declared->dtype));
 }
 
+/* Readers report a declaration that is not valid. */
+static void set_ghosts(declared_variable *declared, const attribute_record *record) {
+    if (!declared->ghosts)
+        declared->ghosts = must_allocate(sizeof *declared->ghosts);
+    size_t count = record->values.size / gstage_type_size(record->type);
+    if (overlap_parse_ghosts(record->type, record->values.data, count, declared->ghosts, NULL))
+        declared->ghosts->count = 0;
+}
+
 bool declarations_add(declarations *all, const attribute_record *record) {
+    if (!strcmp(record->name, GHOSTS_ATTRIBUTE))
+        set_ghosts(find_or_add(all, record->variable), record);
     if (!strcmp(record->name, DTYPE_ATTRIBUTE) && record->values.size <= MAX_DTYPE_BYTES)
         set_dtype(find_or_add(all, record->variable), record->values);
     for (size_t i = 0; i < LENGTH(declaring_attributes); i++) {
@@ -95,11 +108,19 @@ void declarations_apply_late(const declarations *all, slab_record *record) {
                     record); /* The mask is left out, since a later one is of another put. */
 }
 
+box declarations_find_interior(const declarations *all, const slab_info *info) {
+    const declared_variable *declared = find(all, info->name);
+    if (!declared || !declared->ghosts || !ghosts_fit(declared->ghosts, (int)info->ndim))
+        return info->block;
+    return ghosts_interior(declared->ghosts, (int)info->ndim, &info->block, info->shape);
+}
+
 static void variable_free(void *node) {
     declared_variable *declared = node;
     VECTOR_EACH (each, &declared->dtypes)
         free((void *)each->data);
     free(declared->dtypes.items);
+    free(declared->ghosts);
     free(declared);
 }
 

@@ -6,7 +6,6 @@
 /* A block of more than WHOLE_BYTES is only sampled. The samples' range is no wider than the
  * block's, so the bound that follows from it is no looser than the one asked for. */
 enum { WHOLE_BYTES = 32 << 20, MOST_THINNING = 16, SAMPLE_BYTES = 64 << 10, MOST_SLABS = 8192 };
-enum { MOST_SAMPLES = GSTAGE_SLAB_BYTES / SAMPLE_BYTES / MOST_THINNING + 1 }; /* of one slab */
 
 typedef struct scan_job {
     slab_job job;
@@ -15,27 +14,38 @@ typedef struct scan_job {
     VECTOR(size_t) ends; /* for each slab, the index after its last sample */
 } scan_job;
 
-/* Takes one sample from every `thinning` of them, at a place that is hashed so that periodic data
- * cannot hide its extremes. */
-static void add_samples(scan_job *scan, const slab *s) {
-    gstage_type type = s->record.info.type;
-    uint64_t bytes = slab_bytes(s);
+/* How a slab's interior is cut into tiles, of which one in every `thinning` is a sample. */
+typedef struct sampling {
+    box tile;
+    uint64_t tiles, thinning;
+} sampling;
+
+static sampling plan_samples(const slab *s) {
+    const slab_info *info = &s->record.info;
     uint64_t thinning = min_u64(divide_up(slab_block_bytes(s), WHOLE_BYTES), MOST_THINNING);
-    uint64_t length = thinning > 1 ? SAMPLE_BYTES : GSTAGE_TILE_BYTES;
-    for (uint64_t i = 0; i * thinning * length < bytes; i++) {
-        uint64_t place = (uint32_t)(i * 0x9E3779B9) * thinning >> 32;
-        uint64_t start = (i * thinning + place) * length;
-        if (start >= bytes)
+    uint64_t bytes = thinning > 1 ? SAMPLE_BYTES : GSTAGE_TILE_BYTES;
+    box tile =
+        box_next_slab((int)info->ndim, s->interior.count, 0, bytes / gstage_type_size(info->type));
+    uint64_t tiles = tiling_count((int)info->ndim, s->interior.count, tile.count);
+    return (sampling){tile, tiles, thinning};
+}
+
+/* The place of each sample is hashed, so that periodic data cannot hide its extremes. */
+static void add_samples(scan_job *scan, const slab *s, const sampling *plan) {
+    const slab_info *info = &s->record.info;
+    int ndim = (int)info->ndim;
+    for (uint64_t i = 0;; i++) {
+        uint64_t number = i * plan->thinning + ((uint32_t)(i * 0x9E3779B9) * plan->thinning >> 32);
+        if (number >= plan->tiles)
             break;
-        uint32_t count = (uint32_t)(min_u64(length, bytes - start) / gstage_type_size(type));
-        must(VECTOR_PUSH(&scan->samples, (gstage_tile){.data = s->data + start,
-                                                       .type = type,
-                                                       .operation = GSTAGE_OP_FINITE_RANGE,
-                                                       .ndim = 1,
-                                                       .count = {count},
-                                                       .pitch = {1},
-                                                       .has_fill = s->has_fill,
-                                                       .fill = s->fill}));
+        box place = tiling_box(ndim, s->interior.count, plan->tile.count, number);
+        for (int axis = 0; axis < ndim; axis++)
+            place.start[axis] += s->interior.start[axis];
+        gstage_tile sample = box_as_tile(s->data, info->type, ndim, info->slab.count, &place);
+        sample.operation = GSTAGE_OP_FINITE_RANGE;
+        sample.has_fill = s->has_fill;
+        sample.fill = s->fill;
+        must(VECTOR_PUSH(&scan->samples, sample));
     }
     must(VECTOR_PUSH(&scan->ends, scan->samples.count));
 }
@@ -69,15 +79,17 @@ void range_scan_start(item *first, block_range *latest) {
     assert(first->slab.state == SLAB_NEEDS_RANGE);
     scan_job *scan = must_allocate(sizeof *scan);
     scan->latest = latest;
-    for (item *each = first; each && each->kind != ITEM_END_STEP && scan->ends.count < MOST_SLABS &&
-                             scan->samples.count + MOST_SAMPLES <= GSTAGE_JOB_TILES;
+    for (item *each = first; each && each->kind != ITEM_END_STEP && scan->ends.count < MOST_SLABS;
          each = item_next(each)) {
         slab *s = item_slab(each);
         if (!s || s->state != SLAB_NEEDS_RANGE || s->engine != first->slab.engine ||
             !slab_has_arrived(s))
             continue;
+        sampling plan = plan_samples(s);
+        if (scan->samples.count + divide_up(plan.tiles, plan.thinning) > GSTAGE_JOB_TILES)
+            break;
         slab_job_add(&scan->job, s, SLAB_SCANNING);
-        add_samples(scan, s);
+        add_samples(scan, s, &plan);
     }
     scan->job.base.work =
         (gstage_job){.tiles = scan->samples.items, .tile_count = scan->samples.count};

@@ -1,5 +1,5 @@
-/* Jobs that take the ranges of blocks, to turn relative error bounds into absolute ones. Only
- * engines that cannot do so while they encode need them. */
+/* Jobs that take the ranges of blocks, to turn relative error bounds into absolute ones. They
+ * are for blocks with ghost cells, and for engines that cannot do so while they encode. */
 #ifndef DAEMON_INGEST_RANGE_SCAN_H
 #define DAEMON_INGEST_RANGE_SCAN_H
 

@@ -28,8 +28,10 @@ static slab_state state_after_jobs(const slab *s) {
     return s->state == SLAB_CONSUMED && !s->jobs ? SLAB_DONE : s->state;
 }
 
+/* A backend that finds bounds itself would count the ghost cells. */
 static bool needs_scan(const slab *s) {
-    return s->relative_bound > 0 && !engine_describe(s->engine)->finds_bounds;
+    return s->relative_bound > 0 &&
+           (s->block_has_ghosts || !engine_describe(s->engine)->finds_bounds);
 }
 
 void slab_set_state(slab *s, slab_state next) {

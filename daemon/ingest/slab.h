@@ -36,6 +36,8 @@ typedef struct slab {
     double error_bound;
     double relative_bound; /* 0 once it is part of `error_bound` */
     double applied_bound;  /* the largest that any of its tiles has got */
+    box interior;          /* the part of the slab whose range a relative bound refers to */
+    bool block_has_ghosts; /* it is only looked up for a relative bound */
     uint64_t fill;
     gstage_codec codec;
     bool has_fill;

@@ -60,7 +60,7 @@ typedef struct gstage_moments {
 } gstage_moments;
 
 /* A box within a dense array. Its chunk holds the elements with the last axis fastest. A tile that
- * is not to be compressed is always contiguous in memory. */
+ * is to have an uncompressed chunk is always contiguous in memory. */
 typedef struct gstage_tile {
     const void *data; /* aligned to the element size */
     gstage_type type;
@@ -98,6 +98,13 @@ static inline size_t gstage_tile_elements(const gstage_tile *tile) {
 
 static inline size_t gstage_tile_bytes(const gstage_tile *tile) {
     return gstage_tile_elements(tile) * gstage_type_size(tile->type);
+}
+
+static inline bool gstage_tile_is_contiguous(const gstage_tile *tile) {
+    uint64_t last = 0;
+    for (int axis = 0; axis < tile->ndim; axis++)
+        last += (tile->count[axis] - 1) * tile->pitch[axis];
+    return last + 1 == gstage_tile_elements(tile);
 }
 
 static inline bool gstage_tile_makes_chunk(const gstage_tile *tile) {

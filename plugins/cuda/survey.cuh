@@ -99,8 +99,7 @@ struct Survey {
 
 constexpr int RANGE_BYTES = 65536; // per thread block
 
-// Finds only the ranges of contiguous tiles. In the grid, x is a piece of RANGE_BYTES and y is the
-// tile.
+// Finds only the ranges of tiles. In the grid, x is a piece of RANGE_BYTES and y is the tile.
 template <class Element>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     find_ranges(const TileTask *__restrict__ tasks, TileResult *results) {
@@ -113,11 +112,18 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
     const int count = lesser<int>(task.elements - first, RANGE_BYTES / sizeof(Bits));
     if (count <= 0)
         return;
-    const Bits *values = in_global_memory(reinterpret_cast<const Bits *>(task.data)) + first;
+    const Bits *data = in_global_memory(reinterpret_cast<const Bits *>(task.data));
+    Survey<Element> survey(task.rules);
+    if (!task.is_contiguous) {
+        for (int at = first + thread; at < first + count; at += BLOCK_THREADS)
+            survey.add(data[task.addressing.offset(at)]);
+        survey.publish(results[blockIdx.y]);
+        return;
+    }
+    const Bits *values = data + first;
     const int head = lesser<int>(-reinterpret_cast<uintptr_t>(values) % 16 / sizeof(Bits), count);
     const auto *vectors = reinterpret_cast<const Words<4> *>(values + head);
     const int vector_count = (count - head) / WIDTH;
-    Survey<Element> survey(task.rules);
     for (int at = thread; at < vector_count; at += IN_FLIGHT * BLOCK_THREADS) {
         Words<4> loaded[IN_FLIGHT];
 #pragma unroll

@@ -45,6 +45,19 @@ void find_range(gstage_tile &tile, const void *values) {
     });
 }
 
+gstage_status find_only_range(gstage_tile &tile, gstage_error *error) {
+    const void *values = tile.data;
+    if (!gstage_tile_is_contiguous(&tile)) {
+        char *gathered = chunk_thread_buffer(0);
+        if (!gathered)
+            return FAIL_MEMORY(error);
+        tile_gather(&tile, gathered);
+        values = gathered;
+    }
+    find_range(tile, values);
+    return GSTAGE_OK;
+}
+
 // Each stretch is scanned while its copy has left it in the cache. A large chunk is written past
 // the cache, since the store's memory is seldom there, and would first have to be read.
 void copy_with_range(gstage_tile &tile, char *to) {
@@ -93,10 +106,8 @@ gstage_status encode_within_bound(gstage_tile &tile, const char *values, chunk_e
 }
 
 gstage_status encode_tile(gstage_tile &tile, bool is_from_gpu, gstage_error *error) {
-    if (!gstage_tile_makes_chunk(&tile)) {
-        find_range(tile, tile.data);
-        return GSTAGE_OK;
-    }
+    if (!gstage_tile_makes_chunk(&tile))
+        return find_only_range(tile, error);
     const size_t count = gstage_tile_elements(&tile);
     const size_t element_size = gstage_type_size(tile.type);
     const size_t size = count * element_size;

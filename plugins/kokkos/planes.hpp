@@ -58,7 +58,7 @@ struct Filter {
         const RangeRules rules = task.rules;
         KeyRange<Element> range;
         MomentSums sums;
-        const bool in_one_sweep = ON_HOST && stored && team.team_size() == 1;
+        const bool in_one_sweep = ON_HOST && stored && task.is_contiguous && team.team_size() == 1;
         if constexpr (ON_HOST) { // a GPU would need too many registers
             if (in_one_sweep)
                 sweep(reinterpret_cast<const Bits *>(task.data) + first, planes.count, rules, range,

@@ -46,7 +46,8 @@ struct TileResult {
 struct TileTask {
     const char *data;
     uint32_t elements;
-    bool in_quads;                   // four elements at a time can be loaded as aligned vectors
+    bool in_quads; // four elements at a time can be loaded as aligned vectors
+    bool is_contiguous;
     Addressing<uint32_t> addressing; // in elements
     PlaneCode *codes;                // one for each byte of an element
     uint8_t *chunk;
@@ -108,6 +109,7 @@ inline void prepare_task(const gstage_tile &tile, uint8_t *scratch, TileTask &ta
         reinterpret_cast<uintptr_t>(tile.data) | (where.jumps[0].by | where.jumps[1].by) * size;
     task.in_quads = places % lesser<size_t>(4 * size, 16) == 0 && where.jump_count <= 2 &&
                     (where.row % 4 == 0 || where.jump_count == 0);
+    task.is_contiguous = gstage_tile_is_contiguous(&tile);
     task.codes = reinterpret_cast<PlaneCode *>(scratch);
     task.chunk = scratch + size * sizeof(PlaneCode);
     task.checksum_sums = task.chunk + gstage_chunk_bound(gstage_tile_bytes(&tile));

@@ -20,7 +20,6 @@
  *   lost     a fetch fails */
 #include "tests/support/mock_gpu.h"
 
-#include "common/array/copy.h"
 #include "common/codec/chunk.h"
 #include "common/codec/relative_bound.h"
 #include "common/os/plugin.h"
@@ -121,17 +120,11 @@ static gstage_status find_bound(gstage_backend_state *state, const gstage_job *j
     gstage_range range = first->block_range;
     gstage_tile *end = first;
     for (; end < job->tiles + job->tile_count && end->block == first->block; end++) {
-        char *values = malloc(GSTAGE_TILE_BYTES);
-        MOCK_REQUIRE(values);
         gstage_tile scan = *end;
         scan.data = mock_address_on_host(scan.data);
-        tile_gather(&scan, values);
-        scan.data = values;
         scan.operation = GSTAGE_OP_FINITE_RANGE;
-        gstage_status status = host->encode(
-            state, &(gstage_job){.device = -1, .tiles = &scan, .tile_count = 1}, error);
-        free(values);
-        TRY(status);
+        TRY(host->encode(state, &(gstage_job){.device = -1, .tiles = &scan, .tile_count = 1},
+                         error));
         range_merge(scan.type, &range, &scan.range);
     }
     for (gstage_tile *tile = first; tile < end; tile++) {

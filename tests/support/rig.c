@@ -56,7 +56,9 @@ void rig_add_array(rig *r, size_t offset, const gstage_array *array, const gstag
                    uint64_t *tile) {
     tiling_choose(array->ndim, array->count, gstage_type_size(array->type),
                   offset + box_volume(array->ndim, array->count) * gstage_type_size(array->type),
-                  gstage_tile_codec(like) == GSTAGE_CODEC_NONE, tile);
+                  gstage_tile_codec(like) == GSTAGE_CODEC_NONE &&
+                      like->operation != GSTAGE_OP_FINITE_RANGE,
+                  tile);
     for (uint64_t i = 0; i < tiling_count(array->ndim, array->count, tile); i++) {
         gstage_tile next = tiling_tile((char *)r->arena.data + offset, array->type, array->ndim,
                                        array->count, tile, i);

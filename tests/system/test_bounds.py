@@ -97,6 +97,27 @@ def test_a_block_larger_than_the_arena_keeps_a_relative_bound(start, space, read
     assert largest_error(u[...], array) <= u.error_bound == 0.15
 
 
+def with_unset_ghosts(random, inner, layers):
+    block = random.uniform(-1e30, 1e30, np.add(inner.shape, 2 * layers)).astype(inner.dtype)
+    block[tuple(slice(n, n + size) for n, size in zip(layers, inner.shape, strict=True))] = inner
+    return block
+
+
+@pytest.mark.parametrize("shape", [(70_001,), (301, 3), (33, 47, 51), (5, 1500, 1400)], ids=str)
+def test_ghost_cells_do_not_widen_a_relative_bound(start, space, reader, shape):
+    daemon = start_with(start, space, compression={"relative_bound": 1e-3})
+    random = np.random.default_rng(len(shape))
+    inner, layers = waves(shape), random.integers(1, 4, len(shape))
+    block = with_unset_ghosts(random, inner, layers)
+    place = {"shape": np.add(block.shape, 2), "start": [1] * len(shape)}
+    with daemon.writer() as writer, writer.step() as step:
+        step.put("u", space.move(block), **place, ghosts=layers)
+    u = reader().next_step()["u"]
+    asked = 1e-3 * float(np.ptp(inner))
+    assert largest_error(u.read(block=0), block) <= u.error_bound <= asked
+    assert u.error_bound > asked / 2
+
+
 def awkward_fields(random):
     """Fields of all types and of several shapes, with holes, and values that cannot be rounded."""
     shapes = [(40_001,), (9000, 3), (150, 201), (20, 33, 47), (3, 9, 21, 35), (9, 20, 31, 2)]

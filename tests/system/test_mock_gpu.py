@@ -209,6 +209,19 @@ def test_a_relative_bound_follows_the_finite_range(gpus, reader, bursts):
     check_near(near[finite], u[finite])
 
 
+@pytest.mark.parametrize("finds_bounds", [True, False])
+@with_mock_driver
+def test_a_relative_bound_leaves_out_ghost_cells(gpus, reader, finds_bounds):
+    daemon, u = gpus.start(streams=BOUNDED, finds_bounds=finds_bounds), field(1024, 1024)
+    block = np.pad(u, 2, constant_values=1e30)
+    with daemon.writer() as writer, writer.step() as step:
+        step.put("near", GpuArray(block), shape=(2000, 2000), start=(8, 8), ghosts=2)
+        step.put("near", GpuArray(block[:3]), shape=(2000, 2000), start=(1500, 8))
+    near = reader().next_step()["near"]
+    check_near(near[10:1034, 10:1034], u)
+    assert np.array_equal(near.read(block=1), block[:3])
+
+
 @with_mock_driver
 def test_jobs_that_wait_for_a_gpu_are_merged_into_one_burst(gpus, reader, cleanup):
     daemon, ranks = gpus.start(), range(4)
