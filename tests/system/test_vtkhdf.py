@@ -233,7 +233,7 @@ def test_a_series_is_appended_to_and_not_written_anew():
 
 
 @pytest.mark.parametrize("trouble", ["full disk", "Ctrl-C"])
-def test_trouble_at_any_write_leaves_only_whole_steps(start, cleanup, monkeypatch, trouble):
+def test_trouble_at_any_write_leaves_only_whole_steps(start, cleanup, monkeypatch, capsys, trouble):
     def put(step, _):
         step.put_many({"u": np.ones((2, 2)), "position": np.ones((5, 3))})
 
@@ -259,5 +259,7 @@ def test_trouble_at_any_write_leaves_only_whole_steps(start, cleanup, monkeypatc
             export(f"s{writes}")
         lists = list(Path(f"s{writes}.vtkhdf").glob("*.series"))
         files = [path for each in lists for path in listed(each)]
-        assert len(files) == 3 * (writes // 6 + (trouble == "Ctrl-C"))
+        steps = writes // 6 + (trouble == "Ctrl-C")
+        assert len(files) == 3 * steps
+        assert (f"export: {steps} step" in capsys.readouterr().err) == (steps > 0)
         assert sorted(Path(f"s{writes}.vtkhdf").iterdir()) == sorted(lists + files)

@@ -91,6 +91,7 @@ class Adios2Sink:
         for_sst = {"QueueLimit": "2", "UseOneTimeAttributes": "true"}
         defaults = for_sst if self._is_live else {"Profile": "Off"}
         self._io.SetParameters(defaults | parameters)
+        self.steps = 0
         self._engine: Any = None
         self._mark: dict[str, int] | None = None
         self._changes = Changes()
@@ -122,6 +123,7 @@ class Adios2Sink:
                 for name, array in stored.items():
                     self._put(name, array)
                 self._end_step()
+                self.steps += 1
                 self._mark = None if self._is_live else _bp_index.mark(self._path)
 
     @contextlib.contextmanager

@@ -90,7 +90,7 @@ def run(options: argparse.Namespace) -> None:
     mode: Literal["all", "latest"] = "latest" if options.latest else "all"
     attributes, remark = ExportedAttributes(), _command.Remarks("export")
     recorded = None if options.recording is None else _command.RecordedSteps(remark)
-    written = missed = gap = size = 0
+    missed = gap = size = 0
     with (
         _command.progress_bar("export", options.steps) as bar,
         contextlib.closing(sink),
@@ -136,19 +136,19 @@ def run(options: argparse.Namespace) -> None:
                     recorded.note_damage(error)
                     gap += report_gap(1, step.number + 1, ["damaged"])
                     continue
-                written, gap = written + 1, 0
+                gap = 0
                 size += sum(variable.nbytes for variable in variables)
                 bar.set_postfix_str(bar.format_sizeof(size, "B"), refresh=False)
                 bar.update()
-                if written == options.steps:
+                if sink.steps == options.steps:
                     step.finish()
                     break
         finally:
             if reader.end:
                 report_gap(reader.end.missed, reader.end.number, reader.end.missed_because)
             bar.close()
-            if written or sys.exception() is None:
-                text = f"{steps_text(written)} written to {options.output}, {missed} missed"
+            if sink.steps or sys.exception() is None:
+                text = f"{steps_text(sink.steps)} written to {options.output}, {missed} missed"
                 print(f"export: {text}", file=sys.stderr)
     if recorded:
         recorded.check()

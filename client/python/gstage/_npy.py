@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from . import _attributes, _block_table
-from ._command import naming
+from ._command import naming, uninterrupted
 from ._transfer import (
     Array,
     Block,
@@ -101,6 +101,7 @@ def _block_members(array: Array) -> dict[str, Any]:
 class NpySink:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
+        self.steps = 0
         self._changes = Changes()
         self._newest: dict[str, list[Path]] = {}  # the files of each variable
 
@@ -124,7 +125,9 @@ class NpySink:
             with naming(final / ABOUT):
                 text = json.dumps(about, indent=1, ensure_ascii=False)
                 (partial / ABOUT).write_text(text, "utf-8")
-            partial.rename(final)
+            with uninterrupted():
+                partial.rename(final)
+                self.steps += 1
         except BaseException:
             shutil.rmtree(partial, ignore_errors=True)
             raise

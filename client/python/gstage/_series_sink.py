@@ -116,7 +116,7 @@ class SeriesSink:
         self._coordinates: list[str] = []
         self._along = ""
         self._written: collections.Counter[str] = collections.Counter()  # elements, by column
-        self._count = 0
+        self.steps = 0
 
     def _items(self, selection: Selection) -> tuple[dict[Any, _Item], dict[Any, Any]]:
         """Fetches the step. Returns its items, and its attributes by owner and name."""
@@ -241,8 +241,8 @@ class SeriesSink:
         """One that changes becomes a variable in its place, which the steps so far get too."""
         for key, value in attrs.items():
             owner, name = key
-            first, since = self._first.setdefault(key, (value, self._count))
-            is_new, cells = since == self._count, {self._count: value}
+            first, since = self._first.setdefault(key, (value, self.steps))
+            is_new, cells = since == self.steps, {self.steps: value}
             if name in _missing.DECLARING:
                 continue
             if key not in self._changing:
@@ -258,7 +258,7 @@ class SeriesSink:
                 if is_new:
                     continue
                 self._changing.add(key)
-                cells = dict.fromkeys(range(since, self._count), first) | cells
+                cells = dict.fromkeys(range(since, self.steps), first) | cells
             for place, each in cells.items():
                 item = _Item([], _timeline.as_cell(each))
                 self._place((*key, ""), item, batch, {self._along: place}, remark)
@@ -280,7 +280,7 @@ class SeriesSink:
         items, attrs = self._items(selection)
         batch = Batch(self._sizes, self._growing, [], {}, [], None)
         before = (list(self._attrs), len(self._coordinates))
-        starts = {TIME: self._sizes.get(TIME, 0), self._along: self._count}
+        starts = {TIME: self._sizes.get(TIME, 0), self._along: self.steps}
         self._dimension(self._along, 0, True)
         for key, item in items.items():
             self._place(key, item, batch, starts, selection.remark)
@@ -292,7 +292,7 @@ class SeriesSink:
         batch.columns.extend(self._columns.values())
         with uninterrupted():
             self._store.append(batch)
-            self._count += 1
+            self.steps += 1
 
     def close(self) -> None:
         with uninterrupted():

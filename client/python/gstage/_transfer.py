@@ -195,6 +195,9 @@ class _Form:
 
 
 class Sink(Protocol):
+    #: The steps in the output. A `write` that is interrupted may still have added its own.
+    steps: int
+
     def write(self, selection: Selection) -> None:
         """Leaves no part of the step behind if fetching it fails."""
 

@@ -65,6 +65,7 @@ class VtkhdfSink:
     def __init__(self, directory: Path) -> None:
         need("h5py", "exporting to VTKHDF")
         self._directory = directory
+        self.steps = 0
         self._stems = Stems()
         self._series: dict[str, tuple[Series, _FirstFile]] = {}
         #: By the stem of its file: what the last step's geometry was made from, and links to it.
@@ -107,6 +108,7 @@ class VtkhdfSink:
                 series.add(name, number, time)
                 undo.callback(series.remove_last)
             undo.pop_all()
+            self.steps += 1
 
     def _fetch_files(self, selection: Selection) -> dict[str, Contents]:
         """Returns them by the stems of their names."""
