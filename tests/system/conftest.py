@@ -8,6 +8,7 @@ from pathlib import Path
 import gstage
 import numpy as np
 import pytest
+from gstage import _references
 from harness import Actor, Daemon, need_gpu, need_plugin, run
 from jobs import Job
 
@@ -21,6 +22,13 @@ def directory(tmp_path, monkeypatch):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     return tmp_path / "contact"
+
+
+@pytest.fixture(autouse=True)
+def no_idle_readers():
+    """Those that served pickled variables would count as a later test's mappings and sockets."""
+    yield
+    _references._pool.close_idle(0)
 
 
 @pytest.fixture

@@ -52,7 +52,7 @@ def test_1000_opens_and_closes_leave_memory_and_descriptors_flat(start):
     late = mark()
     assert SANITIZED or (late[0] - early[0] < 2 * MIB and late[1] - early[1] < 2 * MIB)
     assert late[2] <= early[2] + 1
-    assert late[3] == early[3]
+    assert late[3] <= early[3]
 
 
 def test_256_readers_attach_at_once(start):

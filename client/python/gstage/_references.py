@@ -135,17 +135,22 @@ class _Pool:
         if surplus:
             surplus.close()
 
+    def close_idle(self, seconds: float) -> None:
+        """Closes the readers that have been idle for so long."""
+        with self._lock:
+            due = time.monotonic() - seconds
+            old = [each for each in self._idle if each.idle_since <= due]
+            self._idle = [each for each in self._idle if each.idle_since > due]
+        for each in old:
+            each.close()
+
     def _sweep(self) -> None:
         is_needed = True
         while is_needed:
             time.sleep(_IDLE_SECONDS / 2)
+            self.close_idle(_IDLE_SECONDS)
             with self._lock:
-                due = time.monotonic() - _IDLE_SECONDS
-                old = [each for each in self._idle if each.idle_since < due]
-                self._idle = [each for each in self._idle if each.idle_since >= due]
                 is_needed = self._is_swept = bool(self._idle)
-            for each in old:
-                each.close()
 
     @contextlib.contextmanager
     def reader_at(self, address: Address) -> Iterator[_Borrowed]:
