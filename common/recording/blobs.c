@@ -128,7 +128,8 @@ static gstage_status read_around(blob_reader *b, uint64_t log, blob_ref blob, si
         return (uint64_t)got >= lead + blob.size
                    ? GSTAGE_OK
                    : fail_blob(b, log, blob, "are missing: the file is too short", error);
-    gstage_status status = cause == ENOENT || cause == EIO ? GSTAGE_CORRUPT : GSTAGE_SYSTEM_ERROR;
+    bool is_lost = cause == ENOENT || cause == ENOTDIR || cause == EIO; /* Others may pass. */
+    gstage_status status = is_lost ? GSTAGE_CORRUPT : GSTAGE_SYSTEM_ERROR;
     error_format(error, status, cause, "cannot read %s",
                  text_quote(recording_file_path(b->directory, log, blob_file(blob)).text).text);
     return status;

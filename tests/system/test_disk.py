@@ -315,6 +315,17 @@ def test_a_directory_that_vanishes_is_a_loss_that_is_told(start_on_disk, reader,
     assert (daemon.process.returncode, "removed or moved" in daemon.log.read_text()) == (74, True)
 
 
+def test_a_file_in_place_of_the_directory_is_a_gap(start_on_disk, reader, disk):
+    daemon = start_on_disk()
+    with daemon.writer() as writer:
+        write_described(writer, range(40), MIB)
+        writer.flush_to_disk()
+        shutil.rmtree(disk)
+        disk.touch()
+        first = reader().next_step()
+        assert (first.missed, first.missed_because) == (first.number, ("damaged",))
+
+
 def test_an_interrupted_job_leaves_its_steps_on_request(job, disk):
     first = job(simulation(5, 4096, "writer.flush(); say(); time.sleep(60)"), job_config(disk))
     first.hear()
