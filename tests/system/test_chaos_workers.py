@@ -55,7 +55,7 @@ WORKER = """
             if signal.SIGUSR1 in wishes:
                 sys.exit(3)
             print(step.stream, step.number, os.getpid(), file=log)
-            if wishes:
+            if signal.SIGUSR2 in wishes:
                 step.finish()
                 break
 """
