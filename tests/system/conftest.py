@@ -3,6 +3,7 @@ import ctypes
 import os
 import resource
 import shutil
+import signal
 from pathlib import Path
 
 import gstage
@@ -11,6 +12,12 @@ import pytest
 from gstage import _references
 from harness import Actor, Daemon, need_gpu, need_plugin, run
 from jobs import Job
+
+
+@pytest.fixture(autouse=True, scope="session")
+def interruptible():
+    """A shell's background job ignores SIGINT, and so would every process that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -254,7 +254,6 @@ def test_a_watch_that_is_ended_is_owed_nothing(start, cleanup, ending):
         ["gstage", "watch", "s", "--all"],
         stdout=subprocess.PIPE,
         env=program_environment(),
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
     )
     cleanup.callback(process.kill)
     process.stdout.readline()

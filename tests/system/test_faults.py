@@ -316,8 +316,6 @@ def test_a_relative_directory_survives_a_change_of_directory(start, reader, monk
 def test_ctrl_c_ends_a_wait(start, actor):
     start()
     waiting = actor("""
-        import signal
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
         steps = gstage.Reader("s", timeout=None)
         try:
             say("waiting")

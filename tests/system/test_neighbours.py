@@ -148,7 +148,6 @@ def test_a_blocked_writer_leaves_its_with_block_at_once(start):
 def test_ctrl_c_ends_a_blocked_writer_at_once(start, actor):
     daemon = start("64M")
     blocked = actor("""
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt), gstage.Writer("s", timeout=60) as writer:
             write_steps(writer, range(30), 4 * MIB)""")
     wait_until(lambda: daemon.stream() and daemon.stream()["blocked_seconds"] > 0.3)
